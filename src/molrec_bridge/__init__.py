@@ -1,0 +1,81 @@
+"""Read and write MolRec records. The adapters are `molrec_bridge.ase` and `.mdanalysis`."""
+
+# Every `import ase.io` runs this file, so names are imported only when they are used.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from molrec_bridge._version import __version__ as __version__
+    from molrec_bridge.codec.bulk import Batch, ColumnView
+    from molrec_bridge.codec.observables import Observable
+    from molrec_bridge.conversion import Conversion, convert
+    from molrec_bridge.errors import (
+        AssumptionWarning,
+        DamageError,
+        FormatError,
+        InputError,
+        LimitError,
+        LockedError,
+        LossWarning,
+        MolRecError,
+        RecordExistsError,
+        RecordNotFoundError,
+        StorageError,
+    )
+    from molrec_bridge.limits import Limits
+    from molrec_bridge.model import Block, Box, Frame
+    from molrec_bridge.record import Record, open
+    from molrec_bridge.trajectory import FrameSequence
+    from molrec_bridge.validation import Report, validate
+
+__all__ = [
+    "AssumptionWarning",
+    "Batch",
+    "Block",
+    "Box",
+    "ColumnView",
+    "Conversion",
+    "DamageError",
+    "FormatError",
+    "Frame",
+    "FrameSequence",
+    "InputError",
+    "LimitError",
+    "Limits",
+    "LockedError",
+    "LossWarning",
+    "MolRecError",
+    "Observable",
+    "Record",
+    "RecordExistsError",
+    "RecordNotFoundError",
+    "Report",
+    "StorageError",
+    "convert",
+    "open",
+    "validate",
+]
+
+_MODULES = {
+    **dict.fromkeys([name for name in __all__ if name.endswith(("Error", "Warning"))], "errors"),
+    **dict.fromkeys(["Batch", "ColumnView"], "codec.bulk"),
+    **dict.fromkeys(["Block", "Box", "Frame"], "model"),
+    **dict.fromkeys(["Conversion", "convert"], "conversion"),
+    **dict.fromkeys(["Record", "open"], "record"),
+    **dict.fromkeys(["Report", "validate"], "validation"),
+    "FrameSequence": "trajectory",
+    "Limits": "limits",
+    "Observable": "codec.observables",
+    "__version__": "_version",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    globals()[name] = value = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""MolRec's sections on top of Zarr nodes."""

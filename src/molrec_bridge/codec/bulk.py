@@ -1,0 +1,281 @@
+"""Arrays over many frames, read without building the frames."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from molrec_bridge.codec import keys
+from molrec_bridge.codec.columns import Column
+from molrec_bridge.codec.layouts import LEGACY, PACKED
+from molrec_bridge.codec.reader import SequenceReader
+from molrec_bridge.codec.storable import NO_CELL, with_nulls
+from molrec_bridge.codec.tracks import Track
+from molrec_bridge.conventions import COLUMN_DTYPES, SHIFTABLE
+from molrec_bridge.errors import InputError, suggestion
+from molrec_bridge.model import Array
+
+
+class Batch(NamedTuple):
+    """Frame i owns the rows `offsets[i]:offsets[i + 1]` of each column, and row i of each key."""
+
+    offsets: Array
+    columns: dict[str, Array]
+    keys: dict[str, Array]
+
+
+def _is_direct(reader: SequenceReader, block: str) -> bool:
+    track = reader.layout.tracks.get(block)
+    return reader.layout.kind != LEGACY and not (track and track.is_padded)
+
+
+def _stored(reader: SequenceReader, block: str, name: str) -> tuple[Track, Column] | None:
+    """The array that holds the column just as its frames do, if there is one."""
+    track = reader.layout.tracks.get(block)
+    may_spill = keys.SPILL in reader.layout.keys and name not in COLUMN_DTYPES
+    if track is None or not _is_direct(reader, block) or may_spill or name in SHIFTABLE:
+        return None
+    return next(((track, column) for column in track.columns.values() if column.name == name), None)
+
+
+def _in_system(reader: SequenceReader, block: str, name: str) -> Array | None:
+    if reader.system is None or block not in reader.system or not _is_direct(reader, block):
+        return None
+    return reader.system[block].rows().get(name)
+
+
+def row_counts(reader: SequenceReader, frames: Array, block: str) -> Array:
+    if _is_direct(reader, block):
+        if reader.system is not None and block in reader.system:
+            return np.full(len(frames), reader.system[block].count)
+        if block in reader.layout.tracks:
+            starts, stops = reader.layout.tracks[block].spans(frames)
+            return np.asarray(stops - starts)
+    found = (reader.read(frame).joined().get(block) for frame in frames.tolist())
+    return np.array([0 if rows is None else rows.count for rows in found], np.int64)
+
+
+def fixed_count(reader: SequenceReader, frames: range, block: str = "atoms") -> tuple[int, int]:
+    """The first frame's row count, and how many of the frames have it before one does not."""
+    first = int(row_counts(reader, np.array(frames[:1]), block)[0])
+    track = reader.layout.tracks.get(block)
+    is_shared = reader.system is not None and block in reader.system
+    if _is_direct(reader, block) and (is_shared or (track is not None and track.offset is None)):
+        return first, len(frames)
+    for start in range(0, len(frames), 4096):
+        changes = row_counts(reader, np.array(frames[start : start + 4096]), block) != first
+        if changes.any():
+            return first, start + int(changes.argmax())
+    return first, len(frames)
+
+
+def column_names(reader: SequenceReader, block: str) -> list[str]:
+    track = reader.layout.tracks.get(block)
+    names = [column.name for column in track.columns.values()] if track else []
+    if reader.layout.kind == LEGACY and reader.length:
+        names = list(reader.read(0).state.get(block, ()))
+    return list(dict.fromkeys([*(reader.system or {}).get(block, ()), *names]))
+
+
+def _missing(reader: SequenceReader, kind: str, name: str, known: Iterable[str]) -> InputError:
+    return InputError(
+        f"{reader.layout.store.name} has no {kind} {name!r}; {suggestion(name, known)}"
+    )
+
+
+def joined_rows(reader: SequenceReader, frames: Array, block: str, name: str) -> Array:
+    """The column's rows of all the frames, end to end. Frames without the column give nulls."""
+    if (stored := _stored(reader, block, name)) is not None:
+        track, column = stored
+        spans = track.spans(frames)
+        if (spans[1] - spans[0] == row_counts(reader, frames, block)).all():
+            most = int((spans[1] - spans[0]).max(initial=0))
+            reader.layout.store.limits.check("rows", most, f"{reader.layout.store.name}: {block}")
+            values = column.gather(*spans)
+            valid = column.validity and column.validity.gather(*spans)
+            return values if valid is None or valid.all() else with_nulls(values, valid)
+    elif (fixed := _in_system(reader, block, name)) is not None:
+        return np.tile(fixed, (len(frames),) + (1,) * (fixed.ndim - 1))
+    narrow = SequenceReader(reader.layout, reader.system, lambda b, n: (b, n) == (block, name))
+    blocks = [narrow.read(frame).joined().get(block) for frame in frames.tolist()]
+    pieces = [None if rows is None else rows.rows().get(name) for rows in blocks]
+    given = [piece for piece in pieces if piece is not None]
+    if not given:
+        if name not in column_names(reader, block):
+            raise _missing(reader, f"{block} column", name, column_names(reader, block))
+        given = [np.empty(0) if stored is None else stored[1].rows(0, 0)]
+    if len({(piece.shape[1:], piece.dtype.kind == "O") for piece in given}) > 1:
+        raise InputError(f"{block}/{name} changes its shape or type; read it frame by frame")
+    shape, dtype = given[0].shape[1:], given[0].dtype
+    filled = [
+        np.ma.masked_all((0 if rows is None else rows.count, *shape), dtype)
+        if piece is None
+        else piece
+        for rows, piece in zip(blocks, pieces, strict=True)
+    ]
+    join: Any = np.ma.concatenate if any(map(np.ma.isMaskedArray, filled)) else np.concatenate
+    return join([given[0][:0], *filled])  # type: ignore[no-any-return]
+
+
+def key_names(reader: SequenceReader) -> list[str]:
+    return [
+        key.column.name for name, key in reader.layout.keys.items() if name not in keys.CODEC_KEYS
+    ]
+
+
+def key_values(reader: SequenceReader, frames: Array, name: str) -> Array:
+    """One value for each frame, masked on frames that lack the key."""
+    layout = reader.layout
+    stored = next((n for n, key in layout.keys.items() if key.column.name == name), None)
+    if stored is not None and layout.keys[stored].tag != "json":
+        column = layout.keys[stored].column
+        plans = [reader.plan(frame) for frame in frames.tolist()]
+        present = np.array([stored in plan.stored_keys for plan in plans], bool)
+        is_ours = "written" in column.array.notes
+        if not any(
+            (is_ours and not plan.is_listed) or (keys.SPILL in plan.stored_keys and not has_key)
+            for plan, has_key in zip(plans, present.tolist(), strict=True)
+        ):
+            values = column.gather(frames, frames + 1)
+            return values if present.all() else with_nulls(values, present)
+    narrow = SequenceReader(layout, reader.system, lambda block, key: (block, key) == (None, name))
+    found = [narrow.read(frame).state.meta for frame in frames.tolist()]
+    present = np.array([name in meta for meta in found], bool)
+    given = [meta[name] for meta in found if name in meta]
+    if not given and stored is None:
+        raise _missing(reader, "per-step key", name, key_names(reader))
+    tags = {keys.tag_of(name, value) for value in given}
+    dtype, shape = keys.KEY_TAGS[(tags.pop() if len(tags) == 1 else None) or "json"]
+    values = np.zeros((len(frames), *shape), dtype)
+    for row, value in zip(np.flatnonzero(present).tolist(), given, strict=True):
+        values[row] = value
+    return values if present.all() else with_nulls(values, present)
+
+
+def box_arrays(reader: SequenceReader, frames: Array) -> tuple[Array, Array, Array]:
+    """Vectors, origins and boundaries as stored: the open identity stands for no cell."""
+    track = reader.layout.box
+    if reader.layout.kind == LEGACY:
+        boxes = [reader.read(frame).joined().box for frame in frames.tolist()]
+    else:
+        boxes = [track.box(frame) if track else None for frame in frames.tolist()]
+    default = (reader.system and reader.system.box) or NO_CELL
+    vectors, origin, boundary = (
+        np.array([getattr(box or default, name) for box in boxes], like.dtype).reshape(
+            -1, *like.shape
+        )
+        for name in ("vectors", "origin", "boundary")
+        for like in [getattr(NO_CELL, name)]
+    )
+    return vectors, origin, boundary
+
+
+class ColumnView:
+    """A column as a lazy [frame][row] array. Frames and rows are indexed independently."""
+
+    def __init__(
+        self, reader: SequenceReader, frames: range | Array, block: str, name: str
+    ) -> None:
+        self._reader, self._frames, self._block, self._name = reader, frames, block, name
+        self._stored = _stored(reader, block, name)
+        first = joined_rows(reader, np.array(frames[: self._stored is None], np.int64), block, name)
+        self.dtype, self._trailing = first.dtype, first.shape[1:]
+        self._rows = int(row_counts(reader, np.array(frames[:1], np.int64), block).sum())
+        self.shape = (len(frames), self._rows, *self._trailing)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"ColumnView({self._block}/{self._name}, shape={self.shape}, dtype={self.dtype})"
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        values = self[:]
+        if np.ma.isMaskedArray(values):
+            raise InputError(f"{self._name} has nulls; index it with [:] to get a masked array")
+        return np.asarray(values, dtype)
+
+    def __getitem__(self, index: Any) -> Array:
+        frame_index, row_index, *rest = (
+            *(index if isinstance(index, tuple) else (index,)),
+            slice(None),
+        )
+        if frame_index is Ellipsis or row_index is Ellipsis:
+            return self[:][index]  # type: ignore[no-any-return]
+        frames = pick(self._frames, frame_index)
+        values = self._read(np.atleast_1d(np.asarray(frames, np.int64)), row_index)
+        if rest[:-1]:
+            values = values[(slice(None),) * (values.ndim - len(self._trailing)) + tuple(rest[:-1])]
+        return values[0] if isinstance(frames, int) else values  # type: ignore[no-any-return]
+
+    def _read(self, frames: Array, row_index: Any) -> Array:
+        counts = row_counts(self._reader, frames, self._block)
+        if (counts != counts[:1]).any():
+            raise InputError(
+                f"the rows of {self._block} change from frame to frame; use batch() for those"
+            )
+        count = int(counts[0]) if len(counts) else self._rows
+        layout = self._reader.layout
+        layout.store.limits.check("rows", count, f"{layout.store.name}: {self._block}")
+        rows = np.arange(count)[row_index]
+        values: Array = np.empty((len(frames), *rows.shape, *self._trailing), self.dtype)
+        if (
+            self._stored
+            and layout.kind == PACKED
+            and self._stored[1].validity is None
+            and rows.size
+        ):
+            array = self._stored[1].array
+            if array.chunks[1] < count == array.shape[1] and len(array.shape) == 2 + len(
+                self._trailing
+            ):
+                return _from_tiles(self._stored[1], frames, rows, values)
+        # A few frames at a time, so that picking a few rows never holds all of them.
+        step = max(1, (1 << 18) // max(1, count))
+        for start in range(0, len(frames), step):
+            some = frames[start : start + step]
+            piece = joined_rows(self._reader, some, self._block, self._name)
+            if np.ma.isMaskedArray(piece):
+                values = np.ma.asarray(values)
+            if np.result_type(piece.dtype, values.dtype) != values.dtype:
+                values = values.astype(np.result_type(piece.dtype, values.dtype))
+            values[start : start + step] = piece.reshape(len(some), count, *self._trailing)[
+                :, row_index
+            ]
+        return values
+
+
+def _from_tiles(column: Column, frames: Array, rows: Array, values: Array) -> Array:
+    """Read only the tiles that hold the rows."""
+    array, low, high = column.array, int(rows.min()), int(rows.max()) + 1
+    if len(frames) and frames.max() >= array.shape[0]:
+        column.rows(column.length, column.length + 1)
+    bands = frames // array.chunks[0]
+    for places in np.split(np.arange(len(frames)), np.flatnonzero(np.diff(bands)) + 1):
+        if len(places):
+            first, last = int(frames[places].min()), int(frames[places].max())
+            band = array.read((first, last + 1), (low, high))
+            values[places] = band[frames[places] - first][:, rows - low]
+    return values
+
+
+def pick(frames: range | Array, index: Any) -> int | range | Array:
+    """The frame numbers that an integer, a slice, a list of integers or a mask selects."""
+    if isinstance(index, slice):
+        return frames[index]
+    if not hasattr(index, "__index__") or np.ndim(index):
+        chosen = np.asarray(index)
+        if chosen.dtype == bool and chosen.shape == (len(frames),):
+            chosen = np.flatnonzero(chosen)
+        if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+            raise TypeError(
+                f"frames are indexed by integers, slices or lists, not by {index!r:.60}"
+            )
+        return np.array([pick(frames, number) for number in chosen.tolist()], np.int64)
+    number = operator.index(index)
+    if not -len(frames) <= number < len(frames):
+        raise IndexError(f"there is no frame {number} among {len(frames)} frames")
+    return int(frames[number])

@@ -1,0 +1,104 @@
+"""The set of arrays and groups that a sequence writer grows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from molrec_bridge.storage import nodes
+from molrec_bridge.storage.appender import Appender, appendable_document
+from molrec_bridge.storage.array import StoredArray
+from molrec_bridge.storage.store import METADATA, Document
+from molrec_bridge.storage.workspace import Workspace
+
+# Small enough that a random frame reads little else, large enough that a file holds many frames.
+_CHUNK_BYTES = 8 << 10
+_COMPRESSED_CHUNK_BYTES = 16 << 10
+_STRINGS_PER_CHUNK = 512
+_TEXT_PER_CHUNK = 64 << 10
+
+
+def chunk_rows(dtype: np.dtype[Any], row: Sequence[int], compressed: bool, text: int = 0) -> int:
+    """How many rows of the given shape go in a chunk. `text` is the length of a typical string."""
+    values = math.prod(row)
+    if dtype.kind == "O":
+        return max(1, min(_STRINGS_PER_CHUNK // values, _TEXT_PER_CHUNK // max(1, text * values)))
+    budget = _COMPRESSED_CHUNK_BYTES if compressed and dtype.kind in "fc" else _CHUNK_BYTES
+    return max(1, round(budget / (values * dtype.itemsize)))
+
+
+class Growth:
+    """Creates and resumes appenders, and commits them with their groups in a safe order."""
+
+    def __init__(self, workspace: Workspace, key: str, compress_floats: bool) -> None:
+        self.key, self.compress_floats = key, compress_floats
+        self._workspace, self._store = workspace, workspace.view()
+        self._appenders: list[Appender] = []
+        self._groups: dict[str, Document] = {}
+        self._changed_groups: set[str] = set()
+
+    def create(
+        self,
+        path: str,
+        dtype: np.dtype[Any],
+        row: Sequence[int],
+        start: int,
+        *,
+        attributes: Document | None = None,
+        dimensions: Sequence[str | None] | None = None,
+        fill: Any = None,
+        compressed: bool = False,
+        rows_per_chunk: int | None = None,
+    ) -> Appender:
+        """A new array whose first `start` rows have no chunks, and so read as `fill`."""
+        compressed |= self.compress_floats
+        chunks = (rows_per_chunk or chunk_rows(dtype, row, compressed), *row)
+        document = appendable_document(
+            dtype, chunks, attributes or {}, compressed, dimensions, fill
+        )
+        array = StoredArray(self._store, f"{self.key}/{path}", document)
+        parent = path
+        while parent := parent.rpartition("/")[0]:
+            self.group(parent)
+        self._appenders.append(Appender(self._workspace, array, start, new=True))
+        return self._appenders[-1]
+
+    def resume(self, array: StoredArray, rows: int) -> Appender:
+        self._appenders.append(Appender(self._workspace, array, rows, new=False))
+        return self._appenders[-1]
+
+    def group(self, path: str, **changes: Any) -> None:
+        """Make sure that a group exists, and set its attributes; None removes one."""
+        if path not in self._groups:
+            found = self._store.attributes(f"{self.key}/{path}")
+            self._groups[path] = found or {}
+            if found is None:
+                self._changed_groups.add(path)
+        old = self._groups[path]
+        new = {k: v for k, v in (old | changes).items() if v is not None or k not in changes}
+        if new != old:
+            self._groups[path] = new
+            self._changed_groups.add(path)
+
+    def land(self) -> None:
+        """Everything but the commit marker: chunks, then array metadata, then groups."""
+        for appender in self._appenders:
+            appender.land()
+        # A reader that finds `step_index` needs `offset`; one that finds more rows needs both;
+        # and one that finds `box/vectors` needs the rest of the box.
+        order = {"offset": 0, "step_index": 1, "vectors": 3}
+        for appender in sorted(
+            self._appenders, key=lambda a: order.get(a.key.rpartition("/")[2], 2)
+        ):
+            appender.declare()
+        for path in sorted(self._changed_groups):
+            document = nodes.group_document(self._groups[path])
+            self._workspace.put(f"{self.key}/{path}/{METADATA}", nodes.serialize(document))
+        self._changed_groups.clear()
+
+    def discard(self) -> None:
+        for appender in self._appenders:
+            appender.discard()

@@ -1,0 +1,89 @@
+"""A record's summary for terminals and notebooks. Text from the record is always escaped."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from molrec_bridge.errors import printable
+
+
+def human_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"
+
+
+def _listed(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key} {item}" for key, item in value.items())
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _arrays(columns: Mapping[str, Any]) -> str:
+    """Names grouped by type, as in `x y z: float32`."""
+    groups: dict[str, list[str]] = {}
+    for name, facts in columns.items():
+        form = facts["dtype"] + "".join(f"[{length}]" for length in facts["shape"])
+        groups.setdefault(f"{form} in {facts['unit']}" if facts.get("unit") else form, []).append(
+            name
+        )
+    return "; ".join(f"{' '.join(names)}: {form}" for form, names in groups.items())
+
+
+def _rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    layout = f" ({summary['layout']})" if summary["layout"] else ""
+    yield "frames", f"{summary['frames']}{layout}"
+    if summary["time_span"]:
+        units = summary["units"]
+        unit = units.get("time", "") if isinstance(units, Mapping) else ""
+        first, last = ("?" if time is None else f"{time:g}" for time in summary["time_span"])
+        yield "time", f"{first} to {last} {unit}".rstrip()
+    yield "size", human_size(summary["size_bytes"])
+    yield "units", _listed(summary["units"]) or "not stated"
+    creator = summary["creator"]
+    if creator:
+        yield (
+            "creator",
+            " ".join(map(str, creator.values())) if isinstance(creator, dict) else str(creator),
+        )
+    for key in ("created_at", "source", "modules"):
+        if summary[key]:
+            yield key, _listed(summary[key])
+    reasons = "; ".join(summary["molrs_obstacles"][:3])
+    yield "molrs", f"cannot read all of it: {reasons}" if reasons else "can read it"
+    for name, section in summary["sections"].items():
+        if name == "meta":
+            continue
+        yield (
+            name,
+            str(section.get("state") or section["kind"]) + ", with a box" * section.get("box", 0),
+        )
+        for block, facts in section.get("blocks", {}).items():
+            size = "x".join(map(str, facts["shape"] or ())) or facts["count"]
+            yield (
+                f"  {block}",
+                f"{'varying' if size is None else size} rows; {_arrays(facts['columns'])}",
+            )
+        if section.get("arrays"):
+            yield "  arrays", _arrays(section["arrays"])
+        if section.get("keys"):
+            yield "  keys", " ".join(section["keys"])
+
+
+def as_text(summary: Mapping[str, Any]) -> str:
+    rows = [(printable(label), printable(text)) for label, text in _rows(summary)]
+    width = min(24, max(len(label) for label, _ in rows))
+    return "\n".join([printable(summary["path"]), *(f"{a:<{width}}  {b}" for a, b in rows)])
+
+
+def as_html(summary: Mapping[str, Any]) -> str:
+    def cell(tag: str, text: str) -> str:
+        style = "text-align:left;white-space:pre-wrap"
+        return f'<{tag} style="{style}">{html.escape(printable(text))}</{tag}>'
+
+    rows = "".join(f"<tr>{cell('th', a)}{cell('td', b)}</tr>" for a, b in _rows(summary))
+    return f"<table>{cell('caption', summary['path'])}{rows}</table>"

@@ -1,0 +1,90 @@
+"""The one exception family, and the warnings that go with it."""
+
+from __future__ import annotations
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class MolRecError(Exception):
+    """Base of every error that this package raises."""
+
+
+class InputError(MolRecError, ValueError):
+    """The data or the options given cannot be used."""
+
+
+# The errors that reading can raise are neither OSError nor ValueError: MDAnalysis takes the
+# first for the end of a trajectory and replaces the second with one of its own.
+class FormatError(MolRecError):
+    """A record breaks the format, or is no record."""
+
+
+class DamageError(FormatError):
+    """Stored bytes are missing or fail their checksum."""
+
+
+class LimitError(MolRecError):
+    """A record asks for more than a limit allows."""
+
+
+class StorageError(MolRecError):
+    """The disk or the server failed, or the record changed under its reader."""
+
+
+class LockedError(StorageError):
+    """Another process is writing the record."""
+
+
+class RecordNotFoundError(MolRecError, FileNotFoundError):
+    """Nothing exists at the path."""
+
+
+class RecordExistsError(MolRecError, FileExistsError):
+    """Something exists at the path, and may not be replaced."""
+
+
+class LossWarning(UserWarning):
+    """Something could not be kept."""
+
+
+class AssumptionWarning(UserWarning):
+    """A unit, an element or a box was assumed because the source does not give it."""
+
+
+class Notices:
+    """Warns once for each kind of loss or assumption, however many frames share it."""
+
+    def __init__(self, strict: bool = False) -> None:
+        self._strict = strict
+        self._seen: set[str] = set()
+
+    def lost(self, message: str, kind: str | None = None) -> None:
+        if self._strict:
+            raise InputError(f"{message} (an error because strict is set)")
+        self._warn_once(message, kind, LossWarning)
+
+    def assumed(self, message: str, kind: str | None = None) -> None:
+        self._warn_once(message, kind, AssumptionWarning)
+
+    def _warn_once(self, message: str, kind: str | None, category: type[Warning]) -> None:
+        if (kind or message) not in self._seen:
+            self._seen.add(kind or message)
+            warnings.warn(printable(message), category, stacklevel=4)
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a record cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """The tail of a message about a mistyped name."""
+    choices = sorted(known)
+    close = difflib.get_close_matches(str(name), choices, n=1)
+    if close:
+        return f"did you mean {close[0]!r}?"
+    return "choose from " + ", ".join(map(repr, choices[:40])) if choices else "there are none"

@@ -1,0 +1,1 @@
+"""What both adapters need and neither host defines."""

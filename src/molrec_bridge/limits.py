@@ -1,0 +1,30 @@
+"""Bounds on what a record may ask a reader to allocate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from molrec_bridge.errors import LimitError
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Reading limits. Pass `limits=Limits(rows=...)` to any reader to change one."""
+
+    metadata_bytes: int = 64 << 20
+    metadata_depth: int = 200
+    rows: int = 100_000_000
+    frames: int = 2_000_000_000
+    chunk_bytes: int = 512 << 20
+    frame_bytes: int = 2 << 30
+
+    def check(self, limit: str, asked: int, what: str) -> None:
+        allowed = getattr(self, limit)
+        if asked > allowed:
+            raise LimitError(
+                f"{what} needs {asked:,}, past the limit {limit}={allowed:,}; if you trust it, "
+                f"raise the limit with limits=Limits({limit}=...) or --limit {limit}=N"
+            )
+
+
+DEFAULT_LIMITS = Limits()

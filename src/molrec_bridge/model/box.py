@@ -1,0 +1,86 @@
+"""The simulation cell."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from molrec_bridge.errors import InputError
+from molrec_bridge.model.block import Array
+
+
+class Box:
+    """A cell: `vectors` has the lattice vectors as columns, `boundary` is true where periodic."""
+
+    __slots__ = ("boundary", "origin", "vectors")
+
+    def __init__(
+        self, vectors: ArrayLike, origin: ArrayLike | None = None, boundary: ArrayLike | None = None
+    ) -> None:
+        try:
+            self.vectors: Array = np.array(vectors, np.float64, order="C")
+            self.origin: Array = np.array((0, 0, 0) if origin is None else origin, np.float64)
+            self.boundary: Array = np.array((1, 1, 1) if boundary is None else boundary, bool)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"a box needs numbers: {error}") from None
+        shapes = self.vectors.shape, self.origin.shape, self.boundary.shape
+        if shapes != ((3, 3), (3,), (3,)):
+            raise InputError(
+                f"a box needs 3x3 vectors, and 3 values each for origin and boundary, not {shapes}"
+            )
+
+    @classmethod
+    def of(cls, vectors: Array, origin: Array, boundary: Array) -> Box:
+        """A box of arrays known to have the right shapes and dtypes, without copying them."""
+        box = cls.__new__(cls)
+        box.vectors, box.origin, box.boundary = vectors, origin, boundary
+        return box
+
+    @property
+    def volume(self) -> float:
+        (a, b, c), (d, e, f), (g, h, i) = self.vectors.tolist()
+        return float(abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)))
+
+    def bits(self) -> bytes:
+        return self.vectors.tobytes() + self.origin.tobytes() + self.boundary.tobytes()
+
+    def copy(self) -> Box:
+        return Box(self.vectors, self.origin, self.boundary)
+
+    def completed(self) -> Box:
+        """This box with each zero vector replaced by an open unit vector normal to the rest.
+
+        Where that gives no volume, the result is the identity, open on every axis.
+        """
+        missing = ~self.vectors.any(axis=0)
+        if 0 < missing.sum() < 3 and np.isfinite(self.vectors).all():
+            given = self.vectors[:, ~missing]
+            vectors = self.vectors.copy()
+            vectors[:, missing] = _normals(given)
+            if np.linalg.det(vectors) < 0:
+                vectors[:, np.flatnonzero(missing)[-1]] *= -1
+            box = Box(vectors + 0.0, self.origin, self.boundary & ~missing)
+            if 0 < box.volume < np.inf:
+                return box
+        return Box(np.eye(3), self.origin, (False, False, False))
+
+    def __eq__(self, other: object) -> bool:
+        return self.bits() == other.bits() if isinstance(other, Box) else NotImplemented
+
+    def __repr__(self) -> str:
+        return (
+            f"Box(vectors={self.vectors.tolist()}, origin={self.origin.tolist()}, "
+            f"boundary={self.boundary.tolist()})"
+        )
+
+
+def _normals(given: Array) -> Array:
+    """Unit columns at right angles to the one or two columns given, and to each other."""
+    first = given[:, 0]
+    if given.shape[1] == 2:
+        normals = [np.cross(first, given[:, 1])]
+    else:
+        side = np.cross(first, np.eye(3)[np.argmin(np.abs(first))])
+        normals = [np.cross(side, first), side]
+    lengths = np.linalg.norm(normals, axis=1)
+    return np.array(np.transpose(normals) / np.where(lengths > 0, lengths, 1))

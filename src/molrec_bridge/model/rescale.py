@@ -1,0 +1,99 @@
+"""Moving frames from one set of units to another."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from molrec_bridge.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
+from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.model.block import Block
+from molrec_bridge.model.box import Box
+from molrec_bridge.model.frame import Frame, Parts
+from molrec_bridge.units import Units, factor
+
+
+class Rescaler:
+    """Converts the conventional quantities of frames, in float64, and says what it assumed."""
+
+    def __init__(self, source: Units, target: Units, where: str, notices: Notices) -> None:
+        self._source, self._target = source, target
+        self._where, self._notices = where, notices
+        self._factors: dict[str, float] = {}
+        self._assumed: dict[str, str] = {}
+        self._unannounced = False
+        self._system: tuple[Frame | None, Frame | None] = (None, None)
+        #: True when no frame can need work, so that callers on a hot path may skip the call.
+        self.idle = not (source.own or target.own) and all(
+            self._is_stated_alike(quantity)
+            for quantity in {"time", *COLUMN_QUANTITIES.values(), *KEY_QUANTITIES.values()}
+        )
+
+    def _is_stated_alike(self, quantity: str) -> bool:
+        source = self._source.label(quantity)
+        return not source[1] and source == self._target.label(quantity)
+
+    def factor(self, quantity: str, name: str) -> float:
+        if name not in self._factors:
+            source, assumed = self._source.label(quantity, name)
+            target, also_assumed = self._target.label(quantity, name)
+            try:
+                self._factors[name] = factor(source, target)
+            except InputError as error:
+                raise InputError(
+                    f"{self._where}: {error} (it is the unit of {name}); "
+                    f"say what it stands for with units={{{quantity!r}: ...}} or --units"
+                ) from None
+            news = {q: u for q, u in (assumed | also_assumed).items() if q not in self._assumed}
+            self._assumed |= news
+            self._unannounced |= bool(news)
+        return self._factors[name]
+
+    def __call__(self, parts: Parts) -> Parts:
+        if self.idle:
+            return parts
+        if parts.system is not self._system[0]:
+            self._system = parts.system, parts.system and self._frame(parts.system)
+        converted = Parts(self._system[1], self._frame(parts.state))
+        if self._unannounced:
+            self._unannounced = False
+            guesses = ", ".join(f"{quantity} in {unit}" for quantity, unit in self._assumed.items())
+            self._notices.assumed(
+                f"{self._where} leaves units unstated; assuming {guesses}. "
+                "Give others with units={...} or --units"
+            )
+        return converted
+
+    def _frame(self, frame: Frame) -> Frame:
+        blocks = dict(frame.blocks)
+        for name, block in frame.blocks.items():
+            if "atoms" in (name, block.aligned_with):
+                columns = self._scaled(block.columns, COLUMN_QUANTITIES)
+                blocks[name] = Block.of(columns, block.count, block)
+                if block.units:
+                    units = self._target.own | {
+                        n: unit for n, unit in block.units.items() if n not in COLUMN_QUANTITIES
+                    }
+                    blocks[name].units = {n: unit for n, unit in units.items() if n in columns}
+        box, time = frame.box, frame.time
+        if box is not None:
+            scales = self.factor("length", "vectors"), self.factor("length", "origin")
+            if scales != (1, 1):
+                box = Box.of(box.vectors * scales[0], box.origin * scales[1], box.boundary)
+        if time is not None:
+            time *= self.factor("time", "time")
+        return Frame.of(blocks, self._scaled(frame.meta, KEY_QUANTITIES), box, frame.step, time)
+
+    def _scaled(self, values: dict[str, Any], quantities: Mapping[str, str]) -> dict[str, Any]:
+        scaled = dict(values)
+        for name in values.keys() & quantities.keys():
+            value = values[name]
+            if np.asarray(value).dtype.kind not in "iuf":
+                continue
+            scale = self.factor(quantities[name], name)
+            if scale != 1:
+                product = np.multiply(value, scale, dtype=np.float64)
+                scaled[name] = product if product.ndim else float(product)
+        return scaled

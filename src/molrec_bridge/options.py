@@ -1,0 +1,77 @@
+"""The options that every entry point shares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from typing import Any
+
+from molrec_bridge.conventions import PRECISION_GROUPS
+from molrec_bridge.errors import InputError, suggestion
+from molrec_bridge.limits import Limits
+from molrec_bridge.units import QUANTITIES, expand
+
+CHOICES = {
+    "layout": ("auto", "packed", "ragged"),
+    "coordinates": ("split", "xyz"),
+    "compression": ("none", "zstd"),
+    "section": ("trajectory", "frame", "system"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """Read and write options. None means: as the record has it, or else the default."""
+
+    layout: str | None = None
+    coordinates: str | None = None
+    compression: str | None = None
+    precision: float | Mapping[str, float] | None = None
+    strict: bool = False
+    units: Mapping[str, str] | str | None = None
+    section: str | None = None
+    limits: Limits = field(default_factory=Limits)
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            value = getattr(self, name)
+            if value is not None and value not in choices:
+                raise InputError(f"{name} cannot be {value!r}; {suggestion(value, choices)}")
+        if not isinstance(self.limits, Limits):
+            raise InputError(f"limits must be a molrec_bridge.Limits, not {self.limits!r}")
+        for quantity in self.unit_labels().keys() - {*QUANTITIES, "velocity"}:
+            raise InputError(f"units has no {quantity!r}; {suggestion(quantity, QUANTITIES)}")
+        self.column_precisions()
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Options:
+        for name in given.keys() - OPTION_NAMES:
+            raise InputError(f"there is no option {name!r}; {suggestion(name, OPTION_NAMES)}")
+        return cls(**given)
+
+    def unit_labels(self) -> dict[str, str]:
+        return expand(self.units or {})
+
+    def column_precisions(self) -> dict[str, float]:
+        """The precision of each atom column that has one."""
+        if self.precision is None:
+            return {}
+        asked = self.precision
+        columns = {}
+        for name, value in (asked if isinstance(asked, Mapping) else {"positions": asked}).items():
+            if name not in PRECISION_GROUPS:
+                raise InputError(f"precision has no {name!r}; {suggestion(name, PRECISION_GROUPS)}")
+            if not is_precision(value):
+                raise InputError(f"precision must be a positive number, not {value!r}")
+            columns |= dict.fromkeys(PRECISION_GROUPS[name], float(value))
+        return columns
+
+
+def is_precision(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
+
+
+OPTION_NAMES = frozenset(option.name for option in fields(Options))

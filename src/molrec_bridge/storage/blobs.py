@@ -1,0 +1,102 @@
+"""Stored byte strings that can be read in pieces."""
+
+from __future__ import annotations
+
+import io
+import os
+import threading
+from typing import Any, Protocol
+
+from molrec_bridge.storage.files import BINARY
+
+
+class Blob(Protocol):
+    def size(self) -> int: ...
+
+    def read(self, offset: int, length: int) -> bytes:
+        """The bytes asked for, or fewer where the blob ends first."""
+
+
+class FileBlob:
+    """An open file, closed when the last reference goes so that threads can share it."""
+
+    _descriptor = -1
+
+    def __init__(self, path: str) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY | BINARY)
+
+    def __del__(self, close: Any = os.close) -> None:
+        if self._descriptor >= 0:
+            close(self._descriptor)
+
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    def read(self, offset: int, length: int) -> bytes:
+        return _read_at(self._descriptor, length, offset)
+
+
+_SEEKING = threading.Lock()
+
+
+def seek_and_read(descriptor: int, length: int, offset: int) -> bytes:
+    """The portable twin of `os.pread`."""
+    with _SEEKING:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return os.read(descriptor, length)
+
+
+_read_at = getattr(os, "pread", seek_and_read)
+
+
+class MemoryBlob:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def size(self) -> int:
+        return len(self._data)
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self._data[offset : offset + length]
+
+
+class BlobPart:
+    """A stretch of another blob."""
+
+    def __init__(self, whole: Blob, start: int, length: int) -> None:
+        self._whole, self._start, self._length = whole, start, length
+
+    def size(self) -> int:
+        return self._length
+
+    def read(self, offset: int, length: int) -> bytes:
+        length = min(length, self._length - offset)
+        return self._whole.read(self._start + offset, length) if length > 0 else b""
+
+
+class BlobFile(io.RawIOBase):
+    """A blob as the file object that `zipfile` wants."""
+
+    def __init__(self, blob: Blob) -> None:
+        self._blob, self._position, self._size = blob, 0, blob.size()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError("seek before the start")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(self._size - self._position, 0)
+        data = (
+            self._blob.read(self._position, left if size < 0 else min(size, left)) if left else b""
+        )
+        self._position += len(data)
+        return data

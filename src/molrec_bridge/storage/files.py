@@ -1,0 +1,93 @@
+"""The few file operations that all writing is built from."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+
+from molrec_bridge.errors import MolRecError, StorageError
+
+BINARY = getattr(os, "O_BINARY", 0)
+TEMPORARY_SUFFIX = ".mrec-tmp"
+
+
+@contextlib.contextmanager
+def reporting(name: str, doing: str) -> Iterator[None]:
+    """Turn the system's errors into ours, naming the record."""
+    try:
+        yield
+    except MolRecError:
+        raise
+    except OSError as error:
+        raise StorageError(f"{name}: cannot {doing}: {error.strerror or error}") from error
+
+
+@contextlib.contextmanager
+def writing(path: str, flags: int = 0) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDWR | BINARY | flags, 0o666)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def write_at(descriptor: int, offset: int, data: bytes) -> None:
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
+def write(path: str, data: bytes, durable: bool = False) -> None:
+    """Write a file that no reader is looking at yet."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with writing(path, os.O_CREAT | os.O_TRUNC) as descriptor:
+        write_at(descriptor, 0, data)
+        if durable:
+            os.fsync(descriptor)
+
+
+def replace(path: str, data: bytes, durable: bool = True) -> None:
+    """Write a file so that readers, and whoever comes after a crash, see all of it or none."""
+    temporary = path + TEMPORARY_SUFFIX
+    try:
+        write(temporary, data, durable)
+        os.replace(temporary, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+    if durable:
+        sync_directory(os.path.dirname(path))
+
+
+def sync(path: str) -> None:
+    with writing(path) as descriptor:
+        os.fsync(descriptor)
+
+
+def sync_directory(path: str) -> None:
+    # Windows cannot open a directory, and some network file systems cannot sync one.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def sync_tree(path: str) -> None:
+    for folder, _, names in os.walk(path, topdown=False):
+        for name in names:
+            sync(os.path.join(folder, name))
+        sync_directory(folder)
+
+
+def remove(path: str) -> None:
+    """Remove a file or a tree if it is there. A link goes, and what it points to stays."""
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        os.unlink(path)

@@ -1,0 +1,122 @@
+"""Writing groups, and arrays whose size is known."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from molrec_bridge.errors import InputError
+from molrec_bridge.storage import files
+from molrec_bridge.storage.pipeline import BYTES, CRC32C, codecs_for, data_type, encode_chunk
+from molrec_bridge.storage.store import METADATA, OURS, Document
+
+_FIXED_CHUNK_BYTES = 4 << 20
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"a {type(value).__name__} is not JSON")
+
+
+def serialize(document: Document) -> bytes:
+    try:
+        text = json.dumps(
+            document, separators=(",", ":"), allow_nan=False, ensure_ascii=False, default=_plain
+        )
+        return text.encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"attributes must be finite JSON: {error}") from None
+
+
+def group_document(attributes: Document | None = None) -> Document:
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}
+
+
+def write_node(folder: str, document: Document) -> None:
+    """Write the metadata of a node that no reader can see yet."""
+    files.write(os.path.join(folder, METADATA), serialize(document))
+
+
+def write_group(folder: str, attributes: Document | None = None) -> None:
+    write_node(folder, group_document(attributes))
+
+
+def blank(dtype: np.dtype[Any]) -> Any:
+    """The fill value for a dtype, in Zarr's JSON. NaN keeps a gap from passing for a number."""
+    return {"f": "NaN", "c": ["NaN", "NaN"], "b": False, "O": ""}.get(dtype.kind, 0)
+
+
+def array_document(
+    shape: Sequence[int],
+    dtype: np.dtype[Any],
+    chunks: Sequence[int],
+    codecs: list[Document],
+    attributes: Document,
+    dimensions: Sequence[str | None] | None = None,
+    fill: Any = None,
+) -> Document:
+    document = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": list(shape),
+        "data_type": data_type(dtype),
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(chunks)}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": blank(dtype) if fill is None else fill,
+        "codecs": codecs,
+        "attributes": attributes,
+    }
+    return document | {"dimension_names": list(dimensions)} if dimensions else document
+
+
+def sharded(document: Document, shard: Sequence[int]) -> Document:
+    """The same array with its chunks gathered into shards whose index comes first."""
+    settings = {
+        "chunk_shape": document["chunk_grid"]["configuration"]["chunk_shape"],
+        "codecs": document["codecs"],
+        "index_codecs": [BYTES, CRC32C],
+        "index_location": "start",
+    }
+    return document | {
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(shard)}},
+        "codecs": [{"name": "sharding_indexed", "configuration": settings}],
+    }
+
+
+def with_written(attributes: Document, first: int, last: int) -> Document:
+    return attributes | {OURS: attributes.get(OURS, {}) | {"written": [first, last]}}
+
+
+def write_array(
+    folder: str,
+    values: NDArray[Any],
+    attributes: Document | None = None,
+    dimensions: Sequence[str | None] | None = None,
+    compress_floats: bool = False,
+) -> None:
+    """Write an array in chunks along its first axis."""
+    rows = np.atleast_1d(values)
+    row_bytes = max(1, math.prod(rows.shape[1:]) * rows.dtype.itemsize)
+    # Chunks of equal length, because the last one is padded to the length of the others.
+    pieces = max(1, -(-len(rows) * row_bytes // _FIXED_CHUNK_BYTES))
+    length = max(1, -(-len(rows) // pieces))
+    chunks = (length, *(max(1, n) for n in rows.shape[1:])) if values.ndim else ()
+    codecs = codecs_for(values.dtype, compress_floats)
+    for number, start in enumerate(range(0, len(rows) if rows.size else 0, length)):
+        chunk = rows[start : start + length]
+        if len(chunk) < length:
+            chunk = np.concatenate([chunk, np.repeat(chunk[-1:], length - len(chunk), axis=0)])
+        place = (number, *(0 for _ in chunks[1:])) if chunks else ()
+        path = os.path.join(folder, "c", *map(str, place))
+        files.write(path, b"".join(encode_chunk(chunk, codecs)))
+    attributes = with_written(attributes or {}, 0, len(rows))
+    write_node(
+        folder, array_document(values.shape, values.dtype, chunks, codecs, attributes, dimensions)
+    )

@@ -1,0 +1,212 @@
+"""Read access to the files of a record, and to the Zarr metadata among them."""
+
+from __future__ import annotations
+
+import abc
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from molrec_bridge.errors import DamageError, FormatError
+from molrec_bridge.limits import Limits
+from molrec_bridge.storage import files
+from molrec_bridge.storage.blobs import Blob, FileBlob
+from molrec_bridge.tagged import load_json
+
+METADATA = "zarr.json"
+#: The attribute, on arrays and on a sequence, under which this package keeps its own notes.
+OURS = "molrec_bridge"
+
+#: A replacement is built in STAGING, committed by renaming that to NEXT, and then moved in.
+STAGING, NEXT, REMOVALS = "__staging", "__next", "__removals.json"
+
+Document = dict[str, Any]
+
+
+def join(*parts: str) -> str:
+    return "/".join(part for part in parts if part)
+
+
+def is_safe_name(name: object) -> bool:
+    """Whether a name from a record stays inside the folder it is looked up in."""
+    return (
+        isinstance(name, str)
+        and name not in ("", ".", "..")
+        and not set(name) & set("/\\\0")
+        and not os.path.splitdrive(name)[0]
+        and name.encode(errors="replace").decode() == name
+    )
+
+
+class Store(abc.ABC):
+    """Files by key. `name` is what messages call the record, and never holds credentials."""
+
+    def __init__(self, name: str, limits: Limits) -> None:
+        self.name, self.limits = name, limits
+
+    @abc.abstractmethod
+    def open(self, key: str) -> Blob | None:
+        """The file, or None if there is none."""
+
+    @abc.abstractmethod
+    def listing(self, key: str) -> tuple[list[str], list[str]]:
+        """The folders and the files directly under `key`."""
+
+    def watch(self, key: str, identity: Callable[[Document | None], object]) -> Callable[[], bool]:
+        """A cheap test of whether the node at `key` still has the identity that it has now."""
+        return lambda: True
+
+    def walk(self, key: str = "") -> Iterator[str]:
+        folders, names = self.listing(key)
+        yield from (join(key, name) for name in names)
+        for folder in folders:
+            yield from self.walk(join(key, folder))
+
+    def file_size(self, key: str) -> int:
+        blob = self.open(key)
+        return blob.size() if blob else 0
+
+    def metadata_bytes(self, key: str) -> bytes | None:
+        with files.reporting(self.name, f"read {key}"):
+            blob = self.open(key)
+            if blob is None:
+                return None
+            self.limits.check("metadata_bytes", blob.size(), f"{self.name}: {key}")
+            return blob.read(0, blob.size())
+
+    def node(self, key: str) -> Document | None:
+        """The metadata of the group or array at `key`, always with an `attributes` object."""
+        path = join(key, METADATA)
+        data = self.metadata_bytes(path)
+        if data is None:
+            return None
+        try:
+            document = load_json(data, f"{self.name}: {path}", self.limits)
+        except FormatError as error:
+            raise DamageError(str(error)) from None
+        if isinstance(document, dict) and document.get("attributes") is None:
+            document["attributes"] = {}
+        if not (
+            isinstance(document, dict)
+            and document.get("zarr_format") == 3
+            and document.get("node_type") in ("group", "array")
+            and isinstance(document["attributes"], dict)
+        ):
+            raise DamageError(f"{self.name}: {path} is not Zarr v3 metadata")
+        return document
+
+    def attributes(self, key: str) -> Document | None:
+        document = self.node(key)
+        return None if document is None else document["attributes"]
+
+    def children(self, key: str, kind: str) -> dict[str, Document]:
+        """The arrays or groups directly under `key`. Other files and folders are not nodes."""
+        found = {}
+        for name in self.listing(key)[0]:
+            path = join(key, name)
+            document = self.node(path)
+            if document is None and self._was_node(path):
+                raise DamageError(f"{self.name}: {path} is damaged (its {METADATA} is missing)")
+            if document is not None and document["node_type"] == kind:
+                found[name] = document
+        return found
+
+    def _was_node(self, key: str) -> bool:
+        folders = self.listing(key)[0]
+        return "c" in folders or any(self.open(join(key, name, METADATA)) for name in folders)
+
+
+class DirectoryStore(Store):
+    """A local directory, seen through a pending replacement if it has one."""
+
+    def __init__(self, root: str, name: str, limits: Limits, overlay: str | None = None) -> None:
+        super().__init__(name, limits)
+        self._root = root
+        self._overlay = overlay or os.path.join(root, NEXT)
+        self._overlaid = os.path.isdir(self._overlay)
+
+    def _hidden(self) -> set[str]:
+        return read_removals(self._overlay, self.name, self.limits) if self._overlaid else set()
+
+    def _paths(self, key: str) -> list[str]:
+        """Where to look, in order: a section may be moved out of the overlay at any moment."""
+        plain = f"{self._root}/{key}"
+        if self._overlaid and key:
+            section = key.partition("/")[0]
+            if os.path.lexists(f"{self._overlay}/{section}"):
+                return [f"{self._overlay}/{key}", f"{self._overlay}/{section}", plain]
+            if section in self._hidden():
+                return []
+        return [plain]
+
+    def _find(self, key: str, action: Callable[[str], Any]) -> Any:
+        paths = self._paths(key)
+        if not paths:
+            return None
+        try:
+            return action(paths[0])
+        except (FileNotFoundError, NotADirectoryError):
+            moved = len(paths) > 1 and not os.path.lexists(paths[1])
+            return self._find(key, action) if moved else None
+
+    def open(self, key: str) -> Blob | None:
+        blob: Blob | None = self._find(key, FileBlob)
+        return blob
+
+    def listing(self, key: str) -> tuple[list[str], list[str]]:
+        with files.reporting(self.name, f"list {key or 'its sections'}"):
+            entries = self._find(key, _scan) or {}
+            if not key:
+                if self._overlaid:
+                    hidden = self._hidden()
+                    entries = {name: entries[name] for name in entries.keys() - hidden}
+                    entries |= _scan(self._overlay) if os.path.isdir(self._overlay) else {}
+                for name in (STAGING, NEXT, REMOVALS):
+                    entries.pop(name, None)
+            for name in (name for name, folder in entries.items() if folder is None):
+                if not _is_inside(f"{self._root}/{join(key, name)}", self._root):
+                    raise FormatError(f"{self.name}: {join(key, name)} links outside the record")
+        names = sorted(name for name in entries if not name.endswith(files.TEMPORARY_SUFFIX))
+        return [n for n in names if entries[n]], [n for n in names if not entries[n]]
+
+    def watch(self, key: str, identity: Callable[[Document | None], object]) -> Callable[[], bool]:
+        def stamp() -> object:
+            status = self._find(join(key, METADATA), os.stat)
+            return status and (status.st_ino, status.st_ctime_ns)
+
+        seen = stamp()
+        original = identity(self.node(key))
+
+        def unchanged() -> bool:
+            nonlocal seen
+            now = stamp()
+            if now != seen:
+                if identity(self.node(key)) != original:
+                    return False
+                seen = now
+            return True
+
+        return unchanged
+
+
+def _scan(path: str) -> dict[str, bool | None]:
+    """For each entry: True if a folder, False if a file, None if a link."""
+    with os.scandir(path) as entries:
+        return {entry.name: None if entry.is_symlink() else entry.is_dir() for entry in entries}
+
+
+def _is_inside(path: str, root: str) -> bool:
+    return os.path.realpath(path).startswith(os.path.realpath(root) + os.sep)
+
+
+def read_removals(overlay: str, name: str, limits: Limits) -> set[str]:
+    """The top-level names that a pending replacement removes."""
+    try:
+        blob = FileBlob(os.path.join(overlay, REMOVALS))
+    except FileNotFoundError:
+        return set()
+    limits.check("metadata_bytes", blob.size(), f"{name}: {REMOVALS}")
+    names = load_json(blob.read(0, blob.size()), f"{name}: {REMOVALS}", limits)
+    if not isinstance(names, list) or not all(map(is_safe_name, names)):
+        raise DamageError(f"{name}: {REMOVALS} is not a list of section names")
+    return set(names)

@@ -1,0 +1,235 @@
+"""One writer's hold on a path: its lock, its staged sections, and their all-or-nothing swap."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+
+import filelock
+
+from molrec_bridge.errors import InputError, LockedError, RecordExistsError
+from molrec_bridge.limits import Limits
+from molrec_bridge.storage import files, nodes, zips
+from molrec_bridge.storage.locations import Location, describe_plain_file
+from molrec_bridge.storage.store import (
+    METADATA,
+    NEXT,
+    REMOVALS,
+    STAGING,
+    DirectoryStore,
+    Store,
+    read_removals,
+)
+from molrec_bridge.tagged import dump_json
+
+_COPY_BYTES = 8 << 20
+
+
+def beside(path: str, suffix: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}.{suffix}")
+
+
+def is_record_directory(path: str) -> bool:
+    def has(*parts: str) -> bool:
+        return any(os.path.isfile(os.path.join(path, at, *parts)) for at in ("", NEXT))
+
+    return has(METADATA) and has("meta", METADATA)
+
+
+def is_occupied(path: str) -> bool:
+    """Whether replacing `path` would lose anything."""
+    if os.path.isdir(path):
+        return bool(set(os.listdir(path)) - {STAGING})
+    return os.path.exists(path) and os.path.getsize(path) > 0
+
+
+class Workspace:
+    """Sections are written in place, or staged out of readers' sight until `publish`."""
+
+    def __init__(self, location: Location, mode: str, limits: Limits) -> None:
+        self.name, self._root, self._limits = location.name, location.address, limits
+        self.is_zip = location.is_zip
+        self._staged: set[str] = set()
+        self._removed: set[str] = set()
+        self._check(location, mode)
+        self._lock = filelock.FileLock(beside(self._root, "lock"), timeout=0, thread_local=False)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise LockedError(f"{self.name} is being written by another process") from None
+        self._exists = os.path.isdir(self._root)
+        try:
+            self._check(location, mode)
+            self._clear_scratch()
+            if self._exists:
+                self._finish_swap()
+            #: Whether there is an earlier record that this writer continues.
+            self.continues = mode == "a" and is_occupied(self._root)
+            if self._exists and not self.continues:
+                self._removed = set(os.listdir(self._root))
+            if not self.continues:
+                self._staged.add(METADATA)
+                nodes.write_group(self._staging)
+        except BaseException:
+            self.release()
+            raise
+
+    def _check(self, location: Location, mode: str) -> None:
+        name, root = self.name, self._root
+        if location.remote:
+            raise InputError(f"{name}: remote records are read-only; write locally, then upload")
+        if not os.path.isdir(os.path.dirname(root)):
+            raise InputError(f"{name}: the folder that should hold it does not exist")
+        if not is_occupied(root):
+            return
+        if mode == "x":
+            raise RecordExistsError(f"{name} exists already")
+        if os.path.isdir(root):
+            if not is_record_directory(root):
+                raise RecordExistsError(
+                    f"{name} is a directory that is not a MolRec record, and is never replaced"
+                )
+        elif reason := describe_plain_file(location):
+            raise RecordExistsError(f"{reason}. It is left as it is")
+        elif mode == "a" or not self.is_zip:
+            unpacked = name[:-4] if self.is_zip else "unpacked.mrec"
+            raise InputError(
+                f"{name} is a zip, which cannot be changed; "
+                f"unpack it with: mrec convert {name} {unpacked}"
+            )
+
+    @property
+    def _staging(self) -> str:
+        return os.path.join(self._root, STAGING) if self._exists else beside(self._root, "partial")
+
+    def _clear_scratch(self) -> None:
+        files.remove(beside(self._root, "partial"))
+        files.remove(beside(self._root, "packing"))
+        if self._exists:
+            files.remove(os.path.join(self._root, STAGING))
+
+    def is_public(self, key: str) -> bool:
+        """Whether readers see `key` where it is written, so that each change must be durable."""
+        section = key.partition("/")[0]
+        return self._exists and section not in self._staged and section not in self._removed
+
+    def path(self, key: str) -> str:
+        return f"{self._root if self.is_public(key) else self._staging}/{key}"
+
+    def view(self) -> Store:
+        """The record as it will be once published."""
+        if not self._exists:
+            return DirectoryStore(self._staging, self.name, self._limits)
+        if self._staged or self._removed:
+            self._write_removals()
+        return DirectoryStore(self._root, self.name, self._limits, self._staging)
+
+    def stage(self, section: str) -> str:
+        """Start `section` afresh, and return the folder to write it in."""
+        self._staged.add(section)
+        os.makedirs(self._staging, exist_ok=True)
+        files.remove(self.path(section))
+        return self.path(section)
+
+    @contextlib.contextmanager
+    def building(self, section: str) -> Iterator[str]:
+        """A key to build under. It becomes `section` only if all goes well."""
+        scratch = f"__{section}"
+        self.stage(scratch)
+        try:
+            yield scratch
+            os.replace(self.path(scratch), self.stage(section))
+        finally:
+            files.remove(self.path(scratch))
+            self._staged.discard(scratch)
+
+    def remove(self, section: str) -> None:
+        self.stage(section)
+        self._staged.discard(section)
+        self._removed.add(section)
+
+    def put(self, key: str, data: bytes) -> None:
+        path = self.path(key)
+        if not self.is_public(key):
+            files.replace(path, data, durable=False)
+            return
+        is_new = not os.path.exists(path)
+        files.replace(path, data)
+        if is_new:
+            self.sync_parents(path)
+
+    def sync_parents(self, path: str) -> None:
+        while len(path := os.path.dirname(path)) >= len(self._root):
+            files.sync_directory(path)
+
+    def copy_in(self, source: Store, key: str, target: str) -> None:
+        """Copy one file byte for byte into a staged section."""
+        blob, path = source.open(key), self.path(target)
+        files.write(path, b"")
+        with files.writing(path) as descriptor:
+            for offset in range(0, blob.size() if blob else 0, _COPY_BYTES):
+                assert blob is not None
+                files.write_at(descriptor, offset, blob.read(offset, _COPY_BYTES))
+
+    def _write_removals(self) -> None:
+        names = dump_json(sorted(self._removed - self._staged))
+        files.replace(os.path.join(self._staging, REMOVALS), names.encode(), durable=False)
+
+    def publish(self) -> None:
+        """Make every staged change visible at once."""
+        if not (self._staged or self._removed or self.is_zip):
+            return
+        if self.is_zip:
+            packing = beside(self._root, "packing")
+            zips.pack(self._staging, packing)
+            files.sync(packing)
+            os.replace(packing, self._root)
+        elif self._exists:
+            self._write_removals()
+            files.sync_tree(self._staging)
+            os.replace(self._staging, os.path.join(self._root, NEXT))
+            files.sync_directory(self._root)
+            self._finish_swap()
+        else:
+            files.sync_tree(self._staging)
+            files.remove(self._root)  # at most an empty file, such as mkstemp leaves
+            os.replace(self._staging, self._root)
+            self._exists = True
+        files.sync_directory(os.path.dirname(self._root))
+        self._staged, self._removed = set(), set()
+
+    def _finish_swap(self) -> None:
+        """Move a committed replacement into place. Any step of this can be repeated."""
+        pending, trash = os.path.join(self._root, NEXT), os.path.join(self._root, STAGING)
+        if not os.path.isdir(pending):
+            return
+        arriving = set(os.listdir(pending)) - {REMOVALS}
+        os.makedirs(trash, exist_ok=True)
+        for name in sorted(arriving | read_removals(pending, self.name, self._limits)):
+            place = os.path.join(self._root, name)
+            # Renaming is instant; the slow deleting waits until every section is in place.
+            if os.path.lexists(place) and name not in (NEXT, STAGING):
+                os.replace(place, os.path.join(trash, name))
+            if name in arriving:
+                os.replace(os.path.join(pending, name), place)
+        files.sync_directory(self._root)
+        os.replace(pending, os.path.join(trash, NEXT))
+        shutil.rmtree(trash)
+
+    def unstage(self) -> None:
+        self._clear_scratch()
+        self._staged, self._removed = set(), set()
+
+    def release(self) -> None:
+        """Drop whatever is not published, and the lock."""
+        try:
+            with contextlib.suppress(OSError):
+                self._clear_scratch()
+            # Unlinked while still held, so that the file never names a lock that someone else has.
+            with contextlib.suppress(OSError):
+                os.unlink(self._lock.lock_file)
+        finally:
+            self._lock.release()
