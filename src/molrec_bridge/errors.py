@@ -88,3 +88,9 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     if close:
         return f"did you mean {close[0]!r}?"
     return "choose from " + ", ".join(map(repr, choices[:40])) if choices else "there are none"
+
+
+def cut_short(name: str, frame: int, announced: int | None, cause: str = "") -> InputError:
+    among = "" if announced is None else f" of the {announced} that it announces"
+    advice = f"; keep the whole frames before it with -n :{frame}" if frame else ""
+    return InputError(f"{name}: frame {frame}{among} is cut short or unreadable{cause}{advice}")

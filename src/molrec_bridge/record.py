@@ -24,24 +24,17 @@ from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Block, Frame
 from molrec_bridge.model.checks import check_labels
 from molrec_bridge.options import Options
-from molrec_bridge.session import Session, read_contents
+from molrec_bridge.session import Session, check_mode, read_contents
 from molrec_bridge.storage import files, nodes
 from molrec_bridge.storage.locations import Location, PathLike
 from molrec_bridge.storage.names import Folder
 from molrec_bridge.storage.store import Document
 from molrec_bridge.trajectory import FrameSequence
 
-MODES = ("r", "w", "x", "a")
-
 
 def open(path: PathLike, mode: str = "r", **options: Any) -> Record:
     """Open a record: `r` to read, `w` to replace, `x` to create, `a` to add to or create."""
     return Record(Location.of(path), mode, Options.of(options))
-
-
-def check_mode(mode: str) -> None:
-    if mode not in MODES:
-        raise InputError(f"mode cannot be {mode!r}; {suggestion(mode, MODES)}")
 
 
 class _Section:

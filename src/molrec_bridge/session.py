@@ -15,7 +15,7 @@ from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.ladder import Ladder
 from molrec_bridge.codec.layouts import PACKED
 from molrec_bridge.conventions import CONTENT_SECTIONS, DOCUMENT_SECTIONS
-from molrec_bridge.errors import InputError, MolRecError, StorageError
+from molrec_bridge.errors import InputError, MolRecError, StorageError, suggestion
 from molrec_bridge.model import Parts
 from molrec_bridge.options import Options
 from molrec_bridge.storage import files, nodes
@@ -26,7 +26,14 @@ from molrec_bridge.storage.workspace import Workspace
 #: Seconds from a frame to the start of the commit that covers it, at most.
 COMMIT_INTERVAL = 1.0
 
+MODES = ("r", "w", "x", "a")
+
 _sessions: dict[str, Session] = {}
+
+
+def check_mode(mode: str) -> None:
+    if mode not in MODES:
+        raise InputError(f"mode cannot be {mode!r}; {suggestion(mode, MODES)}")
 
 
 def read_contents(location: Location, options: Options) -> Contents:
@@ -55,8 +62,7 @@ class Session:
 
     def __init__(self, location: Location, mode: str, options: Options, live: bool) -> None:
         self.location, self.options, self.is_live = location, options, live
-        #: Whether `status` follows this writer: running until it closes.
-        self.reports_status = False
+        self._reports_status = False
         self.has_content = self.closed = False
         self._process = os.getpid()
         self._lock = threading.RLock()
@@ -121,6 +127,13 @@ class Session:
             yield key
         self.changed()
 
+    def report_status(self) -> None:
+        """Have `status` follow this writer: running until it closes, then succeeded or failed."""
+        self._reports_status = True
+        self.documents.setdefault("status", {})["state"] = "running"
+        if not self.workspace.continues:
+            _ = self.ladder
+
     def changed(self) -> None:
         self.has_content, self._contents = True, None
 
@@ -140,6 +153,7 @@ class Session:
         with self.guard():
             if self._ladder is not None:
                 self._ladder.writer.commit()
+            self._declare_layout()
             self._ladder = self._contents = None
 
     def append(self, parts: Parts) -> None:
@@ -203,6 +217,15 @@ class Session:
         if problem is not None:
             raise problem
 
+    def _declare_layout(self) -> None:
+        meta = self.documents["meta"]
+        if self._ladder is not None:
+            documents.declare_module(meta, "fields")
+            if self._ladder.writer.schema.kind == PACKED:
+                documents.declare_module(meta, PACKED)
+            else:
+                meta["modules"].pop(PACKED, None)
+
     def _save_documents(self) -> InputError | None:
         meta, problem = self.documents["meta"], None
         if self.has_content or any(
@@ -210,12 +233,7 @@ class Session:
         ):
             meta.pop("content_hash", None)
             meta.setdefault("molrec_version", documents.new_meta()["molrec_version"])
-        if self._ladder is not None:
-            documents.declare_module(meta, "fields")
-            if self._ladder.writer.schema.kind == PACKED:
-                documents.declare_module(meta, PACKED)
-            else:
-                meta["modules"].pop(PACKED, None)
+        self._declare_layout()
         for name, document in list(self.documents.items()):
             try:
                 if name == "meta" and (wrong := documents.version_problem(document)):
@@ -246,7 +264,7 @@ class Session:
             if failed and not (self.is_live and self.has_content):
                 self.abort()
                 return
-            if self.reports_status:
+            if self._reports_status:
                 self.documents["status"]["state"] = "failed" if failed else "succeeded"
             failure, self._failure = self._failure, None
             try:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
-import numpy as np
-
 from molrec_bridge.codec import bulk
 from molrec_bridge.codec.bulk import Batch, ColumnView
 from molrec_bridge.codec.reader import SequenceReader
@@ -37,12 +35,7 @@ class FrameSequence:
 
     @property
     def _numbers(self) -> Array:
-        frames = self._frames
-        return (
-            np.arange(frames.start, frames.stop, frames.step)
-            if isinstance(frames, range)
-            else frames
-        )
+        return bulk.numbers(self._frames)
 
     def __len__(self) -> int:
         return len(self._frames)
@@ -98,13 +91,7 @@ class FrameSequence:
         self, columns: Iterable[str] = (), keys: Iterable[str] = (), block: str = "atoms"
     ) -> Batch:
         """Columns end to end with per-frame offsets, and per-step keys, in the record's units."""
-        reader, numbers = self._reader, self._numbers
-        columns, keys = ([names] if isinstance(names, str) else names for names in (columns, keys))
-        return Batch(
-            np.concatenate([[0], np.cumsum(bulk.row_counts(reader, numbers, block))]),
-            {name: bulk.joined_rows(reader, numbers, block, name) for name in columns},
-            {key: bulk.key_values(reader, numbers, key) for key in keys},
-        )
+        return bulk.batch(self._reader, self._numbers, columns, keys, block)
 
     def _session(self) -> Session:
         if self._view is not None or self._section != "trajectory":

@@ -44,7 +44,7 @@ _SIZES: dict[str, dict[str, float]] = {
         "ns nanosecond": 1e3,
         "us µs microsecond": 1e6,
         "s second": 1e12,
-        "atu": 2.418884326509e-5,
+        "lammps_atu": 1.03275e-3,
     },
     "energy": {
         "eV electron_volt": 1,
@@ -106,9 +106,10 @@ PRESETS = {
     "metal": _unit_system("angstrom ps eV eV/angstrom amu e bar K"),
     "si": _unit_system("m s J N kg C Pa K"),
     "cgs": _unit_system("cm s erg dyne g statC dyne/cm^2 K"),
-    "electron": _unit_system("bohr fs hartree hartree/bohr amu e Pa K"),
+    "electron": _unit_system("bohr fs hartree hartree/bohr amu e Pa K")
+    | {"velocity": "bohr/lammps_atu"},
     "micro": _unit_system("um us kPa*um^3 nN pg pC kPa K"),
-    "nano": _unit_system("nm ns kPa*nm^3 kPa*nm^2 ag e kPa K"),
+    "nano": _unit_system("nm ns MPa*nm^3 MPa*nm^2 ag e MPa K"),
     "lj": _unit_system("lj lj lj lj lj lj lj lj"),
 }
 

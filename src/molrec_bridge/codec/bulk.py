@@ -155,6 +155,17 @@ def key_values(reader: SequenceReader, frames: Array, name: str) -> Array:
     return values if present.all() else with_nulls(values, present)
 
 
+def batch(
+    reader: SequenceReader, frames: Array, columns: Iterable[str], names: Iterable[str], block: str
+) -> Batch:
+    columns, names = ([given] if isinstance(given, str) else given for given in (columns, names))
+    return Batch(
+        np.concatenate([[0], np.cumsum(row_counts(reader, frames, block))]),
+        {name: joined_rows(reader, frames, block, name) for name in columns},
+        {name: key_values(reader, frames, name) for name in names},
+    )
+
+
 def box_arrays(reader: SequenceReader, frames: Array) -> tuple[Array, Array, Array]:
     """Vectors, origins and boundaries as stored: the open identity stands for no cell."""
     track = reader.layout.box
@@ -260,6 +271,12 @@ def _from_tiles(column: Column, frames: Array, rows: Array, values: Array) -> Ar
             band = array.read((first, last + 1), (low, high))
             values[places] = band[frames[places] - first][:, rows - low]
     return values
+
+
+def numbers(frames: range | Array) -> Array:
+    return (
+        np.arange(frames.start, frames.stop, frames.step) if isinstance(frames, range) else frames
+    )
 
 
 def pick(frames: range | Array, index: Any) -> int | range | Array:

@@ -66,6 +66,8 @@ class Contents:
     def document(self, name: str) -> Document | None:
         if name not in self.sections:
             return None
+        if (layout := self._layouts.get(name)) is not None:
+            return layout.attributes
         attributes = self.store.attributes(name)
         if attributes is None:
             raise DamageError(f"{self.store.name}: {name} is damaged (its zarr.json is missing)")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from molrec_bridge.codec import unknown
 from molrec_bridge.codec.frames import read_frame, write_frame
-from molrec_bridge.codec.layouts import PACKED, RAGGED, Layout
+from molrec_bridge.codec.layouts import LEGACY, PACKED, RAGGED, Layout
 from molrec_bridge.codec.reader import SequenceReader
 from molrec_bridge.codec.schema import Outgrown, Precisions, Schema
 from molrec_bridge.codec.writer import SequenceWriter, can_resume
@@ -72,7 +72,14 @@ class Ladder:
                 self._resume()
             else:
                 self.precisions = self.precisions | declared_precisions(old)
-                self._rewrite(old, keep_system=not any(t.is_padded for t in old.tracks.values()))
+                self._rewrite(old, keep_system=self._system_fits(old))
+
+    def _system_fits(self, old: Layout) -> bool:
+        """Whether the system describes every frame of another writer's sequence."""
+        if old.kind == LEGACY:
+            reader = SequenceReader(old, self.system)
+            return all(reader.read(number).system is self.system for number in range(old.length))
+        return not any(track.is_padded for track in old.tracks.values())
 
     def _first_kind(self, old: Layout | None) -> str:
         asked = self._options.layout
@@ -184,15 +191,15 @@ class Ladder:
         def frames() -> Iterator[Frame]:
             for number in range(old.length):
                 parts = reader.read(number)
-                yield parts.joined() if dissolves else _apart_from(self.system, parts.state)
+                yield parts.state if keep_system else parts.joined()
 
         def build() -> None:
             with workspace.building(SECTION) as scratch:
                 write_sequence(self._new_writer(scratch, form), frames())
-                carrier = unknown.Carrier(old.store, workspace, [scratch])
-                carrier.sequence(old)
+                carrier = unknown.Carrier(old.store, workspace)
+                carrier.sequence(old, [scratch])
                 if dissolves:
-                    carrier.frame_section("system")
+                    carrier.frame_section("system", [scratch])
                 old.close()
 
         try:
@@ -220,8 +227,7 @@ class Ladder:
         """Bring unknown content from `source` into sections that are still staged."""
         with self._guard():
             self.writer.commit()
-            is_ours = self.system is not None and not self._workspace.is_public("system")
-            yield unknown.Carrier(source, self._workspace, [SECTION, *["system"] * is_ours])
+            yield unknown.Carrier(source, self._workspace)
             self._resume()
 
     def snapshot(self) -> Layout:
@@ -241,15 +247,3 @@ class Ladder:
             self._kind, self.system = Layout(view, SECTION).kind, read_frame(view, "system")
             self._resume()
             self.writer.commit()
-
-
-def _apart_from(system: Frame | None, state: Frame) -> Frame:
-    """The state without the columns that it merely repeats from `system`, as old stores do."""
-    if system is None or not state.blocks.keys() & system.blocks.keys():
-        return state
-    blocks = dict(state.blocks)
-    for name in state.blocks.keys() & system.blocks.keys():
-        block, fixed = conform(Frame.of({name: state[name]}, {}))[name], system[name]
-        repeated = {n for n in block.keys() & fixed.keys() if same_value(block[n], fixed[n])}
-        blocks[name] = subset(block, block.keys() - repeated)
-    return state.with_blocks(blocks)

@@ -14,7 +14,7 @@ from molrec_bridge.codec.layouts import LEGACY, Key, Layout
 from molrec_bridge.codec.storable import AS_STORED, NO_CELL, Restore, restore_box, with_nulls
 from molrec_bridge.codec.tracks import Track
 from molrec_bridge.errors import DamageError, FormatError, InputError
-from molrec_bridge.model import Array, Block, Frame, Parts
+from molrec_bridge.model import Array, Block, Frame, Parts, same_array
 from molrec_bridge.model.checks import check_references
 from molrec_bridge.model.frame import merged, subset
 from molrec_bridge.model.selection import select_atoms
@@ -240,9 +240,18 @@ class SequenceReader:
         if state is None:
             raise self._damage(f"frames/{frame}", "it is missing")
         state.step, state.time = self._clock(frame)
-        for name in state.blocks.keys() & (self.system or {}).keys():
-            if self.system and state[name].count != self.system[name].count:
-                return Parts(None, state)
+        whole = dict(state.blocks)
+        # These stores repeat the system in every frame, or contradict it.
+        for name, fixed in (self.system or Frame()).items():
+            block = state.get(name)
+            if block is None:
+                continue
+            repeated = block.keys() & fixed.keys()
+            if block.count != fixed.count or not all(
+                same_array(block[n], fixed[n]) for n in repeated
+            ):
+                return Parts.split(Frame.of(whole, state.meta, state.box, state.step, state.time))
+            state[name] = subset(block, block.keys() - repeated)
         return Parts(self.system, state)
 
 

@@ -248,6 +248,8 @@ class Schema:
                 spec = self.keys[name] = KeySpec(name, stored, tag)
             if spec is None or spec.tag != tag:
                 spill[name] = value
+            elif tag == "string":
+                values[name] = value if type(value) is str else value.encode().decode()
             else:
                 values[name] = dump_json(value) if tag == "json" else value
         return values

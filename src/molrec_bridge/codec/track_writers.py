@@ -199,10 +199,13 @@ class BlockWriter:
 
 
 def _same(a: Update, b: Update) -> bool:
-    if a[0] != b[0] or (a[0] and a[1].keys() != b[1].keys()):
-        return False
+    if a[0] != b[0] or not a[0]:
+        # An empty update still counts if it brings a column that must come to exist.
+        return a[0] == b[0] and b[1].keys() <= a[1].keys()
     # State columns come last and differ first.
-    return not a[0] or all(same_array(a[1][name], b[1][name]) for name in reversed(a[1]))
+    return a[1].keys() == b[1].keys() and all(
+        same_array(a[1][name], b[1][name]) for name in reversed(a[1])
+    )
 
 
 class BoxWriter:

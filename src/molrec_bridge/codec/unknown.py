@@ -75,16 +75,23 @@ def has_annotated_short_forms(layout: Layout) -> bool:
 class Carrier:
     """Copies unknown files, and the unknown attributes of known nodes, into staged sections."""
 
-    def __init__(self, source: Store, workspace: Workspace, targets: list[str]) -> None:
-        """Files go to the first target; attributes to the first that has the node."""
-        self._source, self._workspace, self._targets = source, workspace, targets
-        self._view = workspace.view()
+    def __init__(self, source: Store, workspace: Workspace) -> None:
+        self._source, self._workspace, self._view = source, workspace, workspace.view()
+        self._targets: list[str] = []
 
-    def frame_section(self, key: str) -> None:
+    def _aim(self, targets: list[str]) -> None:
+        """Files go to the first staged target; attributes to the first that has the node."""
+        self._targets = [
+            t for t in targets if not self._workspace.is_public(t) and self._view.node(t)
+        ]
+
+    def frame_section(self, key: str, targets: list[str]) -> None:
+        self._aim(targets)
         # The section's own attributes are its meta, which travels with the frame.
         self._carry(key, frame_nodes(self._source, key), set(), "", skip_root=True)
 
-    def sequence(self, layout: Layout) -> None:
+    def sequence(self, layout: Layout, targets: list[str]) -> None:
+        self._aim(targets)
         known = sequence_nodes(layout)
         junk = set(leftovers(self._source, layout.key, known)) if layout.notes else set()
         self._carry(layout.key, known, junk, "", skip_root=False)

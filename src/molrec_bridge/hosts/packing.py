@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from molrec_bridge.conventions import (
     STEP_SCALARS,
 )
 from molrec_bridge.errors import FormatError, InputError
-from molrec_bridge.model import Array, Parts
+from molrec_bridge.model import Array
 from molrec_bridge.model.checks import is_text
 from molrec_bridge.tagged import PLAIN, TaggedJson, plain_dtype
 
@@ -38,7 +38,8 @@ _TAKEN_KEYS = CODEC_KEYS | {
     "time_offset",
     GUESSED_KEY,
 }
-TAKEN_COLUMNS = COLUMN_DTYPES.keys() | COLUMN_QUANTITIES.keys()
+_ESCAPES = ("ase_arrays", "ase_info", "ase_results", "mda_data", "mda_attr")
+_TAKEN_COLUMNS = COLUMN_DTYPES.keys() | COLUMN_QUANTITIES.keys()
 
 
 def is_free_key(key: Any, value: Any) -> bool:
@@ -54,7 +55,7 @@ def is_free_key(key: Any, value: Any) -> bool:
 def is_free_column(name: Any, also_taken: Container[str] = ()) -> bool:
     return (
         type(name) is str
-        and name not in TAKEN_COLUMNS
+        and name not in _TAKEN_COLUMNS
         and name not in also_taken
         and not name.startswith(HOST_PREFIXES)
     )
@@ -179,18 +180,25 @@ def vector_columns(names: tuple[str, ...], values: Array) -> dict[str, Array]:
     return {names[0]: x, names[1]: y, names[2]: z}
 
 
-def vectors(parts: Parts, names: tuple[str, ...]) -> Array | None:
-    """Three columns, or `xyz` for the positions, as one new float64 array of rows."""
-    columns: list[Any] = [parts.column(name) for name in names]
-    if all(column is None for column in columns):
-        whole = parts.column("xyz") if names[0] == "x" else None
-        return None if whole is None else without_nulls(whole.astype(np.float64))
-    if columns[0] is None or columns[1] is None:
-        return None
-    values = np.zeros((len(columns[0]), 3))
-    # A two-dimensional run has no third column.
-    for axis, column in enumerate(columns[: 2 if columns[2] is None else 3]):
-        values[:, axis] = (
-            column if type(column) is np.ndarray else without_nulls(column.astype(float))
-        )
-    return values
+def vectors(
+    columns: Mapping[str, Array], names: tuple[str, ...], out: Array | None = None
+) -> Array:
+    """Three columns, or `xyz` for the positions, as rows of `out` or of a new float64 array."""
+    if names[0] not in columns:
+        whole = columns["xyz"] if "xyz" in columns else np.zeros((0, 3))
+        out = np.empty(whole.shape) if out is None else out
+        out[...] = whole if type(whole) is np.ndarray else without_nulls(whole.astype(float))
+        return out
+    out = np.empty((len(columns[names[0]]), 3)) if out is None else out
+    for axis, name in enumerate(names):
+        column = columns.get(name)
+        if type(column) is not np.ndarray:
+            # A two-dimensional run has no third column.
+            column = 0 if column is None else without_nulls(column.astype(float))  # type: ignore[assignment]
+        out[:, axis] = column
+    return out
+
+
+def is_private(name: str) -> bool:
+    """Whether a name is a host's bookkeeping, rather than a user's value under an escaped name."""
+    return name.startswith(HOST_PREFIXES) and not name.startswith(_ESCAPES)

@@ -73,6 +73,7 @@ class FrameSink:
                 meta["units"] = dict(units.labels)
             if host is not None:
                 documents.declare_module(meta, host)
+        self._length = self._earlier + (self._snapshot is not None)
         self.fit(host, units)
 
     def fit(self, host: str | None, units: Units) -> None:
@@ -84,9 +85,7 @@ class FrameSink:
         self._rescale.idle |= units is self._stored_units
 
     def __len__(self) -> int:
-        session = self.session
-        appended = session.ladder.writer.length if session.is_appending else self._earlier
-        return appended + (self._held is not None) + (self._snapshot is not None)
+        return self._length
 
     def last_frame(self) -> Frame | None:
         """The state that the record ended on when it was opened, with its time in ps."""
@@ -96,7 +95,7 @@ class FrameSink:
             return None
         to_ps = Rescaler(self._stored_units, Units({"time": "ps"}), "", Notices())
         time = None if state.time is None else state.time * to_ps.factor("time", "time")
-        return Frame(step=state.step, time=time)
+        return Frame.of(state.blocks, {}, None, state.step, time)
 
     def describe(self, name: str, document: Mapping[str, Any]) -> None:
         """Give the record a document such as `method`, unless it has one."""
@@ -107,12 +106,12 @@ class FrameSink:
         if self._snapshot is not None:
             self._extend_snapshot(self._snapshot, None if self._is_guest else parts.system)
         parts = self.as_stored(parts)
-        if self.may_snapshot:
-            if self._held is None:
-                self._held = parts
-                return
+        if self.may_snapshot and self._held is None:
+            self._held = parts
+        else:
             self._release_held()
-        self.session.append(parts)
+            self.session.append(parts)
+        self._length += 1
 
     def as_stored(self, parts: Parts) -> Parts:
         parts = self._rescale(parts)
@@ -130,7 +129,7 @@ class FrameSink:
             ladder = session.ladder
             ladder.add(ladder.parts_of(frame) if ladder.system else Parts.split(frame, like))
             with ladder.carrying(session.workspace.view()) as carrier:
-                carrier.frame_section("frame")
+                carrier.frame_section("frame", ["trajectory", "system"])
             session.workspace.remove("frame")
 
     def _as_guest(self, parts: Parts) -> Parts:

@@ -81,7 +81,8 @@ class FrameSource:
             if self._is_as_stored:
                 return parts
         else:
-            parts = Parts(self.system, self.contents.frame("frame") or Frame())
+            snapshot = self.contents.frame("frame") if self.section == "frame" else None
+            parts = Parts(self.system, snapshot or Frame())
             if self.system and any(
                 block.count != self.system[name].count
                 for name, block in parts.state.blocks.items()

@@ -61,9 +61,14 @@ def conform_column(name: str, values: Array) -> Array:
 
 def _strings(name: str, values: Array) -> Array:
     values = values.astype(object, copy=False)
+    items = values.ravel().tolist()
     try:
-        if is_text("".join(values.ravel().tolist())):
-            return values
+        if is_text("".join(items)):
+            if set(map(type, items)) <= {str}:
+                return values
+            return np.array([item.encode().decode() for item in items], object).reshape(
+                values.shape
+            )
     except TypeError:
         raise InputError(f"column {name!r} holds objects that are not strings") from None
     raise InputError(f"column {name!r} holds text that UTF-8 cannot encode")

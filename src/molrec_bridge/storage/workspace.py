@@ -129,6 +129,11 @@ class Workspace:
 
     def stage(self, section: str) -> str:
         """Start `section` afresh, and return the folder to write it in."""
+        # The folder is made at once, so that from now on it hides the section that it replaces.
+        os.makedirs(self._vacate(section))
+        return self.path(section)
+
+    def _vacate(self, section: str) -> str:
         self._staged.add(section)
         os.makedirs(self._staging, exist_ok=True)
         files.remove(self.path(section))
@@ -141,13 +146,13 @@ class Workspace:
         self.stage(scratch)
         try:
             yield scratch
-            os.replace(self.path(scratch), self.stage(section))
+            os.replace(self.path(scratch), self._vacate(section))
         finally:
             files.remove(self.path(scratch))
             self._staged.discard(scratch)
 
     def remove(self, section: str) -> None:
-        self.stage(section)
+        self._vacate(section)
         self._staged.discard(section)
         self._removed.add(section)
 

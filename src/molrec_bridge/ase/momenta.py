@@ -1,0 +1,40 @@
+"""Momenta as velocities, exactly.
+
+Dividing by the mass and multiplying again moves a fifth of all values by an ulp or two. The
+difference is stored in ulps, which stays harmless if another tool edits the velocities.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from molrec_bridge.ase.fields import VELOCITY_TO_ANGSTROM_PER_PS
+from molrec_bridge.model import Array
+
+
+class Masses:
+    """The factors between momenta and velocities, worked out once for a set of atoms."""
+
+    def __init__(self, masses: Array) -> None:
+        masses = np.repeat(np.asarray(masses, np.float64)[:, None], 3, axis=1)
+        self.all_positive = bool(((masses > 1e-100) & (masses < 1e100)).all())
+        self._to_momenta = masses / VELOCITY_TO_ANGSTROM_PER_PS
+
+    def momenta(self, velocities: Array, correction: Array | None = None) -> Array:
+        momenta: Array = velocities * self._to_momenta
+        if correction is not None:
+            bits = momenta.view(np.int64)
+            # The neighbours of zero are NaN and denormals, which no correction means.
+            bits += correction if momenta.all() else correction * (momenta != 0)
+        return momenta
+
+    def velocities(self, momenta: Array) -> tuple[Array, Array | None]:
+        """Velocities in Å/ps, and the correction; None where no small one is enough."""
+        if not self.all_positive:
+            with np.errstate(all="ignore"):
+                return np.where(self._to_momenta > 0, momenta / self._to_momenta, 0.0), None
+        velocities = momenta / self._to_momenta
+        plain = velocities * self._to_momenta
+        correction = (momenta.view(np.int64) - plain.view(np.int64)).astype(np.int8)
+        is_exact = self.momenta(velocities, correction).tobytes() == momenta.tobytes()
+        return velocities, correction if is_exact else None

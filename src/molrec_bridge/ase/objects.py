@@ -1,0 +1,169 @@
+"""The ASE objects that can be stored: constraints, space groups, cells and k-points.
+
+Their `todict()` leaves out state, such as the lengths that `FixBondLengths` holds, so their
+attributes are stored too. `_state` and `_with_state` are the only code that touches those.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+from typing import Any
+
+import ase.constraints
+import numpy as np
+from ase import Atoms
+from ase.calculators.singlepoint import SinglePointKPoint
+from ase.cell import Cell
+from ase.spacegroup import Spacegroup
+
+from molrec_bridge.errors import FormatError, InputError, Notices
+from molrec_bridge.model import Array
+from molrec_bridge.model.frame import same_value
+from molrec_bridge.tagged import Tag, TaggedJson, dump_json
+
+CONSTRAINT_NAMES = (
+    *("ExternalForce", "FixAtoms", "FixBondLengths", "FixCartesian", "FixCom", "FixInternals"),
+    *("FixCartesianParametricRelations", "FixLinearTriatomic", "FixParametricRelations"),
+    *("FixScaled", "FixScaledParametricRelations", "FixSubsetCom", "FixSymmetry", "FixedLine"),
+    *("FixedMode", "FixedPlane", "Hookean", "MirrorForce", "MirrorTorque"),
+)
+#: Stands, in a list of constraints, for the `FixAtoms` that the `free` column describes.
+FROM_FREE = "free"
+
+
+def _state(thing: Any) -> dict[str, Any]:
+    return dict(vars(thing))
+
+
+def _with_state(thing: Any, state: dict[str, Any]) -> Any:
+    for name, value in state.items():
+        if not name.startswith("__") and not callable(getattr(type(thing), name, None)):
+            vars(thing)[name] = value
+    return thing
+
+
+_tabulated_group = functools.lru_cache(maxsize=512)(Spacegroup)
+
+
+def _group_parts(group: Any) -> list[Any]:
+    """A CIF file can give a group operations of its own."""
+    state, usual = _state(group), _state(_tabulated_group(group.no, group.setting))
+    changes = {k: v for k, v in state.items() if k not in usual or not same_value(v, usual[k])}
+    return [int(group.no), int(group.setting), changes]
+
+
+def _build_group(parts: list[Any]) -> Any:
+    return _with_state(copy.deepcopy(_tabulated_group(int(parts[0]), int(parts[1]))), parts[2])
+
+
+def _atoms_parts(atoms: Any) -> list[Any]:
+    constraints = [_constraint_parts(constraint) for constraint in atoms.constraints]
+    return [
+        atoms.arrays,
+        atoms.cell.array,
+        atoms.pbc,
+        atoms.get_celldisp(),
+        atoms.info,
+        constraints,
+    ]
+
+
+def _build_atoms(parts: list[Any]) -> Any:
+    arrays, cell, pbc, celldisp, info, constraints = parts
+    atoms = Atoms(numbers=arrays["numbers"], cell=cell, pbc=pbc, celldisp=celldisp, info=info)
+    atoms.arrays.update(arrays)
+    atoms.constraints = [_build_constraint(constraint) for constraint in constraints]
+    return atoms
+
+
+TAGGED = TaggedJson(
+    {
+        "Spacegroup": Tag(Spacegroup, _group_parts, _build_group),
+        "Cell": Tag(Cell, lambda cell: cell.array, Cell),
+        "Atoms": Tag(Atoms, _atoms_parts, _build_atoms),
+        "KPoint": Tag(
+            SinglePointKPoint,
+            lambda k: [k.weight, k.s, k.k, k.eps_n, k.f_n],
+            lambda parts: SinglePointKPoint(*parts),
+        ),
+    }
+)
+
+
+def _constraint_parts(constraint: Any) -> dict[str, Any]:
+    name = type(constraint).__name__
+    if name not in CONSTRAINT_NAMES or type(constraint) is not getattr(ase.constraints, name):
+        raise InputError(f"a constraint of type {name}, which is not one of ASE's own")
+    # FixInternals rebuilds its working objects from its arguments. FixSymmetry is all state:
+    # its constructor would symmetrise the atoms again, and needs spglib.
+    arguments = None if name == "FixSymmetry" else constraint.todict()["kwargs"]
+    state = {} if name == "FixInternals" else _state(constraint)
+    return {"name": name, "kwargs": arguments, "state": state}
+
+
+def _build_constraint(parts: dict[str, Any]) -> Any:
+    if parts["name"] not in CONSTRAINT_NAMES:
+        raise ValueError(f"{parts['name']!r} is not a constraint")
+    kind = getattr(ase.constraints, parts["name"])
+    blank = kind.__new__(kind) if parts["kwargs"] is None else kind(**parts["kwargs"])
+    return _with_state(blank, parts["state"])
+
+
+def pack_constraints(
+    constraints: list[Any], count: int, notices: Notices
+) -> tuple[Array | None, str]:
+    """The `free` column, and the list as text; no text where the column says it all."""
+    fixed = [c for c in constraints if type(c) is ase.constraints.FixAtoms]
+    free, described = None, None
+    if fixed and all(((-count <= c.index) & (c.index < count)).all() for c in fixed):
+        free = np.ones(count, bool)
+        for constraint in fixed:
+            free[constraint.index] = False
+        if len(fixed) == 1 and same_value(fixed[0].index, np.flatnonzero(~free)):
+            described = fixed[0]
+    if constraints == [described]:
+        return free, ""
+    listed = []
+    for constraint in constraints:
+        try:
+            parts = FROM_FREE if constraint is described else _constraint_parts(constraint)
+            listed.append(TAGGED.encode(parts))
+        except InputError as error:
+            notices.lost(f"a constraint is not stored: it is, or holds, {error}")
+    return free, dump_json(listed)
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed_constraints(text: str) -> list[Any]:
+    try:
+        return [p if p == FROM_FREE else _build_constraint(p) for p in TAGGED.loads(text)]
+    except FormatError:
+        raise
+    except Exception as error:  # the constructors are given whatever the record holds
+        raise FormatError(f"a stored constraint is malformed ({error!r:.200})") from None
+
+
+def unpack_constraints(free: Array | None, text: str | None, keep_empty: bool) -> list[Any]:
+    listed = copy.deepcopy(_parsed_constraints(text)) if text else [FROM_FREE]
+    fixed = None if free is None else np.flatnonzero(~np.ma.filled(free, True).astype(bool))
+    if fixed is None or not (keep_empty or len(fixed)):
+        return [constraint for constraint in listed if constraint != FROM_FREE]
+    return [ase.constraints.FixAtoms(fixed) if c == FROM_FREE else c for c in listed]
+
+
+def select_constraints(text: str, count: int, rows: Array) -> str:
+    """The stored constraints as they apply to a selection of the atoms."""
+    kept = []
+    for constraint in copy.deepcopy(_parsed_constraints(text)):
+        if constraint != FROM_FREE:
+            try:
+                constraint.index_shuffle(Atoms(numbers=np.zeros(count, int)), rows)
+            except IndexError:  # ASE's way to say that none of its atoms is left
+                continue
+            except NotImplementedError:
+                raise InputError(
+                    f"cannot select atoms: ASE cannot renumber a {type(constraint).__name__}"
+                ) from None
+        kept.append(constraint if constraint == FROM_FREE else _constraint_parts(constraint))
+    return TAGGED.dumps(kept)

@@ -1,0 +1,54 @@
+"""Which MDAnalysis field goes to which MolRec name. Both directions and the docs follow this."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from molrec_bridge.conventions import FORCE, POSITION, SEGMENT_NAME, VELOCITY
+
+HOST = "mdanalysis"
+
+
+class Field(NamedTuple):
+    attribute: str
+    #: The block of the attribute's level. Every one of these also gets a column in `atoms`.
+    block: str
+    column: str
+    dtype: str
+    unit: str = ""
+
+
+TOPOLOGY = (
+    Field("ids", "atoms", "id", "int64"),
+    Field("names", "atoms", "name", "string"),
+    Field("types", "atoms", "type", "string"),
+    Field("elements", "atoms", "element", "string"),
+    Field("masses", "atoms", "mass", "float64", "amu"),
+    Field("charges", "atoms", "charge", "float64", "e"),
+    Field("formalcharges", "atoms", "formal_charge", "int64"),
+    Field("chainIDs", "atoms", "chain", "string"),
+    Field("altLocs", "atoms", "altloc", "string"),
+    Field("occupancies", "atoms", "occupancy", "float64"),
+    Field("tempfactors", "atoms", "b_factor", "float64"),
+    Field("resids", "residues", "res_id", "int64"),
+    Field("resnames", "residues", "res_name", "string"),
+    Field("icodes", "residues", "icode", "string"),
+    Field("molnums", "residues", "mol_id", "int64"),
+    Field("segids", "segments", SEGMENT_NAME, "string"),
+)
+BY_ATTRIBUTE = {field.attribute: field for field in TOPOLOGY}
+RELATIONS = {"bonds": 2, "angles": 3, "dihedrals": 4, "impropers": 4, "ureybradleys": 2, "cmaps": 5}
+
+#: The Timestep's arrays, with their columns and units.
+MOTION = (
+    ("positions", POSITION, "Å"),
+    ("velocities", VELOCITY, "Å/ps"),
+    ("forces", FORCE, "kJ/mol/Å"),
+)
+
+#: The strings that list a topology's attributes and a frame's `ts.data`, and the keys beside them.
+TOPOLOGY_MANIFEST, MANIFEST = "mda_topology", "mda_fields"
+SOURCE_FRAME, RAW_DIMENSIONS = "mda_frame", "mda_dimensions"
+
+#: `ts.data` entries for what a Timestep has no field for.
+ORIGIN, ROTATION = "box_origin", "cell_rotation"

@@ -1,0 +1,157 @@
+"""Every use of MDAnalysis's private interface."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import MDAnalysis
+import numpy as np
+from MDAnalysis.coordinates.DCD import DCDReader
+from MDAnalysis.coordinates.XDR import XDRBaseReader
+from MDAnalysis.core import topologyattrs
+from MDAnalysis.core.groups import AtomGroup
+
+from molrec_bridge.model import Array
+
+_LEVELS = {
+    "atoms": topologyattrs.AtomAttr,
+    "residues": topologyattrs.ResidueAttr,
+    "segments": topologyattrs.SegmentAttr,
+}
+_INDICES = (topologyattrs.Atomindices, topologyattrs.Resindices, topologyattrs.Segindices)
+
+
+class Attribute(NamedTuple):
+    name: str
+    #: `atoms`, `residues` or `segments`; None for an attribute of no level
+    level: str | None
+    values: Any
+    guessed: bool
+
+
+class Relation(NamedTuple):
+    """The raw rows. `u.bonds` would sort them and drop duplicates."""
+
+    name: str
+    arity: int
+    rows: list[tuple[int, ...]]
+    types: list[Any]
+    order: list[Any]
+    guessed: list[bool]
+
+
+def attribute_class(name: str) -> Any:
+    return MDAnalysis._TOPOLOGY_ATTRS.get(name)
+
+
+def level_of(kind: type) -> str | None:
+    """The level of an attribute class, or `relations`."""
+    if issubclass(kind, topologyattrs._Connection):
+        return "relations"
+    return next((level for level, base in _LEVELS.items() if issubclass(kind, base)), None)
+
+
+def topology_contents(universe: Any) -> Iterator[Attribute | Relation]:
+    for held in universe._topology.attrs:
+        # Guessing adds an attribute again, and leaves the one that it supersedes in the list.
+        if getattr(universe._topology, held.attrname) is not held:
+            continue
+        level = level_of(type(held))
+        if level == "relations":
+            parts = (list(part) for part in (held.values, held.types, held.order, held._guessed))
+            yield Relation(held.attrname, held._n_atoms, *parts)
+        elif not isinstance(held, _INDICES):
+            guessed = bool(np.all(held.is_guessed))
+            yield Attribute(held.attrname, level, getattr(held, "values", None), guessed)
+
+
+def memberships(universe: Any) -> tuple[Array, Array, int]:
+    """Each atom's residue, each residue's segment, and the number of segments."""
+    table = universe._topology.tt
+    return table._AR, table._RS, int(table.n_segments)
+
+
+class TopologyWatch:
+    """Tells, cheaply enough to ask on every frame, whether a topology has been edited."""
+
+    def __init__(self, universe: Any) -> None:
+        self._topology = universe._topology
+        self._attributes = list(self._topology.attrs)
+        # Setters rebind string values and shorten or extend relations, but change numbers in place.
+        self._bound = [
+            (held, name, getattr(held, name), len(getattr(held, name)))
+            for held in self._attributes
+            for name in ("values", "types", "order")
+            if not isinstance(held, _INDICES) and hasattr(getattr(held, name, None), "__len__")
+        ]
+        table = self._topology.tt
+        self._bound += [
+            (table, name, getattr(table, name), len(getattr(table, name)))
+            for name in ("_AR", "_RS")
+        ]
+        self._segments = table.n_segments
+        self._copies = [
+            (values, bytearray(values.tobytes()))
+            for held, _, values, _ in self._bound
+            if isinstance(values, np.ndarray) and not hasattr(held, "nmidx")
+        ]
+        # Comparing the addresses in an object array is sound only while its objects live.
+        self._objects = [values.copy() for values, _ in self._copies if values.dtype.hasobject]
+
+    def covers(self, universe: Any) -> bool:
+        topology = universe._topology
+        if topology is not self._topology or topology.tt.n_segments != self._segments:
+            return False
+        if topology.attrs != self._attributes:
+            return False
+        for held, name, values, length in self._bound:
+            if getattr(held, name) is not values or len(values) != length:
+                return False
+        for values, copy in self._copies:
+            if not copy.__eq__(values.data if values.flags.c_contiguous else values.tobytes()):
+                return False
+        return True
+
+
+def called_by_group_write() -> bool:
+    """Whether `AtomGroup.write` is on the stack: it is a whole write, which may fail as a whole."""
+    frame: Any = sys._getframe()
+    for _ in range(6):
+        frame = frame and frame.f_back
+        if frame is not None and frame.f_code is AtomGroup.write.__code__:
+            return True
+    return False
+
+
+def without_offset_files(reader: type) -> type:
+    """XTC and TRR readers leave hidden files beside their input. This class of reader does not."""
+    if not issubclass(reader, XDRBaseReader):
+        return reader
+    return type(
+        reader.__name__, (reader,), {"_load_offsets": lambda self: self._read_offsets(store=False)}
+    )
+
+
+def unread_bytes(reader: Any) -> int:
+    """The bytes after the last frame that the reader counts: the start of a frame that was cut."""
+    if isinstance(reader, XDRBaseReader):
+        reader[-1]
+        return int(os.path.getsize(reader.filename) - reader._xdr._bytes_tell())
+    if isinstance(reader, DCDReader):
+        file = reader._file
+        whole = file._header_size + file._firstframesize + (len(reader) - 1) * file._framesize
+        return int(os.path.getsize(reader.filename) - whole)
+    return 0
+
+
+def format_tables() -> tuple[dict[str, type], dict[str, type], dict[str, type], dict[str, type]]:
+    """Readers, parsers, single-frame writers and multi-frame writers, by format name."""
+    return (
+        MDAnalysis._READERS,
+        MDAnalysis._PARSERS,
+        MDAnalysis._SINGLEFRAME_WRITERS,
+        MDAnalysis._MULTIFRAME_WRITERS,
+    )

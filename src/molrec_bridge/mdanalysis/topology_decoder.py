@@ -1,0 +1,192 @@
+"""A `system`, or a whole frame, as a topology."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from MDAnalysis.core.topology import Topology
+from MDAnalysis.guesser.tables import SYMB2Z, Z2SYMB
+
+from molrec_bridge.conventions import (
+    ENDPOINTS,
+    GUESSED_KEY,
+    IDENTITY_COLUMNS,
+    RESIDUE_INDEX,
+    SEGMENT_INDEX,
+)
+from molrec_bridge.errors import FormatError, InputError, MolRecError, Notices
+from molrec_bridge.hosts.packing import unpack_column, without_nulls
+from molrec_bridge.mdanalysis import fields, internals
+from molrec_bridge.model import Array, Block, Frame
+from molrec_bridge.model.checks import check_references
+from molrec_bridge.tagged import load_json
+
+# Identity for which MDAnalysis has no attribute, and which so goes to `ts.data`.
+_NO_ATTRIBUTE = {"free", "type_id", "bead_type"}
+
+
+def _manifest(frame: Frame) -> list[dict[str, Any]] | None:
+    text = frame.meta.get(fields.TOPOLOGY_MANIFEST)
+    if not text or not {"residues", "segments"} <= frame.keys():
+        return None
+    return list(load_json(text, fields.TOPOLOGY_MANIFEST))
+
+
+def topology_columns(frame: Frame) -> set[str]:
+    """The atom columns that the topology takes. The rest belong in `ts.data`."""
+    taken = set(IDENTITY_COLUMNS - _NO_ATTRIBUTE)
+    for entry in _manifest(frame) or ():
+        if (
+            isinstance(entry, dict)
+            and entry.get("block") == "atoms"
+            and internals.attribute_class(str(entry.get("name")))
+        ):
+            taken.add(str(entry.get("column")))
+    return taken
+
+
+def decode_topology(frame: Frame, where: str, notices: Notices) -> Any:
+    try:
+        check_references(frame)
+        listed = _manifest(frame)
+        return _conventional(frame) if listed is None else _exact(frame, listed, where, notices)
+    except InputError:
+        raise
+    except (MolRecError, KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+        raise FormatError(f"{where}: the atoms do not make a topology ({error!r})") from error
+
+
+def _exact(frame: Frame, listed: list[dict[str, Any]], where: str, notices: Notices) -> Any:
+    attributes = []
+    for entry in listed:
+        kind, block = internals.attribute_class(entry["name"]), frame[entry["block"]]
+        level = entry["block"] if "column" in entry else "relations"
+        if kind is None or internals.level_of(kind) != level:
+            notices.lost(
+                f"{where}: the topology attribute {entry['name']!r} has no class in this process; "
+                "import the module that defines it before opening the record"
+            )
+        elif level == "relations":
+            extras = {
+                name: unpack_column(block[entry[name][0]], entry[name][1]).tolist()
+                for name in entry.keys() & {"types", "order", "guessed"}
+            }
+            attributes.append(kind(_rows(block), **extras))
+        else:
+            values = unpack_column(block[entry["column"]], entry["form"])
+            attributes.append(
+                kind(values.tolist() if entry.get("list") else values, guessed=entry["guessed"])
+            )
+    counts = (frame[level].count for level in ("atoms", "residues", "segments"))
+    return Topology(
+        *counts, attributes, frame["atoms"][RESIDUE_INDEX], frame["residues"][SEGMENT_INDEX]
+    )
+
+
+def _rows(block: Block) -> list[tuple[int, ...]]:
+    return list(
+        zip(
+            *(block[end].astype(np.int64).tolist() for end in ENDPOINTS if end in block),
+            strict=True,
+        )
+    )
+
+
+def _typed(values: Array, dtype: str) -> Array:
+    if dtype != "string":
+        return np.array(np.ma.filled(values.astype(dtype), np.nan if dtype == "float64" else 0))
+    values = without_nulls(values)
+    return (
+        values if values.dtype.kind == "O" else np.ma.filled(values.astype(str), "").astype(object)
+    )
+
+
+def _conventional(frame: Frame) -> Any:
+    """For records of other writers: residues and segments come from the atoms' own columns."""
+    atoms, guessed = frame["atoms"], str(frame.meta.get(GUESSED_KEY, "")).split(",")
+    found = {
+        f.attribute: _typed(atoms[f.column], f.dtype) for f in fields.TOPOLOGY if f.column in atoms
+    }
+    if "elements" not in found and "atomic_number" in atoms:
+        found["elements"] = np.array(
+            [Z2SYMB.get(z, "") for z in atoms["atomic_number"].tolist()], object
+        )
+    # Selections go by name and type, so these fall back on whatever label the atoms have.
+    labels = [
+        found.get("elements"),
+        *(_typed(atoms[n], "string") for n in ("bead_type", "type_id") if n in atoms),
+    ]
+    for attribute in ("types", "names"):
+        label = next((values for values in labels if values is not None), None)
+        if (
+            attribute not in found
+            and label is not None
+            and (attribute == "types" or {"element", "atomic_number", "bead_type"} & atoms.keys())
+        ):
+            found[attribute] = label
+    if "elements" in found:
+        found["elements"] = np.array(
+            [e if e in SYMB2Z or e != "X" else "" for e in found["elements"].tolist()], object
+        )
+    found.setdefault("ids", np.arange(1, atoms.count + 1))
+    found.setdefault("segids", found.get("chainIDs", np.full(atoms.count, "SYSTEM", object)))
+    residue_of, first_atoms = _residues(atoms, found)
+    found.setdefault(
+        "resids", found["molnums"] if "molnums" in found else np.ones(atoms.count, int)
+    )
+    found["resnums"] = found["resids"]
+    segments = {
+        name: index
+        for index, name in enumerate(dict.fromkeys(found["segids"][first_atoms].tolist()))
+    }
+    segment_of = [segments[name] for name in found.pop("segids")[first_atoms].tolist()]
+    attributes = [internals.attribute_class("segids")(np.array(list(segments), object))]
+    for name, values in found.items():
+        kind, field = internals.attribute_class(name), fields.BY_ATTRIBUTE.get(name)
+        values = values[first_atoms] if internals.level_of(kind) == "residues" else values
+        attributes.append(kind(values, guessed=field is not None and field.column in guessed))
+    for name, arity in fields.RELATIONS.items():
+        if name in frame and frame[name].keys() & set(ENDPOINTS) == set(ENDPOINTS[:arity]):
+            attributes.append(_conventional_relation(name, frame[name]))
+    return Topology(
+        atoms.count, len(first_atoms), len(segments), attributes, residue_of, segment_of
+    )
+
+
+def _residues(atoms: Block, found: dict[str, Array]) -> tuple[Array, Array]:
+    """Each atom's residue, and each residue's first atom."""
+    labels = [
+        found[n]
+        for n in ("segids", "chainIDs", "resids", "icodes", "resnames", "molnums")
+        if n in found
+    ]
+    if RESIDUE_INDEX in atoms:
+        _, first, residue_of = np.unique(
+            atoms[RESIDUE_INDEX], return_index=True, return_inverse=True
+        )
+        if all((values[first][residue_of] == values).all() for values in labels):
+            return residue_of, first
+    if "resids" not in found and "molnums" in found:
+        _, first, residue_of = np.unique(found["molnums"], return_index=True, return_inverse=True)
+        if all((values[first][residue_of] == values).all() for values in labels):
+            return residue_of, first
+    # A number that comes round again, as in a GRO file, starts a new residue.
+    starts = np.arange(atoms.count) == 0
+    for values in labels:
+        starts[1:] |= values[1:] != values[:-1]
+    return np.cumsum(starts) - 1, np.flatnonzero(starts)
+
+
+def _conventional_relation(name: str, block: Block) -> Any:
+    extras: dict[str, Any] = {}
+    if "type" in block:
+        extras["types"] = [kind or None for kind in _typed(block["type"], "string").tolist()]
+    if "order" in block:
+        extras["order"] = [
+            o if o == o else None for o in _typed(block["order"], "float64").tolist()
+        ]
+    elif "bond_type" in block:
+        orders = {1: 1.0, 2: 2.0, 3: 3.0, 4: 1.5}
+        extras["order"] = [orders.get(kind) for kind in block["bond_type"].tolist()]
+    return internals.attribute_class(name)(_rows(block), **extras)

@@ -1,0 +1,100 @@
+"""Whole Universes, to and from records."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import MDAnalysis
+from gridData import Grid
+
+from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.hosts.sink import FrameSink
+from molrec_bridge.mdanalysis import fields
+from molrec_bridge.mdanalysis.crossing import source_of_atoms
+from molrec_bridge.mdanalysis.densities import frame_of_grid
+from molrec_bridge.mdanalysis.encoder import GroupEncoder, each_frame
+from molrec_bridge.mdanalysis.reader import MRECParser, MRECReader
+from molrec_bridge.mdanalysis.writer import atoms_of, reads_from
+from molrec_bridge.options import OPTION_NAMES, Options
+from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.units import MDANALYSIS_UNITS, Units
+
+_FOR_UNIVERSE = {
+    "frames",
+    "dt",
+    "time_offset",
+    "transformations",
+    "in_memory",
+    "in_memory_step",
+    "to_guess",
+    "force_guess",
+    "context",
+}
+
+
+def universe(source: Any, **options: Any) -> Any:
+    """A Universe from a record, an `ase.Atoms` or several. Nothing is guessed.
+
+    Takes the read options, `frames=slice(...)`, and Universe keywords such as `in_memory`.
+    """
+    settings = Options.of({name: options[name] for name in options.keys() - _FOR_UNIVERSE})
+    if not isinstance(source, str | os.PathLike):
+        if not isinstance(source, Iterable) and not hasattr(source, "get_positions"):
+            raise InputError(
+                f"expected a path, an Atoms or a list of Atoms, not {type(source).__name__}"
+            )
+        images = [source] if hasattr(source, "get_positions") else source
+        source = source_of_atoms(images, Notices(settings.strict))
+    # Parsed here, because a Universe would replace our errors with its own.
+    for_parser = {name: options[name] for name in options.keys() & {*OPTION_NAMES, "frames"}}
+    topology = MRECParser(source).parse(**for_parser)
+    made = MDAnalysis.Universe(topology, source, format=MRECReader, **({"to_guess": ()} | options))
+    made.filename = made.trajectory.filename
+    return made
+
+
+def save(
+    source: Any,
+    path: PathLike,
+    *,
+    frames: slice | None = None,
+    append: bool = False,
+    **options: Any,
+) -> None:
+    """Write a Universe or a group, with its topology and all frames, or a density grid.
+
+    The path changes all at once when everything is written, or not at all.
+    """
+    location, settings = Location.of(path), Options.of(options)
+    group = None if isinstance(source, Grid) else atoms_of(source)
+    reader = None if group is None else getattr(group.universe, "trajectory", None)
+    has_frames = reader is not None and len(reader) > 0
+    if append and not has_frames:
+        raise InputError(f"{location.name}: there are no frames to append")
+    with FrameSink(
+        location, "a" if append else "w", settings, fields.HOST, Units(MDANALYSIS_UNITS), False
+    ) as sink:
+        encoder = GroupEncoder(sink.notices)
+        if group is None:
+            sink.write_section("frame", frame_of_grid(source))
+        elif reader is None or not has_frames:
+            sink.write_section("system", encoder.system(group))
+        else:
+            current = reader.ts.frame
+            try:
+                for _ in each_frame(reader, frames or slice(None), str(reader.filename)):
+                    sink.add(encoder.encode(group))
+            finally:
+                if len(reader) > 1:
+                    reader[current]
+            if not len(sink):
+                raise InputError(f"the Universe has {len(reader)} frames, and none in {frames}")
+    if (
+        isinstance(reader, MRECReader)
+        and group is not None
+        and reads_from(group.universe, location)
+    ):
+        if group.n_atoms == reader.n_atoms:
+            reader.refresh()
