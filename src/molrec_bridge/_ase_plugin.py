@@ -32,7 +32,7 @@ def _take_over_directories() -> None:
 
     # ASE loads entry points from the middle of this module, so it cannot be imported by name.
     formats = getattr(sys.modules.get("ase.io.formats"), "ioformats", {})
-    bundle = formats.get("bundletrajectory")
+    bundle: Any = formats.get("bundletrajectory")
     if getattr(bundle, "module_name", __name__) == __name__:
         return
     _bundle_module, bundle.module_name = bundle.module_name, __name__

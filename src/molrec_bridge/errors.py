@@ -56,8 +56,8 @@ class AssumptionWarning(UserWarning):
 class Notices:
     """Warns once for each kind of loss or assumption, however many frames share it."""
 
-    def __init__(self, strict: bool = False) -> None:
-        self._strict = strict
+    def __init__(self, strict: bool = False, silent: bool = False) -> None:
+        self._strict, self._silent = strict, silent
         self._seen: set[str] = set()
 
     def lost(self, message: str, kind: str | None = None) -> None:
@@ -69,7 +69,7 @@ class Notices:
         self._warn_once(message, kind, AssumptionWarning)
 
     def _warn_once(self, message: str, kind: str | None, category: type[Warning]) -> None:
-        if (kind or message) not in self._seen:
+        if not self._silent and (kind or message) not in self._seen:
             self._seen.add(kind or message)
             warnings.warn(printable(message), category, stacklevel=4)
 

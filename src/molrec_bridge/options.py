@@ -60,7 +60,7 @@ class Options:
         if self.precision is None:
             return {}
         asked = self.precision
-        columns = {}
+        columns: dict[str, float] = {}
         for name, value in (asked if isinstance(asked, Mapping) else {"positions": asked}).items():
             if name not in PRECISION_GROUPS:
                 raise InputError(f"precision has no {name!r}; {suggestion(name, PRECISION_GROUPS)}")

@@ -46,7 +46,9 @@ class _Section:
     def __get__(self, record: Record | None, owner: type) -> Any:
         if record is None:
             return self
-        return record[self._name] if self._name in record else None
+        if self._name not in record:
+            return None
+        return record[self._name]
 
     def __set__(self, record: Record, value: Any) -> None:
         record[self._name] = value

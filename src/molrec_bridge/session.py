@@ -197,7 +197,7 @@ class Session:
             if self._contents is None:
                 if self.is_live and self.has_content and not self.workspace.is_zip:
                     self.commit()
-                layout = self._ladder and self._ladder.snapshot()
+                layout = self._ladder.snapshot() if self._ladder else None
                 self._contents = Contents(self.workspace.view(), self.options, False, layout)
             return self._contents
 

@@ -67,13 +67,13 @@ class FrameSequence:
     def steps(self) -> Array | None:
         """The stored, strictly rising step of each frame."""
         series = self._reader.layout.steps
-        return series and series.at_all(self._numbers)
+        return series.at_all(self._numbers) if series else None
 
     @property
     def times(self) -> Array | None:
         """The time of each frame, NaN where one has none."""
         series = self._reader.layout.times
-        return series and series.at_all(self._numbers)
+        return series.at_all(self._numbers) if series else None
 
     def column(self, block: str, name: str) -> ColumnView:
         """A lazy [frame][row] array of one column."""

@@ -18,6 +18,7 @@ from molrec_bridge.conventions import COLUMN_DTYPES, COLUMN_QUANTITIES, KEY_QUAN
 from molrec_bridge.errors import InputError, MolRecError, RecordNotFoundError
 from molrec_bridge.model import Frame
 from molrec_bridge.model.checks import check_references, conform_column
+from molrec_bridge.model.frame import columns_of
 from molrec_bridge.options import Options
 from molrec_bridge.session import read_contents
 from molrec_bridge.storage.array import StoredArray
@@ -105,14 +106,7 @@ class _Validation:
     def _meta(self, meta: dict[str, Any], units: Units) -> None:
         if "molrec_version" not in meta:
             self._departs("meta has no molrec_version")
-        try:
-            is_dated = (
-                "created_at" not in meta
-                or datetime.datetime.fromisoformat(meta["created_at"]).tzinfo
-            )
-        except (TypeError, ValueError):
-            is_dated = False
-        if not is_dated:
+        if "created_at" in meta and not _has_offset(meta["created_at"]):
             self._departs("meta.created_at is not an RFC 3339 time with an offset")
         for name, quantity in self._quantities.items():
             label, assumed = units.label(quantity, name)
@@ -151,7 +145,7 @@ class _Validation:
         assert reader is not None
         for block, track in layout.tracks.items():
             shared = {c.name for c in track.columns.values()} & set(
-                (reader.system or {}).get(block, ())
+                columns_of(reader.system, block)
             )
             if shared - {"id"}:
                 self._departs(f"{name}/{block} repeats {sorted(shared - {'id'})} from system")
@@ -172,7 +166,10 @@ class _Validation:
                 break
 
     def _indexes(self, layout: Layout) -> None:
-        columns = [layout.steps and layout.steps.column, layout.box and layout.box.updates.index]
+        columns = [
+            layout.steps.column if layout.steps else None,
+            layout.box.updates.index if layout.box else None,
+        ]
         columns += [track.updates.index for track in layout.tracks.values()]
         for column in filter(None, columns):
             length = min(column.length, layout.length)
@@ -211,10 +208,8 @@ class _Validation:
                 self._array(self._arrays.get(key) or StoredArray(self.store, key, document))
                 return
         for name in self.store.listing(key)[0]:
-            if (
-                name != "c"
-                and join(key, name) not in self._uncommitted
-                or self.store.open(join(key, name, "zarr.json"))
+            if (name != "c" and join(key, name) not in self._uncommitted) or self.store.open(
+                join(key, name, "zarr.json")
             ):
                 self.chunks(join(key, name))
 
@@ -240,3 +235,10 @@ class _Validation:
             if len(self.errors) - known >= _MOST_PROBLEMS_PER_ARRAY:
                 self._fails(f"{array.key} has more damaged chunks than are listed")
                 break
+
+
+def _has_offset(time: Any) -> bool:
+    try:
+        return datetime.datetime.fromisoformat(time).tzinfo is not None
+    except (TypeError, ValueError):
+        return False

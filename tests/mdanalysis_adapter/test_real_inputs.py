@@ -9,17 +9,17 @@ import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
 
 # Names in MDAnalysisTests.datafiles: a topology, with its trajectory after a plus.
-INPUTS = """
+NAMES = """
 ALIGN CRD DLP_CONFIG_minimal DLP_HISTORY_minimal DMS_DOMAINS ENT FHIAIMS GMS_SYMOPT GMX_TOP
 GRO_sameresid_diffresname GSD_long H5MD_xvf HoomdXMLdata INPCRD ITP ITP_nomass LAMMPScnt
 LAMMPSDUMP_additional_columns LAMMPSDUMP_non_linear LAMMPSdata_many_bonds MMTF MMTF_skinny
 mol2_molecule NAMDBIN PDB_charges PDB_conect PDB_full PDBQT_tyrosol PQR_icodes TPR_NNPOT_2025_0
-TRR_multi_frame TXYZ WIN_ARC XPDB_small XTC_multi_frame
-COORDINATES_TOPOLOGY+COORDINATES_TNG COORDINATES_TOPOLOGY+COORDINATES_TRR
-COORDINATES_TOPOLOGY+COORDINATES_XYZ PFncdf_Top+PFncdf_Trj PRM+TRJ PRM_NCBOX+TRJ_NCBOX
-PRMncdf+NCDF RANDOM_WALK_TOPO+RANDOM_WALK TRC_PDB_SOLV+TRC_TRAJ_SOLV TRZ_psf+TRZ
-waterPSF+waterDCD XYZ_five+INPCRD PSF_cmap PDB_multiframe
-""".split()
+TRR_multi_frame TXYZ WIN_ARC XPDB_small XTC_multi_frame COORDINATES_TOPOLOGY+COORDINATES_TNG
+COORDINATES_TOPOLOGY+COORDINATES_TRR COORDINATES_TOPOLOGY+COORDINATES_XYZ PFncdf_Top+PFncdf_Trj
+PRM+TRJ PRM_NCBOX+TRJ_NCBOX PRMncdf+NCDF RANDOM_WALK_TOPO+RANDOM_WALK
+TRC_PDB_SOLV+TRC_TRAJ_SOLV TRZ_psf+TRZ waterPSF+waterDCD XYZ_five+INPCRD PSF_cmap
+PDB_multiframe
+"""
 KEYWORDS = {
     "DLP_CONFIG_minimal": {"format": "CONFIG"},
     "DLP_HISTORY_minimal": {"format": "HISTORY"},
@@ -32,7 +32,7 @@ NEEDS = {"GSD_long": "gsd", "COORDINATES_TOPOLOGY+COORDINATES_TNG": "pytng"}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:MDAnalysis", "ignore:Reader has no dt")
-@pytest.mark.parametrize("name", INPUTS)
+@pytest.mark.parametrize("name", NAMES.split())
 def test_round_trip(tmp_path, name):
     if name in NEEDS:
         pytest.importorskip(NEEDS[name])

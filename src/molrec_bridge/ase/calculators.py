@@ -82,7 +82,7 @@ def packed_electronic(calculator: Any) -> str:
 def single_point(
     atoms: Any,
     name: str | None,
-    results: dict[str, Any],
+    results: dict[Any, Any],
     parameters: str | None,
     electronic: str | None,
 ) -> Any:

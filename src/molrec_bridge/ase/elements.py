@@ -54,7 +54,7 @@ def atomic_numbers_of(
         numbers[unknown[beads]] = 0
         unknown = unknown[~beads]
 
-    def facts(name: str, default: object) -> list[object]:
+    def facts(name: str, default: str | float) -> list[object]:
         if name not in columns or name in guessed:
             return [default] * len(unknown)
         return list(np.ma.filled(columns[name], default)[unknown].tolist())

@@ -248,4 +248,4 @@ def _clock(info: Mapping[Any, Any]) -> tuple[int | None, float | None]:
     )
     unit = info.get("time_unit")
     is_time = isinstance(time, float) and isinstance(unit, str) and unit == "ps"
-    return int(step) if is_step else None, float(time) if is_time else None
+    return int(step) if is_step else None, time if is_time else None

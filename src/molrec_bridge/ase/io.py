@@ -29,7 +29,7 @@ def to_frame(atoms: Atoms, *, strict: bool = False) -> Frame:
 
 
 def to_atoms(frame: Frame, *, units: Mapping[str, str] | str | None = None) -> Atoms:
-    """A frame as atoms. `units` are the frame's, such as `record.meta["units"]`; by default ASE's."""
+    """A frame as atoms. `units` are its own, as in `record.meta["units"]`; by default ASE's."""
     check_labels(frame)
     notices = Notices()
     rescale = Rescaler(Units(expand(units or ASE_UNITS)), Units(ASE_UNITS), "the frame", notices)

@@ -20,6 +20,7 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.hosts.packing import vectors
 from molrec_bridge.hosts.sink import FrameSink
 from molrec_bridge.model import Array, Frame, same_array
+from molrec_bridge.model.frame import columns_of
 from molrec_bridge.options import Options
 from molrec_bridge.session import check_mode
 from molrec_bridge.storage.locations import Location, PathLike
@@ -181,7 +182,7 @@ class TrajectoryWriter:
         last = self._last
         if last is None or last.step is None or state.step != last.step:
             return False
-        now, then = state["atoms"], last.get("atoms", {})
+        now, then = state["atoms"], columns_of(last)
         if all(
             (names[0] in now) == (names[0] in then or (names is POSITION and "xyz" in then))
             and (names[0] not in now or same_array(vectors(now, names), vectors(then, names)))

@@ -17,6 +17,7 @@ from molrec_bridge.codec.tracks import Track
 from molrec_bridge.conventions import COLUMN_DTYPES, SHIFTABLE
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Array
+from molrec_bridge.model.frame import columns_of
 
 
 class Batch(NamedTuple):
@@ -77,7 +78,7 @@ def column_names(reader: SequenceReader, block: str) -> list[str]:
     names = [column.name for column in track.columns.values()] if track else []
     if reader.layout.kind == LEGACY and reader.length:
         names = list(reader.read(0).state.get(block, ()))
-    return list(dict.fromkeys([*(reader.system or {}).get(block, ()), *names]))
+    return list(dict.fromkeys([*columns_of(reader.system, block), *names]))
 
 
 def _missing(reader: SequenceReader, kind: str, name: str, known: Iterable[str]) -> InputError:
@@ -95,7 +96,7 @@ def joined_rows(reader: SequenceReader, frames: Array, block: str, name: str) ->
             most = int((spans[1] - spans[0]).max(initial=0))
             reader.layout.store.limits.check("rows", most, f"{reader.layout.store.name}: {block}")
             values = column.gather(*spans)
-            valid = column.validity and column.validity.gather(*spans)
+            valid = column.validity.gather(*spans) if column.validity else None
             return values if valid is None or valid.all() else with_nulls(values, valid)
     elif (fixed := _in_system(reader, block, name)) is not None:
         return np.tile(fixed, (len(frames),) + (1,) * (fixed.ndim - 1))
@@ -220,7 +221,7 @@ class ColumnView:
         values = self._read(np.atleast_1d(np.asarray(frames, np.int64)), row_index)
         if rest[:-1]:
             values = values[(slice(None),) * (values.ndim - len(self._trailing)) + tuple(rest[:-1])]
-        return values[0] if isinstance(frames, int) else values  # type: ignore[no-any-return]
+        return values[0] if isinstance(frames, int) else values
 
     def _read(self, frames: Array, row_index: Any) -> Array:
         counts = row_counts(self._reader, frames, self._block)

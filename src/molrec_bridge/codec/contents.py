@@ -9,7 +9,7 @@ from molrec_bridge.codec.frames import read_frame
 from molrec_bridge.codec.layouts import Layout
 from molrec_bridge.codec.reader import SequenceReader, Wanted
 from molrec_bridge.conventions import CONTENT_SECTIONS, DOCUMENT_SECTIONS
-from molrec_bridge.errors import DamageError, FormatError
+from molrec_bridge.errors import DamageError, FormatError, InputError
 from molrec_bridge.model import Frame
 from molrec_bridge.options import Options
 from molrec_bridge.storage.array import parsing
@@ -18,7 +18,9 @@ from molrec_bridge.units import Units, expand
 
 _KINDS = dict.fromkeys(DOCUMENT_SECTIONS, "document") | {
     **dict.fromkeys(("frame", "system", "forcefield"), "frame"),
-    **{"trajectory": "sequence", "observables": "arrays", "metrics": "other"},
+    "trajectory": "sequence",
+    "observables": "arrays",
+    "metrics": "other",
 }
 
 
@@ -61,7 +63,7 @@ class Contents:
         groups = {}
         if "modules" in self.store.listing("meta")[0]:
             groups = self.store.children("meta/modules", "group")
-        return {name: g["attributes"] for name, g in groups.items()} | self.meta.get("modules", {})
+        return {**{n: g["attributes"] for n, g in groups.items()}, **self.meta.get("modules", {})}
 
     def document(self, name: str) -> Document | None:
         if name not in self.sections:
@@ -107,7 +109,19 @@ class Contents:
     ) -> SequenceReader | None:
         layout = self.layout(name)
         system = self.frame("system") if name == "trajectory" else None
-        return layout and SequenceReader(layout, system, wanted)
+        return SequenceReader(layout, system, wanted) if layout else None
+
+    def frames_section(self) -> str | None:
+        """Where hosts take frames from: the section asked for, or the first that has any."""
+        asked = self.options.section
+        if asked is not None and asked not in self.sections:
+            raise InputError(
+                f"{self.store.name} has no {asked} section; it holds {', '.join(self.sections)}"
+            )
+        layout = None if asked else self.layout()
+        if layout is not None and (layout.length or "frame" not in self.sections):
+            return "trajectory"
+        return asked or next((name for name in ("frame", "system") if name in self.sections), None)
 
     def units(self, section: str = "trajectory") -> Units:
         """The units of a section's frames: what `meta` and its arrays state, then the option."""

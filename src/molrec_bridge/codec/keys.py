@@ -15,8 +15,12 @@ from molrec_bridge.tagged import PLAIN
 #: The dtype tags of columns. `f32` appears only in the packed layout.
 DTYPE_TAGS: dict[str, np.dtype[Any]] = {
     **{f"{k}{bits}": np.dtype(f"{k}{bits // 8}") for k in "iu" for bits in (8, 16, 32, 64)},
-    **{"f32": np.dtype("f4"), "f64": np.dtype("f8"), "c64": np.dtype("c8")},
-    **{"c128": np.dtype("c16"), "bool": np.dtype(bool), "string": STRING},
+    "f32": np.dtype("f4"),
+    "f64": np.dtype("f8"),
+    "c64": np.dtype("c8"),
+    "c128": np.dtype("c16"),
+    "bool": np.dtype(bool),
+    "string": STRING,
 }
 TAG_OF_DTYPE = {dtype: tag for tag, dtype in DTYPE_TAGS.items()}
 

@@ -150,7 +150,7 @@ class Ladder:
                 self.writer.drain()
 
     def _holds(self, system: Frame) -> bool:
-        """Whether the `system` section, made now if this is the first frame, stands for this one."""
+        """Whether the `system` section, which the first frame makes, stands for this one."""
         if self.system is None:
             if self.writer.length or not (system.blocks or system.meta):
                 return False
@@ -186,7 +186,7 @@ class Ladder:
             self.system = self._matched = None
         self.short_forms &= not unknown.has_annotated_short_forms(old)
         stored = old.tracks.get("atoms")
-        form = stored and ("xyz" if "xyz" in stored.columns else "split")
+        form = ("xyz" if "xyz" in stored.columns else "split") if stored else None
 
         def frames() -> Iterator[Frame]:
             for number in range(old.length):

@@ -209,7 +209,7 @@ class Layout:
                 raise ValueError(f"{array.key} is not stored as it is declared")
             if facts.get("nullable"):
                 valid = self._array(name, "_validity", stored, required=bool(self.notes))
-                column.validity = valid and Column(valid, len(valid.shape))
+                column.validity = Column(valid, len(valid.shape)) if valid else None
             for member in (column, column.validity):
                 if member is not None and self.kind == RAGGED:
                     member.array.describe_rows = self._describer(

@@ -43,7 +43,7 @@ def read_observable(store: Store, key: str, name: str) -> Observable:
     values = array.read_whole()
     if array.notes.get("dtype") in ("float16", "float32"):
         values = values.astype(array.notes["dtype"])
-    known = {"description": ""} | {k: facts[k] for k in _DOCUMENTED if k in facts}
+    known: dict[str, Any] = {"description": ""} | {k: facts[k] for k in _DOCUMENTED if k in facts}
     return Observable(values, **known, extra={k: v for k, v in facts.items() if k not in known})
 
 

@@ -16,7 +16,7 @@ from molrec_bridge.codec.tracks import Track
 from molrec_bridge.errors import DamageError, FormatError, InputError
 from molrec_bridge.model import Array, Block, Frame, Parts, same_array
 from molrec_bridge.model.checks import check_references
-from molrec_bridge.model.frame import merged, subset
+from molrec_bridge.model.frame import block_of, merged, subset
 from molrec_bridge.model.selection import select_atoms
 from molrec_bridge.storage.array import parsing
 from molrec_bridge.tagged import PLAIN, load_json
@@ -126,7 +126,7 @@ class SequenceReader:
             like = None
         limits = self.layout.store.limits
         most_rows = min(limits.rows, limits.frame_bytes // max(1, self._row_bytes()))
-        shared = self.system and self.system.blocks.get(name)
+        shared = block_of(self.system, name)
         return _BlockPlan(
             name, track, like, columns, most_rows, None if shared is None else shared.count
         )

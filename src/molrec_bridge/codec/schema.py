@@ -22,7 +22,7 @@ from molrec_bridge.conventions import COLUMN_DTYPES, STEP_SCALARS
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Block, Box, Frame
 from molrec_bridge.model.checks import check_references, conform_column
-from molrec_bridge.model.frame import subset
+from molrec_bridge.model.frame import block_of, subset
 from molrec_bridge.storage.names import Folder
 from molrec_bridge.tagged import dump_json
 
@@ -133,7 +133,8 @@ class Schema:
         if len(frame.blocks) > 1 or atoms is None or atoms.targets:
             check_references(frame, self.system)
         spill: dict[str, Any] = {"blocks": {}, "meta": {}}
-        blocks, listed, size = {}, [], 256
+        listed: list[tuple[str, Any, Any]] = []
+        blocks, size = {}, 256
         for name, block in frame.blocks.items():
             columns, notes = self._block(name, block, spill["blocks"])
             if columns:
@@ -167,7 +168,7 @@ class Schema:
         if spec is None:
             claim_block(self._block_names, name)
             spec = self.blocks[name] = BlockSpec(Block.of({}, 0, block), block.count)
-        shared = self.system and self.system.blocks.get(name)
+        shared = block_of(self.system, name)
         if shared is not None and shared.count != block.count:
             raise InputError(f"block {name!r} has {block.count} rows, but {shared.count} in system")
         fits = (block.shape, block.aligned_with) == (spec.like.shape, spec.like.aligned_with)

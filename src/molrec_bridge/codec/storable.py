@@ -112,7 +112,7 @@ def with_coordinates(frame: Frame, form: str | None) -> Frame:
         parts = [columns.pop(name) for name in POSITION]
         stack: Any = np.ma.stack if any(map(np.ma.isMaskedArray, parts)) else np.stack
         columns = {"xyz": stack(parts, axis=1)} | columns
-        units |= {"xyz": units[name] for name in POSITION if name in units}
+        units |= {"xyz": units["x"]} if "x" in units else {}
     elif form == "split" and not any(name in columns for name in POSITION):
         if columns["xyz"].shape[1:] != (3,):
             return frame

@@ -27,7 +27,7 @@ _BACKFILL = 1 << 16
 
 
 class BlockWriter:
-    """A packed block gets a row of frames for each frame; a ragged one an update for each change."""
+    """A packed block gets rows for every frame; a ragged one gets an update for each change."""
 
     def __init__(
         self, growth: Growth, name: str, spec: BlockSpec, packed: bool, system_rows: int | None

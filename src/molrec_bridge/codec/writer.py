@@ -15,6 +15,7 @@ from molrec_bridge.codec.layouts import PACKED, Layout
 from molrec_bridge.codec.schema import Entry, KeySpec, Schema
 from molrec_bridge.codec.track_writers import BlockWriter, BoxWriter, SeriesWriter
 from molrec_bridge.model import Frame
+from molrec_bridge.model.frame import block_of
 from molrec_bridge.storage import nodes
 from molrec_bridge.storage.appender import Appender, is_appendable
 from molrec_bridge.storage.store import METADATA, OURS, Document
@@ -90,7 +91,7 @@ class SequenceWriter:
         return self._queued_bytes > _BATCH_BYTES or len(self._queue) >= _BATCH_FRAMES
 
     def _block(self, name: str) -> BlockWriter:
-        shared = (self.schema.system or {}).get(name)
+        shared = block_of(self.schema.system, name)
         rows = None if shared is None else shared.count
         writer = BlockWriter(self._growth, name, self.schema.blocks[name], self._packed, rows)
         self._blocks[name] = writer

@@ -1,4 +1,7 @@
-"""Finding the volumetric field in a frame. Sample (i, j, k) is at origin + vectors @ (i/nx, j/ny, k/nz)."""
+"""Finding the volumetric field in a frame.
+
+Sample (i, j, k) is at origin + vectors @ (i/nx, j/ny, k/nz).
+"""
 
 from __future__ import annotations
 

@@ -158,7 +158,7 @@ def unpack_column(stored: Array, form: Form, tagged: TaggedJson = PLAIN) -> Arra
             stored.shape
         )
     if form == "masked":
-        return np.ma.concatenate([tagged.loads(text) for text in stored] or [np.ma.empty(0)])  # type: ignore[no-any-return]
+        return np.ma.concatenate([tagged.loads(text) for text in stored] or [np.ma.empty(0)])
     if form.startswith("bytes:"):
         dtype = plain_dtype(PLAIN.loads(form.removeprefix("bytes:")))
         return np.frombuffer(stored.tobytes(), dtype).reshape(stored.shape[:-1]).copy()

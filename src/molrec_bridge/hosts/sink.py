@@ -12,8 +12,8 @@ from molrec_bridge.codec.frames import write_frame
 from molrec_bridge.conventions import COLUMN_DTYPES, HOST_PREFIXES, KEY_QUANTITIES
 from molrec_bridge.errors import LimitError, Notices
 from molrec_bridge.model import Frame, Parts, same_array
-from molrec_bridge.model.checks import conform
-from molrec_bridge.model.frame import subset
+from molrec_bridge.model.checks import conform, different_element
+from molrec_bridge.model.frame import columns_of, subset
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.options import Options
 from molrec_bridge.session import Session
@@ -207,11 +207,10 @@ def _same_atoms(given: Frame, ours: Frame, dropped: list[str]) -> bool:
     """Whether count and elements agree. If so, what else `given` says differently is dropped."""
     if "atoms" not in given or "atoms" not in ours or given["atoms"].count != ours["atoms"].count:
         return False
-    a, b = given["atoms"].get("element"), ours["atoms"].get("element")
-    if a is not None and b is not None and ((a != b) & (a != "") & (b != "")).any():
+    if different_element(given["atoms"], ours["atoms"]) is not None:
         return False
     for name, block in given.blocks.items():
-        stored = ours.get(name, {})
+        stored = columns_of(ours, name)
         differing = [n for n in block if n not in stored or not same_array(block[n], stored[n])]
         dropped += differing if name == "atoms" else [name] * bool(differing)
     return True

@@ -43,7 +43,10 @@ class FrameSource:
         self._arguments = location, options, units, wanted
         self.name, self.notices = location.name, Notices(options.strict)
         self.contents = contents = read_contents(location, options)
-        self.section = self._choose_section(options.section)
+        section = contents.frames_section()
+        if section is None:
+            raise self.no_atoms(None)
+        self.section = section
         self.reader = contents.sequence(wanted=wanted) if self.section == "trajectory" else None
         self.length = self.reader.length if self.reader else int(self.section == "frame")
         self.system = contents.frame("system")
@@ -56,18 +59,6 @@ class FrameSource:
             self.system = with_aligned_joined(self.system)
             if self.reader is not None:
                 self.reader.system = self.system
-
-    def _choose_section(self, asked: str | None) -> str:
-        sections = self.contents.sections
-        if asked is not None and asked not in sections:
-            raise InputError(f"{self.name} has no {asked} section; it holds {', '.join(sections)}")
-        layout = None if asked else self.contents.layout()
-        if layout is not None and (layout.length or "frame" not in sections):
-            return "trajectory"
-        for name in [asked] if asked else ["frame", "system"]:
-            if name in sections:
-                return name
-        raise self.no_atoms(None)
 
     def no_atoms(self, parts: Parts | None) -> InputError:
         holds = "the sections " + ", ".join(self.contents.sections)

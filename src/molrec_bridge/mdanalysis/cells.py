@@ -1,4 +1,4 @@
-"""Between a general cell and MDAnalysis's six numbers, which have no orientation and no open axis."""
+"""Between a general cell and MDAnalysis's six numbers, which lack orientation and open axes."""
 
 from __future__ import annotations
 
@@ -60,7 +60,8 @@ def orient(
     if not periodic.all():
         vectors = _padded(box, periodic, positions())
         notices.assumed(
-            f"{where}: MDAnalysis has no open boundaries, so each open axis is treated as periodic, "
+            f"{where}: MDAnalysis has no open boundaries, "
+            "so each open axis is treated as periodic, "
             "padded where needed so that no image is closer than the atom itself"
         )
     volume = np.linalg.det(vectors) if np.isfinite(vectors).all() else 0

@@ -32,7 +32,7 @@ def source_of_atoms(images: Iterable[Any], notices: Notices) -> MemorySource:
         frames.append(rescale(Parts(weighed, state)))
     if not frames:
         raise InputError("a Universe needs at least one Atoms")
-    return MemorySource(frames, "ASE Atoms")
+    return MemorySource(frames, "ASE Atoms", notices)
 
 
 class ASEConverter(ConverterBase):  # type: ignore[misc]

@@ -20,6 +20,7 @@ from molrec_bridge.hosts.packing import (
 from molrec_bridge.mdanalysis import cells, fields
 from molrec_bridge.mdanalysis.topology_decoder import topology_columns
 from molrec_bridge.model import Array, Box, Frame, Parts, same_array
+from molrec_bridge.model.frame import columns_of
 from molrec_bridge.tagged import PLAIN
 
 _MOTION_COLUMNS = {*POSITION, *VELOCITY, *FORCE, "xyz"}
@@ -50,7 +51,7 @@ class TimestepDecoder:
         self._constants: dict[str, Any] = {}
         self._needs_join = False
         if first.system is not None:
-            fixed = first.system.get("atoms", {})
+            fixed = columns_of(first.system)
             self._needs_join = first.system.box is not None or not _MOTION_COLUMNS.isdisjoint(fixed)
             for name in fixed.keys() - self._taken - _MOTION_COLUMNS:
                 if not is_private(name):
@@ -114,7 +115,7 @@ class TimestepDecoder:
         box, data, rotation = frame.box, ts.data, None
         known, dimensions = self._cell
         if box is not known:
-            dimensions = box and cells.standard_dimensions(box)
+            dimensions = cells.standard_dimensions(box) if box else None
             self._cell = box, dimensions
         if plan.clock is not None and fields.RAW_DIMENSIONS in frame.meta:
             dimensions = frame.meta[fields.RAW_DIMENSIONS]
@@ -145,7 +146,8 @@ class TimestepDecoder:
         changed += [n for n in TOPOLOGY_BLOCKS if frame.get(n) != self._first.get(n)]
         if changed:
             self._notices.lost(
-                f"{self._where}: {', '.join(sorted(changed))} change between frames, but a Universe has "
+                f"{self._where}: {', '.join(sorted(changed))} change between frames, "
+                "but a Universe has "
                 "one topology, the first frame's; changed atom columns are in ts.data",
                 kind="topology",
             )
@@ -202,7 +204,7 @@ def _set_clock(
     if "time" in forms:
         data["time"] = _as_given(math.nan if frame.time is None else frame.time, forms["time"])
     elif "time" not in data:
-        # The source had no time, and MDAnalysis made one from the frame number, which may differ now.
+        # The source had no time, and MDAnalysis made one from a frame number that may differ now.
         source = frame.meta.get(fields.SOURCE_FRAME, number)
         if source != number:
             data["time"] = (1.0 if interval is None else interval) * source

@@ -30,8 +30,8 @@ class MemorySource:
 
     reader = None
 
-    def __init__(self, frames: Sequence[Parts], name: str) -> None:
-        self._frames, self.name, self.length, self.notices = frames, name, len(frames), Notices()
+    def __init__(self, frames: Sequence[Parts], name: str, notices: Notices) -> None:
+        self._frames, self.name, self.length, self.notices = frames, name, len(frames), notices
 
     def __repr__(self) -> str:
         return self.name
@@ -122,14 +122,17 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         first, same = source.first(frames), source.same_count_until(frames)
         if same < len(frames):
             raise InputError(
-                f"{source.name}: the number of atoms changes at frame {frames[same]}, and a Universe "
-                f"cannot; open a range with one count, such as frames=slice({frames[0]}, {frames[same]}) "
+                f"{source.name}: the number of atoms changes at frame {frames[same]}, "
+                "and a Universe "
+                f"cannot; open a range with one count, such as frames=slice({frames[0]}, "
+                f"{frames[same]}) "
                 f"or -n {frames[0]}:{frames[same]}"
             )
         self._source, self._frames = source, frames
-        self.n_frames, self.n_atoms = len(frames), first.atom_count()
+        self.n_frames, self.n_atoms = len(frames), first.atom_count() or 0
         self._decoder = TimestepDecoder(first, source.name, source.notices)
-        self._stride, self._interval = 1, None
+        self._stride = 1
+        self._interval: float | None = None
         if len(frames) > 1:
             self._measure_spacing(first, source.read(frames[1]))
 
@@ -195,7 +198,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         return {name: value for name, value in vars(self).items() if name != "_decoder"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._attach(state["_source"], state["_frames"])
 
     def timeseries(

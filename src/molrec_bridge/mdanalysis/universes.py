@@ -91,10 +91,6 @@ def save(
                     reader[current]
             if not len(sink):
                 raise InputError(f"the Universe has {len(reader)} frames, and none in {frames}")
-    if (
-        isinstance(reader, MRECReader)
-        and group is not None
-        and reads_from(group.universe, location)
-    ):
-        if group.n_atoms == reader.n_atoms:
-            reader.refresh()
+    has_new_source = isinstance(reader, MRECReader) and reads_from(source.universe, location)
+    if reader is not None and has_new_source and len(source.atoms) == reader.n_atoms:
+        reader.refresh()

@@ -118,6 +118,15 @@ def _target(path: str, blocks: Mapping[str, Block], system: Frame | None) -> Blo
     return blocks.get(path)
 
 
+def different_element(a: Mapping[str, Array], b: Mapping[str, Array]) -> int | None:
+    """The first row in which two sets of atoms name different elements. Blanks agree with any."""
+    if "element" not in a or "element" not in b:
+        return None
+    ours, theirs = a["element"], b["element"]
+    is_named = (ours != "") & (ours != "X") & (theirs != "") & (theirs != "X")
+    return next(iter(np.flatnonzero((ours != theirs) & is_named).tolist()), None)
+
+
 def check_labels(frame: Any) -> None:
     """Check the parts of a frame that are plain attributes, and so can hold anything."""
     if not isinstance(frame, Frame):

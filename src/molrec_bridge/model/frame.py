@@ -163,6 +163,16 @@ class Parts(NamedTuple):
         return None
 
 
+def block_of(frame: Frame | None, name: str) -> Block | None:
+    return None if frame is None else frame.blocks.get(name)
+
+
+def columns_of(frame: Frame | None, name: str = "atoms") -> dict[str, Array]:
+    """The columns of a block, or none if there is no such block or no frame."""
+    block = block_of(frame, name)
+    return {} if block is None else block.columns
+
+
 def subset(block: Block, names: Any) -> Block:
     """The block with only the columns in `names`."""
     part = Block.of({n: c for n, c in block.columns.items() if n in names}, block.count, block)

@@ -10,9 +10,12 @@ from molrec_bridge.model.block import Array, Block
 from molrec_bridge.model.frame import Frame, Parts
 
 
-def select_atoms(parts: Parts, rows: Array) -> Parts:
-    """Keep the atoms `rows`, in that order, with the relations, residues and segments they use."""
-    count = parts.atom_count() or 0
+def select_atoms(parts: Parts, rows: Array, count: int | None = None) -> Parts:
+    """Keep the atoms `rows`, in that order, with the relations, residues and segments they use.
+
+    `count` is the number of atoms, for a part of a frame that has no atoms block of its own.
+    """
+    count = parts.atom_count() or count or 0
     frames = [part.with_blocks(dict(part.blocks)) for part in parts if part is not None]
     _keep(frames, "atoms", rows, count, ())
     for members, column, group in (

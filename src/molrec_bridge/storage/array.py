@@ -64,7 +64,7 @@ class StoredArray:
         grid, settings = named(document["chunk_grid"])
         if grid != "regular" or document.get("storage_transformers") or len(self.shape) > 32:
             raise ValueError("only regular chunk grids without storage transformers can be read")
-        outer = self.chunks = whole_numbers(settings["chunk_shape"], least=min(self.shape + (1,)))
+        outer = self.chunks = whole_numbers(settings["chunk_shape"], least=min((*self.shape, 1)))
         self.codecs = document["codecs"]
         self._per_shard: Coordinates | None = None
         name, sharding = named(self.codecs[0])
@@ -203,7 +203,7 @@ class StoredArray:
         return data
 
     def _was_written(self, number: int) -> bool:
-        """Whether we wrote this chunk, so that its absence is damage and not a run of fill values."""
+        """Whether we wrote this chunk, so that its absence is damage and not fill values."""
         first, last = self._written
         rows, length = (self.chunks[0], self.shape[0]) if self.shape else (1, 1)
         start, stop = number * rows, (number + 1) * rows
@@ -264,12 +264,14 @@ class StoredArray:
         except (MemoryError, ValueError):
             raise LimitError(f"{self.store.name}: {shape} of {self.key} exceeds memory") from None
         for coordinates in self.grid(*spans):
-            source, target = [], []
+            source: Any = []
+            target: Any = []
             for index, size, (start, stop) in zip(coordinates, self.chunks, spans, strict=True):
                 low, high = max(start, index * size), min(stop, (index + 1) * size)
                 source.append(slice(low - index * size, high - index * size))
                 target.append(slice(low - start, high - start))
-            values[(*target, ...)] = self.chunk(coordinates)[(*source, ...)]
+            source, target = (*source, ...), (*target, ...)
+            values[target] = self.chunk(coordinates)[source]
         return values
 
     def read_whole(self) -> NDArray[Any]:

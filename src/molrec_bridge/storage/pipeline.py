@@ -20,8 +20,15 @@ from molrec_bridge.storage.store import METADATA, Document
 STRING = np.dtype(object)
 DATA_TYPES = {
     name: np.dtype(name)
-    for name in ("bool", "float16", "float32", "float64", "complex64", "complex128")
-    + tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+    for name in (
+        "bool",
+        "float16",
+        "float32",
+        "float64",
+        "complex64",
+        "complex128",
+        *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    )
 } | {"string": STRING}
 
 BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -67,7 +74,7 @@ def named(codec: Any) -> tuple[str, Document]:
 
 @contextlib.contextmanager
 def quiet_zarr() -> Iterator[None]:
-    """Silence zarr-python's remarks on codecs and dtypes that are outside the core specification."""
+    """Silence zarr-python's remarks on codecs and dtypes outside the core specification."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="(?s).*(specification|Numcodecs codecs)")
         yield
@@ -103,14 +110,15 @@ def chunk_decoder(
     Checksums and compressors are always undone here, where their output can be bounded.
     Whatever else this module does not know goes to zarr-python.
     """
-    rest, steps = list(codecs), []
+    rest = list(codecs)
+    steps: list[Callable[..., Buffer]] = []
     while len(rest) > 1:
         name, settings = named(rest[-1])
         if name == SHUFFLE:
             width = settings.get("elementsize", 4)
             steps.append(lambda data, _, width=width: compressors.unshuffle(data, width))
         elif name in DECODERS:
-            steps.append(DECODERS[name])  # type: ignore[arg-type]
+            steps.append(DECODERS[name])
         else:
             break
         rest.pop()
@@ -156,7 +164,8 @@ def _array_decoder(
     if not filters and name == "vlen-utf8" and dtype.kind == "O":
         return lambda data: _decode_strings(data, math.prod(shape)).reshape(shape)
     if not filters and name == "bytes" and dtype.kind != "O":
-        stored = dtype.newbyteorder({"little": "<", "big": ">"}[settings.get("endian", "little")])
+        endian: Any = {"little": "<", "big": ">"}[settings.get("endian", "little")]
+        stored = dtype.newbyteorder(endian)
         return lambda data: np.frombuffer(data, stored).reshape(shape).astype(dtype, copy=False)
     return None
 

@@ -127,11 +127,13 @@ class Workspace:
             self._write_removals()
         return DirectoryStore(self._root, self.name, self._limits, self._staging)
 
-    def stage(self, section: str) -> str:
+    def stage(self, section: str, is_folder: bool = True) -> str:
         """Start `section` afresh, and return the folder to write it in."""
         # The folder is made at once, so that from now on it hides the section that it replaces.
-        os.makedirs(self._vacate(section))
-        return self.path(section)
+        path = self._vacate(section)
+        if is_folder:
+            os.makedirs(path)
+        return path
 
     def _vacate(self, section: str) -> str:
         self._staged.add(section)

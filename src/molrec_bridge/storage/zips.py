@@ -88,7 +88,7 @@ def _unpacked(stored: Blob, entry: zipfile.ZipInfo) -> MemoryBlob:
 class _LateBlob:
     """A deflated entry. Only the few last used stay inflated, so open shards cost no memory."""
 
-    def __init__(self, store: Store, stored: Blob, entry: zipfile.ZipInfo) -> None:
+    def __init__(self, store: Store, stored: BlobPart, entry: zipfile.ZipInfo) -> None:
         self._name, self._stored, self._entry = store.name, stored, entry
 
     def size(self) -> int:

@@ -1,0 +1,3 @@
+from molrec_bridge.cli import main
+
+main(prog_name="mrec")

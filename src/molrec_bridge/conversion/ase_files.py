@@ -1,0 +1,133 @@
+"""Files that ASE reads and writes."""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import ase.io
+from ase.io.formats import ioformats
+
+from molrec_bridge.ase import fields
+from molrec_bridge.ase.decoder import AtomsDecoder
+from molrec_bridge.ase.encoder import AtomsEncoder
+from molrec_bridge.ase.io import HOST
+from molrec_bridge.conversion.formats import first_bytes
+from molrec_bridge.conversion.source import (
+    Job,
+    Source,
+    only_one,
+    open_bytes,
+    open_text,
+    plain_copy,
+    take_rows,
+)
+from molrec_bridge.model import Parts
+from molrec_bridge.units import ASE_UNITS, Units
+
+# ASE passes over an unfinished last frame of these in silence. Each frame starts with the marker.
+_FRAME_MARKERS = {
+    "vasp-out": b" POSITION                ",
+    "vasp-xml": b"<calculation>",
+    "vasp-xdatcar": b"configuration=",
+    "castep-md": b"<-- E",
+    "castep-geom": b"<-- E",
+}
+# ASE takes the constraints of an OUTCAR from these.
+_NEIGHBOURS = {"vasp-out": ("CONTCAR", "POSCAR")}
+# Their writers take frames one at a time; the others want a list.
+_STREAMING = {"extxyz", "xyz", "traj", "db", "bundletrajectory"}
+
+
+class AseSource(Source):
+    host = HOST
+    units = Units(ASE_UNITS)
+
+    def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
+        super().__init__(path, name, format_name, job)
+        self._encoder = AtomsEncoder(job.notices)
+        if format_name == "lammps-dump-binary":
+            job.notices.assumed(
+                f"{name} is read by ASE, which assumes metal units and takes types for elements"
+            )
+        if format_name != "extxyz" and os.path.isfile(path):
+            self.path = plain_copy(path, job, is_text=b"\0" not in first_bytes(path))
+            for neighbour in _NEIGHBOURS.get(format_name, ()):
+                if os.path.isfile(beside := os.path.join(os.path.dirname(path), neighbour)):
+                    shutil.copy(beside, os.path.dirname(self.path))
+
+    def _stream(self) -> Iterator[Callable[[], Parts]]:
+        if self.format_name == "extxyz":
+            yield from self._xyz_frames()
+            return
+        count = 0
+        # ASE reads a relative path that starts like a database's URL as one.
+        path = os.path.abspath(self.path)
+        for atoms in ase.io.iread(path, ":", self.format_name, do_not_split_by_at_sign=True):
+            count += 1
+            yield functools.partial(self._encode, atoms)
+        if marker := _FRAME_MARKERS.get(self.format_name):
+            with open_bytes(self.path) as lines:
+                begun = sum(marker in line for line in lines)
+            if begun > count:
+                raise EOFError(f"it begins {begun} frames, and only {count} are whole")
+
+    def _xyz_frames(self) -> Iterator[Callable[[], Parts]]:
+        """Split here, since ASE indexes the whole file first and stops at any blank line."""
+        with open_text(self.path) as lines:
+            line = next(lines, "")
+            while line:
+                if not line.strip():
+                    line = next(lines, "")
+                    continue
+                rows = [line, next(lines, "")]
+                if not rows[1]:
+                    raise EOFError("it ends after the number of atoms")
+                rows += take_rows(lines, int(line), self.job, self.name)
+                # Lattice vectors may follow the atoms.
+                while (line := next(lines, "")).lstrip().startswith("VEC"):
+                    rows.append(line)
+                yield functools.partial(self._parse_xyz, rows)
+
+    def _parse_xyz(self, rows: list[str]) -> Parts:
+        return self._encode(ase.io.read(io.StringIO("".join(rows)), format="extxyz"))
+
+    def _encode(self, atoms: Any) -> Parts:
+        parts = self._encoder.encode(atoms)
+        self.method = self._encoder.method
+        return parts
+
+
+def write_with_ase(
+    path: str, format_name: str, frames: Iterable[Parts], name: str, job: Job
+) -> None:
+    """`frames` are in ASE's units."""
+    decoder = AtomsDecoder(name, job.notices)
+    images: Any = (_for_files(decoder.decode(parts), format_name) for parts in frames)
+    if ioformats[format_name].single:
+        images = only_one(images, format_name)
+    elif format_name not in _STREAMING:
+        images = list(images)
+    ase.io.write(path, images, format_name, parallel=False)
+
+
+def _for_files(atoms: Any, format_name: str) -> Any:
+    """Without what would bloat the file or break its columns. The list of losses names it."""
+    atoms.info.pop(fields.RIDING_RELATIONS, None)
+    atoms.arrays.pop(fields.LABELS, None)
+    if format_name == "extxyz":
+        results = getattr(atoms.calc, "results", {})
+        for key, values in list(atoms.arrays.items()):
+            words = values.ravel().tolist() if values.dtype.kind not in "biuf" else []
+            is_tabular = values.ndim <= 2 and all(map(_is_word, [key, *words]))
+            if not is_tabular or key in results:
+                del atoms.arrays[key]
+    return atoms
+
+
+def _is_word(value: Any) -> bool:
+    return isinstance(value, str) and value.split() == [value]

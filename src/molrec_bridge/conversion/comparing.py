@@ -1,0 +1,145 @@
+"""What an output kept of its input: the list of losses, and `--verify`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from molrec_bridge.codec.storable import NO_CELL, quantize, with_coordinates
+from molrec_bridge.conventions import FORCE, GUESSED_KEY, POSITION, RESIDUE_INDEX, VELOCITY
+from molrec_bridge.errors import InputError
+from molrec_bridge.hosts.packing import is_private, vectors
+from molrec_bridge.model import Array, Frame, Parts, same_array
+from molrec_bridge.model.checks import conform, different_element
+from molrec_bridge.model.frame import columns_of, same_value
+
+_LABELS = {
+    **dict.fromkeys((*POSITION, "xyz"), "positions"),
+    **dict.fromkeys(VELOCITY, "velocities"),
+    **dict.fromkeys(FORCE, "forces"),
+    "pe": "energy",
+    "free": "constraints",
+    "ase_constraints": "constraints",
+    "ase_electronic": "eigenvalues",
+    "ase_parameters": "calculator parameters",
+}
+_DERIVED = {
+    GUESSED_KEY,
+    RESIDUE_INDEX,
+    "residues",
+    "segments",
+    "atoms",
+    "dt",
+    "time_unit",
+    "type_id",
+    "resnums",
+}
+#: Å. The coarsest formats, XTC and GRO, round to a hundredth.
+_TOLERANCE = 0.011
+
+
+def fields_of(parts: Parts) -> set[str]:
+    """What a frame has, in words for a user."""
+    frame = parts.joined()
+    names = {
+        *frame.meta,
+        *(name for name, block in frame.items() if block.count and block.shape is None),
+    }
+    for name, block in frame.items():
+        names |= block.keys() if name == "atoms" or block.shape else set()
+    names |= {name for name in ("box", "time", "step") if getattr(frame, name) is not None}
+    names |= {"origin"} if frame.box and frame.box.origin.any() else set()
+    if frame.box and frame.box.boundary.any() and not frame.box.boundary.all():
+        names.add("open boundaries")
+    return {_LABELS.get(n, n) for n in names - _DERIVED if n in _LABELS or not is_private(n)}
+
+
+def _paired(
+    expected: Iterable[Frame], found: Iterable[Frame], name: str
+) -> Iterable[tuple[int, Frame, Frame]]:
+    for number, (a, b) in enumerate(itertools.zip_longest(expected, found)):
+        if a is None or b is None:
+            raise _failure(
+                name, number, "only the " + ("output" if a is None else "input") + " has it"
+            )
+        yield number, a, b
+
+
+def _failure(name: str, number: int, reason: str) -> InputError:
+    return InputError(
+        f"{name} was not written, because verification failed at frame {number}: {reason}"
+    )
+
+
+def verify_exact(
+    expected: Iterable[Frame],
+    found: Iterable[Frame],
+    precisions: Mapping[tuple[str, str], float],
+    name: str,
+) -> None:
+    """A record must give back every bit, after the rounding that was asked for."""
+    for number, given, stored in _paired(expected, found, name):
+        given, stored = (with_coordinates(conform(frame), "split") for frame in (given, stored))
+        for block, columns in given.items():
+            for column, values in columns.items():
+                precision = precisions.get((block, column)) or (
+                    column in POSITION and precisions.get((block, "xyz"))
+                )
+                values = quantize(values, precision) if precision else values
+                other = columns_of(stored, block).get(column)
+                if other is None or not same_array(values, other):
+                    raise _failure(name, number, f"{block}/{column} differs")
+        facts: dict[str, Any] = {"box": given.box, "step": given.step, "time": given.time}
+        for key, value in facts.items():
+            if value is not None and value == value and not same_value(value, getattr(stored, key)):
+                raise _failure(name, number, f"{key} differs")
+        for key, value in given.meta.items():
+            if key not in stored.meta or not same_value(value, stored.meta[key]):
+                raise _failure(name, number, f"{key} differs")
+
+
+def verify_geometry(expected: Iterable[Frame], found: Iterable[Frame], name: str) -> None:
+    """Other formats round, and may rotate or wrap, so the atoms must only be in the same places."""
+    for number, given, stored in _paired(expected, found, name):
+        if "atoms" not in given or not given["atoms"].keys() & {"x", "xyz"}:
+            continue
+        a, b = (vectors(frame["atoms"], POSITION) for frame in (given, stored))
+        if a.shape != b.shape:
+            raise _failure(name, number, f"it has {len(b)} atoms instead of {len(a)}")
+        if different_element(given["atoms"], stored["atoms"]) is not None:
+            raise _failure(name, number, "elements differ")
+        if not _same_places(a, b, given, stored):
+            raise _failure(name, number, "positions or cell differ")
+
+
+def _same_places(a: Array, b: Array, given: Frame, stored: Frame) -> bool:
+    ours, theirs = given.box or NO_CELL, stored.box or NO_CELL
+    periodic = ours.boundary & theirs.boundary
+    if periodic.any():
+        # Lengths and angles, whichever way each vector points.
+        first, second = (
+            np.abs(box.vectors.T @ box.vectors)[np.ix_(periodic, periodic)]
+            for box in (ours, theirs)
+        )
+        if not np.allclose(first, second, rtol=0, atol=2e-3 * first.max()):
+            return False
+    if np.allclose(a, b, rtol=1e-6, atol=_TOLERANCE, equal_nan=True):
+        return True
+    if not len(a) or not (np.isfinite(a).all() and np.isfinite(b).all()):
+        return False
+    # The best rigid motion, for formats that rotate the cell or drop its origin.
+    a0, b0 = a - a.mean(axis=0), b - b.mean(axis=0)
+    left, _, right = np.linalg.svd(a0.T @ b0)
+    left[:, -1] *= np.sign(np.linalg.det(left @ right))
+    if np.abs(a0 @ left @ right - b0).max() < 3 * _TOLERANCE:
+        return True
+    if not (periodic.any() and ours.volume and theirs.volume):
+        return False
+    # For formats that wrap the atoms into the cell.
+    moved = np.linalg.solve(ours.vectors, (a - a[0]).T) - np.linalg.solve(
+        theirs.vectors, (b - b[0]).T
+    )
+    return bool(np.abs(ours.vectors @ (moved - np.rint(moved))).max() < 3 * _TOLERANCE)
