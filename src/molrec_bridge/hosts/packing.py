@@ -48,7 +48,7 @@ def is_free_key(key: Any, value: Any) -> bool:
         type(key) is str
         and key not in _TAKEN_KEYS
         and not key.startswith(HOST_PREFIXES)
-        and (key not in STEP_SCALARS or type(value) is float)
+        and (key not in STEP_SCALARS or isinstance(value, float | np.floating))
     )
 
 
