@@ -1,0 +1,62 @@
+"""Timing contestants in turn, so that a busy machine slows all of them alike."""
+
+import gc
+import shutil
+import statistics
+import time
+import tracemalloc
+from pathlib import Path
+
+
+def remove(path):
+    shutil.rmtree(path) if Path(path).is_dir() else Path(path).unlink(missing_ok=True)
+
+
+def size(path):
+    path = Path(path)
+    return sum(f.stat().st_size for f in path.rglob("*") if f.is_file()) or path.stat().st_size
+
+
+def peak_megabytes(action):
+    """The most memory that Python and NumPy hold at once, above what they held before."""
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+class Bench:
+    def __init__(self, folder, rounds):
+        self.folder, self.rounds = Path(folder), rounds
+
+    def race(self, contestants, before=lambda name: None):
+        """Each contestant's seconds in each round. `before` runs outside the clock."""
+        seconds = {name: [] for name in contestants}
+        for _ in range(self.rounds):
+            for name, action in contestants.items():
+                before(name)
+                gc.collect()
+                start = time.perf_counter()
+                action()
+                seconds[name].append(time.perf_counter() - start)
+        return seconds
+
+    def row(self, workload, measure, result, detail=""):
+        print(f"| {workload} | {measure} | {result} | {detail} |", flush=True)
+
+    def ratio(self, workload, measure, seconds, ours, peer, count):
+        """The median, over the rounds, of the peer's time over ours."""
+        ratio = statistics.median(b / a for a, b in zip(seconds[ours], seconds[peer], strict=True))
+        each = [f"{statistics.median(seconds[name]) / count * 1e6:,.0f} µs" for name in (ours, peer)]
+        label = "" if ours == "mrec" else f", {ours}"
+        self.row(workload, f"{measure}{label}, against {peer}", f"{ratio:.2f}x", " vs ".join(each))
+
+    def scaling(self, workload, measure, action, frames):
+        """`action(n)` handles n frames. Compares ten times the frames with the usual number."""
+        seconds = self.race({n: lambda n=n: action(n) for n in (frames, 10 * frames)})
+        ratio = statistics.median(b / a / 10 for a, b in zip(*seconds.values(), strict=True))
+        few, many = (peak_megabytes(lambda n=n: action(n)) for n in (frames, 10 * frames))
+        detail = f"peak {many:.1f} vs {few:.1f} MB"
+        self.row(workload, f"{measure} at 10x the frames, time per frame", f"{ratio:.2f}x", detail)

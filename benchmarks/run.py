@@ -1,0 +1,50 @@
+"""Run the benchmarks and print a Markdown table: python benchmarks/run.py [GROUP ...]"""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import tempfile
+import warnings
+
+import ase_cases
+import mdanalysis_cases
+import workloads
+from measuring import Bench
+
+GROUPS = {
+    "mdanalysis": [(mdanalysis_cases.against_peers, name) for name in workloads.MD],
+    "ase": [(ase_cases.against_traj, name) for name in ase_cases.WORKLOADS],
+    "molrs": [(mdanalysis_cases.against_molrs, name) for name in workloads.MD],
+    "single": [
+        (mdanalysis_cases.finely_sampled,),
+        (mdanalysis_cases.opening,),
+        (mdanalysis_cases.five_million_atoms,),
+        (ase_cases.one_structure,),
+        (ase_cases.entry_point,),
+    ],
+    "scaling": [(mdanalysis_cases.scaling, name) for name in workloads.MD]
+    + [(ase_cases.scaling, name) for name in ase_cases.WORKLOADS],
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--folder", help="where to write; by default the temporary folder")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - GROUPS.keys():
+        parser.error(f"unknown groups {sorted(unknown)}")
+    warnings.simplefilter("ignore")
+    versions = ", ".join(f"{n} {importlib.metadata.version(n)}" for n in ("numpy", "ase", "MDAnalysis"))
+    print(f"Python {platform.python_version()}, {versions}, {os.cpu_count()} cores\n")
+    print("| workload | measure | result | ours vs the peer |\n|---|---|---|---|")
+    for group in arguments.groups or GROUPS:
+        for case, *workload in GROUPS[group]:
+            with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+                case(Bench(folder, arguments.rounds), *workload)
+
+
+if __name__ == "__main__":
+    main()
