@@ -7,10 +7,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from ase import Atoms
 from ase.calculators.calculator import all_changes
 from ase.calculators.singlepoint import SinglePointCalculator, SinglePointDFTCalculator
 
-from molrec_bridge.ase.objects import TAGGED
+from molrec_bridge.ase.objects import TAGGED, blank_maker
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.tagged import PLAIN, dump_json
 
@@ -23,6 +24,9 @@ _METHOD_TYPES = {
     "electronic_structure": "vasp gpaw aims castep espresso abinit cp2k siesta nwchem gaussian "
     "orca psi4 qchem turbomole octopus elk exciting onetep openmx dftb mopac crystal qbox",
 }
+
+_new_calculator = blank_maker(SinglePointCalculator(Atoms()), but=("atoms", "results"))
+_new_dft_calculator = blank_maker(SinglePointDFTCalculator(Atoms()), but=("atoms", "results"))
 
 
 def current_results(atoms: Any, calculator: Any) -> Mapping[str, Any]:
@@ -40,9 +44,12 @@ def _has_same_bits(atoms: Any, known: Any) -> bool:
     """The usual case, at a twentieth of the cost of `check_state`."""
     if known is None or known is atoms or not hasattr(known, "arrays"):
         return False
+    now, then = atoms.arrays, known.arrays
     for name in _STATE_ARRAYS:
-        now, then = atoms.arrays.get(name), known.arrays.get(name)
-        if now is not then and (now is None or then is None or now.tobytes() != then.tobytes()):
+        if name in now:
+            if name not in then or now[name].tobytes() != then[name].tobytes():
+                return False
+        elif name in then:
             return False
     same_cell: bool = atoms.cell.array.tobytes() == known.cell.array.tobytes()
     return same_cell and bool(atoms.pbc.tobytes() == known.pbc.tobytes())
@@ -86,9 +93,10 @@ def single_point(
     parameters: str | None,
     electronic: str | None,
 ) -> Any:
-    calculator = (SinglePointDFTCalculator if electronic else SinglePointCalculator)(atoms)
-    # The constructor would refuse keys that ASE does not know, and retype the rest.
-    calculator.results = results
+    """`atoms` becomes the calculator's own record of the state that the results are for."""
+    calculator = (_new_dft_calculator if electronic else _new_calculator)()
+    # The constructor would also refuse keys that ASE does not know, and retype the rest.
+    calculator.atoms, calculator.results = atoms, results
     if name is not None:
         calculator.name = name
     if parameters:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from molrec_bridge.ase import calculators, fields, relations
 from molrec_bridge.ase.elements import atomic_numbers_of
 from molrec_bridge.ase.fields import Entry
 from molrec_bridge.ase.momenta import Masses
-from molrec_bridge.ase.objects import TAGGED, unpack_constraints
+from molrec_bridge.ase.objects import TAGGED, blank_maker, unpack_constraints
 from molrec_bridge.codec.reader import Wanted
 from molrec_bridge.conventions import FORCE, GUESSED_KEY, IDENTITY_COLUMNS, POSITION, VELOCITY
 from molrec_bridge.errors import FormatError, InputError, MolRecError, Notices
@@ -25,7 +26,7 @@ from molrec_bridge.hosts.packing import (
     vectors,
     without_nulls,
 )
-from molrec_bridge.model import Array, Block, Frame, Parts
+from molrec_bridge.model import Array, Block, Box, Frame, Parts
 
 _TRIPLES = {"x": POSITION, "vx": VELOCITY, "fx": FORCE}
 _FIELD_OF_NAME = {field.names[0]: field for field in fields.FIELDS}
@@ -43,6 +44,9 @@ _ALWAYS_READ = {
     "atomic_number",
 }
 _MOST_PLANS = 4096
+_NO_ORIGIN = bytes(24)
+
+_new_atoms = blank_maker(Atoms(), but=("arrays",))
 
 
 def wanted_for(keys: Collection[str]) -> Wanted:
@@ -132,16 +136,7 @@ class AtomsDecoder:
         arrays: dict[Any, Array] = {}
         for key, name, form in plan.arrays:
             arrays[key] = self._array(name, form, frame, cast)
-        atoms = Atoms()
-        atoms.arrays = arrays
-        box = frame.box
-        if box is not None:
-            atoms.cell.array[:] = box.vectors.T
-            atoms.pbc[:] = box.boundary
-        if plan.celldisp is not None or (box is not None and box.origin.tobytes() != bytes(24)):
-            shape, dtype = plan.celldisp or ((3, 1), "f8")
-            origin = np.zeros(3) if box is None else box.origin
-            atoms.set_celldisp(origin.reshape(shape).astype(dtype))
+        atoms = _placed(arrays, frame.box, plan)
         if "free" in columns or fields.CONSTRAINTS in meta:
             text = meta.get(fields.CONSTRAINTS) if plan.is_listed else None
             atoms.constraints = unpack_constraints(columns.get("free"), text, plan.is_listed)
@@ -166,8 +161,10 @@ class AtomsDecoder:
                 if plan.is_listed
                 else (None, None)
             )
-            atoms.calc = calculators.single_point(atoms, plan.calculator, results, *extras)
-        # After the calculator, which would copy all of it.
+            known = _placed({key: values.copy() for key, values in arrays.items()}, frame.box, plan)
+            if atoms.constraints:
+                known.constraints = copy.deepcopy(atoms.constraints)
+            atoms.calc = calculators.single_point(known, plan.calculator, results, *extras)
         for key, name, form in plan.info:
             atoms.info[key] = _value(meta[name], form)
         if riding:
@@ -187,10 +184,12 @@ class AtomsDecoder:
 
     def _array(self, name: str, form: str, frame: Frame, cast: _Cast) -> Array:
         block = frame.blocks["atoms"]
+        if form == "vectors":
+            return vectors(block.columns, _TRIPLES[name])
         if form.startswith("column:"):
             return unpack_column(block.columns[name], form[7:], TAGGED)
-        if form.startswith("vectors"):
-            return vectors(block.columns, _TRIPLES[name]).astype(form[8:] or "f8", copy=False)
+        if form.startswith("vectors:"):
+            return vectors(block.columns, _TRIPLES[name]).astype(form[8:])
         if form == "foreign" and name not in IDENTITY_COLUMNS:
             return _foreign_column(block.columns[name])
         if form in ("momenta", "velocities"):
@@ -295,6 +294,20 @@ class AtomsDecoder:
         )
         self._plans[signature] = plan
         return plan
+
+
+def _placed(arrays: dict[Any, Array], box: Box | None, plan: _Plan) -> Any:
+    """Atoms with these very arrays, in this box."""
+    atoms = _new_atoms()
+    atoms.arrays = arrays
+    if box is not None:
+        atoms.cell.array[...] = box.vectors.T
+        atoms.pbc[...] = box.boundary
+    if plan.celldisp is not None or (box is not None and box.origin.tobytes() != _NO_ORIGIN):
+        shape, dtype = plan.celldisp or ((3, 1), "f8")
+        origin = np.zeros(3) if box is None else box.origin
+        atoms.set_celldisp(origin.reshape(shape).astype(dtype))
+    return atoms
 
 
 def _unlisted(

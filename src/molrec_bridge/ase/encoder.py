@@ -18,6 +18,7 @@ from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.hosts.packing import (
     is_free_column,
     is_free_key,
+    is_plain_value,
     pack_column,
     pack_value,
     vector_columns,
@@ -31,6 +32,7 @@ _NEVER_PER_ATOM = frozenset(
 )
 # Kept for the calculator, so that a name means one thing on every frame.
 _RESULT_NAMES = frozenset(all_properties) - {"energy", "forces"}
+_CLOCK_KEYS = frozenset({"step", "timestep", "time"})
 _NO_BOX = bytes(72 + 24 + 3)
 _MOST_MANIFESTS = 4096
 _FLOAT64 = np.dtype(np.float64)
@@ -43,6 +45,9 @@ class AtomsEncoder:
         self._notices = notices
         self._identity: Identity | None = None
         self._manifests: dict[Any, str] = {}
+        #: Keys that, with a plain value of some type, are stored as they are.
+        self._plain_info: dict[tuple[str, type], Entry] = {}
+        self._last_box: tuple[bytes, Box | None] = _NO_BOX, None
         #: A summary of the first calculator that had a name.
         self.method: dict[str, Any] | None = None
 
@@ -71,12 +76,19 @@ class AtomsEncoder:
         offset = atoms.get_celldisp()
         signature = listed_arrays, listed_info, listed_results, name, offset.shape, offset.dtype
         meta[fields.MANIFEST] = self._manifests.get(signature) or self._manifest(signature)
-        box = Box.of(atoms.cell.array.T.copy(), offset.astype(float).reshape(3), atoms.pbc.copy())
         blocks = {"atoms": Block.of(columns, count)}
-        state = Frame.of(blocks, meta, None if box.bits() == _NO_BOX else box)
-        if info:
+        state = Frame.of(blocks, meta, self._box(atoms, offset))
+        if not _CLOCK_KEYS.isdisjoint(info):
             state.step, state.time = _clock(info)
         return Parts(identity.system, state)
+
+    def _box(self, atoms: Any, offset: Array) -> Box | None:
+        cell, pbc, origin = atoms.cell.array, atoms.pbc, offset.astype(np.float64, copy=False)
+        bits = cell.tobytes() + origin.tobytes() + pbc.tobytes()
+        if bits != self._last_box[0]:
+            box = None if bits == _NO_BOX else Box.of(cell.T.copy(), origin.flatten(), pbc.copy())
+            self._last_box = bits, box
+        return self._last_box[1]
 
     def _manifest(self, signature: tuple[Any, ...]) -> str:
         arrays, info, results, name, shape, dtype = signature
@@ -159,12 +171,19 @@ class AtomsEncoder:
         return key, name, form
 
     def _info(self, info: Mapping[Any, Any], meta: dict[str, Any]) -> tuple[Entry, ...]:
-        entries = [
-            self._value("info", key, value, meta, key not in _RESULT_NAMES)
-            for key, value in info.items()
-            if key != fields.RIDING_RELATIONS
-        ]
-        return tuple(filter(None, entries))
+        listed = []
+        for key, value in info.items():
+            kind = type(value)
+            known = self._plain_info.get((key, kind)) if type(key) is str else None
+            if known is not None and key not in meta and is_plain_value(value):
+                meta[key] = value
+                listed.append(known)
+            elif key != fields.RIDING_RELATIONS:
+                entry = self._value("info", key, value, meta, key not in _RESULT_NAMES)
+                listed += [entry] if entry else []
+                if entry == (key, key, "") and len(self._plain_info) < _MOST_MANIFESTS:
+                    self._plain_info[key, kind] = key, key, ""
+        return tuple(listed)
 
     def _calculator(
         self,
@@ -190,7 +209,7 @@ class AtomsEncoder:
             is_stale = not own and getattr(calculator, "results", None)
             if not is_stale and (electronic := calculators.packed_electronic(calculator)):
                 meta[fields.ELECTRONIC] = electronic
-            if self.method is None:
+            if self.method is None and name != "unknown":
                 self.method = calculators.method_document(calculator, parameters)
         count = len(atoms)
         entries = [self._result(key, value, count, columns, meta) for key, value in results.items()]
@@ -216,6 +235,13 @@ def _conventional_result(
     if name in ("pe", "free_energy") and type(value) in (float, np.float64):
         meta[name] = float(value)
         return key, name, "" if type(value) is float else "<f8"
+    if (
+        name == "fx"
+        and type(value) is np.ndarray
+        and (value.shape, value.dtype) == ((count, 3), _FLOAT64)
+    ):
+        columns |= vector_columns(FORCE, value)
+        return key, name, "vectors"
     try:
         numbers = np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
@@ -231,9 +257,8 @@ def _conventional_result(
         return (key, name, form) if is_exact else None
     # Always float64, so that a calculator's float32 on some frames does not change the layout.
     if name == "fx" and numbers.shape == (count, 3):
-        columns |= vector_columns(FORCE, numbers.astype(np.float64, copy=False))
-        form = "vectors" if numbers.dtype == _FLOAT64 else f"vectors:{numbers.dtype.str}"
-        return (key, name, form) if is_exact else None
+        columns |= vector_columns(FORCE, numbers.astype(np.float64))
+        return (key, name, f"vectors:{numbers.dtype.str}") if is_exact else None
     if name in ("energies", "stresses") and numbers.shape[:1] == (count,):
         columns[name] = numbers.astype(np.float64)
         return (key, name, f"column:{numbers.dtype.str}") if is_exact else None

@@ -24,7 +24,7 @@ FIELDS = (
     Field("arrays", "numbers", ("element",), "iu"),
     Field("arrays", "positions", POSITION, "f", "Å"),
     Field("arrays", "momenta", VELOCITY, "f", "Å/ps"),
-    Field("arrays", "masses", ("mass",), "f", "amu"),
+    Field("arrays", "masses", ("mass",), "fi", "amu"),
     Field("arrays", "initial_charges", ("charge",), "f", "e"),
     Field("arrays", "atomtypes", ("name",), "UO"),
     Field("arrays", "residuenames", ("res_name",), "UO"),

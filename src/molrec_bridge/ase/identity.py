@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 import numpy as np
-from ase.data import atomic_masses
+from ase.data import atomic_masses, atomic_numbers
 
 from molrec_bridge.ase import relations
 from molrec_bridge.ase.elements import SYMBOLS
@@ -19,6 +19,7 @@ from molrec_bridge.model import Array, Block, Frame, same_array
 from molrec_bridge.model.frame import same_value
 
 IDENTITY_ARRAYS = frozenset({*ARRAYS, *relations.LAMMPS_STRINGS, LABELS} - {"positions", "momenta"})
+_SYMBOL_OF = dict(enumerate(SYMBOLS))
 
 
 class Identity:
@@ -67,10 +68,11 @@ class Identity:
     @property
     def masses(self) -> Masses:
         if self._masses is None:
-            given = self._arrays.get("masses")
-            self._masses = Masses(
-                atomic_masses[self._arrays["numbers"]] if given is None else given
-            )
+            # From the stored columns, since those are what a reader will multiply by.
+            columns = self.system["atoms"]
+            symbols = columns.get("element", SYMBOLS[[0] * columns.count]).tolist()
+            standard = atomic_masses[[atomic_numbers[symbol] for symbol in symbols]]
+            self._masses = Masses(columns.get("mass", standard))
         return self._masses
 
     def _column(self, field: Field, values: Array, columns: dict[str, Array]) -> None:
@@ -82,12 +84,14 @@ class Identity:
         is_exact = True
         if key == "numbers":
             try:
-                stored = SYMBOLS[values.astype(np.uintp) if values.dtype != np.intp else values]
-                is_exact = not len(values) or values.min() >= 0
-            except IndexError:
-                is_exact = False
-            if not is_exact:
-                stored = SYMBOLS[np.where((values > 0) & (values < len(SYMBOLS)), values, 0)]
+                stored = np.fromiter(
+                    map(_SYMBOL_OF.__getitem__, values.tolist()), object, len(values)
+                )
+            except KeyError:
+                stored, is_exact = (
+                    SYMBOLS[np.where((values > 0) & (values < len(SYMBOLS)), values, 0)],
+                    False,
+                )
         elif kind in "UO":
             texts, form = pack_column(values)
             if form == "json" or texts.dtype.kind != "O":
@@ -96,7 +100,7 @@ class Identity:
             stored = np.array([text.strip() for text in texts.tolist()], object)
             is_exact = same_array(stored, texts)
         else:
-            stored = values.astype(np.float64 if kind == "f" else np.int64)
+            stored = values.astype(np.float64 if "f" in field.kinds else np.int64)
         if name == "type_id":
             columns.setdefault("type", stored.astype(str).astype(object))
         if name == "type" and "type" in columns and key != "type_name":

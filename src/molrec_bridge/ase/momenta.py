@@ -12,6 +12,11 @@ from molrec_bridge.ase.fields import VELOCITY_TO_ANGSTROM_PER_PS
 from molrec_bridge.model import Array
 
 
+def _away_from_zero(correction: Array, momenta: Array) -> Array:
+    """The neighbours of zero are NaN and denormals, which no correction means."""
+    return correction if np.count_nonzero(momenta) == momenta.size else correction * (momenta != 0)
+
+
 class Masses:
     """The factors between momenta and velocities, worked out once for a set of atoms."""
 
@@ -24,8 +29,7 @@ class Masses:
         momenta: Array = velocities * self._to_momenta
         if correction is not None:
             bits = momenta.view(np.int64)
-            # The neighbours of zero are NaN and denormals, which no correction means.
-            bits += correction if momenta.all() else correction * (momenta != 0)
+            bits += _away_from_zero(correction, momenta).astype(np.int64)
         return momenta
 
     def velocities(self, momenta: Array) -> tuple[Array, Array | None]:
@@ -35,6 +39,9 @@ class Masses:
                 return np.where(self._to_momenta > 0, momenta / self._to_momenta, 0.0), None
         velocities = momenta / self._to_momenta
         plain = velocities * self._to_momenta
-        correction = (momenta.view(np.int64) - plain.view(np.int64)).astype(np.int8)
-        is_exact = self.momenta(velocities, correction).tobytes() == momenta.tobytes()
+        difference = momenta.view(np.int64) - plain.view(np.int64)
+        correction = difference.astype(np.int8)
+        is_exact = (
+            _away_from_zero(correction, plain).astype(np.int64).tobytes() == difference.tobytes()
+        )
         return velocities, correction if is_exact else None

@@ -1,13 +1,14 @@
 """The ASE objects that can be stored: constraints, space groups, cells and k-points.
 
 Their `todict()` leaves out state, such as the lengths that `FixBondLengths` holds, so their
-attributes are stored too. `_state` and `_with_state` are the only code that touches those.
+attributes are stored too. This module is the only code that touches those.
 """
 
 from __future__ import annotations
 
 import copy
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import ase.constraints
@@ -41,6 +42,39 @@ def _with_state(thing: Any, state: dict[str, Any]) -> Any:
         if not name.startswith("__") and not callable(getattr(type(thing), name, None)):
             vars(thing)[name] = value
     return thing
+
+
+def blank_maker(blank: Any, but: tuple[str, ...]) -> Callable[[], Any]:
+    """A maker of independent copies of `blank`, whose caller sets the attributes `but`.
+
+    ASE's constructors check and copy their arguments, which would be half the time of reading.
+    """
+    kind, state = type(blank), _state(blank)
+    copiers: list[tuple[str, Callable[[], Any]]] = []
+    for name, value in state.items():
+        if isinstance(value, Cell):
+            copiers.append((name, blank_maker(value, ())))
+        elif type(value) in (np.ndarray, list, dict):
+            copiers += [] if name in but else [(name, value.copy)]
+        elif isinstance(value, dict) and not value:
+            copiers.append((name, type(value)))
+        elif name not in but and not (
+            isinstance(value, str | float | int | None) or callable(value)
+        ):
+            copiers.append((name, functools.partial(copy.deepcopy, value)))
+    # A calculator keeps one of its own bound methods as an attribute.
+    methods = [(n, v.__func__) for n, v in state.items() if getattr(v, "__self__", None) is blank]
+
+    def make() -> Any:
+        made = kind.__new__(kind)
+        made.__dict__ = own = state.copy()
+        for name, copier in copiers:
+            own[name] = copier()
+        for name, function in methods:
+            own[name] = function.__get__(made)
+        return made
+
+    return make
 
 
 _tabulated_group = functools.lru_cache(maxsize=512)(Spacegroup)

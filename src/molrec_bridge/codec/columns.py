@@ -36,10 +36,12 @@ class Column:
         self._slab_rows = array.chunks[0] * self._per_index
         self._slab_shape = (self._slab_rows, *self.trailing)
         self._is_one_chunk = array.chunks[1:] == array.shape[1:]
-        self._zeros = (0,) * (len(array.shape) - 1)
         self._kept: dict[int, Array] | None = None
         if keep and self._slab_rows * self.row_bytes <= 64 << 10:
             self._kept = {}
+        self._is_direct = (
+            self._is_one_chunk and self._kept is None and self._slab_rows * self.row_bytes > 0
+        )
         # One tuple, so that threads never see the bounds of one slab with the rows of another.
         self._last: tuple[int, int, Array] = (0, 0, np.empty((0, *self.trailing), array.dtype))
 
@@ -47,14 +49,22 @@ class Column:
         low, high, slab = self._last
         if low <= start and stop <= high:
             return slab[start - low : stop - low]
+        size = self._slab_rows
+        if self._is_direct and start < stop <= self.length:
+            low = start - start % size
+            if stop <= low + size:
+                slab = self.array.slab(low // size, self._slab_shape)
+                self._last = low, min(low + size, self.length), slab
+                return slab[start - low : stop - low]
+        return self._joined(start, stop)
+
+    def _joined(self, start: int, stop: int) -> Array:
+        low, high, slab = self._last
         if stop > self.length:
             raise self._too_short(stop)
         if stop == start or not self.row_bytes:
             return np.empty((stop - start, *self.trailing), slab.dtype)
         size = self._slab_rows
-        if stop - start <= size - start % size and self._is_one_chunk:
-            low, _, slab = self._load(start // size)
-            return slab[start - low : stop - low]
         if not self._is_one_chunk and size * self.row_bytes > _LARGEST_SLAB:
             first, last = start // self._per_index, -(-stop // self._per_index)
             values = self.array.read((first, last)).reshape(-1, *self.trailing)
@@ -69,13 +79,20 @@ class Column:
     def item(self, row: int) -> Any:
         """One single value, as a Python object."""
         low, high, slab = self._last
-        if low <= row < high:
-            return slab.item(row - low)
-        return self.rows(row, row + 1).item(0)
+        if not low <= row < high:
+            low, high, slab = self._holding(row)
+        return slab.item(row - low)
 
     def row(self, row: int) -> Any:
         low, high, slab = self._last
-        return slab[row - low] if low <= row < high else self.rows(row, row + 1)[0]
+        if not low <= row < high:
+            low, high, slab = self._holding(row)
+        return slab[row - low]
+
+    def _holding(self, row: int) -> tuple[int, int, Array]:
+        if self._kept is not None and row < self.length:
+            return self._load(row // self._slab_rows)
+        return row, row + 1, self.rows(row, row + 1)
 
     def gather(self, starts: Array, stops: Array) -> Array:
         """The given runs of rows, joined in a new array. Runs that adjoin are read as one."""
@@ -96,7 +113,7 @@ class Column:
         slab = None if self._kept is None else self._kept.get(number)
         if slab is None:
             if self._is_one_chunk:
-                slab = self.array.chunk((number, *self._zeros)).reshape(self._slab_shape)
+                slab = self.array.slab(number, self._slab_shape)
             else:
                 length = self.array.chunks[0]
                 span = number * length, min((number + 1) * length, self.array.shape[0])

@@ -16,8 +16,10 @@ from molrec_bridge.storage.workspace import Workspace
 
 # Small enough that a random frame reads little else, large enough that a file holds many frames.
 _CHUNK_BYTES = 8 << 10
-_COMPRESSED_CHUNK_BYTES = 16 << 10
-_STRINGS_PER_CHUNK = 512
+# zstd is half as fast on 13 kB as on 50 kB.
+_COMPRESSED_CHUNK_BYTES = 48 << 10
+_VALUES_PER_COMPRESSED_CHUNK = 2048
+_STRINGS_PER_CHUNK = 256
 _TEXT_PER_CHUNK = 64 << 10
 
 
@@ -27,6 +29,8 @@ def chunk_rows(dtype: np.dtype[Any], row: Sequence[int], compressed: bool, text:
     if dtype.kind == "O":
         return max(1, min(_STRINGS_PER_CHUNK // values, _TEXT_PER_CHUNK // max(1, text * values)))
     budget = _COMPRESSED_CHUNK_BYTES if compressed and dtype.kind in "fc" else _CHUNK_BYTES
+    if dtype.kind in "iu":
+        budget = min(budget, _VALUES_PER_COMPRESSED_CHUNK * dtype.itemsize)
     return max(1, round(budget / (values * dtype.itemsize)))
 
 

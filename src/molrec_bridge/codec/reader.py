@@ -56,6 +56,7 @@ class SequenceReader:
     def __init__(self, layout: Layout, system: Frame | None, wanted: Wanted | None = None) -> None:
         self.layout, self.system, self.length = layout, system, layout.length
         self._wanted = wanted or (lambda block, name: True)
+        self._is_legacy = layout.kind == LEGACY
         self._plans: dict[str, Plan] = {}
         fields = layout.keys.get(keys.FIELDS)
         self._fields = fields.column.item if fields and fields.tag == "string" else lambda i: ""
@@ -73,7 +74,7 @@ class SequenceReader:
         return plan
 
     def read(self, frame: int) -> Parts:
-        if self.layout.kind == LEGACY:
+        if self._is_legacy:
             return self._read_legacy(frame)
         plan = self._plans.get(self._fields(frame)) or self.plan(frame)
         blocks = {}
@@ -90,7 +91,8 @@ class SequenceReader:
             blocks[name] = Block.of(columns, stop - start, like)
         meta = {name: get(frame) for name, get in plan.keys}
         box = self.layout.box.box(frame) if plan.has_box and self.layout.box else None
-        state = Frame.of(blocks, meta, box, *self._clock(frame))
+        step, time = self._clock(frame)
+        state = Frame.of(blocks, meta, box, step, time)
         return Parts(self.system, state) if plan.is_plain else self._finish(plan, state, frame)
 
     def _clock(self, frame: int) -> tuple[int | None, float | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -55,6 +56,9 @@ class BlockSpec:
     columns: dict[str, ColumnSpec] = field(default_factory=dict)
     names: Folder = field(default_factory=column_names)
     is_annotated: bool = False
+    row_bytes: int = 0
+    #: The dtype of each column of single numbers, which is most columns.
+    flat: dict[str, np.dtype[Any]] = field(default_factory=dict)
 
 
 class KeySpec(NamedTuple):
@@ -89,6 +93,9 @@ class Schema:
         self._column_count = 0
         self._last_step = -1
         self._is_first = True
+        #: For a key whose array takes some Python type as it is: that type.
+        self._plain_keys: dict[str, type] = {}
+        self._last_box: tuple[Box | None, Box | None, dict[str, Array]] = None, None, {}
         self._field_lists: dict[Any, str] = {}
 
     def adopt(self, layout: Layout) -> None:
@@ -121,6 +128,9 @@ class Schema:
         spec = ColumnSpec(name, *form, like.targets.get(name), like.units.get(name))  # type: ignore[call-arg]
         block.columns[name] = spec
         block.is_annotated |= bool(spec.target or spec.unit)
+        block.row_bytes += spec.dtype.itemsize * math.prod(spec.trailing)
+        if not spec.trailing and spec.dtype.kind != "O":
+            block.flat[name] = spec.dtype
         self._column_count += 1
         return spec
 
@@ -139,15 +149,18 @@ class Schema:
             columns, notes = self._block(name, block, spill["blocks"])
             if columns:
                 blocks[name] = block.count, columns
-                size += sum([values.nbytes for values in columns.values()])
+                size += block.count * self.blocks[name].row_bytes
                 listed.append((name, tuple(columns), notes))
             elif name not in spill["blocks"] and name not in (self.system or ()):
                 listed.append((name, block.count, ()))
         values = self._values(frame.meta, spill["meta"])
         box, step = frame.box, self._last_step + 1
         if box is not None:
-            box, raw = storable_box(box)
-            values |= {name: self._codec_key(name, value) for name, value in raw.items()}
+            if box is not self._last_box[0]:
+                self._last_box = box, *storable_box(box)
+            _, box, raw = self._last_box
+            for name, value in raw.items():
+                values[name] = self._codec_key(name, value)
         if frame.step is not None and (frame.step >= step or self._is_first):
             step = int(frame.step)
         elif frame.step is not None:
@@ -156,7 +169,9 @@ class Schema:
             raise InputError("no step can follow the largest 64-bit integer")
         if spill["blocks"] or spill["meta"]:
             values[keys.SPILL] = self._codec_key(keys.SPILL, spill_text(spill))
-        size += sum([len(value) for value in values.values() if type(value) is str])
+        for value in values.values():
+            if type(value) is str:
+                size += len(value)
         values[keys.FIELDS] = self._field_list((tuple(listed), tuple(values), box is not None))
         self._last_step, self._is_first = step, False
         return Entry(blocks, values, box, step, np.nan if frame.time is None else frame.time, size)
@@ -179,20 +194,21 @@ class Schema:
                 change = f"go from {spec.count} to {block.count}" if spec.count else "are none"
                 raise Outgrown(f"the rows of {name!r} {change}")
         usual = fits and not (spec.is_annotated or block.targets or block.units)
+        flat_dtype, plain = (spec.flat if usual else {}).get, np.ndarray
         columns, notes, misfits = {}, [], {}
         for column, values in block.rows().items():
-            own = spec.columns.get(column)
-            if (
-                usual
-                and own is not None
-                and values.dtype is own.dtype
-                and type(values) is np.ndarray
-                and values.shape[1:] == own.trailing
-                and own.dtype.kind != "O"
-            ):
+            if values.dtype is flat_dtype(column) and values.ndim == 1 and type(values) is plain:
                 columns[column] = values
                 continue
-            values = conform_column(column, values)
+            own = spec.columns.get(column)
+            is_fitting = (
+                usual and own and type(values) is plain and values.shape[1:] == own.trailing
+            )
+            if not (is_fitting and own and values.dtype is own.dtype and own.dtype.kind != "O"):
+                values = conform_column(column, values)
+            if is_fitting and own and values.dtype is own.dtype:
+                columns[column] = values
+                continue
             fitted = self._column(name, spec, block, column, values) if fits else None
             if fitted is None:
                 misfits[column] = values
@@ -240,6 +256,12 @@ class Schema:
     def _values(self, meta: dict[str, Any], spill: dict[str, Any]) -> dict[str, Any]:
         values = {}
         for name, value in meta.items():
+            kind = type(value)
+            if kind is self._plain_keys.get(name) and (
+                value.isascii() if kind is str else kind is not int or -(2**63) <= value < 2**63
+            ):
+                values[name] = value
+                continue
             tag, spec = keys.tag_of(name, value), self.keys.get(name)
             if name in keys.CODEC_KEYS:
                 tag = None
@@ -249,7 +271,10 @@ class Schema:
                 spec = self.keys[name] = KeySpec(name, stored, tag)
             if spec is None or spec.tag != tag:
                 spill[name] = value
-            elif tag == "string":
+                continue
+            if kind in (float, bool, str) or (kind, tag) == (int, "i64"):
+                self._plain_keys[name] = kind
+            if tag == "string":
                 values[name] = value if type(value) is str else value.encode().decode()
             else:
                 values[name] = dump_json(value) if tag == "json" else value

@@ -76,17 +76,19 @@ def quantize(values: Array, precision: float) -> Array:
     # A quantum that float32 cannot hold, with its inverse, needs the arithmetic in float64.
     work = values if 2.0**-100 < quantum < 2.0**100 else values.astype(np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
-        rounded = np.rint(work / quantum)
+        rounded: Array = work * (1 / quantum) if work is values else work / quantum
+        np.rint(rounded, out=rounded)
         rounded *= quantum
         rounded = rounded.astype(values.dtype, copy=False)
     # From 2^52 quanta up every value is a multiple already, unless the arithmetic overflowed.
     finite = np.isfinite(rounded)
-    return np.asarray(rounded if finite.all() else np.where(finite, rounded, values))
+    return rounded if finite.all() else np.where(finite, rounded, values)
 
 
 def storable_box(box: Box) -> tuple[Box, dict[str, Array]]:
     """A box with a volume, which molrs insists on, and the keys that restore the given one."""
-    if 0 < box.volume < math.inf and box != NO_CELL:
+    volume = box.volume
+    if 0 < volume < math.inf and (volume != 1 or box != NO_CELL):
         return box, {}
     return box.completed(), {RAW_CELL: box.vectors.ravel(), RAW_BOUNDARY: box.boundary}
 

@@ -274,8 +274,10 @@ class BoxWriter:
         self._growth.group("box", **dict.fromkeys(BOX_PARTS))
 
     def _append(self, boxes: list[Box]) -> None:
+        is_constant = boxes[0] is boxes[-1] and len(set(map(id, boxes))) == 1
         for name in BOX_PARTS:
-            self._arrays[name].append(np.array([getattr(box, name) for box in boxes]))
+            rows = np.array([getattr(box, name) for box in (boxes[:1] if is_constant else boxes)])
+            self._arrays[name].append(np.repeat(rows, len(boxes), axis=0) if is_constant else rows)
 
 
 class SeriesWriter:

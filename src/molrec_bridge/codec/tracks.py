@@ -32,6 +32,7 @@ class Updates:
             if self.count > frames:
                 raise _malformed(index, "does not ascend")
         self._skipped = frames - self.count
+        self.is_dense = not self._skipped
         self._last = 0, 0, -1
 
     def find(self, frame: int) -> int:
@@ -84,7 +85,7 @@ class Track:
 
     def span(self, frame: int) -> Span | None:
         """The frame's rows, or None before the block's first update."""
-        update = self.updates.find(frame)
+        update = frame if self.updates.is_dense else self.updates.find(frame)
         if update < 0:
             return None
         if self.offset is None:
@@ -155,7 +156,7 @@ class BoxTrack:
         return lambda update: column.row(update).astype(default.dtype)
 
     def box(self, frame: int) -> Box | None:
-        update = self.updates.find(frame)
+        update = frame if self.updates.is_dense else self.updates.find(frame)
         last, box = self._last
         if update != last:
             box = None
@@ -175,6 +176,8 @@ class Series:
             self._start, self._stride = (kind(progression.get(k, 0)) for k in ("start", "stride"))
             if kind is int and max(abs(self._start), abs(self._stride)) >= 2**63:
                 raise ValueError("the step progression does not fit 64 bits")
+        elif column is not None and column.array.dtype == kind and not column.trailing:
+            self.at = column.item  # type: ignore[method-assign,assignment]
         elif column is not None and (column.trailing or column.array.dtype.kind not in "iuf"):
             raise ValueError(f"{column.array.key} must hold one number for each frame")
 

@@ -61,16 +61,19 @@ def is_free_column(name: Any, also_taken: Container[str] = ()) -> bool:
     )
 
 
+def is_plain_value(value: Any) -> bool:
+    """Whether a typed per-step array gives the value back as it is."""
+    kind = type(value)
+    if kind is int:
+        return value in _INT64
+    return kind is float or kind is bool or (kind is str and is_text(value))
+
+
 def pack_value(value: Any, tagged: TaggedJson = PLAIN) -> tuple[Any, Form]:
     """A typed per-step value where one will do, and tagged JSON otherwise."""
-    kind = type(value)
-    if (
-        kind is float
-        or kind is bool
-        or (kind is int and value in _INT64)
-        or (kind is str and is_text(value))
-    ):
+    if is_plain_value(value):
         return value, ""
+    kind = type(value)
     if kind is np.float64:
         return float(value), "<f8"
     if kind is np.ndarray:
@@ -176,27 +179,33 @@ def without_nulls(values: Array) -> Array:
 
 
 def vector_columns(names: tuple[str, ...], values: Array) -> dict[str, Array]:
-    x, y, z = values.T.copy()
-    return {names[0]: x, names[1]: y, names[2]: z}
+    rows = values.T.copy()
+    return {names[0]: rows[0], names[1]: rows[1], names[2]: rows[2]}
 
 
 def vectors(
     columns: Mapping[str, Array], names: tuple[str, ...], out: Array | None = None
 ) -> Array:
     """Three columns, or `xyz` for the positions, as rows of `out` or of a new float64 array."""
-    if names[0] not in columns:
+    x, y, z = map(columns.get, names)
+    if x is None:
         whole = columns["xyz"] if "xyz" in columns else np.zeros((0, 3))
         out = np.empty(whole.shape) if out is None else out
-        out[...] = whole if type(whole) is np.ndarray else without_nulls(whole.astype(float))
+        out[...] = whole if type(whole) is np.ndarray else _floats(whole)
         return out
-    out = np.empty((len(columns[names[0]]), 3)) if out is None else out
-    for axis, name in enumerate(names):
-        column = columns.get(name)
-        if type(column) is not np.ndarray:
-            # A two-dimensional run has no third column.
-            column = 0 if column is None else without_nulls(column.astype(float))  # type: ignore[assignment]
-        out[:, axis] = column
+    out = np.empty((len(x), 3)) if out is None else out
+    if type(x) is type(y) is type(z) is np.ndarray:
+        axes = out.T
+        axes[0], axes[1], axes[2] = x, y, z
+    else:
+        # A two-dimensional run has no third column.
+        for axis, column in enumerate((x, y, z)):
+            out[:, axis] = 0 if column is None else _floats(column)
     return out
+
+
+def _floats(values: Array) -> Array:
+    return without_nulls(values.astype(float))
 
 
 def is_private(name: str) -> bool:

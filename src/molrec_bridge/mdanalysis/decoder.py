@@ -30,6 +30,7 @@ _MOST_PLANS = 4096
 
 class _Plan(NamedTuple):
     present: tuple[bool, bool, bool]
+    motion: list[tuple[str, tuple[str, ...]]]
     #: `ts.data` key, stored name and form
     values: list[tuple[Any, str, str]]
     columns: list[tuple[Any, str, str]]
@@ -102,11 +103,11 @@ class TimestepDecoder:
         _set_clock(data, frame, plan.clock, number, stride)
         rotation = self._set_box(ts, frame, columns, plan)
         ts.has_positions, ts.has_velocities, ts.has_forces = plan.present
-        for (name, names, _), present in zip(fields.MOTION, plan.present, strict=True):
-            if present and rotation is None:
+        for name, names in plan.motion:
+            if rotation is None:
                 vectors(columns, names, getattr(ts, name))
-            elif present:
-                getattr(ts, name)[...] = vectors(columns, names) @ rotation.T  # type: ignore[union-attr]
+            else:
+                getattr(ts, name)[...] = vectors(columns, names) @ rotation.T
         ts.frame = number
 
     def _set_box(
@@ -172,13 +173,14 @@ class TimestepDecoder:
             if name not in used and not is_private(name)
         ]
         present = ("x" in columns or "xyz" in columns, "vx" in columns, "fx" in columns)
+        motion = [field[:2] for field, has in zip(fields.MOTION, present, strict=True) if has]
         has_topology = "atoms" in frame and bool(
             self._taken & columns.keys() or TOPOLOGY_BLOCKS & frame.keys()
         )
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
         plan = self._plans[signature] = _Plan(
-            present, values, per_atom, None if listed is None else clock, has_topology
+            present, motion, values, per_atom, None if listed is None else clock, has_topology
         )
         return plan
 

@@ -27,7 +27,8 @@ Entry = tuple[Any, str, str]
 
 # With three atoms, these would look like one row for each.
 _NEVER_PER_ATOM = {fields.ORIGIN, fields.ROTATION, "stress", "dipole", "pressure_tensor"}
-_NUMBERS = (int, float, np.integer, np.floating)
+_INTEGERS = (int, np.integer)
+_NUMBERS = (float, np.floating, *_INTEGERS)
 _MOST_MANIFESTS = 4096
 
 
@@ -108,7 +109,7 @@ class GroupEncoder:
         """Move step, time and dt out of `data`, where the conventional names hold them exactly."""
         listed: list[Entry] = []
         step, time, interval = data.get("step"), data.get("time"), data.get("dt")
-        if isinstance(step, int | np.integer) and abs(int(step)) < 2**62:
+        if isinstance(step, _INTEGERS) and abs(int(step)) < 2**62:
             frame.step = int(step)
             listed.append(("step", "step", "clock:" + pack_value(data.pop("step"))[1]))
         if isinstance(interval, _NUMBERS):

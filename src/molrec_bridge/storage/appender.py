@@ -15,12 +15,16 @@ from molrec_bridge.storage import files, nodes, shards
 from molrec_bridge.storage.array import StoredArray
 from molrec_bridge.storage.blobs import FileBlob
 from molrec_bridge.storage.compressors import Buffer, checksum
+from molrec_bridge.storage.parallel import Background, map_in_two_threads
 from molrec_bridge.storage.pipeline import codecs_for, encode_chunk
 from molrec_bridge.storage.shards import ABSENT, CHUNKS_PER_SHARD, ENTRY, INDEX_BYTES
 from molrec_bridge.storage.store import METADATA, Document
 from molrec_bridge.storage.workspace import Workspace
 
 _DEAD_BYTES_TOLERATED = 64 << 10
+_EARLY_SYNC_BYTES = 2 << 20
+# Below this, starting a thread costs more than it saves.
+_PARALLEL_BYTES = 256 << 10
 
 
 def appendable_document(
@@ -63,6 +67,7 @@ class Appender:
         self._tail: NDArray[Any] | None = None
         self._waiting: list[Buffer] = []
         self._unsynced: list[int] = []
+        self._unsynced_bytes, self._early_sync = 0, Background()
         self._start_shard()
         if new:
             files.remove(workspace.path(self.key))
@@ -107,13 +112,13 @@ class Appender:
 
     def append(self, *pieces: NDArray[Any]) -> None:
         """Add rows. Whole chunks go to the file now, though no index points at them yet."""
-        length = self._length
+        length, chunks = self._length, []
         for rows in pieces:
             self.rows += len(rows)
             done = 0
             while done < len(rows):
                 if not self._held and len(rows) - done >= length:
-                    self._finish_chunk(rows[done : done + length])
+                    chunks.append(rows[done : done + length])
                     done += length
                     continue
                 tail = self._new_tail() if self._tail is None else self._tail
@@ -123,22 +128,26 @@ class Appender:
                 self._held += taken
                 if self._held == length:
                     self._tail, self._held = None, 0
-                    self._finish_chunk(tail)
+                    chunks.append(tail)
+        is_heavy = (
+            len(self._codecs) == 4 and sum(chunk.nbytes for chunk in chunks) > _PARALLEL_BYTES
+        )
+        for encoded in (map_in_two_threads if is_heavy else map)(self._encode, chunks):
+            self._queue(*encoded)
+            self._number += 1
+            if not self._number % CHUNKS_PER_SHARD:
+                self._write_index()
+                self._start_shard()
         self._write_waiting()
 
-    def _queue(self, chunk: NDArray[Any]) -> None:
-        data, check = encode_chunk(chunk, self._codecs)
+    def _encode(self, chunk: NDArray[Any]) -> tuple[Buffer, bytes]:
+        return encode_chunk(chunk, self._codecs)
+
+    def _queue(self, data: Buffer, check: bytes) -> None:
         slot = self._number % CHUNKS_PER_SHARD
         ENTRY.pack_into(self._index, slot * ENTRY.size, self._end, len(data) + 4)
         self._waiting += (data, check)
         self._end += len(data) + 4
-
-    def _finish_chunk(self, chunk: NDArray[Any]) -> None:
-        self._queue(chunk)
-        self._number += 1
-        if not self._number % CHUNKS_PER_SHARD:
-            self._write_index()
-            self._start_shard()
 
     def _write_waiting(self) -> None:
         if not self._waiting:
@@ -151,6 +160,11 @@ class Appender:
             flags = os.O_CREAT | os.O_TRUNC
         with files.writing(path, flags) as descriptor:
             files.write_at(descriptor, start, data)
+        self._unsynced_bytes += len(data)
+        if self._unsynced_bytes > _EARLY_SYNC_BYTES and self._early_sync.is_done:
+            # The disk works while the next frames are made, so the commit has less to wait for.
+            self._unsynced_bytes = 0
+            self._early_sync.start(lambda: files.sync(path))
 
     def _write_index(self) -> None:
         self._write_waiting()
@@ -168,6 +182,7 @@ class Appender:
 
     def _compact(self, path: str) -> bool:
         """Rewrite the shard without the superseded versions of its growing last chunk."""
+        self._early_sync.finish()
         blob, index, chunks, end = FileBlob(path), bytearray(self._index), [], INDEX_BYTES
         for slot, (start, size) in enumerate(ENTRY.iter_unpack(self._index)):
             if start != ABSENT:
@@ -184,9 +199,10 @@ class Appender:
 
     def land(self) -> None:
         """Put every row on disk, where the index finds it."""
+        self._early_sync.finish()
         if self.rows != self._landed:
             if self._tail is not None:
-                self._queue(self._tail)
+                self._queue(*self._encode(self._tail))
             if self._end > INDEX_BYTES:
                 self._write_index()
             self._landed = self.rows
@@ -211,6 +227,8 @@ class Appender:
 
     def discard(self) -> None:
         """Give back the space of rows that never landed."""
+        with contextlib.suppress(OSError):
+            self._early_sync.finish()
         if self._declared is None:
             files.remove(self._workspace.path(self.key))
             return

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from molrec_bridge.errors import DamageError, FormatError, LimitError, MolRecError, StorageError
 from molrec_bridge.storage import shards
 from molrec_bridge.storage.blobs import Blob
-from molrec_bridge.storage.compressors import Oversized
+from molrec_bridge.storage.compressors import Oversized, is_intact
 from molrec_bridge.storage.pipeline import (
     BYTES,
     CRC32C,
@@ -27,6 +27,7 @@ from molrec_bridge.storage.store import OURS, Document, Store
 
 Coordinates = tuple[int, ...]
 
+_read_entry = shards.ENTRY.unpack_from
 _MALFORMED = (KeyError, TypeError, ValueError, IndexError, AttributeError, ArithmeticError)
 
 
@@ -55,7 +56,7 @@ class StoredArray:
         #: Set by the sequence that owns the array: how to name rows, and whether it still exists.
         self.describe_rows: Callable[[int, int], str] = lambda start, stop: ""
         self.unchanged: Callable[[], bool] = lambda: True
-        self._shards: dict[Coordinates, tuple[Blob, bytes]] = {}
+        self._shards: dict[Coordinates | int, tuple[Blob, bytes]] = {}
         with parsing(store, key):
             self._read_metadata(document)
 
@@ -92,6 +93,13 @@ class StoredArray:
         self._check("chunk_bytes", math.prod(self.chunks) * self._item_bytes, "a chunk")
         self._most = self.store.limits.chunk_bytes
         self._decode = chunk_decoder(document, self.codecs, self.chunks, self.dtype, self._most)
+        self._zeros = (0,) * (len(self.shape) - 1)
+        # How many chunks a shard holds, where they lie along the first axis alone.
+        per_shard = self._per_shard or (0,)
+        self._stacked = per_shard[0] if math.prod(per_shard) == per_shard[0] else 0
+        is_plain = self.codecs == [BYTES, CRC32C] and self.dtype == self.dtype.newbyteorder("<")
+        is_plain &= self._stacked > 0 and self.dtype.kind in "biufc"
+        self._plain_length = math.prod(self.chunks) * self.dtype.itemsize + 4 if is_plain else 0
         self.notes: Document = dict(self.attributes.get(OURS, {}))
         self._written = whole_numbers(self.notes.get("written", [0, 0]))
         if len(self._written) != 2 or not isinstance(self.notes.get("name", ""), str):
@@ -136,6 +144,22 @@ class StoredArray:
         name = self._separator.join([*self._key_start, *map(str, coordinates)])
         return f"{self.key}/{name or '0'}"
 
+    def slab(self, number: int, shape: tuple[int, ...]) -> NDArray[Any]:
+        """Chunk `number` of an array that is one chunk wide, in the given shape.
+
+        Uncompressed numbers in an open shard are most of all reading, so they take a short cut.
+        If anything about them is amiss, `chunk` tries again and says what.
+        """
+        if self._plain_length and (shard := self._shards.get(number // self._stacked)):
+            offset, length = _read_entry(shard[1], 16 * (number % self._stacked))
+            try:
+                data = shard[0].read(offset, length) if length == self._plain_length else b""
+            except (OSError, OverflowError, MolRecError):
+                data = b""
+            if len(data) == self._plain_length and is_intact(data):
+                return np.ndarray(shape, self.dtype, data)
+        return self.chunk((number, *self._zeros)).reshape(shape)
+
     def chunk(self, coordinates: Coordinates) -> NDArray[Any]:
         """One whole chunk, with its padding."""
         try:
@@ -178,21 +202,22 @@ class StoredArray:
                 return None
             offset, length = 0, blob.size()
         else:
-            if self._index_form[0] == per_shard[0] and not any(coordinates[1:]):
-                number, slot = divmod(coordinates[0], per_shard[0])
-                place = (number, *coordinates[1:])
+            key: Coordinates | int
+            if self._stacked and coordinates[1:] == self._zeros:
+                key, slot = divmod(coordinates[0], self._stacked)
+                place = (key, *self._zeros)
             else:
                 place, inner = zip(*map(divmod, coordinates, per_shard), strict=True)
-                slot = int(np.ravel_multi_index(inner, per_shard))
-            shard = self._shards.get(place)
+                key, slot = place, int(np.ravel_multi_index(inner, per_shard))
+            shard = self._shards.get(key)
             if shard is None:
                 blob = self._open(place)
                 if blob is None:
                     return None
                 shard = blob, shards.read_index(blob, *self._index_form)
-                shards.keep_open(self._shards, place, shard)
+                shards.keep_open(self._shards, key, shard)
             blob, index = shard
-            offset, length = shards.ENTRY.unpack_from(index, 16 * slot)
+            offset, length = _read_entry(index, 16 * slot)
             if offset == length == shards.ABSENT:
                 return None
         if length > self._most + 1024:

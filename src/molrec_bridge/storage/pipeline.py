@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -57,6 +58,8 @@ def encode_chunk(values: NDArray[Any], codecs: list[Document]) -> tuple[Buffer, 
     """A whole chunk through a pipeline from `codecs_for`: its bytes, and their checksum."""
     if values.dtype.kind == "O":
         data = _VLEN.encode(values.ravel())
+    elif values.flags.c_contiguous and sys.byteorder == "little":
+        data = np.frombuffer(values, np.uint8)
     else:
         data = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view("u1")
     if len(codecs) == 4:
@@ -127,25 +130,11 @@ def chunk_decoder(
     finish = known or (lambda data: through_zarr(document, shape, rest, data))
     if known and dtype.kind != "O":
         most = min(most, count * dtype.itemsize * 2 + 1024)
-        if codecs == [BYTES, CRC32C] and dtype == dtype.newbyteorder("<"):
-            return _plain_decoder(shape, dtype)
 
     def decode(data: Buffer) -> NDArray[Any]:
         for step in steps:
             data = step(data, most)
         return finish(data)
-
-    return decode
-
-
-def _plain_decoder(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[bytes], NDArray[Any]]:
-    """Uncompressed numbers are most of every record, so they are checked and used in place."""
-    length = math.prod(shape) * dtype.itemsize + 4
-
-    def decode(data: bytes) -> NDArray[Any]:
-        if len(data) != length or not compressors.is_intact(data):
-            raise ValueError("checksum mismatch" if len(data) == length else "wrong length")
-        return np.ndarray(shape, dtype, data)
 
     return decode
 

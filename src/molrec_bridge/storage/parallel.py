@@ -1,0 +1,65 @@
+"""Threads for calls that release the interpreter lock, such as compressing and syncing.
+
+Unlike `concurrent.futures`, these also work in an exit handler, where the last commit runs.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Background:
+    """One call at a time in another thread. Its failure is raised by whatever comes next."""
+
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._failure: BaseException | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self._thread is None or not self._thread.is_alive()
+
+    def start(self, call: Callable[[], object]) -> None:
+        def run() -> None:
+            try:
+                call()
+            except BaseException as error:
+                self._failure = error
+
+        self.finish()
+        thread = threading.Thread(target=run)
+        try:
+            thread.start()
+        except RuntimeError:  # no more threads can be had
+            call()
+        else:
+            self._thread = thread
+
+    def finish(self) -> None:
+        if self._thread is not None:
+            self._thread.join()
+        failure, self._thread, self._failure = self._failure, None, None
+        if failure is not None:
+            raise failure
+
+
+def map_in_two_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    results: list[Any] = [None] * len(items)
+    waiting = iter(range(len(items)))
+
+    def work() -> None:
+        for index in waiting:
+            results[index] = function(items[index])
+
+    helper = Background()
+    helper.start(work)
+    try:
+        work()
+    finally:
+        helper.finish()
+    return results
