@@ -27,7 +27,7 @@ _DIMENSIONS: dict[str, Dimension] = {
     "pressure": (-3, 0, 1, 0, 0, 0),
 }
 # Sizes in Å, ps, eV, amu, e and K.
-_SIZES: dict[str, dict[str, float]] = {
+SIZES: dict[str, dict[str, float]] = {
     "number": {"1": 1, "mol mole": _AVOGADRO},
     "length": {
         "angstrom angstroms Å Å A ang": 1,
@@ -83,7 +83,7 @@ _SIZES: dict[str, dict[str, float]] = {
 }
 _UNITS = {
     name: (size, _DIMENSIONS[quantity])
-    for quantity, sizes in _SIZES.items()
+    for quantity, sizes in SIZES.items()
     for names, size in sizes.items()
     for name in names.split()
 }

@@ -195,7 +195,8 @@ class ColumnView:
         self._stored = _stored(reader, block, name)
         first = joined_rows(reader, np.array(frames[: self._stored is None], np.int64), block, name)
         self.dtype, self._trailing = first.dtype, first.shape[1:]
-        self._rows = int(row_counts(reader, np.array(frames[:1], np.int64), block).sum())
+        sample = frames[:1] if len(frames) else range(reader.length)[:1]
+        self._rows = int(row_counts(reader, np.array(sample, np.int64), block).sum())
         self.shape = (len(frames), self._rows, *self._trailing)
 
     def __len__(self) -> int:

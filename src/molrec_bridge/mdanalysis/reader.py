@@ -112,7 +112,10 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         self._overrides = {
             name: kwargs[name] for name in ("dt", "time_offset") if kwargs.get(name) is not None
         }
-        self._attach(_open(filename, kwargs))
+        source = _open(filename, kwargs)
+        # A URL may hold credentials, and MDAnalysis prints this name.
+        self.filename = source.name if "://" in source.name else str(filename)
+        self._attach(source)
         self.ts = self._Timestep(self.n_atoms, positions=False, reader=self, **self._overrides)
         if self.n_frames:
             self._read_frame(0)

@@ -72,7 +72,7 @@ class Rescaler:
             if "atoms" in (name, block.aligned_with):
                 columns = self._scaled(block.columns, COLUMN_QUANTITIES)
                 blocks[name] = Block.of(columns, block.count, block)
-                if block.units:
+                if block.units or self._target.own:
                     units = self._target.own | {
                         n: unit for n, unit in block.units.items() if n not in COLUMN_QUANTITIES
                     }

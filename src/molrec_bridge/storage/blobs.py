@@ -13,8 +13,11 @@ from molrec_bridge.storage.files import BINARY
 class Blob(Protocol):
     def size(self) -> int: ...
 
-    def read(self, offset: int, length: int) -> bytes:
-        """The bytes asked for, or fewer where the blob ends first."""
+    def read(self, offset: int, length: int, until: int | None = None) -> bytes:
+        """The bytes asked for, or fewer where the blob ends first.
+
+        `until` is where the caller's interest ends, for blobs that read ahead.
+        """
 
 
 class FileBlob:
@@ -32,7 +35,7 @@ class FileBlob:
     def size(self) -> int:
         return os.fstat(self._descriptor).st_size
 
-    def read(self, offset: int, length: int) -> bytes:
+    def read(self, offset: int, length: int, until: int | None = None) -> bytes:
         return _read_at(self._descriptor, length, offset)
 
 
@@ -56,7 +59,7 @@ class MemoryBlob:
     def size(self) -> int:
         return len(self._data)
 
-    def read(self, offset: int, length: int) -> bytes:
+    def read(self, offset: int, length: int, until: int | None = None) -> bytes:
         return self._data[offset : offset + length]
 
 
@@ -69,9 +72,10 @@ class BlobPart:
     def size(self) -> int:
         return self._length
 
-    def read(self, offset: int, length: int) -> bytes:
+    def read(self, offset: int, length: int, until: int | None = None) -> bytes:
         length = min(length, self._length - offset)
-        return self._whole.read(self._start + offset, length) if length > 0 else b""
+        end = self._start + self._length
+        return self._whole.read(self._start + offset, length, end) if length > 0 else b""
 
 
 class BlobFile(io.RawIOBase):

@@ -16,6 +16,8 @@ from molrec_bridge.storage.zips import ZipStore
 
 _SMALLEST_FETCH = 4 << 10
 _LONGEST_READ_AHEAD = 4 << 20
+# Reading ahead may pass the end of a zip entry by this much, since metadata entries lie together.
+_LEAST_READ_AHEAD = 64 << 10
 
 
 class _Remote:
@@ -87,7 +89,7 @@ class RemoteBlob:
     def size(self) -> int:
         return self._size
 
-    def read(self, offset: int, length: int) -> bytes:
+    def read(self, offset: int, length: int, until: int | None = None) -> bytes:
         end = min(offset + length, self._size)
         if end <= offset:
             return b""
@@ -100,7 +102,8 @@ class RemoteBlob:
                 ahead = min(4 * len(data), _LONGEST_READ_AHEAD)
                 with contextlib.suppress(ValueError):
                     self._windows.remove(window)
-        stop = min(max(end, offset + ahead), self._size)
+        limit = self._size if until is None else max(until, offset + _LEAST_READ_AHEAD)
+        stop = min(max(end, min(offset + ahead, limit)), self._size)
         with self._remote.asking(f"read {self._what}"):
             fetched: bytes = self._remote.system.cat_file(self._path, start=offset, end=stop)
         if len(fetched) != stop - offset:
@@ -144,7 +147,10 @@ def open_remote(url: str, name: str, limits: Limits, options: Mapping[str, Any])
     if not name.lower().endswith(".zip"):
         if name.lower().startswith("http"):
             raise InputError(f"{name}: HTTP cannot list a directory; serve it as a .mrec.zip")
-        return RemoteStore(remote, limits)
+        store = RemoteStore(remote, limits)
+        if store.listing("") == ([], []):
+            raise RecordNotFoundError(f"{name}: no such record")
+        return store
     blob = remote.blob(remote.root, "the zip")
     if blob is None:
         raise RecordNotFoundError(f"{name}: no such record")

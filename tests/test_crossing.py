@@ -1,0 +1,205 @@
+"""The physics is the same on both sides of the bridge."""
+
+import itertools
+import warnings
+
+import ase.io
+import MDAnalysis as mda
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.build import bulk, fcc111, molecule
+from ase.calculators.emt import EMT
+from MDAnalysis.lib.distances import distance_array
+from MDAnalysisTests.datafiles import DCD, GRO, PSF, TPR, TRR
+
+import molrec_bridge as mrec
+import molrec_bridge.mdanalysis as bridge
+from molrec_bridge.ase.elements import guess_symbol
+
+EV = 96.48533288249877  # kJ/mol
+VELOCITY = 98.22694788464064  # Å/ps
+
+
+def structure(name):
+    atoms = bulk("Cu") * (3, 2, 2)
+    if name in ("rotated", "left-handed"):
+        atoms.rotate(37, (1, 2, 3), rotate_cell=True)
+    if name == "left-handed":
+        atoms.cell = atoms.cell[[1, 0, 2]]
+    if "slab" in name:
+        atoms = fcc111("Cu", (2, 2, 4), vacuum=0.5 if name == "thin slab" else None)
+        atoms.rotate(20, "x", rotate_cell=True)
+    if name == "wire":
+        atoms.pbc = (False, True, False)
+    atoms.rattle(0.1, seed=1)
+    atoms.set_momenta(np.random.default_rng(0).normal(size=(len(atoms), 3)))
+    atoms.calc = EMT()
+    atoms.get_forces()
+    return atoms
+
+
+def nearest_images(atoms):
+    """By brute force: ASE's own search can miss the nearest image when an axis is open."""
+    steps = [range(-3, 4) if periodic else [0] for periodic in atoms.pbc]
+    shifts = np.array(list(itertools.product(*steps))) @ atoms.cell
+    between = atoms.positions[:, None] - atoms.positions
+    return np.linalg.norm(between[:, :, None] + shifts, axis=-1).min(axis=-1)
+
+
+def handedness(positions):
+    return np.sign(np.linalg.det(positions[[1, 2, 5]] - positions[0]))
+
+
+@pytest.mark.filterwarnings("ignore::molrec_bridge.AssumptionWarning")
+@pytest.mark.parametrize("route", ["memory", "file"])
+@pytest.mark.parametrize("name", ["fcc", "rotated", "left-handed", "slab", "thin slab", "wire"])
+def test_distances_and_power_agree(tmp_path, name, route):
+    atoms = structure(name)
+    if route == "file":
+        ase.io.write(tmp_path / "a.mrec", [atoms, atoms])
+    universe = bridge.universe(tmp_path / "a.mrec" if route == "file" else atoms)
+    group, ts = universe.atoms, universe.trajectory.ts
+    distances = nearest_images(atoms)
+    power = (atoms.get_forces() * atoms.get_velocities()).sum(axis=1)
+    np.testing.assert_allclose(distance_array(group, group, ts.dimensions), distances, atol=2e-5)
+    np.testing.assert_allclose(
+        (group.forces * group.velocities).sum(axis=1) / EV / VELOCITY, power, atol=1e-7
+    )
+    assert ts.data["pe"] == pytest.approx(atoms.get_potential_energy() * EV, 1e-14)
+    assert handedness(group.positions) == handedness(atoms.positions)
+    assert np.array_equal(universe.trajectory.timeseries()[0], group.positions)
+
+    back = group.convert_to("ASE")
+    assert back.get_chemical_symbols() == atoms.get_chemical_symbols()
+    np.testing.assert_allclose(nearest_images(back), distances, atol=2e-5)
+    np.testing.assert_allclose(
+        (back.get_forces() * back.get_velocities()).sum(axis=1), power, atol=1e-7
+    )
+    assert back.get_kinetic_energy() == pytest.approx(atoms.get_kinetic_energy(), 1e-6)
+    assert back.get_potential_energy() == pytest.approx(atoms.get_potential_energy(), 1e-14)
+    # Forces turned with the positions only if they are still those of the positions.
+    np.testing.assert_allclose(EMT().get_forces(back), back.get_forces(), atol=1e-4)
+
+
+def test_stress_turns_with_the_cell():
+    atoms = structure("rotated")
+    atoms.get_stress()
+    back = bridge.universe(atoms).atoms.convert_to("ASE")
+    assert np.abs(back.get_stress() - atoms.get_stress()).max() > 1e-3
+    np.testing.assert_allclose(EMT().get_stress(back), back.get_stress(), atol=1e-6)
+
+
+def test_a_slab_is_announced_and_a_molecule_has_no_box():
+    with pytest.warns(mrec.AssumptionWarning, match="open axis") as caught:
+        list(bridge.universe([structure("slab")] * 3).trajectory)
+    assert sum(issubclass(w.category, mrec.AssumptionWarning) for w in caught) == 1
+    assert bridge.universe(molecule("H2O", vacuum=1)).dimensions is None
+
+
+def test_a_list_is_a_trajectory_with_its_values():
+    images = [Atoms("CO", [(0, 0, 0), (0, 0, n)], info={"n": n, "time": "noon"}) for n in range(3)]
+    universe = bridge.universe(images)
+    assert [(ts.positions[1, 2], ts.data["n"]) for ts in universe.trajectory] == [
+        (0, 0),
+        (1, 1),
+        (2, 2),
+    ]
+    assert "time" not in universe.trajectory.ts.data
+    assert universe.select_atoms("name O").masses.tolist() == [15.999]
+    with pytest.raises(mrec.InputError, match="changes at frame 3"):
+        bridge.universe([*images, Atoms("H")])
+
+
+def test_a_charmm_protein_has_only_its_five_elements():
+    universe = mda.Universe(PSF, DCD)
+    with pytest.warns(mrec.AssumptionWarning, match="guessed from masses and names"):
+        atoms = universe.atoms.convert_to("ASE")
+    assert atoms.get_chemical_formula() == "C1040H1685N289O320S7"
+    assert not atoms.pbc.any()
+
+
+@pytest.mark.filterwarnings("ignore::molrec_bridge.AssumptionWarning")
+def test_names_alone_give_the_elements_of_the_full_topology():
+    from_names = mda.Universe(GRO).atoms.convert_to("ASE")
+    full = mda.Universe(TPR)
+    assert from_names.get_chemical_symbols() == [e or "X" for e in full.atoms.elements]
+    assert set(from_names.symbols[full.atoms.names == "MW"]) == {"X"}
+
+
+@pytest.mark.parametrize(
+    ("name", "mass", "residue", "symbol"),
+    [
+        ("CA", 12.011, "ALA", "C"),
+        ("CA", None, "ALA", "C"),
+        ("CA", 40.08, "CA", "Ca"),
+        ("CA", None, "CA", "Ca"),
+        ("CB", 14.027, "ALA", "C"),
+        ("HG1", 3.024, "SER", "H"),
+        ("CD", 7.979, "PRO", "C"),
+        ("SOD", 22.98977, "SOD", "Na"),
+        ("MW", 0.0, "SOL", "X"),
+        ("BB", 72.0, "ALA", "X"),
+        ("SC1", 45.0, "PHE", "X"),
+    ],
+)
+def test_guesses(name, mass, residue, symbol):
+    assert guess_symbol(name, mass, residue) == symbol
+
+
+@pytest.fixture(scope="module")
+def peptide():
+    return mda.Universe(TPR, TRR).select_atoms("resid 1:6")
+
+
+def test_names_residues_and_bonds_ride_through_a_sliced_atoms(tmp_path, peptide):
+    peptide.universe.trajectory[3]
+    atoms, rows = peptide.convert_to("ASE"), np.arange(70, 10, -1)
+    ase.io.write(tmp_path / "whole.mrec", atoms)
+    assert np.array_equal(
+        bridge.universe(tmp_path / "whole.mrec").bonds.indices, peptide.intra_bonds.indices
+    )
+    with pytest.warns(mrec.LossWarning, match="bonds are dropped"):
+        ase.io.write(tmp_path / "a.mrec", atoms[rows])
+    back, part = bridge.universe(tmp_path / "a.mrec"), peptide[rows]
+    for name in (
+        "names",
+        "types",
+        "resnames",
+        "resids",
+        "segids",
+        "charges",
+        "masses",
+        "positions",
+    ):
+        assert getattr(back.atoms, name).tolist() == getattr(part, name).tolist()
+    assert len(back.residues) == len(part.residues)
+    for name in ("bonds", "angles", "dihedrals"):
+        ours = {min(tuple(r), tuple(r[::-1])) for r in rows[getattr(back, name).indices].tolist()}
+        assert ours == set(map(tuple, getattr(part, f"intra_{name}").indices.tolist()))
+    assert back.trajectory.ts.time == peptide.ts.time > 0
+    with pytest.warns(mrec.LossWarning, match="missing or repeated"):
+        twice = bridge.universe(atoms * (2, 1, 1))
+    assert (len(twice.bonds), len(twice.residues)) == (0, 12)
+
+
+def test_the_other_host_appends_in_the_records_units(tmp_path, peptide):
+    path = tmp_path / "a.mrec"
+    bridge.save(peptide, path, frames=slice(2))
+    atoms = ase.io.read(path)
+    atoms.calc = ase.calculators.singlepoint.SinglePointCalculator(
+        atoms, energy=2.0, forces=np.ones((len(atoms), 3))
+    )
+    atoms.info["mine"] = 1
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        ase.io.write(path, [atoms, atoms], append=True)
+    assert ["mine" in str(w.message) for w in caught] == [True]
+    universe = bridge.universe(path)
+    ts = universe.trajectory[3]
+    assert (ts.data["pe"], ts.forces[0, 0]) == (pytest.approx(2 * EV), np.float32(EV))
+    assert len(universe.bonds) == len(peptide.intra_bonds)
+    assert mrec.open(path).system is not None
+    assert np.array_equal(
+        universe.trajectory[1].positions, peptide.universe.trajectory[1].positions[peptide.ix]
+    )
