@@ -49,7 +49,9 @@ class Bench:
     def ratio(self, workload, measure, seconds, ours, peer, count):
         """The median, over the rounds, of the peer's time over ours."""
         ratio = statistics.median(b / a for a, b in zip(seconds[ours], seconds[peer], strict=True))
-        each = [f"{statistics.median(seconds[name]) / count * 1e6:,.0f} µs" for name in (ours, peer)]
+        each = [
+            f"{statistics.median(seconds[name]) / count * 1e6:,.0f} µs" for name in (ours, peer)
+        ]
         label = "" if ours == "mrec" else f", {ours}"
         self.row(workload, f"{measure}{label}, against {peer}", f"{ratio:.2f}x", " vs ".join(each))
 

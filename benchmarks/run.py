@@ -37,7 +37,9 @@ def main():
     if unknown := set(arguments.groups) - GROUPS.keys():
         parser.error(f"unknown groups {sorted(unknown)}")
     warnings.simplefilter("ignore")
-    versions = ", ".join(f"{n} {importlib.metadata.version(n)}" for n in ("numpy", "ase", "MDAnalysis"))
+    versions = ", ".join(
+        f"{n} {importlib.metadata.version(n)}" for n in ("numpy", "ase", "MDAnalysis")
+    )
     print(f"Python {platform.python_version()}, {versions}, {os.cpu_count()} cores\n")
     print("| workload | measure | result | ours vs the peer |\n|---|---|---|---|")
     for group in arguments.groups or GROUPS:

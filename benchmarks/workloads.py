@@ -1,4 +1,4 @@
-"""Real runs, lengthened by cycling them with a small rotation and shift so that no frame repeats."""
+"""Real runs, lengthened by cycling with a small rotation and shift so that no frame repeats."""
 
 import MDAnalysis as mda
 import numpy as np
@@ -25,7 +25,7 @@ def md_universe(name):
     """In memory, so that a writer's time is its own."""
     topology, trajectory, frames = MD[name]
     universe = mda.Universe(topology, trajectory)
-    real = [(ts.positions.copy(), ts.dimensions) for ts in map(lambda ts: ts.copy(), universe.trajectory)]
+    real = [(ts.positions.copy(), ts.copy().dimensions) for ts in universe.trajectory]
     cycled = [(number // len(real), *real[number % len(real)]) for number in range(frames)]
     positions = np.array([moved(xyz, cycle) for cycle, xyz, _ in cycled], np.float32)
     boxes = None if real[0][1] is None else np.array([box for *_, box in cycled])
@@ -44,19 +44,25 @@ def finely_sampled_universe():
     """128 consecutive 2 fs steps of 864 copper atoms, with no cycling."""
     atoms, dynamics = copper_dynamics(6, 2)
     positions = np.array([atoms.get_positions() for _ in dynamics.irun(127)], np.float32)
-    return mda.Universe.empty(len(atoms)).load_new(positions, format=MemoryReader, dimensions=atoms.cell.cellpar())
+    return mda.Universe.empty(len(atoms)).load_new(
+        positions, format=MemoryReader, dimensions=atoms.cell.cellpar()
+    )
 
 
 def ase_md(frames=10_000):
     atoms, dynamics = copper_dynamics(3, 5)
-    real = [(atoms.copy(), atoms.get_potential_energy(), atoms.get_forces()) for _ in dynamics.irun(99)]
+    real = [
+        (atoms.copy(), atoms.get_potential_energy(), atoms.get_forces()) for _ in dynamics.irun(99)
+    ]
     images = []
     for number in range(frames):
         cycle, (source, energy, forces) = number // len(real), real[number % len(real)]
         image = source.copy()
         image.positions = moved(source.positions, cycle)
         image.set_momenta(moved(source.get_momenta(), cycle))
-        image.calc = SinglePointCalculator(image, energy=energy + 1e-6 * cycle, forces=moved(forces, cycle))
+        image.calc = SinglePointCalculator(
+            image, energy=energy + 1e-6 * cycle, forces=moved(forces, cycle)
+        )
         images.append(image)
     return images
 
@@ -66,8 +72,19 @@ def dataset(structures=20_000):
     for number in range(structures):
         count = rng.integers(5, 61)
         cell = np.diag(rng.uniform(6, 14, 3)) + rng.normal(0, 0.3, (3, 3))
-        image = Atoms(rng.choice([1, 6, 7, 8, 14, 29], count), rng.random((count, 3)) @ cell, cell=cell, pbc=True)
-        image.info = {"config_type": f"family_{number % 7}", "index": number, "weight": rng.random()}
-        image.calc = SinglePointCalculator(image, energy=rng.normal(), forces=rng.normal(size=(count, 3)))
+        image = Atoms(
+            rng.choice([1, 6, 7, 8, 14, 29], count),
+            rng.random((count, 3)) @ cell,
+            cell=cell,
+            pbc=True,
+        )
+        image.info = {
+            "config_type": f"family_{number % 7}",
+            "index": number,
+            "weight": rng.random(),
+        }
+        image.calc = SinglePointCalculator(
+            image, energy=rng.normal(), forces=rng.normal(size=(count, 3))
+        )
         images.append(image)
     return images

@@ -14,7 +14,9 @@ CELL = np.array([(9.0, 0, 0), (1.5, 8, 0), (-2, 0.5, 7)])
 def make_store(path, nodes, meta=None, **array_options):
     """`nodes` maps paths to attribute dicts (groups), arrays, or (array, attributes)."""
     root = zarr.open_group(path, mode="w")
-    root.create_group("meta", attributes={"molrec_version": 1, "units": UNITS} if meta is None else meta)
+    root.create_group(
+        "meta", attributes={"molrec_version": 1, "units": UNITS} if meta is None else meta
+    )
     for key, node in nodes.items():
         if isinstance(node, dict):
             root.require_group(key).attrs.update(node)
@@ -25,7 +27,10 @@ def make_store(path, nodes, meta=None, **array_options):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             array = root.create_array(
-                key, shape=values.shape, dtype=str if is_text else values.dtype, attributes=attributes,
+                key,
+                shape=values.shape,
+                dtype=str if is_text else values.dtype,
+                attributes=attributes,
                 **({} if is_text else array_options),
             )
             array[...] = values

@@ -148,7 +148,7 @@ def constraint_examples():
 def test_all_constraints(tmp_path):
     examples = constraint_examples()
     offered = {n for n, c in vars(C).items() if isinstance(c, type) and hasattr(c, "todict")}
-    assert offered - {"FixConstraint", "IndexedConstraint"} <= set(CONSTRAINT_NAMES)
+    assert offered - {"Atoms", "FixConstraint", "IndexedConstraint"} <= set(CONSTRAINT_NAMES)
     assert {type(c).__name__ for c in examples} == set(CONSTRAINT_NAMES)
     images = [bulk("Cu", cubic=True) for _ in range(len(examples) + 1)]
     for atoms, constraints in zip(

@@ -61,7 +61,7 @@ def test_indices(tmp_path):
         assert [atoms.info["n"] for atoms in ase.io.iread(path, index)] == expected
     assert [ase.io.read(f"{path}/", index).info["n"] for index in (None, 0, -3)] == [5, 0, 3]
     with pytest.raises(IndexError, match="6 frames"):
-        ase.io.read(path, 6)
+        list(ase.io.iread(path, 6))
 
 
 def test_empty_list_then_append(tmp_path):

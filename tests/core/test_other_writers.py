@@ -61,7 +61,8 @@ def test_packed_without_markers(tmp_path, options):
 )
 def test_any_chunking_and_codec(tmp_path, options):
     path = make_store(tmp_path / "a.mrec", PACKED)
-    zarr.create_array(path, name="trajectory/atoms/xyz", data=XYZ, overwrite=True, **options)
+    form = {"shape": XYZ.shape, "dtype": XYZ.dtype, "overwrite": True}
+    zarr.create_array(path, name="trajectory/atoms/xyz", **form, **options)[...] = XYZ
     assert_reads_as_carbon_dioxide(path)
 
 

@@ -38,6 +38,8 @@ def test_round_trip(tmp_path, name):
         pytest.importorskip(NEEDS[name])
     if not all(hasattr(datafiles, part) for part in name.split("+")):
         pytest.skip("this release of MDAnalysisTests does not have the file")
+    if name == "LAMMPSDUMP_additional_columns" and mda.__version__.startswith("2.9."):
+        pytest.skip("this release of MDAnalysis cannot read the file")
     source = mda.Universe(
         *(getattr(datafiles, p) for p in name.split("+")), **KEYWORDS.get(name, {})
     )

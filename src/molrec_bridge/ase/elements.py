@@ -91,6 +91,9 @@ def guess_symbol(name: str, mass: float | None, residue: str) -> str:
         return "X"
     if pair and abs(mass - atomic_masses[atomic_numbers[pair]]) < 0.03:
         return pair
+    ion = _ION_NAMES.get(word.upper())
+    if ion and abs(mass - atomic_masses[atomic_numbers[ion]]) < 0.03:
+        return ion
     if one in ("H", "D", "T") and mass < 4.1:
         return "H"
     if (

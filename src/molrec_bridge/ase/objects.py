@@ -66,7 +66,7 @@ def blank_maker(blank: Any, but: tuple[str, ...]) -> Callable[[], Any]:
     methods = [(n, v.__func__) for n, v in state.items() if getattr(v, "__self__", None) is blank]
 
     def make() -> Any:
-        made = kind.__new__(kind)
+        made = object.__new__(kind)
         made.__dict__ = own = state.copy()
         for name, copier in copiers:
             own[name] = copier()

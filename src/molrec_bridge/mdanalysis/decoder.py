@@ -30,7 +30,7 @@ _MOST_PLANS = 4096
 
 class _Plan(NamedTuple):
     present: tuple[bool, bool, bool]
-    motion: list[tuple[str, tuple[str, ...]]]
+    motion: list[tuple[str, tuple[str, str, str]]]
     #: `ts.data` key, stored name and form
     values: list[tuple[Any, str, str]]
     columns: list[tuple[Any, str, str]]

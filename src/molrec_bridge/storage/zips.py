@@ -94,7 +94,7 @@ class _LateBlob:
     def size(self) -> int:
         return self._entry.file_size
 
-    def read(self, offset: int, length: int) -> bytes:
+    def read(self, offset: int, length: int, until: int | None = None) -> bytes:
         try:
             return _recently_unpacked(self._stored, self._entry).read(offset, length)
         except zlib.error as error:
