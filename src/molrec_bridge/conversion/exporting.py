@@ -11,14 +11,8 @@ from collections.abc import Callable, Iterator
 from molrec_bridge.conversion import comparing, formats, lammps
 from molrec_bridge.conversion.formats import Format
 from molrec_bridge.conversion.inputs import open_source
-from molrec_bridge.conversion.source import (
-    WHOLE,
-    Job,
-    Source,
-    only_one,
-    open_bytes,
-    split_compression,
-)
+from molrec_bridge.conversion.source import WHOLE, Job, Source, only_one
+from molrec_bridge.conversion.text import open_bytes, split_compression
 from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
 from molrec_bridge.hosts.source import with_aligned_joined
 from molrec_bridge.model import Parts
@@ -28,6 +22,13 @@ from molrec_bridge.storage.workspace import beside
 from molrec_bridge.units import ASE_UNITS, MDANALYSIS_UNITS, PRESETS, Units
 
 Stream = Iterator[tuple[Source, Parts]]
+
+# The LAMMPS unit style that each host's own writers use.
+_HOST_STYLES = {
+    Format(formats.ASE, "lammps-data"): "metal",
+    Format(formats.MDANALYSIS, "DATA"): "real",
+    Format(formats.MDANALYSIS, "LAMMPS"): "real",
+}
 
 
 def _in_units(stream: Stream, units: Units, job: Job) -> Iterator[Parts]:
@@ -82,16 +83,21 @@ def export(
     """`frames` gives the input afresh on each call; `name` is what messages call it."""
     if target == formats.LAMMPS_DUMP:
         raise InputError("neither host writes LAMMPS dumps; try .dcd, .xyz, or .data for one frame")
+    if (style := _HOST_STYLES.get(target)) and job.lammps_units not in (None, style):
+        raise InputError(f"{target.engine} writes {target.name} in {style} units only")
     destination = os.path.realpath(output)
     if os.path.isdir(destination):
         raise RecordExistsError(f"{output} is a directory, and is never replaced by a file")
     if not os.path.isdir(os.path.dirname(destination)):
         raise InputError(f"{output}: the folder that should hold it does not exist")
     given: set[str] = set()
+    atoms = None
 
     def noted() -> Stream:
+        nonlocal atoms
         for source, parts in frames():
             given.update(comparing.fields_of(parts))
+            atoms = parts.atom_count()
             yield source, parts
 
     # Some writers add files beside the one they are given, so they get a folder of their own.
@@ -107,7 +113,7 @@ def export(
             os.mkdir(folder)
             with _as_our_error(f"{output} cannot be written as {target.name}"):
                 _write(path, target, noted(), name, job)
-            _check(path, output, target, given, frames if verify else None, job)
+            _check(path, output, target, given, atoms, frames if verify else None, job)
             if compression:
                 with open(path, "rb") as plain, open_bytes(path + compression, "wb") as packed:
                     shutil.copyfileobj(plain, packed)
@@ -138,11 +144,19 @@ def _as_our_error(what: str) -> Iterator[None]:
             raise InputError(f"{what} ({type(error).__name__}: {error})") from error
 
 
+def _reopened(path: str, output: str, target: Format, atoms: int | None, job: Job) -> Source:
+    job.lammps_units = _HOST_STYLES.get(target, job.lammps_units)
+    if target.name in ("DATA", formats.LAMMPS_DATA.name):
+        target = formats.LAMMPS_DATA
+    return open_source(path, output, target, job, atoms if target.name == "TRZ" else None)
+
+
 def _check(
     path: str,
     output: str,
     target: Format,
     given: set[str],
+    atoms: int | None,
     frames: Callable[[], Stream] | None,
     job: Job,
 ) -> None:
@@ -150,7 +164,7 @@ def _check(
     quiet = Job(job.options, Notices(silent=True), job.lammps_units)
     with quiet.cleanup, _as_our_error(f"{output} cannot be read back"):
         try:
-            written = open_source(path, output, target, quiet)
+            written = _reopened(path, output, target, atoms, quiet)
             kept = comparing.fields_of(next(written.read(slice(1))))
         except (InputError, StopIteration) as error:
             if frames is not None:

@@ -7,7 +7,7 @@ import os
 import re
 from typing import NamedTuple
 
-from molrec_bridge.conversion.source import open_bytes, split_compression
+from molrec_bridge.conversion.text import first_bytes, split_compression
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.storage.workspace import is_record_directory
@@ -95,7 +95,7 @@ def _by_file_name(base: str, engine: str | None, writing: bool) -> Format | None
     if re.search(r"CHGCAR|PARCHG|AECCAR|^CHG($|[._-])", base.upper()):
         return CHGCAR
     if engine == MDANALYSIS:
-        return _by_word(base, engine, writing)
+        return _by_word(re.split("[._-]", base)[0], engine, writing)
     from ase.io.formats import ioformats
 
     for name, known in ioformats.items():
@@ -146,20 +146,20 @@ def input_format(path: str, asked: str | None, engine: str | None) -> Format:
     return found
 
 
-def first_bytes(path: str) -> bytes:
-    try:
-        with open_bytes(path) as stream:
-            return stream.read(50_000).removeprefix(b"\xef\xbb\xbf")
-    except Exception as error:  # each decompressor fails in a way of its own
-        raise InputError(f"{path} cannot be read ({error})") from error
-
-
 def _by_content(start: bytes, suffix: str, engine: str | None) -> Format | None:
     """Where one suffix stands for several formats."""
     if start.lstrip().startswith(b"ITEM:"):
         return LAMMPS_DUMP
     if re.search(rb"(?m)^\s*\d+\s+atom types", start) and re.search(rb"(?m)^\s*\d+\s+atoms", start):
         return LAMMPS_DATA
+    if start[4:8] == b"CORD" and b"Written by LAMMPS" in start[:300]:
+        return Format(MDANALYSIS, "LAMMPS")
+    if suffix == "xyz" and engine is None and _has_atom_names(start):
+        return Format(MDANALYSIS, "XYZ")
+    if suffix == "cif" and engine is None and re.search(rb"(?m)^_(entry\.id|atom_site\.)", start):
+        return _by_word(suffix, MDANALYSIS, writing=False)
+    if suffix == "out" and b"FHI-aims" in start:
+        return Format(ASE, "aims-output")
     if suffix == "data" and start.lstrip().startswith(b"begin"):
         return Format(ASE, "runnerdata")
     if suffix == "top" and not start.startswith(b"%VERSION"):
@@ -171,6 +171,17 @@ def _by_content(start: bytes, suffix: str, engine: str | None) -> Format | None:
     if suffix == "xml" and b"<hoomd_xml" in start and engine != ASE:
         return Format(MDANALYSIS, "XML")
     return None
+
+
+def _has_atom_names(start: bytes) -> bool:
+    """Whether a plain XYZ file has names or type numbers. ASE would read a CA as calcium."""
+    from molrec_bridge.ase.elements import guess_symbol
+
+    count, comment, *rows = [*start.decode(errors="replace").splitlines(), "", ""]
+    if not count.strip().isdecimal() or "Properties=" in comment:
+        return False
+    labels = {words[0] for row in rows[: int(count)] if len(words := row.split()) > 3}
+    return any(guess_symbol(label, None, "") != label.capitalize() for label in labels)
 
 
 def output_format(path: str, asked: str | None, engine: str | None) -> Format:

@@ -11,10 +11,11 @@ from molrec_bridge.codec.layouts import PACKED, RAGGED
 from molrec_bridge.conversion import comparing
 from molrec_bridge.conversion.exporting import Stream
 from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.conversion.source import Job, Source, mismatch
 from molrec_bridge.errors import InputError
 from molrec_bridge.hosts.sink import FrameSink
 from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model.frame import columns_of
 from molrec_bridge.storage import files, tiles
 from molrec_bridge.storage.locations import Location
 
@@ -98,17 +99,14 @@ class RecordOutput:
                     )
 
     def _add(self, sink: FrameSink, stream: Stream) -> None:
-        current = None
+        current, is_continued = None, sink.session.workspace.continues
         for source, parts in stream:
             if source is not current:
                 current = source
                 sink.fit(source.host, source.units)
-            sink.add(
-                parts
-                if parts.system
-                or (not sink.session.workspace.continues and source is self._sources[0])
-                else Parts.split(parts.state)
-            )
+            if parts.system is None and (is_continued or source is not self._sources[0]):
+                parts = Parts.split(parts.state)
+            sink.add(parts if source.names_atoms else _with_earlier_atoms(sink, source, parts))
         sink.settle()
 
     def _verify(self, sink: FrameSink, frames: Callable[[], Stream], earlier: int) -> None:
@@ -138,6 +136,16 @@ class RecordOutput:
         comparing.verify_exact(
             (expected(*pair) for pair in frames()), found, precisions, sink.session.location.name
         )
+
+
+def _with_earlier_atoms(sink: FrameSink, source: Source, parts: Parts) -> Parts:
+    """Bare coordinates continue the atoms of the frames before them."""
+    earlier = None if columns_of(parts.system) else sink.earlier_system()
+    if earlier is None or "atoms" not in earlier:
+        return parts
+    if earlier["atoms"].count != parts.atom_count():
+        raise mismatch(source.name, parts.atom_count() or 0, earlier["atoms"].count)
+    return Parts(None, parts.state)
 
 
 def _provenance(sources: list[Source]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from molrec_bridge.conversion import formats
 from molrec_bridge.conversion.formats import Format
 from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.source import WHOLE, Job, Source
+from molrec_bridge.conversion.source import WHOLE, Job, Source, mismatch
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts, same_array
 from molrec_bridge.model.checks import conform, different_element
@@ -66,11 +66,7 @@ class Topology:
         system, state = parts if parts.system else Parts.split(parts.state)
         assert system is not None
         if parts.atom_count() != self.atoms:
-            raise InputError(
-                f"{source.name} has {parts.atom_count()} atoms, "
-                f"but the topology {self._source.name} "
-                f"has {self.atoms}; they do not belong together"
-            )
+            raise mismatch(source.name, parts.atom_count() or 0, self.atoms)
         if system is not self._last[0]:
             self._last = system, self._merged(source, conform(system))
         merged = self._last[1]
@@ -131,11 +127,11 @@ def chosen_frames(sources: list[Source], frames: slice) -> Iterator[tuple[Source
                 is_empty = False
                 yield source, parts
             if is_empty and frames == WHOLE:
-                raise no_frames(source)
+                raise source.no_frames()
         return
     counts = [source.count() for source in sources]
     for source in (source for source, count in zip(sources, counts, strict=True) if not count):
-        raise no_frames(source)
+        raise source.no_frames()
     numbers, offset, pieces = range(sum(counts))[frames], 0, []
     rising = numbers if numbers.step > 0 else numbers[::-1]
     for source, count in zip(sources, counts, strict=True):
@@ -157,15 +153,3 @@ def chosen_frames(sources: list[Source], frames: slice) -> Iterator[tuple[Source
         else:
             for number in range(source.length)[own_frames][::-1]:
                 yield from ((source, parts) for parts in source.read(slice(number, number + 1)))
-
-
-def no_frames(source: Source) -> InputError:
-    if source.system is not None:
-        return InputError(
-            f"{source.name} has a topology and no frames; give it with -t, "
-            "and a trajectory as input"
-        )
-    return InputError(
-        f"{source.name} has no frames when read as {source.format_name}; "
-        "if that is not its format, name the right one with --input-format"
-    )

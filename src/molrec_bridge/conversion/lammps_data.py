@@ -11,7 +11,8 @@ from ase.data import atomic_masses, atomic_numbers
 
 from molrec_bridge.conventions import ENDPOINTS, POSITION, VELOCITY
 from molrec_bridge.conversion import lammps
-from molrec_bridge.conversion.source import Job, Source, open_text
+from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.conversion.text import open_text
 from molrec_bridge.errors import InputError
 from molrec_bridge.hosts.packing import vectors
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
@@ -51,6 +52,9 @@ class DataSource(Source):
             style = lammps.style_of(name, data.stated_units, ["velocities"] * bool(moves), job)
         else:
             style = "metal"
+        if not frames:
+            # The trajectory comes from the same run, and seldom says so itself.
+            job.lammps_units = job.lammps_units or data.stated_units
         self.units, rescale = lammps.units_and_rescaler(style, name, job)
         self._parts = rescale(Parts.split(frame, Frame(meta={COEFFICIENTS: ""})))
         self.system = self._parts.system

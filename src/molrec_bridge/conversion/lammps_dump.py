@@ -10,7 +10,8 @@ import numpy as np
 
 from molrec_bridge.conventions import COLUMN_DTYPES, FORCE, POSITION, VELOCITY
 from molrec_bridge.conversion import lammps
-from molrec_bridge.conversion.source import Job, Source, open_text, take_rows
+from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.conversion.text import open_text, take_rows
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Box, Frame, Parts
 
@@ -96,20 +97,16 @@ class DumpSource(Source):
         return self._rescale(Parts(self._system, state))
 
 
+def _dtype_of(column: str) -> str:
+    if column in _WORDS:
+        return "O"
+    return "i8" if column in _INTEGERS or column.startswith(("i_", "i2_")) else "f8"
+
+
 def _table(names: list[str], rows: list[str]) -> dict[str, Array]:
     if len(set(names)) < len(names) or not names:
         raise ValueError(f"its columns {names} are not named once each")
-    kinds: list[Any] = [
-        (
-            f"f{at}",
-            "O"
-            if name in _WORDS
-            else "i8"
-            if name in _INTEGERS or name.startswith(("i_", "i2_"))
-            else "f8",
-        )
-        for at, name in enumerate(names)
-    ]
+    kinds: list[Any] = [(f"f{at}", _dtype_of(name)) for at, name in enumerate(names)]
     table = np.loadtxt(rows, kinds, comments=None, ndmin=1) if rows else np.empty(0, kinds)
     return {name: np.ascontiguousarray(table[f"f{at}"]) for at, name in enumerate(names)}
 

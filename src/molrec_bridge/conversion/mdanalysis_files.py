@@ -9,8 +9,9 @@ from typing import Any
 
 import MDAnalysis
 
-from molrec_bridge.conversion.formats import first_bytes
-from molrec_bridge.conversion.source import Job, Source, only_one, plain_copy
+from molrec_bridge.conversion import lammps
+from molrec_bridge.conversion.source import Job, Source, mismatch, only_one
+from molrec_bridge.conversion.text import first_bytes, plain_copy
 from molrec_bridge.errors import InputError, MolRecError, cut_short
 from molrec_bridge.mdanalysis import fields, internals
 from molrec_bridge.mdanalysis.decoder import TimestepDecoder
@@ -22,6 +23,12 @@ from molrec_bridge.units import MDANALYSIS_UNITS, Units
 
 # These name other files relative to themselves, so a copy elsewhere would lose them.
 _READ_IN_PLACE = {"ITP"}
+# The unit styles of a LAMMPS DCD file that MDAnalysis can convert from.
+_DCD_STYLES = {
+    "real": {"timeunit": "fs", "lengthunit": "Angstrom"},
+    "metal": {"timeunit": "ps", "lengthunit": "Angstrom"},
+    "nano": {"timeunit": "ns", "lengthunit": "nm"},
+}
 
 
 class MDAnalysisSource(Source):
@@ -38,8 +45,9 @@ class MDAnalysisSource(Source):
         reader, parser = readers.get(format_name), parsers.get(format_name)
         self.names_atoms = parser is not None
         try:
-            is_text = b"\0" not in first_bytes(path) and format_name not in _READ_IN_PLACE
-            self.path = plain_copy(path, job, is_text)
+            stops_early = False
+            if format_name not in _READ_IN_PLACE:
+                self.path, stops_early = plain_copy(path, job)
             if parser is not None and (atoms is None or reader is None):
                 with parser(self.path) as parsing:
                     self._universe = MDAnalysis.Universe(parsing.parse(), to_guess=())
@@ -47,58 +55,71 @@ class MDAnalysisSource(Source):
                 self.system = self._encoder.system(self._universe.atoms)
             self.length = 0
             if reader is not None and frames:
-                self._load(internals.without_offset_files(reader), atoms)
+                self._load(internals.without_offset_files(reader), atoms, stops_early)
         except MolRecError:
             raise
         except Exception as error:  # each of the host's parsers fails in a way of its own
             raise self.unreadable(0, error) from error
 
-    def _load(self, kind: Any, atoms: int | None) -> None:
+    def _load(self, kind: Any, atoms: int | None, stops_early: bool) -> None:
         try:
-            reader = kind(self.path, n_atoms=atoms or kind.parse_n_atoms(self.path))
+            keywords = {"n_atoms": atoms or kind.parse_n_atoms(self.path), **self._lammps_units()}
         except NotImplementedError:
             raise InputError(
                 f"{self.name} does not say how many atoms it has; give its topology with -t"
             ) from None
-        self.job.cleanup.callback(reader.close)
+        reader = self.job.cleanup.enter_context(kind(self.path, **keywords))
         if atoms not in (None, reader.n_atoms):
             raise mismatch(self.name, reader.n_atoms, atoms or 0)
+        self.length = self._whole = len(reader)
+        try:
+            if internals.has_unread_end(reader):
+                self.length += 1
+            elif stops_early:
+                self._whole -= 1
+            reader.rewind()
+        except (OSError, EOFError, ValueError):
+            # The last frame that it counts is itself cut, which reading will report.
+            reader = self.job.cleanup.enter_context(kind(self.path, **keywords))
         if self.system is None:
             self._universe = MDAnalysis.Universe.empty(reader.n_atoms)
         self._universe.trajectory = reader
-        self.length = self._whole = len(reader)
-        try:
-            self.length += internals.unread_bytes(reader) > 0
-            reader.rewind()
-        except (
-            OSError,
-            EOFError,
-        ):  # the last frame that it counts is itself cut, which reading reports
-            reader.close()
-            self._universe.trajectory = reader = kind(self.path, n_atoms=reader.n_atoms)
-            self.job.cleanup.callback(reader.close)
         if self.format_name in ("DCD", "LAMMPS"):
-            start = first_bytes(self.path)
-            if start[4:8] == b"CORD":
-                order = "<" if start[0] else ">"
-                self.length = max(self.length, struct.unpack_from(f"{order}i", start, 8)[0])
+            self._compare_with_header()
+
+    def _lammps_units(self) -> dict[str, str]:
+        if self.format_name != "LAMMPS":
+            return {}
+        style = lammps.style_of(self.name, None, ["times"], self.job)
+        if style not in _DCD_STYLES:
+            raise InputError(
+                f"{self.name}: a DCD file can be read in {', '.join(_DCD_STYLES)} units, "
+                f"and not in {style}"
+            )
+        return _DCD_STYLES[style]
+
+    def _compare_with_header(self) -> None:
+        """CHARMM writes the planned number of frames there, so fewer need not mean a loss."""
+        start = first_bytes(self.path)
+        if start[4:8] == b"CORD":
+            planned = struct.unpack_from("<i" if start[0] else ">i", start, 8)[0]
+            if planned > (self.length or 0):
+                self.job.notices.assumed(
+                    f"{self.name} has {self._whole} whole frames, though its header says "
+                    f"{planned}; the run is taken to have stopped early"
+                )
 
     def read(self, frames: slice) -> Iterator[Parts]:
         numbers = range(self.length or 0)[frames]
         if not numbers:
             return
         bare = None if self.system else Frame({"atoms": Block(count=len(self._universe.atoms))})
-        for _ in each_frame(self._universe.trajectory, frames, self.name):
+        steps = each_frame(self._universe.trajectory, frames, self.name)
+        for _ in itertools.islice(steps, len(range(self._whole)[frames])):
             system, state = self._encoder.encode(self._universe.atoms)
             yield Parts(bare or system, state)
         if numbers[-1] >= self._whole:
             raise cut_short(self.name, self._whole, self.length)
-
-
-def mismatch(name: str, atoms: int, expected: int) -> InputError:
-    return InputError(
-        f"{name} has {atoms} atoms, but the topology has {expected}; they do not belong together"
-    )
 
 
 def universe_of(parts: Parts, name: str, job: Job) -> Any:

@@ -48,6 +48,10 @@ class RecordSource(Source):
             )
             yield parts if parts.system or keeps_form else Parts.split(parts.state)
 
+    def no_frames(self) -> InputError:
+        sections = ", ".join(self.contents.sections)
+        return InputError(f"{self.name} has no frames; it holds the sections {sections}")
+
     def other_content(self) -> list[str]:
         """The top-level names that hold neither frames nor documents."""
         folders, names = self.contents.store.listing("")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,7 +14,8 @@ from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.encoder import AtomsEncoder
 from molrec_bridge.ase.io import HOST
 from molrec_bridge.conversion.formats import CUBE
-from molrec_bridge.conversion.source import Job, Source, open_text, plain_copy
+from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.conversion.text import open_text, plain_copy
 from molrec_bridge.errors import InputError
 from molrec_bridge.hosts.grids import BLOCK, DENSITY, SPIN_DENSITY, the_grid
 from molrec_bridge.model import Array, Block, Parts
@@ -29,11 +31,14 @@ class GridSource(Source):
     units = Units(ASE_UNITS)
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
+        self.path, stops_early = plain_copy(self.path, self.job)
+        if stops_early:
+            raise EOFError("its last line stops early")
         if self.format_name == CUBE.name:
             yield self._cube
             return
         # ASE divides by the volume that VASP multiplied by, and undoes its order of axes.
-        density = VaspChargeDensity(plain_copy(self.path, self.job, is_text=True))
+        density = VaspChargeDensity(self.path)
         texts = {
             key: getattr(density, name)
             for name, key in _AUGMENTATION.items()
@@ -53,6 +58,12 @@ class GridSource(Source):
 
     def _cube(self) -> Parts:
         with open_text(self.path) as stream:
+            if any(line.lstrip().startswith("-") for line in itertools.islice(stream, 3, 6)):
+                raise InputError(
+                    f"{self.name} has a negative number of samples, by which some programs mean "
+                    "lengths in Å and others in bohr; save it in bohr, with positive numbers"
+                )
+            stream.seek(0)
             cube = read_cube(stream)
         cube["atoms"].set_celldisp(cube["origin"].reshape(3, 1))
         grids = {

@@ -87,6 +87,15 @@ class FrameSink:
     def __len__(self) -> int:
         return self._length
 
+    def earlier_system(self) -> Frame | None:
+        """Say that more frames will come, and return the `system` that they can inherit."""
+        if not self._length and not self.session.workspace.continues:
+            return None
+        if self._snapshot is not None:
+            self._extend_snapshot(self._snapshot, None)
+        self._release_held()
+        return self.session.ladder.system
+
     def last_frame(self) -> Frame | None:
         """The state that the record ended on when it was opened, with its time in ps."""
         reader = self.session.contents().sequence() if self._earlier else None

@@ -99,7 +99,7 @@ class TimestepDecoder:
                 else unpack_column(columns[name], form)
             )
         if plan.has_topology:
-            self._note_changes(frame, data)
+            self._note_changes(parts.joined(), data)
         _set_clock(data, frame, plan.clock, number, stride)
         rotation = self._set_box(ts, frame, columns, plan)
         ts.has_positions, ts.has_velocities, ts.has_forces = plan.present
@@ -147,9 +147,8 @@ class TimestepDecoder:
         changed += [n for n in TOPOLOGY_BLOCKS if frame.get(n) != self._first.get(n)]
         if changed:
             self._notices.lost(
-                f"{self._where}: {', '.join(sorted(changed))} change between frames, "
-                "but a Universe has "
-                "one topology, the first frame's; changed atom columns are in ts.data",
+                f"{self._where}: {', '.join(sorted(changed))} change between frames, but a "
+                "Universe has one topology, the first frame's; changed atom columns are in ts.data",
                 kind="topology",
             )
 

@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 import MDAnalysis
 import numpy as np
 from MDAnalysis.coordinates.DCD import DCDReader
+from MDAnalysis.coordinates.TRJ import TRJReader
+from MDAnalysis.coordinates.TXYZ import TXYZReader
 from MDAnalysis.coordinates.XDR import XDRBaseReader
+from MDAnalysis.coordinates.XYZ import XYZReader
 from MDAnalysis.core import topologyattrs
 from MDAnalysis.core.groups import AtomGroup
 
@@ -130,21 +133,28 @@ def without_offset_files(reader: type) -> type:
     """XTC and TRR readers leave hidden files beside their input. This class of reader does not."""
     if not issubclass(reader, XDRBaseReader):
         return reader
-    return type(
-        reader.__name__, (reader,), {"_load_offsets": lambda self: self._read_offsets(store=False)}
-    )
+
+    def read_offsets(self: Any, store: bool = False) -> None:
+        XDRBaseReader._read_offsets(self, store=False)
+
+    methods = {"_load_offsets": read_offsets, "_read_offsets": read_offsets}
+    return type(reader.__name__, (reader,), methods)
 
 
-def unread_bytes(reader: Any) -> int:
-    """The bytes after the last frame that the reader counts: the start of a frame that was cut."""
+def has_unread_end(reader: Any) -> bool:
+    """Whether anything follows the last frame that the reader counts: one that was cut."""
     if isinstance(reader, XDRBaseReader):
         reader[-1]
-        return int(os.path.getsize(reader.filename) - reader._xdr._bytes_tell())
+        return bool(os.path.getsize(reader.filename) > reader._xdr._bytes_tell())
     if isinstance(reader, DCDReader):
         file = reader._file
         whole = file._header_size + file._firstframesize + (len(reader) - 1) * file._framesize
-        return int(os.path.getsize(reader.filename) - whole)
-    return 0
+        return bool(os.path.getsize(reader.filename) > whole)
+    if isinstance(reader, TRJReader | XYZReader | TXYZReader):
+        reader[-1]
+        text = reader.trjfile if isinstance(reader, TRJReader) else reader.xyzfile
+        return bool(text.read().strip())
+    return False
 
 
 def format_tables() -> tuple[dict[str, type], dict[str, type], dict[str, type], dict[str, type]]:

@@ -1,0 +1,112 @@
+"""Input files as parsers want them: uncompressed, with plain line ends, and not cut short."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import itertools
+import lzma
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from molrec_bridge.conversion.source import Job
+from molrec_bridge.errors import InputError
+
+COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_PIECE = 1 << 20
+
+
+def split_compression(path: str) -> tuple[str, str]:
+    stem, suffix = os.path.splitext(path)
+    return (stem, suffix.lower()) if suffix.lower() in COMPRESSORS else (path, "")
+
+
+def open_bytes(path: str, mode: str = "rb") -> IO[bytes]:
+    stream: IO[bytes] = COMPRESSORS.get(split_compression(path)[1], open)(path, mode)
+    return stream
+
+
+def open_text(path: str) -> IO[str]:
+    """Bytes that are not UTF-8, as in a comment from an old editor, pass through as they are."""
+    opener = COMPRESSORS.get(split_compression(path)[1], open)
+    stream: IO[str] = opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape")
+    return stream
+
+
+def first_bytes(path: str) -> bytes:
+    try:
+        with open_bytes(path) as stream:
+            return stream.read(50_000).removeprefix(b"\xef\xbb\xbf")
+    except Exception as error:  # each decompressor fails in a way of its own
+        raise InputError(f"{path} cannot be read ({error})") from error
+
+
+def plain_copy(path: str, job: Job, blank_lines: int = 0) -> tuple[str, bool]:
+    """The path of a copy, and whether the file stops in the middle of its last number.
+
+    Text keeps at most `blank_lines` at its end. An uncompressed binary file needs no copy.
+    """
+    stem, compression = split_compression(path)
+    is_text = b"\0" not in first_bytes(path)
+    if not (compression or is_text):
+        return path, False
+    copy = os.path.join(job.scratch_folder(), os.path.basename(stem))
+    try:
+        if is_text:
+            return copy, _copy_text(path, copy, blank_lines)
+        with open_bytes(path) as packed, open(copy, "wb") as plain:
+            shutil.copyfileobj(packed, plain)
+    except EOFError:
+        raise InputError(
+            f"{path} is cut short; decompress what there is of it, and convert that"
+        ) from None
+    except Exception as error:  # each decompressor fails in a way of its own
+        raise InputError(f"{path} cannot be copied to {copy} for reading ({error})") from error
+    return copy, False
+
+
+def _copy_text(path: str, copy: str, blank_lines: int) -> bool:
+    with (
+        open_text(path) as given,
+        open(copy, "w", encoding="utf-8", errors="surrogateescape", newline="\n") as clean,
+    ):
+        blanks = tail = ""
+        while piece := given.read(_PIECE):
+            text = blanks + piece
+            kept = text.rstrip()
+            clean.write(kept)
+            blanks, tail = text[len(kept) :], (tail + piece)[-1000:]
+        ends = max(1, min(blanks.count("\n"), 1 + blank_lines))
+        clean.write(blanks.partition("\n")[0] + "\n" * ends)
+    return not blanks and _has_short_last_number(tail.split("\n"))
+
+
+def _decimals(row: str) -> list[int]:
+    return [len(word.partition(".")[2]) for word in row.split()]
+
+
+def _has_short_last_number(rows: list[str]) -> bool:
+    """Whether the last row is written like the one above, but for fewer digits at its very end."""
+    above, last = map(_decimals, ["", *rows][-2:])
+    above = above[: len(last)]
+    return len(last) == len(above) > 0 and last[:-1] == above[:-1] and last[-1] < above[-1] > 2
+
+
+def take_rows(lines: Iterator[str], count: int, job: Job, name: str) -> list[str]:
+    """The next `count` lines of a table. A job killed in the last number leaves all its fields."""
+    job.options.limits.check("rows", count, f"{name}: a frame")
+    rows = list(itertools.islice(lines, count))
+    if len(rows) < count:
+        raise EOFError(f"it has {len(rows)} of its {count} lines")
+    if rows and not rows[-1].endswith("\n"):
+        sample = [_decimals(row) or [-1] for row in rows[-50:]]
+        *above, last = (decimals[-1] for decimals in sample)
+        if len(sample[-1]) < len(sample[0]) or (len(set(above)) == 1 and last < above[0] > 2):
+            raise EOFError("its last line stops early")
+        if set(above) != {last}:
+            job.notices.assumed(
+                f"{name} has no final line end; its last number is taken to be whole"
+            )
+    return rows
