@@ -170,13 +170,16 @@ class Session:
             self.commit()
             now = time.monotonic()
         elif self._timer is None:
-            # Not a daemon: multiprocessing waits for threads, though it runs no exit handlers.
-            self._timer = threading.Timer(COMMIT_INTERVAL, self._commit_in_background)
-            try:
-                self._timer.start()
-            except RuntimeError:  # the interpreter is shutting down
-                self.commit()
+            self._start_timer()
         self._last_frame_at = now
+
+    def _start_timer(self) -> None:
+        # Not a daemon: multiprocessing waits for threads, though it runs no exit handlers.
+        self._timer = timer = threading.Timer(COMMIT_INTERVAL, self._commit_in_background)
+        try:
+            timer.start()
+        except RuntimeError:  # the interpreter is shutting down
+            self.commit()
 
     def _commit_in_background(self) -> None:
         with self._lock:
@@ -213,6 +216,8 @@ class Session:
             if self._ladder is not None:
                 self._ladder.writer.commit()
             self.workspace.publish()
+            if self._withdraw_packed_module():
+                self._save_documents()
             self._contents = None
         if problem is not None:
             raise problem
@@ -223,8 +228,14 @@ class Session:
             documents.declare_module(meta, "fields")
             if self._ladder.writer.schema.kind == PACKED:
                 documents.declare_module(meta, PACKED)
-            else:
-                meta["modules"].pop(PACKED, None)
+            elif not self.workspace.is_public("meta"):
+                self._withdraw_packed_module()
+
+    def _withdraw_packed_module(self) -> bool:
+        """Where readers can see `meta`, this waits until they see the ragged trajectory."""
+        if self._ladder is None or self._ladder.writer.schema.kind == PACKED:
+            return False
+        return self.documents["meta"]["modules"].pop(PACKED, None) is not None
 
     def _save_documents(self) -> InputError | None:
         meta, problem = self.documents["meta"], None

@@ -139,6 +139,9 @@ class _Validation:
         if layout.notes:
             junk = leftovers(self.store, name, sequence_nodes(layout))
             self._uncommitted |= {join(name, path) for path in junk}
+        for group in {path.rpartition("/")[0] for path in layout.arrays}:
+            if self.store.node(join(name, group)) is None:
+                self._fails(f"{join(name, group)} is damaged (its zarr.json is missing)")
         with self.noting():
             self._indexes(layout)
         reader = contents.sequence(name)

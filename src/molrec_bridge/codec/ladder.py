@@ -241,7 +241,7 @@ class Ladder:
         if self._workspace.is_public(SECTION):
             self.writer.discard()
         self._workspace.unstage()
-        if self._unmarked:
+        if self._unmarked and not self._workspace.is_swapping:
             # Arrays that grew for a snapshot are cut back, for readers that ignore `nstep`.
             view = self._workspace.view()
             self._kind, self.system = Layout(view, SECTION).kind, read_frame(view, "system")

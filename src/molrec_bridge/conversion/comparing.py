@@ -11,7 +11,7 @@ import numpy as np
 from molrec_bridge.codec.storable import NO_CELL, quantize, with_coordinates
 from molrec_bridge.conventions import FORCE, GUESSED_KEY, POSITION, RESIDUE_INDEX, VELOCITY
 from molrec_bridge.errors import InputError
-from molrec_bridge.hosts.packing import is_private, vectors
+from molrec_bridge.hosts.packing import is_private, unescaped, vectors
 from molrec_bridge.model import Array, Frame, Parts, same_array
 from molrec_bridge.model.checks import conform, different_element
 from molrec_bridge.model.frame import columns_of, same_value
@@ -54,7 +54,8 @@ def fields_of(parts: Parts) -> set[str]:
     names |= {"origin"} if frame.box and frame.box.origin.any() else set()
     if frame.box and frame.box.boundary.any() and not frame.box.boundary.all():
         names.add("open boundaries")
-    return {_LABELS.get(n, n) for n in names - _DERIVED if n in _LABELS or not is_private(n)}
+    shown = (name for name in names - _DERIVED if name in _LABELS or not is_private(name))
+    return {_LABELS.get(name, unescaped(name)) for name in shown}
 
 
 def _paired(

@@ -114,6 +114,8 @@ def _table(names: list[str], rows: list[str]) -> dict[str, Array]:
 def _box(words: list[str], rows: list[str]) -> Box:
     numbers = np.array([row.split() for row in rows], float)
     flags = [word for word in words if len(word) == 2 and set(word) <= set("pfsm")]
+    if len(flags) not in (0, 3):
+        raise ValueError(f"{' '.join(words)!r} does not give three boundaries")
     boundary = [flag == "pp" for flag in flags] if flags else None
     if "abc" in words:
         return Box(numbers[:, :3].T, numbers[:, 3], boundary)

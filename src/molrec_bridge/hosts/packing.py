@@ -211,3 +211,8 @@ def _floats(values: Array) -> Array:
 def is_private(name: str) -> bool:
     """Whether a name is a host's bookkeeping, rather than a user's value under an escaped name."""
     return name.startswith(HOST_PREFIXES) and not name.startswith(_ESCAPES)
+
+
+def unescaped(name: str) -> str:
+    """The name by which a user knows a stored value."""
+    return next((name[len(start) + 1 :] for start in _ESCAPES if name.startswith(start)), name)

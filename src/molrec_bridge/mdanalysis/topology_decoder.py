@@ -75,9 +75,8 @@ def _exact(frame: Frame, listed: list[dict[str, Any]], where: str, notices: Noti
             attributes.append(kind(_rows(block), **extras))
         else:
             values = unpack_column(block[entry["column"]], entry["form"])
-            attributes.append(
-                kind(values.tolist() if entry.get("list") else values, guessed=entry["guessed"])
-            )
+            given = values.tolist() if entry.get("list") else values
+            attributes.append(kind(given, guessed=entry["guessed"] is True))
     counts = (frame[level].count for level in ("atoms", "residues", "segments"))
     return Topology(
         *counts, attributes, frame["atoms"][RESIDUE_INDEX], frame["residues"][SEGMENT_INDEX]

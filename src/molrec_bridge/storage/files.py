@@ -91,3 +91,10 @@ def remove(path: str) -> None:
         shutil.rmtree(path)
     elif os.path.lexists(path):
         os.unlink(path)
+
+
+def remove_temporaries(path: str) -> None:
+    """Remove what a `replace` that was killed left anywhere under `path`."""
+    for folder, _, names in os.walk(path):
+        for name in (name for name in names if name.endswith(TEMPORARY_SUFFIX)):
+            os.unlink(os.path.join(folder, name))

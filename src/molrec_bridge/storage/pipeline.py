@@ -72,6 +72,8 @@ def encode_chunk(values: NDArray[Any], codecs: list[Document]) -> tuple[Buffer, 
 def named(codec: Any) -> tuple[str, Document]:
     if isinstance(codec, str):
         return codec, {}
+    if not isinstance(codec["name"], str):
+        raise ValueError(f"{codec['name']!r:.80} is not a name")
     return codec["name"], codec.get("configuration") or {}
 
 

@@ -56,6 +56,7 @@ class Workspace:
         self._removed: set[str] = set()
         self._check(location, mode)
         self._lock = filelock.FileLock(beside(self._root, "lock"), timeout=0, thread_local=False)
+        follows_a_kill = os.path.exists(self._lock.lock_file)
         try:
             self._lock.acquire()
         except filelock.Timeout:
@@ -66,6 +67,8 @@ class Workspace:
             self._clear_scratch()
             if self._exists:
                 self._finish_swap()
+            if follows_a_kill and mode == "a":
+                files.remove_temporaries(self._root)
             #: Whether there is an earlier record that this writer continues.
             self.continues = mode == "a" and is_occupied(self._root)
             if self._exists and not self.continues:
@@ -208,10 +211,15 @@ class Workspace:
         files.sync_directory(os.path.dirname(self._root))
         self._staged, self._removed = set(), set()
 
+    @property
+    def is_swapping(self) -> bool:
+        """Whether a committed replacement is only partly moved in, so that nothing is in place."""
+        return os.path.isdir(os.path.join(self._root, NEXT))
+
     def _finish_swap(self) -> None:
         """Move a committed replacement into place. Any step of this can be repeated."""
         pending, trash = os.path.join(self._root, NEXT), os.path.join(self._root, STAGING)
-        if not os.path.isdir(pending):
+        if not self.is_swapping:
             return
         arriving = set(os.listdir(pending)) - {REMOVALS}
         os.makedirs(trash, exist_ok=True)
