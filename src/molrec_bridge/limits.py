@@ -15,6 +15,7 @@ class Limits:
     metadata_depth: int = 200
     rows: int = 100_000_000
     frames: int = 2_000_000_000
+    chunks: int = 1_000_000
     chunk_bytes: int = 512 << 20
     frame_bytes: int = 2 << 30
 

@@ -52,7 +52,7 @@ def out_of_time(*_):
 
 
 def attempt(call, case, expected=mrec.MolRecError):
-    signal.setitimer(signal.ITIMER_VIRTUAL, 2)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 2, 1)
     try:
         call()
         outcomes["read" if expected is mrec.MolRecError else "failed"] += 1
@@ -194,6 +194,7 @@ def absurdities(*_):
     refuses(frame, {"frame/atoms/zarr.json": {"attributes": {"count": 10**12}}})
     refuses(frame, {"frame/atoms/x/zarr.json": {"shape": [3, 10**6, 10**6], **grid(1, 1, 1)}})
     refuses(frame, {"frame/atoms/x/zarr.json": grid(10**11)})
+    refuses(frame, {"frame/atoms/x/zarr.json": {"shape": [3, 10**7], **grid(1, 1)}})
     refuses(packed, {"trajectory/zarr.json": {"attributes": {"nstep": 10**15}}})
     refuses(packed, {"meta/zarr.json": b"[" * 10**6})
     refuses(packed, {"meta/zarr.json": b" " * (65 << 20)})

@@ -49,7 +49,7 @@ def test_under_caps_on_memory_and_time(part, tmp_path):
     ("limit", "value"),
     [
         *(("metadata_bytes", 200), ("metadata_depth", 3), ("rows", 2), ("frames", 2)),
-        *(("chunk_bytes", 1000), ("frame_bytes", 50)),
+        *(("chunks", 0), ("chunk_bytes", 1000), ("frame_bytes", 50)),
     ],
 )
 def test_each_limit_is_named_and_adjustable(record, command, limit, value):

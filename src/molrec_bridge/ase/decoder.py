@@ -15,7 +15,7 @@ from molrec_bridge.ase.elements import atomic_numbers_of
 from molrec_bridge.ase.fields import Entry
 from molrec_bridge.ase.momenta import Masses
 from molrec_bridge.ase.objects import TAGGED, blank_maker, unpack_constraints
-from molrec_bridge.codec.reader import Wanted
+from molrec_bridge.codec.frames import Wanted
 from molrec_bridge.conventions import FORCE, GUESSED_KEY, IDENTITY_COLUMNS, POSITION, VELOCITY
 from molrec_bridge.errors import FormatError, InputError, MolRecError, Notices
 from molrec_bridge.hosts.packing import (

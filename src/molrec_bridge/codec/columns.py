@@ -69,6 +69,8 @@ class Column:
             first, last = start // self._per_index, -(-stop // self._per_index)
             values = self.array.read((first, last)).reshape(-1, *self.trailing)
             return values[start - first * self._per_index :][: stop - start]
+        store = self.array.store
+        store.limits.check("chunks", (stop - start) // size, f"{store.name}: {self.array.key}")
         pieces = []
         for number in range(start // size, -(-stop // size)):
             if not low <= number * size < high:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cached_property
 
 from molrec_bridge.codec import documents
-from molrec_bridge.codec.frames import read_frame
+from molrec_bridge.codec.frames import Wanted, read_frame
 from molrec_bridge.codec.layouts import Layout
-from molrec_bridge.codec.reader import SequenceReader, Wanted
+from molrec_bridge.codec.reader import SequenceReader
 from molrec_bridge.conventions import CONTENT_SECTIONS, DOCUMENT_SECTIONS
 from molrec_bridge.errors import DamageError, FormatError, InputError
 from molrec_bridge.model import Frame
@@ -89,11 +89,12 @@ class Contents:
         is_frame = "_meta_types" in document["attributes"] or self.store.children(name, "group")
         return "frame" if is_frame else "document"
 
-    def frame(self, name: str) -> Frame | None:
+    def frame(self, name: str, wanted: Wanted | None = None) -> Frame | None:
+        """A frame-shaped section. It is read once, so the first call settles what is `wanted`."""
         if name not in self._frames:
             around = self.frame("system") if name == "frame" else None
             exists = self.document(name) is not None
-            self._frames[name] = read_frame(self.store, name, around) if exists else None
+            self._frames[name] = read_frame(self.store, name, around, wanted) if exists else None
         return self._frames[name]
 
     def layout(self, name: str = "trajectory") -> Layout | None:

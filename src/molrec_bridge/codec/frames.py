@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,12 +27,16 @@ from molrec_bridge.conventions import COLUMN_DTYPES
 from molrec_bridge.errors import DamageError, FormatError, InputError
 from molrec_bridge.model import Array, Block, Box, Frame, same_array
 from molrec_bridge.model.checks import check_references, conform
+from molrec_bridge.model.frame import subset
 from molrec_bridge.options import Options
 from molrec_bridge.storage import nodes
 from molrec_bridge.storage.array import StoredArray, parsing, whole_numbers
 from molrec_bridge.storage.names import Folder
 from molrec_bridge.storage.store import OURS, Document, Store
 from molrec_bridge.tagged import PLAIN
+
+#: Given a block's name (None for per-step keys) and a column's or key's, whether to read it.
+Wanted = Callable[[str | None, str], bool]
 
 META_TYPES = "_meta_types"
 BOX_GROUPS = ("box", "simbox")
@@ -71,7 +76,9 @@ def described(attributes: Document, units: dict[str, Any]) -> Block:
     return block
 
 
-def read_frame(store: Store, key: str, system: Frame | None = None) -> Frame | None:
+def read_frame(
+    store: Store, key: str, system: Frame | None = None, wanted: Wanted | None = None
+) -> Frame | None:
     """The section at `key`. Its row references may point into `system`."""
     attributes = store.attributes(key)
     if attributes is None:
@@ -89,7 +96,13 @@ def read_frame(store: Store, key: str, system: Frame | None = None) -> Frame | N
                 count, like = block_form(group["attributes"], arrays[name])
                 store.limits.check("rows", count, f"{store.name}: {path}")
                 store.limits.check("frame_bytes", size, f"{store.name}: {key}")
-                blocks[name] = _read_block(store, path, count, like, arrays[name])
+                chosen = {
+                    stored: array
+                    for stored, array in arrays[name].items()
+                    if wanted is None or wanted(name, given_name(array))
+                }
+                block = _read_block(store, path, count, like, chosen)
+                blocks[name] = subset(block, block.columns)
     with parsing(store, key):
         frame = _with_meta(blocks, box, attributes)
     try:
@@ -205,9 +218,13 @@ def spill_text(spilled: Document) -> str:
 
 def write_frame(
     folder: str, frame: Frame, options: Options, system: Frame | None = None, typed: bool = True
-) -> None:
-    """Write a section. Without `typed`, its meta is a plain document, as in `forcefield`."""
-    frame = with_coordinates(conform(frame), options.coordinates)
+) -> Frame:
+    """Write a section, and return the frame in its conventional dtypes.
+
+    Without `typed`, its meta is a plain document, as in `forcefield`.
+    """
+    conformed = conform(frame)
+    frame = with_coordinates(conformed, options.coordinates)
     check_references(frame, system)
     names = Folder(["box"])
     for name in frame.blocks:
@@ -222,6 +239,7 @@ def write_frame(
         nodes.write_group(os.path.join(folder, "box"))
         for part in Box.__slots__:
             nodes.write_array(os.path.join(folder, "box", part), getattr(box, part))
+    return conformed
 
 
 def _write_block(folder: str, name: str, block: Block, options: Options) -> None:

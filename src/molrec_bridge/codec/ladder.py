@@ -13,7 +13,7 @@ from molrec_bridge.codec.schema import Outgrown, Precisions, Schema
 from molrec_bridge.codec.writer import SequenceWriter, can_resume
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts
-from molrec_bridge.model.checks import check_references, conform
+from molrec_bridge.model.checks import conform
 from molrec_bridge.model.frame import merged, same_value, subset
 from molrec_bridge.options import Options, is_precision
 from molrec_bridge.storage import files
@@ -21,7 +21,7 @@ from molrec_bridge.storage.store import Store
 from molrec_bridge.storage.workspace import Workspace
 
 SECTION = "trajectory"
-Guard = Callable[[], contextlib.AbstractContextManager[None]]
+Guard = Callable[..., contextlib.AbstractContextManager[None]]
 
 
 def declared_precisions(layout: Layout) -> Precisions:
@@ -154,11 +154,9 @@ class Ladder:
         if self.system is None:
             if self.writer.length or not (system.blocks or system.meta):
                 return False
-            conformed = conform(system)
-            check_references(conformed)
-            with self._guard():
-                write_frame(self._workspace.stage("system"), conformed, self._options)
-            self.system = self.writer.schema.system = conformed
+            with self._guard(fatal=False), self._workspace.building("system") as key:
+                written = write_frame(self._workspace.path(key), system, self._options)
+            self.system = self.writer.schema.system = written
             self._made_system = True
         elif conform(system) != self.system:
             self._climb("the atoms or their topology change", keep_system=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.columns import Column
-from molrec_bridge.codec.frames import read_frame
+from molrec_bridge.codec.frames import Wanted, read_frame
 from molrec_bridge.codec.layouts import LEGACY, Key, Layout
 from molrec_bridge.codec.storable import AS_STORED, NO_CELL, Restore, restore_box, with_nulls
 from molrec_bridge.codec.tracks import Track
@@ -21,8 +21,6 @@ from molrec_bridge.model.selection import select_atoms
 from molrec_bridge.storage.array import parsing
 from molrec_bridge.tagged import PLAIN, load_json
 
-#: Given a block's name (None for per-step keys) and a column's or key's, whether to read it.
-Wanted = Callable[[str | None, str], bool]
 Fetch = Callable[[int, int], Array | None]
 
 _MOST_PLANS = 4096

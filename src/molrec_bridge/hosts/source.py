@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from molrec_bridge.codec import bulk
-from molrec_bridge.codec.reader import Wanted
+from molrec_bridge.codec.frames import Wanted
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.frame import merged
@@ -36,23 +36,22 @@ class FrameSource:
         self,
         location: Location,
         options: Options,
-        units: Mapping[str, str] | None,
+        units: Mapping[str, str],
         wanted: Wanted | None = None,
+        wanted_of_system: Wanted | None = None,
     ) -> None:
-        """With `units` of None, values stay as they are stored."""
-        self._arguments = location, options, units, wanted
+        self._arguments = location, options, units, wanted, wanted_of_system
         self.name, self.notices = location.name, Notices(options.strict)
         self.contents = contents = read_contents(location, options)
         section = contents.frames_section()
         if section is None:
             raise self.no_atoms(None)
         self.section = section
+        self.system = contents.frame("system", wanted_of_system)
         self.reader = contents.sequence(wanted=wanted) if self.section == "trajectory" else None
         self.length = self.reader.length if self.reader else int(self.section == "frame")
-        self.system = contents.frame("system")
         self.units = contents.units(self.section)
-        self.rescaler = Rescaler(self.units, Units(units or {}), self.name, self.notices)
-        self.rescaler.idle |= units is None
+        self.rescaler = Rescaler(self.units, Units(units), self.name, self.notices)
         tracks = self.reader.layout.tracks.values() if self.reader else ()
         self._is_as_stored = self.rescaler.idle and not any(t.like.aligned_with for t in tracks)
         if self.system is not None:

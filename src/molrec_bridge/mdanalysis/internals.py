@@ -71,6 +71,30 @@ def topology_contents(universe: Any) -> Iterator[Attribute | Relation]:
             yield Attribute(held.attrname, level, getattr(held, "values", None), guessed)
 
 
+def attribute(kind: Any, values: Any, guessed: bool) -> Any:
+    """As `kind(values, guessed=guessed)`, with strings numbered in bulk where 2.11 allows it."""
+    is_plain_text = kind.__init__ is topologyattrs.AtomStringAttr.__init__
+    is_flat = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind == "O"
+    if not (is_plain_text and hasattr(kind, "_from_lookup") and is_flat):
+        return kind(values, guessed=guessed)
+    items = values.tolist()
+    numbers = {item: number for number, item in enumerate(dict.fromkeys(items))}
+    rows = np.fromiter(map(numbers.__getitem__, items), int, len(items))
+    return kind._from_lookup(rows, np.fromiter(numbers, object, len(numbers)), guessed)
+
+
+def relation_attribute(kind: type, ends: Array, extras: dict[str, list[Any]]) -> Any:
+    """As `kind(rows, **extras)`, without its check of every index: a third of the time to open."""
+    held = kind([])
+    if ends.shape[1] != held._n_atoms:
+        raise ValueError(f"{held.attrname} need {held._n_atoms} atoms each")
+    ends = np.where(ends[:, :1] > ends[:, -1:], ends[:, ::-1], ends)
+    held.values = list(zip(*ends.T.tolist(), strict=True))
+    held.types, held.order = (extras.get(name, [None] * len(ends)) for name in ("types", "order"))
+    held._guessed = extras.get("guessed", [False] * len(ends))
+    return held
+
+
 def memberships(universe: Any) -> tuple[Array, Array, int]:
     """Each atom's residue, each residue's segment, and the number of segments."""
     table = universe._topology.tt

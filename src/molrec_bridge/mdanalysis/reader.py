@@ -12,12 +12,13 @@ from MDAnalysis.lib.util import store_init_arguments
 from MDAnalysis.topology.base import TopologyReaderBase
 
 from molrec_bridge.codec import bulk
+from molrec_bridge.codec.frames import Wanted
 from molrec_bridge.conventions import POSITION
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.hosts.source import FrameSource
 from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.decoder import TimestepDecoder
-from molrec_bridge.mdanalysis.topology_decoder import decode_topology
+from molrec_bridge.mdanalysis.topology_decoder import decode_topology, is_for_frames
 from molrec_bridge.mdanalysis.writer import MRECWriter
 from molrec_bridge.model import Array, Parts
 from molrec_bridge.options import OPTION_NAMES, Options
@@ -53,12 +54,14 @@ class MemorySource:
         """Nothing is open."""
 
 
-def _open(filename: Any, keywords: dict[str, Any]) -> FrameSource | MemorySource:
+def _open(
+    filename: Any, keywords: dict[str, Any], wanted: Wanted | None = None
+) -> FrameSource | MemorySource:
     if isinstance(filename, MemorySource):
         return filename
     # Every keyword of a Universe reaches its parser and its reader.
     options = Options.of({name: keywords[name] for name in keywords.keys() & OPTION_NAMES})
-    return FrameSource(Location.of(filename), options, MDANALYSIS_UNITS)
+    return FrameSource(Location.of(filename), options, MDANALYSIS_UNITS, None, wanted)
 
 
 def _frames(source: FrameSource | MemorySource, asked: slice | None) -> range:
@@ -112,7 +115,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         self._overrides = {
             name: kwargs[name] for name in ("dt", "time_offset") if kwargs.get(name) is not None
         }
-        source = _open(filename, kwargs)
+        source = _open(filename, kwargs, is_for_frames)
         # A URL may hold credentials, and MDAnalysis prints this name.
         self.filename = source.name if "://" in source.name else str(filename)
         self._attach(source)

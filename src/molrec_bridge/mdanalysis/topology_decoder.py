@@ -14,6 +14,7 @@ from molrec_bridge.conventions import (
     IDENTITY_COLUMNS,
     RESIDUE_INDEX,
     SEGMENT_INDEX,
+    TOPOLOGY_BLOCKS,
 )
 from molrec_bridge.errors import FormatError, InputError, MolRecError, Notices
 from molrec_bridge.hosts.packing import unpack_column, without_nulls
@@ -24,6 +25,7 @@ from molrec_bridge.tagged import load_json
 
 # Identity for which MDAnalysis has no attribute, and which so goes to `ts.data`.
 _NO_ATTRIBUTE = {"free", "type_id", "bead_type"}
+_ATTRIBUTE_COLUMNS = IDENTITY_COLUMNS - _NO_ATTRIBUTE
 
 
 def _manifest(frame: Frame) -> list[dict[str, Any]] | None:
@@ -33,9 +35,14 @@ def _manifest(frame: Frame) -> list[dict[str, Any]] | None:
     return list(load_json(text, fields.TOPOLOGY_MANIFEST))
 
 
+def is_for_frames(block: str | None, column: str) -> bool:
+    """Whether a reader of frames needs this column of `system`, or only the parser does."""
+    return block not in TOPOLOGY_BLOCKS and (block != "atoms" or column not in _ATTRIBUTE_COLUMNS)
+
+
 def topology_columns(frame: Frame) -> set[str]:
     """The atom columns that the topology takes. The rest belong in `ts.data`."""
-    taken = set(IDENTITY_COLUMNS - _NO_ATTRIBUTE)
+    taken = set(_ATTRIBUTE_COLUMNS)
     for entry in _manifest(frame) or ():
         if (
             isinstance(entry, dict)
@@ -72,24 +79,19 @@ def _exact(frame: Frame, listed: list[dict[str, Any]], where: str, notices: Noti
                 name: unpack_column(block[entry[name][0]], entry[name][1]).tolist()
                 for name in entry.keys() & {"types", "order", "guessed"}
             }
-            attributes.append(kind(_rows(block), **extras))
+            attributes.append(internals.relation_attribute(kind, _ends(block), extras))
         else:
             values = unpack_column(block[entry["column"]], entry["form"])
             given = values.tolist() if entry.get("list") else values
-            attributes.append(kind(given, guessed=entry["guessed"] is True))
+            attributes.append(internals.attribute(kind, given, entry["guessed"] is True))
     counts = (frame[level].count for level in ("atoms", "residues", "segments"))
     return Topology(
         *counts, attributes, frame["atoms"][RESIDUE_INDEX], frame["residues"][SEGMENT_INDEX]
     )
 
 
-def _rows(block: Block) -> list[tuple[int, ...]]:
-    return list(
-        zip(
-            *(block[end].astype(np.int64).tolist() for end in ENDPOINTS if end in block),
-            strict=True,
-        )
-    )
+def _ends(block: Block) -> Array:
+    return np.stack([block[end] for end in ENDPOINTS if end in block], axis=1).astype(np.int64)
 
 
 def _typed(values: Array, dtype: str) -> Array:
@@ -144,7 +146,8 @@ def _conventional(frame: Frame) -> Any:
     for name, values in found.items():
         kind, field = internals.attribute_class(name), fields.BY_ATTRIBUTE.get(name)
         values = values[first_atoms] if internals.level_of(kind) == "residues" else values
-        attributes.append(kind(values, guessed=field is not None and field.column in guessed))
+        is_guessed = field is not None and field.column in guessed
+        attributes.append(internals.attribute(kind, values, is_guessed))
     for name, arity in fields.RELATIONS.items():
         if name in frame and frame[name].keys() & set(ENDPOINTS) == set(ENDPOINTS[:arity]):
             attributes.append(_conventional_relation(name, frame[name]))
@@ -188,4 +191,4 @@ def _conventional_relation(name: str, block: Block) -> Any:
     elif "bond_type" in block:
         orders = {1: 1.0, 2: 2.0, 3: 3.0, 4: 1.5}
         extras["order"] = [orders.get(kind) for kind in block["bond_type"].tolist()]
-    return internals.attribute_class(name)(_rows(block), **extras)
+    return internals.relation_attribute(internals.attribute_class(name), _ends(block), extras)

@@ -252,12 +252,13 @@ class StoredArray:
             range(start // size, -(-stop // size) if stop > start else 0)
             for (start, stop), size in zip(spans, self.chunks, strict=True)
         ]
-        if not ranges:
-            return iter([()])
         if not all(ranges):
             return iter([])
+        if ranges:
+            self._check("chunks", math.prod(map(len, ranges[1:])), "a row of chunks")
         # The first axis stays lazy: product() would make a list of it.
-        return ((first, *rest) for first in ranges[0] for rest in itertools.product(*ranges[1:]))
+        firsts = zip(ranges[0]) if ranges else [()]
+        return (first + rest for first in firsts for rest in itertools.product(*ranges[1:]))
 
     def stored_chunks(self) -> Iterator[Coordinates]:
         """The chunks that have a file or should have one, however vast and empty the array."""
@@ -284,6 +285,8 @@ class StoredArray:
         """A new array of the given ranges of the first axes; the whole array if none is given."""
         spans = [*bounds, *((0, length) for length in self.shape[len(bounds) :])]
         shape = [stop - start for start, stop in spans]
+        pieces = (-(-length // size) for length, size in zip(shape, self.chunks, strict=True))
+        self._check("chunks", math.prod(pieces), "one read")
         try:
             values = np.empty(shape, self.dtype)
         except (MemoryError, ValueError):

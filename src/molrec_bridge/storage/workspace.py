@@ -7,8 +7,6 @@ import os
 import shutil
 from collections.abc import Iterator
 
-import filelock
-
 from molrec_bridge.errors import InputError, LockedError, RecordExistsError
 from molrec_bridge.limits import Limits
 from molrec_bridge.storage import files, nodes, zips
@@ -55,6 +53,9 @@ class Workspace:
         self._staged: set[str] = set()
         self._removed: set[str] = set()
         self._check(location, mode)
+        # Imported here because it brings asyncio, which would double a reader's start-up time.
+        import filelock
+
         self._lock = filelock.FileLock(beside(self._root, "lock"), timeout=0, thread_local=False)
         follows_a_kill = os.path.exists(self._lock.lock_file)
         try:
