@@ -49,8 +49,10 @@ def against_peers(bench, name):
     universe = workloads.md_universe(name)
     atoms, frames = len(universe.atoms), len(universe.trajectory)
     paths = {label: bench.folder / f"run.{suffix}" for label, (suffix, _) in FORMATS.items()}
+    # Without netCDF4, MDAnalysis rewrites the whole NCDF file for each frame: no fair peer.
+    write(universe, paths["NCDF"])
     writes = bench.race(
-        {n: lambda n=n: write(universe, paths[n], **FORMATS[n][1]) for n in FORMATS},
+        {n: lambda n=n: write(universe, paths[n], **FORMATS[n][1]) for n in FORMATS if n != "NCDF"},
         before=lambda label: remove(paths[label]),
     )
     readers = {label: reader_of(path, atoms) for label, path in paths.items()}
@@ -63,7 +65,8 @@ def against_peers(bench, name):
         ("write", writes),
     ):
         for peer in ("XTC", "DCD", "NCDF"):
-            bench.ratio(name, measure, seconds, "mrec", peer, frames)
+            if peer in seconds:
+                bench.ratio(name, measure, seconds, "mrec", peer, frames)
     bench.ratio(name, "read in order", in_order, "xyz", "NCDF", frames)
     bench.ratio(name, "read in order", in_order, "precision=0.01", "XTC", frames)
     bench.ratio(name, "write", writes, "precision=0.01", "XTC", frames)

@@ -285,7 +285,7 @@ def pick(frames: range | Array, index: Any) -> int | range | Array:
     """The frame numbers that an integer, a slice, a list of integers or a mask selects."""
     if isinstance(index, slice):
         return frames[index]
-    if not hasattr(index, "__index__") or np.ndim(index):
+    if type(index) is not int and (not hasattr(index, "__index__") or np.ndim(index)):
         chosen = np.asarray(index)
         if chosen.dtype == bool and chosen.shape == (len(frames),):
             chosen = np.flatnonzero(chosen)

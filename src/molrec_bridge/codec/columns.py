@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -36,9 +37,9 @@ class Column:
         self._slab_rows = array.chunks[0] * self._per_index
         self._slab_shape = (self._slab_rows, *self.trailing)
         self._is_one_chunk = array.chunks[1:] == array.shape[1:]
-        self._kept: dict[int, Array] | None = None
+        self._kept: OrderedDict[int, Array] | None = None
         if keep and self._slab_rows * self.row_bytes <= 64 << 10:
-            self._kept = {}
+            self._kept = OrderedDict()
         self._is_direct = (
             self._is_one_chunk and self._kept is None and self._slab_rows * self.row_bytes > 0
         )
@@ -126,13 +127,13 @@ class Column:
         self._last = last = low, min(low + self._slab_rows, self.length), slab
         return last
 
-    def _keep(self, kept: dict[int, Array], number: int, slab: Array) -> None:
+    def _keep(self, kept: OrderedDict[int, Array], number: int, slab: Array) -> None:
         # Strings that differ can be of any size, where one repeated string costs nothing.
         varied = slab.dtype.kind == "O" and slab.flat[0] is not slab.flat[-1]
-        if len(kept) >= (_KEPT_TEXT_SLABS if varied else _KEPT_SLABS):
-            kept.clear()
         if not varied or len(slab.flat[0]) < 1024:
             kept[number] = slab
+        if len(kept) > (_KEPT_TEXT_SLABS if varied else _KEPT_SLABS):
+            kept.popitem(last=False)
 
     def _too_short(self, needed: int) -> DamageError:
         return DamageError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -49,7 +50,7 @@ class BlockWriter:
         self._position = frames if self._packed else stop
         last = {}
         for column in track.columns.values():
-            self._columns[column.name] = self._growth.resume(column.array, self._position)
+            self._take(column.name, self._growth.resume(column.array, self._position))
             if column.validity is not None:
                 valid = self._growth.resume(column.validity.array, self._position)
                 self._validity[column.name] = valid
@@ -66,6 +67,11 @@ class BlockWriter:
                 self._growth.resume(track.updates.index.array, self._updates),
             )
             self._growth.group(self._name, uniform_rows=None, dense_updates=None)
+
+    def _take(self, name: str, appender: Appender) -> None:
+        self._columns[name] = appender
+        if precision := self._spec.columns[name].precision:
+            appender.rounding = functools.partial(quantize, precision=precision)
 
     def add(self, first_frame: int, given: list[Update | None]) -> None:
         if self._packed:
@@ -117,7 +123,7 @@ class BlockWriter:
                 self._create(spec, next(piece for piece in pieces if piece is not None))
             if kinds != {np.ndarray} or name in self._validity:
                 pieces = self._without_nulls(spec, pieces, [count for count, _ in updates])
-            self._append(self._columns[name], pieces, spec.precision)
+            self._append(self._columns[name], pieces)
         self._position += len(updates) if self._packed else sum(count for count, _ in updates)
 
     def _without_nulls(self, spec: ColumnSpec, pieces: list[Any], counts: list[int]) -> list[Array]:
@@ -140,16 +146,16 @@ class BlockWriter:
             ):
                 return filled
             self._create_validity(spec, earlier=True)
-        self._append(self._validity[spec.name], valid, None)
+        self._append(self._validity[spec.name], valid)
         return filled
 
-    def _append(self, appender: Appender, pieces: list[Array], precision: float | None) -> None:
-        if len(pieces) > 1 and (pieces[0].nbytes < _LARGE_PIECE or not self._packed):
+    def _append(self, appender: Appender, pieces: list[Array]) -> None:
+        if len(pieces) > 1 and pieces[0].nbytes < _LARGE_PIECE:
             joined = np.concatenate(pieces)
             pieces = [joined.reshape(len(pieces), *pieces[0].shape) if self._packed else joined]
         elif self._packed:
             pieces = [piece[None] for piece in pieces]
-        appender.append(*(quantize(piece, precision) if precision else piece for piece in pieces))
+        appender.append(*pieces)
 
     def _form(self, spec: ColumnSpec, trailing: tuple[int, ...]) -> tuple[tuple[int, ...], Any]:
         names = dimension_names(self._name, spec.stored, spec.trailing)[: 1 + len(trailing)]
@@ -172,7 +178,7 @@ class BlockWriter:
         if not self._packed and len(sample) > rows // 2:
             # While the count holds, no frame straddles two chunks.
             rows = min(len(sample), 512 * rows)
-        self._columns[spec.name] = self._growth.create(
+        appender = self._growth.create(
             f"{self._name}/{spec.stored}",
             spec.dtype,
             row,
@@ -182,6 +188,7 @@ class BlockWriter:
             compressed=compressed,
             rows_per_chunk=rows,
         )
+        self._take(spec.name, appender)
         self.declaration["columns"][spec.stored] = facts
         if self._spec.like.shape is not None:
             self._growth.group(self._name, structural_shape=list(self._spec.like.shape))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import sys
 from collections.abc import Iterator
@@ -107,22 +108,21 @@ class TopologyWatch:
     def __init__(self, universe: Any) -> None:
         self._topology = universe._topology
         self._attributes = list(self._topology.attrs)
+        table = self._topology.tt
+        self._segments = table.n_segments
         # Setters rebind string values and shorten or extend relations, but change numbers in place.
-        self._bound = [
-            (held, name, getattr(held, name), len(getattr(held, name)))
+        places = [
+            (held, name)
             for held in self._attributes
             for name in ("values", "types", "order")
             if not isinstance(held, _INDICES) and hasattr(getattr(held, name, None), "__len__")
         ]
-        table = self._topology.tt
-        self._bound += [
-            (table, name, getattr(table, name), len(getattr(table, name)))
-            for name in ("_AR", "_RS")
-        ]
-        self._segments = table.n_segments
+        self._holders, self._names = zip(*places, (table, "_AR"), (table, "_RS"), strict=True)
+        self._values = list(map(getattr, self._holders, self._names))
+        self._lengths = list(map(len, self._values))
         self._copies = [
             (values, bytearray(values.tobytes()))
-            for held, _, values, _ in self._bound
+            for held, values in zip(self._holders, self._values, strict=True)
             if isinstance(values, np.ndarray) and not hasattr(held, "nmidx")
         ]
         # Comparing the addresses in an object array is sound only while its objects live.
@@ -132,11 +132,10 @@ class TopologyWatch:
         topology = universe._topology
         if topology is not self._topology or topology.tt.n_segments != self._segments:
             return False
-        if topology.attrs != self._attributes:
+        if topology.attrs != self._attributes or list(map(len, self._values)) != self._lengths:
             return False
-        for held, name, values, length in self._bound:
-            if getattr(held, name) is not values or len(values) != length:
-                return False
+        if any(map(operator.is_not, map(getattr, self._holders, self._names), self._values)):
+            return False
         for values, copy in self._copies:
             if not copy.__eq__(values.data if values.flags.c_contiguous else values.tobytes()):
                 return False

@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import Any
 
 from MDAnalysis.coordinates.base import WriterBase
+from MDAnalysis.core.groups import AtomGroup
 
 from molrec_bridge.errors import InputError
 from molrec_bridge.hosts.sink import FrameSink
@@ -22,9 +23,11 @@ _FOR_OTHER_FORMATS = ("convert_units", "dt", "start", "step", "remarks", "multif
 
 def atoms_of(thing: Any) -> Any:
     """The atoms of a Universe or a group. An updating group stays one."""
+    if isinstance(thing, AtomGroup):
+        return thing
     if not hasattr(thing, "atoms"):
         raise TypeError(f"expected a Universe or an AtomGroup, not {type(thing).__name__}")
-    return thing if hasattr(thing, "update_selection") else thing.atoms
+    return thing.atoms
 
 
 def reads_from(universe: Any, location: Location) -> bool:

@@ -97,13 +97,14 @@ class Frame(MutableMapping[str, Block]):
     def shallow_copy(self) -> Frame:
         """A frame that can gain and lose columns and keys, and shares only the arrays."""
         blocks = {n: Block.of(dict(b.columns), b.count, b) for n, b in self.blocks.items()}
-        box = self.box and self.box.copy()
-        return Frame.of(blocks, copy.deepcopy(self.meta), box, self.step, self.time)
+        return self._copy_with(blocks)
 
     def copy(self) -> Frame:
-        frame = self.shallow_copy()
-        frame.blocks = {name: block.copy() for name, block in self.blocks.items()}
-        return frame
+        return self._copy_with({name: block.copy() for name, block in self.blocks.items()})
+
+    def _copy_with(self, blocks: dict[str, Block]) -> Frame:
+        meta = copy.deepcopy(self.meta) if self.meta else {}
+        return Frame.of(blocks, meta, self.box and self.box.copy(), self.step, self.time)
 
 
 def same_value(a: Any, b: Any) -> bool:
@@ -125,18 +126,20 @@ class Parts(NamedTuple):
     @classmethod
     def split(cls, frame: Frame, like: Frame | None = None) -> Parts:
         """Divide a frame by the conventional meaning of its names, and as the system `like` is."""
-        like = like or Frame()
-        topology = TOPOLOGY_BLOCKS | like.blocks.keys() - {"atoms"}
-        identity = IDENTITY_COLUMNS | like.blocks.get("atoms", Block()).keys()
+        topology, identity = TOPOLOGY_BLOCKS, IDENTITY_COLUMNS
+        lasting = {} if like is None else like.meta
+        if like is not None:
+            topology = topology.union(like.blocks) - {"atoms"}
+            identity = identity.union(columns_of(like))
         fixed = {n: b for n, b in frame.blocks.items() if n in topology}
         moving = {n: b for n, b in frame.blocks.items() if n not in topology}
         atoms = frame.blocks.get("atoms")
-        if atoms is not None and (fixed or identity & atoms.columns.keys()):
+        if atoms is not None and (fixed or not identity.isdisjoint(atoms.columns)):
             fixed = {"atoms": subset(atoms, identity), **fixed}
             moving["atoms"] = subset(atoms, atoms.columns.keys() - identity)
         state = frame.with_blocks(moving)
-        state.meta = {key: value for key, value in frame.meta.items() if key not in like.meta}
-        return cls(Frame.of(fixed, {k: v for k, v in frame.meta.items() if k in like.meta}), state)
+        state.meta = {key: value for key, value in frame.meta.items() if key not in lasting}
+        return cls(Frame.of(fixed, {k: v for k, v in frame.meta.items() if k in lasting}), state)
 
     def joined(self) -> Frame:
         system, state = self

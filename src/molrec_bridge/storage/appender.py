@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,15 @@ from molrec_bridge.storage.array import StoredArray
 from molrec_bridge.storage.blobs import FileBlob
 from molrec_bridge.storage.compressors import Buffer, checksum
 from molrec_bridge.storage.parallel import Background, map_in_two_threads
-from molrec_bridge.storage.pipeline import codecs_for, encode_chunk
+from molrec_bridge.storage.pipeline import codecs_for, encode_chunk, is_shuffled
 from molrec_bridge.storage.shards import ABSENT, CHUNKS_PER_SHARD, ENTRY, INDEX_BYTES
 from molrec_bridge.storage.store import METADATA, Document
 from molrec_bridge.storage.workspace import Workspace
 
 _DEAD_BYTES_TOLERATED = 64 << 10
 _EARLY_SYNC_BYTES = 2 << 20
+# From this size, joining chunks costs more than writing them one by one.
+_LARGE_CHUNK_BYTES = 128 << 10
 # Below this, starting a thread costs more than it saves.
 _PARALLEL_BYTES = 256 << 10
 
@@ -60,6 +62,8 @@ class Appender:
         self._workspace, self.key, self._document = workspace, array.key, array.document
         self._codecs, self._fill, self._length = array.codecs, array.fill, array.chunks[0]
         self._chunk_shape = array.chunks
+        #: Applied to each chunk as it is encoded. Applying it again must change nothing.
+        self.rounding: Callable[[NDArray[Any]], NDArray[Any]] | None = None
         self.rows = self._landed = rows
         self._declared = None if new else array.shape[0]
         self._first = rows if new else min(array.notes["written"][0], rows)
@@ -129,9 +133,7 @@ class Appender:
                 if self._held == length:
                     self._tail, self._held = None, 0
                     chunks.append(tail)
-        is_heavy = (
-            len(self._codecs) == 4 and sum(chunk.nbytes for chunk in chunks) > _PARALLEL_BYTES
-        )
+        is_heavy = is_shuffled(self._codecs) and sum(c.nbytes for c in chunks) > _PARALLEL_BYTES
         for encoded in (map_in_two_threads if is_heavy else map)(self._encode, chunks):
             self._queue(*encoded)
             self._number += 1
@@ -141,7 +143,7 @@ class Appender:
         self._write_waiting()
 
     def _encode(self, chunk: NDArray[Any]) -> tuple[Buffer, bytes]:
-        return encode_chunk(chunk, self._codecs)
+        return encode_chunk(self.rounding(chunk) if self.rounding else chunk, self._codecs)
 
     def _queue(self, data: Buffer, check: bytes) -> None:
         slot = self._number % CHUNKS_PER_SHARD
@@ -152,15 +154,18 @@ class Appender:
     def _write_waiting(self) -> None:
         if not self._waiting:
             return
-        data, self._waiting = b"".join(self._waiting), []
-        path, start = self._path(self._shard), self._end - len(data)
+        pieces, self._waiting = self._waiting, []
+        size = sum(map(len, pieces))
+        if len(pieces[0]) < _LARGE_CHUNK_BYTES:
+            pieces = [b"".join(pieces)]
+        path, start = self._path(self._shard), self._end - size
         flags = 0
         if start == INDEX_BYTES and not self._indexed:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             flags = os.O_CREAT | os.O_TRUNC
         with files.writing(path, flags) as descriptor:
-            files.write_at(descriptor, start, data)
-        self._unsynced_bytes += len(data)
+            files.write_at(descriptor, start, *pieces)
+        self._unsynced_bytes += size
         if self._unsynced_bytes > _EARLY_SYNC_BYTES and self._early_sync.is_done:
             # The disk works while the next frames are made, so the commit has less to wait for.
             self._unsynced_bytes = 0

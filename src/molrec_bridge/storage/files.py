@@ -33,11 +33,12 @@ def writing(path: str, flags: int = 0) -> Iterator[int]:
         os.close(descriptor)
 
 
-def write_at(descriptor: int, offset: int, data: bytes) -> None:
+def write_at(descriptor: int, offset: int, *pieces: bytes) -> None:
     os.lseek(descriptor, offset, os.SEEK_SET)
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(descriptor, rest) :]
+    for piece in pieces:
+        rest = memoryview(piece)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
 
 
 def write(path: str, data: bytes, durable: bool = False) -> None:

@@ -54,6 +54,11 @@ def codecs_for(dtype: np.dtype[Any], compress_floats: bool) -> list[Document]:
     return [BYTES, shuffle, ZSTD, CRC32C] if compress_floats else [BYTES, CRC32C]
 
 
+def is_shuffled(codecs: list[Document]) -> bool:
+    """Whether a pipeline from `codecs_for` is the one for compressed floats."""
+    return bool(codecs[1]["name"] == SHUFFLE)
+
+
 def encode_chunk(values: NDArray[Any], codecs: list[Document]) -> tuple[Buffer, bytes]:
     """A whole chunk through a pipeline from `codecs_for`: its bytes, and their checksum."""
     if values.dtype.kind == "O":
@@ -62,9 +67,10 @@ def encode_chunk(values: NDArray[Any], codecs: list[Document]) -> tuple[Buffer, 
         data = np.frombuffer(values, np.uint8)
     else:
         data = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view("u1")
-    if len(codecs) == 4:
-        data = compressors.shuffle(data, values.dtype.itemsize)
-    if len(codecs) > 2:
+    if is_shuffled(codecs):
+        width = values.dtype.itemsize
+        data = compressors.compress(compressors.shuffle(data, width), planes=width)
+    elif codecs[1] == ZSTD:
         data = compressors.compress(data)
     return data, compressors.checksum(data)
 
