@@ -4,7 +4,8 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from molrec_bridge._version import __version__ as __version__
-    from molrec_bridge.codec.bulk import Batch, ColumnView
+    from molrec_bridge.codec.bulk import Batch
+    from molrec_bridge.codec.column_view import ColumnView
     from molrec_bridge.codec.observables import Observable
     from molrec_bridge.conversion import Conversion, convert
     from molrec_bridge.errors import (
@@ -56,11 +57,12 @@ __all__ = [
 
 _MODULES = {
     **dict.fromkeys([name for name in __all__ if name.endswith(("Error", "Warning"))], "errors"),
-    **dict.fromkeys(["Batch", "ColumnView"], "codec.bulk"),
     **dict.fromkeys(["Block", "Box", "Frame"], "model"),
     **dict.fromkeys(["Conversion", "convert"], "conversion"),
     **dict.fromkeys(["Record", "open"], "record"),
     **dict.fromkeys(["Report", "validate"], "validation"),
+    "Batch": "codec.bulk",
+    "ColumnView": "codec.column_view",
     "FrameSequence": "trajectory",
     "Limits": "limits",
     "Observable": "codec.observables",

@@ -60,19 +60,17 @@ def write_mrec(filename: Any, images: Any, append: bool = False, **options: Any)
     write(filename, images, append, **options)
 
 
-def read_bundletrajectory(filename: Any, index: Any = -1, **options: Any) -> Iterator[Any]:
+def _bundles() -> Any:
     from importlib import import_module
 
-    read = (
-        read_mrec if _is_record(filename) else import_module(_bundle_module).read_bundletrajectory
-    )
+    return import_module(_bundle_module)
+
+
+def read_bundletrajectory(filename: Any, index: Any = -1, **options: Any) -> Iterator[Any]:
+    read = read_mrec if _is_record(filename) else _bundles().read_bundletrajectory
     yield from read(filename, index, **options)
 
 
 def write_bundletrajectory(filename: Any, images: Any, append: bool = False, **options: Any) -> Any:
-    from importlib import import_module
-
-    write = (
-        write_mrec if _is_record(filename) else import_module(_bundle_module).write_bundletrajectory
-    )
+    write = write_mrec if _is_record(filename) else _bundles().write_bundletrajectory
     return write(filename, images, append=append, **options)

@@ -13,6 +13,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from molrec_bridge.codec import bulk
+from molrec_bridge.codec.column_view import ColumnView
 from molrec_bridge.codec.frames import dimension_names
 from molrec_bridge.codec.reader import SequenceReader
 from molrec_bridge.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
@@ -57,13 +58,8 @@ class _LazyArray(BackendArray):
     def __init__(
         self, handle: _Handle, kind: str, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> None:
-        self._handle, self._kind, self._name, self.shape, self.dtype = (
-            handle,
-            kind,
-            name,
-            shape,
-            dtype,
-        )
+        self._handle, self._kind, self._name = handle, kind, name
+        self.shape, self.dtype = shape, dtype
 
     def __getitem__(self, key: Any) -> Any:
         return indexing.explicit_indexing_adapter(
@@ -75,7 +71,7 @@ class _LazyArray(BackendArray):
         frames = np.array([picked]) if isinstance(picked, int) else bulk.numbers(picked)
         reader, rest = self._handle.reader, list(key[1:])
         if self._kind == "column":
-            values = bulk.ColumnView(reader, frames, "atoms", self._name)[:, rest[0]]
+            values = ColumnView(reader, frames, "atoms", self._name)[:, rest[0]]
             rest = [slice(None)] * (values.ndim - len(self.shape) + 1) + rest[1:]
         elif self._kind == "key":
             values = bulk.key_values(reader, frames, self._name)
@@ -115,8 +111,8 @@ def open_dataset(path: PathLike, options: Mapping[str, Any]) -> xarray.Dataset:
     variables: dict[str, Any] = {}
 
     def unit_of(name: str, quantity: str | None) -> dict[str, str]:
-        label, assumed = units.label(quantity, name) if quantity else (units.own.get(name), {})
-        return {"units": label} if label and not assumed else {}
+        label = units.stated(quantity, name)
+        return {"units": label} if label else {}
 
     def add_lazy(
         kind: str, name: str, axes: Any, row: tuple[int, ...], dtype: Any, unit: dict[str, str]
@@ -146,16 +142,10 @@ def open_dataset(path: PathLike, options: Mapping[str, Any]) -> xarray.Dataset:
                 dimension_names("atoms", name, values.shape[1:]), _filled(values, dtype), unit
             )
             continue
-        view = bulk.ColumnView(reader, frames, "atoms", name)
+        view = ColumnView(reader, frames, "atoms", name)
         dtype = _nullable(view.dtype) if name in nullable else view.dtype
-        add_lazy(
-            "column",
-            name,
-            dimension_names("atoms", name, view.shape[2:]),
-            (atoms, *view.shape[2:]),
-            dtype,
-            unit,
-        )
+        axes = dimension_names("atoms", name, view.shape[2:])
+        add_lazy("column", name, axes, (atoms, *view.shape[2:]), dtype, unit)
     everything = bulk.numbers(frames)
     for name in (name for name in bulk.key_names(reader) if not is_private(name)):
         column = next(key.column for key in layout.keys.values() if key.column.name == name)

@@ -6,6 +6,9 @@ import difflib
 import warnings
 from collections.abc import Iterable
 
+#: What code trips with when the record that it reads is not of the form that it expects.
+MALFORMED = (KeyError, TypeError, ValueError, IndexError, AttributeError, ArithmeticError)
+
 
 class MolRecError(Exception):
     """Base of every error that this package raises."""

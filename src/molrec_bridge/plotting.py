@@ -15,6 +15,7 @@ from molrec_bridge.codec import bulk, observables
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.conventions import KEY_QUANTITIES
 from molrec_bridge.errors import InputError, printable, suggestion
+from molrec_bridge.hosts.packing import is_private
 from molrec_bridge.model import Array
 from molrec_bridge.options import Options
 from molrec_bridge.session import read_contents
@@ -45,19 +46,12 @@ class _Curves:
         self._frames = np.arange(self._reader.length if self._reader else 0)
         self._observables = observables.observable_names(contents.store, "observables")
 
-    def _unit(self, quantity: str | None, name: str) -> str | None:
-        """Only a unit that the record states goes on an axis."""
-        label, assumed = (
-            self._units.label(quantity, name) if quantity else (self._units.own.get(name), {})
-        )
-        return None if assumed else label
-
     def _clock(self) -> tuple[str, Array]:
         assert self._reader is not None
         layout = self._reader.layout
         times = layout.times.at_all(self._frames) if layout.times else None
         if times is not None and (np.diff(times) > 0).all():
-            return _labelled("time", self._unit("time", "time")), times
+            return _labelled("time", self._units.stated("time", "time")), times
         steps = layout.steps.at_all(self._frames) if layout.steps else self._frames
         return "frame" if np.array_equal(steps, self._frames) else "step", steps
 
@@ -73,21 +67,14 @@ class _Curves:
             vectors, _, boundary = bulk.box_arrays(reader, self._frames)
             values = np.where(boundary.any(axis=1), np.abs(np.linalg.det(vectors)), np.nan)
         else:
-            known = (
-                [n for n in stored if not n.startswith(("ase_f", "mda_f"))]
-                + self._observables
-                + ["volume"] * has_box
-            )
+            known = [name for name in stored if not is_private(name)]
+            known += [*self._observables, *["volume"] * has_box]
             raise InputError(
                 f"{self._contents.store.name} has no {key!r} to plot; {suggestion(key, known)}"
             )
         components = _COMPONENTS.get(values.shape[-1], "").split() if values.ndim > 1 else ()
-        return Curve(
-            _labelled(key, self._unit(KEY_QUANTITIES.get(key), key)),
-            values,
-            *self._clock(),
-            components,
-        )
+        label = _labelled(key, self._units.stated(KEY_QUANTITIES.get(key), key))
+        return Curve(label, values, *self._clock(), components)
 
     def _observable(self, name: str) -> Curve:
         found = observables.read_observable(self._contents.store, "observables", name)
@@ -141,17 +128,14 @@ def draw(contents: Contents, keys: Sequence[str]) -> Figure:
 
 
 def plot(path: PathLike, keys: Sequence[str], output: PathLike, **options: Any) -> None:
-    kind, kinds = (
-        os.path.splitext(output)[1][1:].lower(),
-        FigureCanvasBase.get_supported_filetypes(),
-    )
+    kind = os.path.splitext(output)[1][1:].lower()
+    kinds = FigureCanvasBase.get_supported_filetypes()
     if kind not in kinds:
         raise InputError(
             f"{output}: the suffix names no kind of picture; {suggestion(kind, kinds)}"
         )
     picture = io.BytesIO()
-    draw(read_contents(Location.of(path), Options.of(options)), keys).savefig(
-        picture, format=kind, dpi=150
-    )
+    figure = draw(read_contents(Location.of(path), Options.of(options)), keys)
+    figure.savefig(picture, format=kind, dpi=150)
     with files.reporting(os.fspath(output), "write it"):
         files.replace(os.path.abspath(output), picture.getvalue())

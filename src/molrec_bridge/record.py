@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from types import TracebackType
 from typing import Any, Self
 
 from molrec_bridge.codec import documents, observables
@@ -22,7 +21,7 @@ from molrec_bridge.conventions import DOCUMENT_SECTIONS
 from molrec_bridge.display import as_html
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Block, Frame
-from molrec_bridge.model.checks import check_labels
+from molrec_bridge.model.checks import check_labels, checked_copy
 from molrec_bridge.options import Options
 from molrec_bridge.session import Session, check_mode, read_contents
 from molrec_bridge.storage import files, nodes
@@ -184,7 +183,7 @@ class Record:
             elif not isinstance(value, Mapping):
                 schema = Schema(RAGGED, None, self._options.coordinates, {})
                 writer = SequenceWriter(session.workspace, key, schema, False)
-                write_sequence(writer, (check_labels(frame) or frame.copy() for frame in value))  # type: ignore[func-returns-value]
+                write_sequence(writer, map(checked_copy, value))
             elif name == "observables" or any(isinstance(v, Observable) for v in value.values()):
                 nodes.write_group(folder)
                 for label, observable in value.items():
@@ -244,12 +243,7 @@ class Record:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._finish(failed=kind is not None)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 from molrec_bridge.codec import bulk
-from molrec_bridge.codec.bulk import Batch, ColumnView
+from molrec_bridge.codec.bulk import Batch
+from molrec_bridge.codec.column_view import ColumnView
 from molrec_bridge.codec.reader import SequenceReader
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Frame, Parts
-from molrec_bridge.model.checks import check_labels
+from molrec_bridge.model.checks import checked_copy
 
 if TYPE_CHECKING:
     from molrec_bridge.session import Session
@@ -101,8 +102,8 @@ class FrameSequence:
 
     def append(self, frame: Frame) -> None:
         session = self._session()
-        check_labels(frame)
-        session.append(session.ladder.parts_of(frame.copy()))
+        own = checked_copy(frame)
+        session.append(session.ladder.parts_of(own))
 
     def extend(self, frames: Iterable[Frame]) -> None:
         for frame in frames:

@@ -193,6 +193,11 @@ class Units:
             return label, {quantity: label}
         return self._base(quantity)
 
+    def stated(self, quantity: str | None, name: str) -> str | None:
+        """The unit of the array `name`, unless any of it would have to be assumed."""
+        label, assumed = self.label(quantity, name) if quantity else (self.own.get(name), {})
+        return None if assumed else label
+
     def _base(self, quantity: str) -> tuple[str, dict[str, str]]:
         label = self.labels.get(quantity, ASE_UNITS[quantity])
         return label, {} if quantity in self.labels else {quantity: label}

@@ -19,7 +19,7 @@ from MDAnalysisTests import datafiles as md
 
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
-from molrec_bridge.codec import track_writers
+from molrec_bridge.codec import block_writer
 from molrec_bridge.conversion import ase_files
 
 MREC = [sys.executable, "-m", "molrec_bridge.cli"]
@@ -144,7 +144,7 @@ def test_an_existing_output(command):
 
 
 def test_verify_sees_a_wrong_record(command, monkeypatch):
-    monkeypatch.setattr(track_writers, "quantize", lambda values, precision: values)
+    monkeypatch.setattr(block_writer, "quantize", lambda values, precision: values)
     error = command.fails("convert", "copper.xyz", "a.mrec", "--precision", "0.1", "--verify")
     assert "verification failed at frame 0: atoms/" in error
 
@@ -200,3 +200,11 @@ def test_a_progress_bar_and_a_clean_stop(here):
     assert job.wait() == 128 + signal.SIGTERM
     os.close(screen)
     assert sorted(os.listdir()) == before
+
+
+def test_a_file_written_beside_the_output_needs_force_too(command):
+    Path("a.ini").write_text("mine")
+    assert "a.ini, which exists" in command.fails("convert", "copper.xyz", "a.pov", "-n", "0")
+    assert Path("a.ini").read_text() == "mine" and not Path("a.pov").exists()
+    command("convert", "copper.xyz", "a.pov", "-n", "0", "--force")
+    assert "Input_File_Name" in Path("a.ini").read_text()

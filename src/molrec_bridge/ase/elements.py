@@ -14,8 +14,9 @@ from molrec_bridge.model import Array
 SYMBOLS = np.array(chemical_symbols, object)
 
 _ORGANIC = frozenset("HCNOSPFIBK")
-# Without a mass, these capitals are safe to read as two letters in a molecule. CA, CD, CE,
-# HG, NE, SG and the like name carbons, hydrogens, nitrogens and sulfurs in proteins.
+# These spell an element, and yet name carbons, hydrogens, nitrogens and so on in proteins.
+_PROTEIN_NAMES = frozenset({"CA", "CD", "CE", "HG", "HE", "HO", "NE", "NH", "OG", "SG"})
+# Without a mass, these capitals are safe to read as two letters in a molecule.
 _UNAMBIGUOUS = frozenset({"CL", "BR", "FE", "ZN", "MG", "MN", "CU", "LI", "AL", "SI", "AR", "AU"})
 _ION_NAMES = {
     "SOD": "Na",
@@ -69,11 +70,10 @@ def atomic_numbers_of(
     numbers[unknown] = [answers[case] for case in cases]
     if len(unknown):
         dummies = int((numbers[unknown] == 0).sum())
+        rest = f", and {dummies} that match no element become dummy atoms (X)" if dummies else ""
         notices.assumed(
-            f"{where} gives no element for {len(unknown)} atoms; they are guessed from masses "
-            "and names"
-            + f", and {dummies} that match no element become dummy atoms (X)"
-            * bool(dummies),
+            f"{where} gives no element for {len(unknown)} atoms; "
+            f"they are guessed from masses and names{rest}",
             kind="elements",
         )
     return numbers
@@ -118,18 +118,7 @@ def _from_name(letters: str, word: str, pair: str | None, residue: str) -> str:
     if _VIRTUAL_SITE.match(letters):
         return "X"
     if pair and len(word) == 2:
-        is_plain_symbol = not residue and word.upper() not in (
-            "CA",
-            "CD",
-            "CE",
-            "HG",
-            "HE",
-            "HO",
-            "NE",
-            "NH",
-            "OG",
-            "SG",
-        )
+        is_plain_symbol = not residue and word.upper() not in _PROTEIN_NAMES
         if word == pair or stands_alone or is_plain_symbol or word.upper() in _UNAMBIGUOUS:
             return pair
     if re.fullmatch(r"BB|SC\d", letters):  # Martini's backbone and side-chain beads

@@ -23,6 +23,7 @@ from molrec_bridge.hosts.packing import (
     pack_value,
     vector_columns,
 )
+from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
 
 # Their length may happen to equal the number of atoms.
@@ -34,7 +35,6 @@ _NEVER_PER_ATOM = frozenset(
 _RESULT_NAMES = frozenset(all_properties) - {"energy", "forces"}
 _CLOCK_KEYS = frozenset({"step", "timestep", "time"})
 _NO_BOX = bytes(72 + 24 + 3)
-_MOST_MANIFESTS = 4096
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -98,9 +98,7 @@ class AtomsEncoder:
         text = TAGGED.dumps(listed)
         # As dict keys 1, 1.0 and True are the same, so only string keys make a safe signature.
         if all(type(key) is str for key, _, _ in (*arrays, *info, *results)):
-            if len(self._manifests) >= _MOST_MANIFESTS:
-                self._manifests.clear()
-            self._manifests[signature] = text
+            remember(self._manifests, signature, text)
         return text
 
     def _arrays(
@@ -181,8 +179,8 @@ class AtomsEncoder:
             elif key != fields.RIDING_RELATIONS:
                 entry = self._value("info", key, value, meta, key not in _RESULT_NAMES)
                 listed += [entry] if entry else []
-                if entry == (key, key, "") and len(self._plain_info) < _MOST_MANIFESTS:
-                    self._plain_info[key, kind] = key, key, ""
+                if entry == (key, key, ""):
+                    remember(self._plain_info, (key, kind), (key, key, ""))
         return tuple(listed)
 
     def _calculator(
@@ -198,10 +196,8 @@ class AtomsEncoder:
             return (), None
         name = "unknown"
         if calculator is not None:
-            name, own = (
-                calculators.name_of(calculator),
-                calculators.current_results(atoms, calculator),
-            )
+            name = calculators.name_of(calculator)
+            own = calculators.current_results(atoms, calculator)
             if own_results:
                 results = {**own, **results} if results else own
             if parameters := calculators.packed_parameters(calculator, self._notices):

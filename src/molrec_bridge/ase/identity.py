@@ -88,10 +88,8 @@ class Identity:
                     map(_SYMBOL_OF.__getitem__, values.tolist()), object, len(values)
                 )
             except KeyError:
-                stored, is_exact = (
-                    SYMBOLS[np.where((values > 0) & (values < len(SYMBOLS)), values, 0)],
-                    False,
-                )
+                stored = SYMBOLS[np.where((values > 0) & (values < len(SYMBOLS)), values, 0)]
+                is_exact = False
         elif kind in "UO":
             texts, form = pack_column(values)
             if form == "json" or texts.dtype.kind != "O":

@@ -8,8 +8,9 @@ from typing import Any
 from ase import Atoms
 from ase.io.formats import string2index
 
-from molrec_bridge.ase.decoder import AtomsDecoder, wanted_for
+from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.encoder import AtomsEncoder
+from molrec_bridge.ase.plans import wanted_for
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.hosts.sink import FrameSink
 from molrec_bridge.hosts.source import FrameSource, with_aligned_joined

@@ -10,7 +10,7 @@ import numpy as np
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.columns import Column
-from molrec_bridge.codec.layouts import LEGACY, PACKED
+from molrec_bridge.codec.layouts import LEGACY
 from molrec_bridge.codec.reader import SequenceReader
 from molrec_bridge.codec.storable import NO_CELL, with_nulls
 from molrec_bridge.codec.tracks import Track
@@ -33,7 +33,7 @@ def _is_direct(reader: SequenceReader, block: str) -> bool:
     return reader.layout.kind != LEGACY and not (track and track.is_padded)
 
 
-def _stored(reader: SequenceReader, block: str, name: str) -> tuple[Track, Column] | None:
+def stored_column(reader: SequenceReader, block: str, name: str) -> tuple[Track, Column] | None:
     """The array that holds the column just as its frames do, if there is one."""
     track = reader.layout.tracks.get(block)
     may_spill = keys.SPILL in reader.layout.keys and name not in COLUMN_DTYPES
@@ -89,7 +89,7 @@ def _missing(reader: SequenceReader, kind: str, name: str, known: Iterable[str])
 
 def joined_rows(reader: SequenceReader, frames: Array, block: str, name: str) -> Array:
     """The column's rows of all the frames, end to end. Frames without the column give nulls."""
-    if (stored := _stored(reader, block, name)) is not None:
+    if (stored := stored_column(reader, block, name)) is not None:
         track, column = stored
         spans = track.spans(frames)
         if (spans[1] - spans[0] == row_counts(reader, frames, block)).all():
@@ -175,104 +175,13 @@ def box_arrays(reader: SequenceReader, frames: Array) -> tuple[Array, Array, Arr
     else:
         boxes = [track.box(frame) if track else None for frame in frames.tolist()]
     default = (reader.system and reader.system.box) or NO_CELL
-    vectors, origin, boundary = (
-        np.array([getattr(box or default, name) for box in boxes], like.dtype).reshape(
-            -1, *like.shape
-        )
-        for name in ("vectors", "origin", "boundary")
-        for like in [getattr(NO_CELL, name)]
-    )
-    return vectors, origin, boundary
 
+    def stacked(name: str) -> Array:
+        like = getattr(NO_CELL, name)
+        rows = [getattr(box or default, name) for box in boxes]
+        return np.array(rows, like.dtype).reshape(-1, *like.shape)
 
-class ColumnView:
-    """A column as a lazy [frame][row] array. Frames and rows are indexed independently."""
-
-    def __init__(
-        self, reader: SequenceReader, frames: range | Array, block: str, name: str
-    ) -> None:
-        self._reader, self._frames, self._block, self._name = reader, frames, block, name
-        self._stored = _stored(reader, block, name)
-        first = joined_rows(reader, np.array(frames[: self._stored is None], np.int64), block, name)
-        self.dtype, self._trailing = first.dtype, first.shape[1:]
-        sample = frames[:1] if len(frames) else range(reader.length)[:1]
-        self._rows = int(row_counts(reader, np.array(sample, np.int64), block).sum())
-        self.shape = (len(frames), self._rows, *self._trailing)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __repr__(self) -> str:
-        return f"ColumnView({self._block}/{self._name}, shape={self.shape}, dtype={self.dtype})"
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        values = self[:]
-        if np.ma.isMaskedArray(values):
-            raise InputError(f"{self._name} has nulls; index it with [:] to get a masked array")
-        return np.asarray(values, dtype)
-
-    def __getitem__(self, index: Any) -> Array:
-        frame_index, row_index, *rest = (
-            *(index if isinstance(index, tuple) else (index,)),
-            slice(None),
-        )
-        if frame_index is Ellipsis or row_index is Ellipsis:
-            return self[:][index]  # type: ignore[no-any-return]
-        frames = pick(self._frames, frame_index)
-        values = self._read(np.atleast_1d(np.asarray(frames, np.int64)), row_index)
-        if rest[:-1]:
-            values = values[(slice(None),) * (values.ndim - len(self._trailing)) + tuple(rest[:-1])]
-        return values[0] if isinstance(frames, int) else values
-
-    def _read(self, frames: Array, row_index: Any) -> Array:
-        counts = row_counts(self._reader, frames, self._block)
-        if (counts != counts[:1]).any():
-            raise InputError(
-                f"the rows of {self._block} change from frame to frame; use batch() for those"
-            )
-        count = int(counts[0]) if len(counts) else self._rows
-        layout = self._reader.layout
-        layout.store.limits.check("rows", count, f"{layout.store.name}: {self._block}")
-        rows = np.arange(count)[row_index]
-        values: Array = np.empty((len(frames), *rows.shape, *self._trailing), self.dtype)
-        if (
-            self._stored
-            and layout.kind == PACKED
-            and self._stored[1].validity is None
-            and rows.size
-        ):
-            array = self._stored[1].array
-            if array.chunks[1] < count == array.shape[1] and len(array.shape) == 2 + len(
-                self._trailing
-            ):
-                return _from_tiles(self._stored[1], frames, rows, values)
-        # A few frames at a time, so that picking a few rows never holds all of them.
-        step = max(1, (1 << 18) // max(1, count))
-        for start in range(0, len(frames), step):
-            some = frames[start : start + step]
-            piece = joined_rows(self._reader, some, self._block, self._name)
-            if np.ma.isMaskedArray(piece):
-                values = np.ma.asarray(values)
-            if np.result_type(piece.dtype, values.dtype) != values.dtype:
-                values = values.astype(np.result_type(piece.dtype, values.dtype))
-            values[start : start + step] = piece.reshape(len(some), count, *self._trailing)[
-                :, row_index
-            ]
-        return values
-
-
-def _from_tiles(column: Column, frames: Array, rows: Array, values: Array) -> Array:
-    """Read only the tiles that hold the rows."""
-    array, low, high = column.array, int(rows.min()), int(rows.max()) + 1
-    if len(frames) and frames.max() >= array.shape[0]:
-        column.rows(column.length, column.length + 1)
-    bands = frames // array.chunks[0]
-    for places in np.split(np.arange(len(frames)), np.flatnonzero(np.diff(bands)) + 1):
-        if len(places):
-            first, last = int(frames[places].min()), int(frames[places].max())
-            band = array.read((first, last + 1), (low, high))
-            values[places] = band[frames[places] - first][:, rows - low]
-    return values
+    return stacked("vectors"), stacked("origin"), stacked("boundary")
 
 
 def numbers(frames: range | Array) -> Array:

@@ -14,6 +14,7 @@ from molrec_bridge.codec.layouts import LEGACY, Key, Layout
 from molrec_bridge.codec.storable import AS_STORED, NO_CELL, Restore, restore_box, with_nulls
 from molrec_bridge.codec.tracks import Track
 from molrec_bridge.errors import DamageError, FormatError, InputError
+from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Block, Frame, Parts, same_array
 from molrec_bridge.model.checks import check_references
 from molrec_bridge.model.frame import block_of, merged, subset
@@ -22,8 +23,6 @@ from molrec_bridge.storage.array import parsing
 from molrec_bridge.tagged import PLAIN, load_json
 
 Fetch = Callable[[int, int], Array | None]
-
-_MOST_PLANS = 4096
 
 
 class _BlockPlan(NamedTuple):
@@ -65,10 +64,9 @@ class SequenceReader:
         text = self._fields(frame)
         plan = self._plans.get(text)
         if plan is None:
-            if len(self._plans) >= _MOST_PLANS:
-                self._plans.clear()
             with parsing(self.layout.store, f"{self.layout.key}/meta/{keys.FIELDS}"):
-                plan = self._plans[text] = self._listed_plan(text) if text else self._full_plan()
+                plan = self._listed_plan(text) if text else self._full_plan()
+            remember(self._plans, text, plan)
         return plan
 
     def read(self, frame: int) -> Parts:

@@ -21,6 +21,7 @@ from molrec_bridge.codec.storable import (
 )
 from molrec_bridge.conventions import COLUMN_DTYPES, STEP_SCALARS
 from molrec_bridge.errors import InputError
+from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Block, Box, Frame
 from molrec_bridge.model.checks import check_references, conform_column
 from molrec_bridge.model.frame import block_of, subset
@@ -29,7 +30,6 @@ from molrec_bridge.tagged import dump_json
 
 #: Past this many columns, or keys, new ones share one string, so that files stay few.
 MOST_ARRAYS = 256
-_MOST_FIELD_LISTS = 4096
 
 Precisions = dict[tuple[str, str], float]
 
@@ -300,7 +300,5 @@ class Schema:
                 }
             else:
                 listed.setdefault("counts", {})[name] = int(columns)
-        if len(self._field_lists) >= _MOST_FIELD_LISTS:
-            self._field_lists.clear()
-        text = self._field_lists[signature] = dump_json(listed | {"box": has_box})
+        text = remember(self._field_lists, signature, dump_json(listed | {"box": has_box}))
         return str(self._codec_key(keys.FIELDS, text))

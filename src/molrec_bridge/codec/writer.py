@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.codec import keys
+from molrec_bridge.codec.block_writer import BlockWriter
+from molrec_bridge.codec.box_writer import BoxWriter
 from molrec_bridge.codec.growth import Growth, chunk_rows
 from molrec_bridge.codec.layouts import PACKED, Layout
 from molrec_bridge.codec.schema import Entry, KeySpec, Schema
-from molrec_bridge.codec.track_writers import BlockWriter, BoxWriter, SeriesWriter
+from molrec_bridge.codec.series_writer import SeriesWriter
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import block_of
 from molrec_bridge.storage import nodes

@@ -59,7 +59,7 @@ def _write(path: str, target: Format, stream: Stream, name: str, job: Job) -> No
 
         write_with_ase(path, target.name, _in_units(stream, Units(ASE_UNITS), job), name, job)
     elif target == formats.LAMMPS_DATA:
-        from molrec_bridge.conversion.lammps_data import write_data
+        from molrec_bridge.conversion.lammps_writer import write_data
 
         source, parts = only_one(stream, target.name)
         stated = "lj" if source.units.labels.get("length") == "lj" else None
@@ -119,16 +119,22 @@ def export(
                     shutil.copyfileobj(plain, packed)
                 os.unlink(path)
             files.sync_tree(folder)
-            for extra in set(os.listdir(folder)) - {os.path.basename(path + compression)}:
-                if not extra.startswith("."):
-                    os.replace(
-                        os.path.join(folder, extra),
-                        os.path.join(os.path.dirname(destination), extra),
-                    )
+            _move_companions(folder, os.path.basename(path + compression), destination, job)
             os.replace(path + compression, destination)
     finally:
         with contextlib.suppress(OSError):
             files.remove(folder)
+
+
+def _move_companions(folder: str, main_name: str, destination: str, job: Job) -> None:
+    """Put the other files that a writer made, such as a .pov file's .ini, beside the output."""
+    names = [name for name in os.listdir(folder) if name != main_name and not name.startswith(".")]
+    places = {name: os.path.join(os.path.dirname(destination), name) for name in names}
+    for name, place in places.items():
+        if os.path.lexists(place) and not job.force:
+            raise RecordExistsError(f"this format also writes {name}, which exists; use --force")
+    for name, place in places.items():
+        os.replace(os.path.join(folder, name), place)
 
 
 @contextlib.contextmanager

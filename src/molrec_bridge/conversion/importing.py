@@ -88,11 +88,9 @@ class RecordOutput:
     def _announce_leftovers(self, copied: RecordSource | None) -> None:
         for source in self._sources:
             if isinstance(source, RecordSource) and source is not copied:
-                others = [
-                    *source.other_content(),
-                    *["frame"]
-                    * (source.section == "trajectory" and "frame" in source.contents.sections),
-                ]
+                others = source.other_content()
+                if source.section == "trajectory" and "frame" in source.contents.sections:
+                    others.append("frame")
                 if others:
                     self._job.notices.lost(
                         f"only the frames of {source.name} are taken, not its {', '.join(others)}"

@@ -68,17 +68,13 @@ def convert(
         raise InputError("there is nothing to convert: no input was given")
     target = formats.output_format(location.name, output_format, engine)
     _check_output(location, target, settings, access, append, force)
-    job = Job(settings, Notices(settings.strict), lammps_units and lammps.check_style(lammps_units))
+    style = lammps_units and lammps.check_style(lammps_units)
+    job = Job(settings, Notices(settings.strict), style, force)
     with job.cleanup:
         given = None if topology is None else Topology(os.fspath(topology), job)
+        atoms = given.atoms if given else None
         sources = [
-            open_source(
-                path,
-                path,
-                formats.input_format(path, input_format, engine),
-                job,
-                given.atoms if given else None,
-            )
+            open_source(path, path, formats.input_format(path, input_format, engine), job, atoms)
             for path in paths
         ]
         if given is None and not append:
@@ -159,12 +155,8 @@ class _Run:
         progress: bool,
         job: Job,
     ) -> None:
-        self._sources, self._topology, self._chosen, self._progress = (
-            sources,
-            topology,
-            chosen,
-            progress,
-        )
+        self._sources, self._topology = sources, topology
+        self._chosen, self._progress = chosen, progress
         self.count = 0
         self.atoms: tuple[int, int] | None = None
         self._selection = None
@@ -179,11 +171,8 @@ class _Run:
         if self._selection is not None:
             parts = self._selection.applied(source, parts)
         count = parts.atom_count() or 0
-        self.atoms = (
-            (count, count)
-            if self.atoms is None
-            else (min(self.atoms[0], count), max(self.atoms[1], count))
-        )
+        fewest, most = self.atoms or (count, count)
+        self.atoms = min(fewest, count), max(most, count)
         return parts
 
     def frames(self) -> Stream:

@@ -129,22 +129,17 @@ class RecordSource(Source):
             self._slice_observables(sink, frames)
 
     def _refuse_references_to_atoms(self, store: Store) -> None:
-        for name in self.other_content():
-            for key in (key for key in store.walk(name) if key.endswith(f"/{METADATA}")):
-                facts = store.attributes(key.removesuffix(f"/{METADATA}")) or {}
-                targets = facts.get("targets")
-                named = [
-                    facts.get("target"),
-                    *(targets.values() if isinstance(targets, dict) else ()),
-                ]
-                if any(
-                    str(target).startswith(tuple(f"/{n}/" for n in _REWRITTEN)) for target in named
-                ):
-                    raise InputError(
-                        f"cannot select atoms: {key.removesuffix('/' + METADATA)} of "
-                        f"{self.name} refers to "
-                        "rows that would be renumbered"
-                    )
+        renumbered, suffix = tuple(f"/{name}/" for name in _REWRITTEN), f"/{METADATA}"
+        keys = (key for name in self.other_content() for key in store.walk(name))
+        for node in (key.removesuffix(suffix) for key in keys if key.endswith(suffix)):
+            facts = store.attributes(node) or {}
+            targets = facts.get("targets")
+            named = [facts.get("target"), *(targets.values() if isinstance(targets, dict) else ())]
+            if any(str(target).startswith(renumbered) for target in named):
+                raise InputError(
+                    f"cannot select atoms: {node} of {self.name} refers to rows that would be "
+                    "renumbered"
+                )
 
     def _slice_observables(self, sink: FrameSink, frames: slice) -> None:
         store, session = self.contents.store, sink.session

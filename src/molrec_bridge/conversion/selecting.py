@@ -52,11 +52,8 @@ class Selection:
         rescale.idle |= source.units.labels.get("length") == "lj"
         whole = with_aligned_joined(parts.joined())
         try:
-            rows: Array = (
-                universe_of(rescale(Parts(None, whole)), source.name, quiet)
-                .select_atoms(self.text)
-                .indices
-            )
+            universe = universe_of(rescale(Parts(None, whole)), source.name, quiet)
+            rows: Array = universe.select_atoms(self.text).indices
         except MolRecError:
             raise
         except Exception as error:  # the selection parser raises many kinds

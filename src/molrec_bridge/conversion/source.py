@@ -24,6 +24,7 @@ class Job:
     options: Options
     notices: Notices
     lammps_units: str | None = None
+    force: bool = False
     cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     def scratch_folder(self) -> str:

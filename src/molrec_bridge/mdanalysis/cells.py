@@ -9,6 +9,7 @@ import numpy as np
 
 from molrec_bridge.errors import Notices
 from molrec_bridge.model import Array, Box
+from molrec_bridge.model.box import standard_form
 
 Dimensions = tuple[float, ...]
 
@@ -60,9 +61,8 @@ def orient(
     if not periodic.all():
         vectors = _padded(box, periodic, positions())
         notices.assumed(
-            f"{where}: MDAnalysis has no open boundaries, "
-            "so each open axis is treated as periodic, "
-            "padded where needed so that no image is closer than the atom itself"
+            f"{where}: MDAnalysis has no open boundaries, so each open axis is treated as "
+            "periodic, padded where needed so that no image is closer than the atom itself"
         )
     volume = np.linalg.det(vectors) if np.isfinite(vectors).all() else 0
     if not abs(volume) > 1e-12 * np.prod(np.linalg.norm(vectors, axis=0)):
@@ -70,11 +70,10 @@ def orient(
         return None, None
     if volume < 0:
         # The lattice is the same with one vector reversed; mirroring atoms would change chirality.
-        vectors = vectors * np.where(np.arange(3) == np.argmin(periodic[::-1]) * -1 + 2, -1, 1)
-    basis, upper = np.linalg.qr(vectors)
-    signs = np.sign(np.diag(upper))
-    rotation = (basis * signs).T
-    dimensions = standard_dimensions(Box(np.triu(upper * signs[:, None])))
+        reversed_axis = 2 if periodic.all() else np.flatnonzero(~periodic)[-1]
+        vectors = vectors * np.where(np.arange(3) == reversed_axis, -1, 1)
+    basis, upper = standard_form(vectors)
+    dimensions, rotation = standard_dimensions(Box(upper)), basis.T
     return dimensions, None if np.array_equal(rotation, np.eye(3)) else rotation
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from molrec_bridge.conventions import FORCE, GUESSED_KEY, POSITION, TOPOLOGY_BLOCKS, VELOCITY
-from molrec_bridge.errors import FormatError, MolRecError, Notices
+from molrec_bridge.errors import MALFORMED, FormatError, MolRecError, Notices
 from molrec_bridge.hosts.packing import (
     foreign_value,
     is_private,
@@ -19,13 +19,13 @@ from molrec_bridge.hosts.packing import (
 )
 from molrec_bridge.mdanalysis import cells, fields
 from molrec_bridge.mdanalysis.topology_decoder import topology_columns
+from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Box, Frame, Parts, same_array
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.tagged import PLAIN
 
 _MOTION_COLUMNS = {*POSITION, *VELOCITY, *FORCE, "xyz"}
 _CLOCK_KEYS = ("step", "time", "time_offset")
-_MOST_PLANS = 4096
 
 
 class _Plan(NamedTuple):
@@ -65,14 +65,7 @@ class TimestepDecoder:
             self._fill(ts, parts, number, stride)
         except MolRecError:
             raise
-        except (
-            KeyError,
-            TypeError,
-            ValueError,
-            IndexError,
-            AttributeError,
-            OverflowError,
-        ) as error:
+        except MALFORMED as error:
             raise FormatError(
                 f"{self._where}: frame {number} does not make a Timestep ({error!r})"
             ) from error
@@ -176,12 +169,10 @@ class TimestepDecoder:
         has_topology = "atoms" in frame and bool(
             self._taken & columns.keys() or TOPOLOGY_BLOCKS & frame.keys()
         )
-        if len(self._plans) >= _MOST_PLANS:
-            self._plans.clear()
-        plan = self._plans[signature] = _Plan(
+        plan = _Plan(
             present, motion, values, per_atom, None if listed is None else clock, has_topology
         )
-        return plan
+        return remember(self._plans, signature, plan)
 
 
 def _as_given(value: Any, form: str) -> Any:

@@ -19,6 +19,7 @@ from molrec_bridge.hosts.packing import (
 )
 from molrec_bridge.mdanalysis import cells, fields, internals
 from molrec_bridge.mdanalysis.topology_encoder import encode_topology
+from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Block, Box, Frame, Parts, same_array
 from molrec_bridge.model.selection import select_atoms
 from molrec_bridge.tagged import PLAIN
@@ -29,7 +30,6 @@ Entry = tuple[Any, str, str]
 _NEVER_PER_ATOM = {fields.ORIGIN, fields.ROTATION, "stress", "dipole", "pressure_tensor"}
 _INTEGERS = (int, np.integer)
 _NUMBERS = (float, np.floating, *_INTEGERS)
-_MOST_MANIFESTS = 4096
 
 
 class GroupEncoder:
@@ -89,9 +89,7 @@ class GroupEncoder:
                 )
         signature = tuple(listed)
         if signature not in self._manifests:
-            if len(self._manifests) >= _MOST_MANIFESTS:
-                self._manifests.clear()
-            self._manifests[signature] = PLAIN.dumps([list(entry) for entry in listed])
+            remember(self._manifests, signature, PLAIN.dumps([list(entry) for entry in listed]))
         frame.meta[fields.MANIFEST] = self._manifests[signature]
         return Parts(system, frame)
 

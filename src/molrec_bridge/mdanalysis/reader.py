@@ -12,6 +12,7 @@ from MDAnalysis.lib.util import store_init_arguments
 from MDAnalysis.topology.base import TopologyReaderBase
 
 from molrec_bridge.codec import bulk
+from molrec_bridge.codec.column_view import ColumnView
 from molrec_bridge.codec.frames import Wanted
 from molrec_bridge.conventions import POSITION
 from molrec_bridge.errors import InputError, Notices
@@ -127,12 +128,11 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         frames = _frames(source, self._asked) if frames is None else frames
         first, same = source.first(frames), source.same_count_until(frames)
         if same < len(frames):
+            start, change = frames[0], frames[same]
             raise InputError(
-                f"{source.name}: the number of atoms changes at frame {frames[same]}, "
-                "and a Universe "
-                f"cannot; open a range with one count, such as frames=slice({frames[0]}, "
-                f"{frames[same]}) "
-                f"or -n {frames[0]}:{frames[same]}"
+                f"{source.name}: the number of atoms changes at frame {change}, and a Universe "
+                f"cannot; open a range with one count, such as frames=slice({start}, {change}) "
+                f"or -n {start}:{change}"
             )
         self._source, self._frames = source, frames
         self.n_frames, self.n_atoms = len(frames), first.atom_count() or 0
@@ -240,17 +240,14 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         stored = bulk.column_names(reader, "atoms")
         names = POSITION if set(POSITION) <= set(stored) else ("xyz",)
         vectors, _, boundary = bulk.box_arrays(reader, frames)
-        is_standard = ~np.tril(vectors, -1).any(axis=(1, 2)) & (
-            np.diagonal(vectors, 0, 1, 2) > 0
-        ).all(axis=1)
-        if (
-            names[0] not in stored
-            or not (is_standard & boundary.all(axis=1) | ~boundary.any(axis=1)).all()
-        ):
+        is_upper = ~np.tril(vectors, -1).any(axis=(1, 2))
+        is_standard = is_upper & (np.diagonal(vectors, 0, 1, 2) > 0).all(axis=1)
+        needs_no_rotation = is_standard & boundary.all(axis=1) | ~boundary.any(axis=1)
+        if names[0] not in stored or not needs_no_rotation.all():
             return None
         positions = np.empty((len(frames), len(np.arange(self.n_atoms)[rows]), 3), np.float32)
         for axis, name in enumerate(names):
-            values = bulk.ColumnView(reader, frames, "atoms", name)[:, rows]
+            values = ColumnView(reader, frames, "atoms", name)[:, rows]
             if np.ma.isMaskedArray(values):
                 return None
             scale = source.rescaler.factor("length", name)

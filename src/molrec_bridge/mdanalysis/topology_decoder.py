@@ -10,17 +10,17 @@ from MDAnalysis.guesser.tables import SYMB2Z, Z2SYMB
 
 from molrec_bridge.conventions import (
     ENDPOINTS,
-    GUESSED_KEY,
     IDENTITY_COLUMNS,
     RESIDUE_INDEX,
     SEGMENT_INDEX,
     TOPOLOGY_BLOCKS,
 )
-from molrec_bridge.errors import FormatError, InputError, MolRecError, Notices
+from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
 from molrec_bridge.hosts.packing import unpack_column, without_nulls
 from molrec_bridge.mdanalysis import fields, internals
 from molrec_bridge.model import Array, Block, Frame
 from molrec_bridge.model.checks import check_references
+from molrec_bridge.model.frame import guessed_columns
 from molrec_bridge.tagged import load_json
 
 # Identity for which MDAnalysis has no attribute, and which so goes to `ts.data`.
@@ -60,7 +60,7 @@ def decode_topology(frame: Frame, where: str, notices: Notices) -> Any:
         return _conventional(frame) if listed is None else _exact(frame, listed, where, notices)
     except InputError:
         raise
-    except (MolRecError, KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+    except (MolRecError, *MALFORMED) as error:
         raise FormatError(f"{where}: the atoms do not make a topology ({error!r})") from error
 
 
@@ -105,7 +105,7 @@ def _typed(values: Array, dtype: str) -> Array:
 
 def _conventional(frame: Frame) -> Any:
     """For records of other writers: residues and segments come from the atoms' own columns."""
-    atoms, guessed = frame["atoms"], str(frame.meta.get(GUESSED_KEY, "")).split(",")
+    atoms, guessed = frame["atoms"], guessed_columns(frame)
     found = {
         f.attribute: _typed(atoms[f.column], f.dtype) for f in fields.TOPOLOGY if f.column in atoms
     }

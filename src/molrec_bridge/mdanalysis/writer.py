@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from types import TracebackType
 from typing import Any
 
 from MDAnalysis.coordinates.base import WriterBase
@@ -90,12 +89,7 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
         if self._sink is not None:
             self._sink.close()
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._sink is not None:
             self._sink.close(failed=kind is not None)
 

@@ -74,6 +74,13 @@ class Box:
         )
 
 
+def standard_form(vectors: Array) -> tuple[Array, Array]:
+    """For right-handed vectors: what turns rows so that a is along x and b in xy, and the cell."""
+    basis, upper = np.linalg.qr(vectors)
+    signs = np.sign(np.diag(upper))
+    return basis * signs, np.triu(upper * signs[:, None])
+
+
 def _normals(given: Array) -> Array:
     """Unit columns at right angles to the one or two columns given, and to each other."""
     first = given[:, 0]

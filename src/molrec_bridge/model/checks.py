@@ -143,6 +143,12 @@ def check_labels(frame: Any) -> None:
             raise InputError(f"a meta key must be a string, not {key!r}")
 
 
+def checked_copy(frame: Frame) -> Frame:
+    """A copy that a writer can queue while its caller goes on changing the frame."""
+    check_labels(frame)
+    return frame.copy()
+
+
 def conform(frame: Frame) -> Frame:
     """The frame with every column in its conventional dtype."""
     check_labels(frame)

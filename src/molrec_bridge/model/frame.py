@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from molrec_bridge.conventions import IDENTITY_COLUMNS, TOPOLOGY_BLOCKS
+from molrec_bridge.conventions import GUESSED_KEY, IDENTITY_COLUMNS, TOPOLOGY_BLOCKS
 from molrec_bridge.errors import InputError
 from molrec_bridge.model.block import Array, Block, same_array
 from molrec_bridge.model.box import Box
@@ -174,6 +174,11 @@ def columns_of(frame: Frame | None, name: str = "atoms") -> dict[str, Array]:
     """The columns of a block, or none if there is no such block or no frame."""
     block = block_of(frame, name)
     return {} if block is None else block.columns
+
+
+def guessed_columns(frame: Frame) -> list[str]:
+    """The conventional columns whose values the frame's source only guessed."""
+    return str(frame.meta.get(GUESSED_KEY, "")).split(",")
 
 
 def subset(block: Block, names: Any) -> Block:

@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from molrec_bridge.errors import DamageError, FormatError, LimitError, MolRecError, StorageError
+from molrec_bridge.errors import (
+    MALFORMED,
+    DamageError,
+    FormatError,
+    LimitError,
+    MolRecError,
+    StorageError,
+)
 from molrec_bridge.storage import shards
 from molrec_bridge.storage.blobs import Blob
 from molrec_bridge.storage.compressors import Oversized, is_intact
@@ -28,7 +35,6 @@ from molrec_bridge.storage.store import OURS, Document, Store
 Coordinates = tuple[int, ...]
 
 _read_entry = shards.ENTRY.unpack_from
-_MALFORMED = (KeyError, TypeError, ValueError, IndexError, AttributeError, ArithmeticError)
 
 
 @contextlib.contextmanager
@@ -36,7 +42,7 @@ def parsing(store: Store, key: str) -> Iterator[None]:
     """Report metadata of the wrong form, wherever the code that reads it trips."""
     try:
         yield
-    except _MALFORMED as error:
+    except MALFORMED as error:
         cause = error if isinstance(error, ValueError) else repr(error)
         raise FormatError(f"{store.name}: {key} has malformed metadata ({cause})") from None
 

@@ -102,6 +102,8 @@ def _bound_of_streamed(frame: bytes, most: int) -> int:
         bound += zstandard.BLOCKSIZE_MAX if kind == 2 else length
         start += 3 + (1 if kind == 1 else length)
         _allow(bound, 2 * most + 2 * zstandard.BLOCKSIZE_MAX)
+    if start + 4 * zstandard.get_frame_parameters(frame).has_checksum != len(frame):
+        raise ValueError("the zstd frame does not fill its chunk")
     return bound
 
 

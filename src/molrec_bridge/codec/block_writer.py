@@ -1,9 +1,8 @@
-"""Appending a batch of frames to one block, to the cell, or to `step` or `time`."""
+"""Appending a batch of frames to one block."""
 
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,10 @@ import numpy as np
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.frames import description, dimension_names
 from molrec_bridge.codec.growth import Growth, chunk_rows
-from molrec_bridge.codec.layouts import BOX_PARTS
 from molrec_bridge.codec.schema import BlockSpec, ColumnSpec
-from molrec_bridge.codec.storable import NO_CELL, quantize, valid_rows, with_nulls
-from molrec_bridge.codec.tracks import BoxTrack, Series, Track
-from molrec_bridge.model import Array, Box, same_array
+from molrec_bridge.codec.storable import quantize, valid_rows, with_nulls
+from molrec_bridge.codec.tracks import Track
+from molrec_bridge.model import Array, same_array
 from molrec_bridge.storage.appender import Appender
 from molrec_bridge.storage.store import OURS, Document
 
@@ -24,7 +22,6 @@ Update = tuple[int, dict[str, Array]]
 _INDEX, _BOOL = np.dtype(np.uint64), np.dtype(bool)
 # Past this size, joining the frames of a batch costs more than appending them one by one.
 _LARGE_PIECE = 8 << 10
-_BACKFILL = 1 << 16
 
 
 class BlockWriter:
@@ -213,131 +210,3 @@ def _same(a: Update, b: Update) -> bool:
     return a[1].keys() == b[1].keys() and all(
         same_array(a[1][name], b[1][name]) for name in reversed(a[1])
     )
-
-
-class BoxWriter:
-    """A ragged cell is attributes until it changes; a packed one has a row for every frame."""
-
-    def __init__(self, growth: Growth, packed: bool, short_form: bool) -> None:
-        self._growth, self._packed, self._short_form = growth, packed, short_form
-        self._arrays: dict[str, Appender] = {}
-        self._previous: Box | None = None
-
-    def resume(self, track: BoxTrack, frames: int) -> None:
-        self._previous = track.box(frames - 1)
-        columns = track.columns | (
-            {"step_index": track.updates.index} if track.updates.index else {}
-        )
-        for name, column in columns.items():
-            self._arrays[name] = self._growth.resume(column.array, track.updates.count)
-        if columns:
-            self._growth.group("box", **dict.fromkeys(BOX_PARTS))
-
-    def add(self, first_frame: int, boxes: list[Box | None]) -> None:
-        if self._previous is None and not self._arrays and not any(boxes):
-            return
-        if self._packed:
-            if not self._arrays:
-                self._create()
-                for start in range(0, first_frame, _BACKFILL):
-                    self._append([NO_CELL] * min(_BACKFILL, first_frame - start))
-            self._append([box or NO_CELL for box in boxes])
-            return
-        fixed = None if self._arrays else self._previous
-        changes: list[tuple[int, Box]] = []
-        bits = self._previous and self._previous.bits()
-        for frame, box in enumerate(boxes, first_frame):
-            if box is not None or bits is not None:
-                box = box or NO_CELL
-                if bits != (bits := box.bits()):
-                    changes.append((frame, box))
-                    self._previous = box
-        if not changes:
-            return
-        if not self._arrays:
-            frame, box = changes[-1]
-            if self._short_form and frame == 0 and np.isfinite(box.origin).all():
-                self._growth.group("box", **{n: getattr(box, n).tolist() for n in BOX_PARTS})
-                return
-            changes = [(0, fixed), *changes] if fixed else changes
-            self._create()
-        self._arrays["step_index"].append(np.array([frame for frame, _ in changes], _INDEX))
-        self._append([box for _, box in changes])
-
-    def _create(self) -> None:
-        first = "frame" if self._packed else "box_update"
-        axes = {
-            "vectors": ["component", "lattice"],
-            "origin": ["component"],
-            "boundary": ["lattice"],
-        }
-        for name in BOX_PARTS:
-            like = getattr(NO_CELL, name)
-            self._arrays[name] = self._growth.create(
-                f"box/{name}", like.dtype, like.shape, 0, dimensions=[first, *axes[name]]
-            )
-        if not self._packed:
-            self._arrays["step_index"] = self._growth.create("box/step_index", _INDEX, (), 0)
-        self._growth.group("box", **dict.fromkeys(BOX_PARTS))
-
-    def _append(self, boxes: list[Box]) -> None:
-        is_constant = boxes[0] is boxes[-1] and len(set(map(id, boxes))) == 1
-        for name in BOX_PARTS:
-            rows = np.array([getattr(box, name) for box in (boxes[:1] if is_constant else boxes)])
-            self._arrays[name].append(np.repeat(rows, len(boxes), axis=0) if is_constant else rows)
-
-
-class SeriesWriter:
-    """`step` or `time`: a progression for as long as that gives every value bit for bit."""
-
-    def __init__(self, growth: Growth, name: str, kind: type, short_form: bool) -> None:
-        self._growth, self._name, self._kind, self._short_form = growth, name, kind, short_form
-        self.progression: Document | None = None
-        self._array: Appender | None = None
-
-    @property
-    def exists(self) -> bool:
-        return self._array is not None or self.progression is not None
-
-    def resume(self, series: Series, frames: int) -> None:
-        self.progression = series.progression
-        if series.column is not None:
-            self._array = self._growth.resume(series.column.array, frames)
-
-    def add(self, first_frame: int, given: list[Any]) -> None:
-        values: Array = np.array(given, self._kind)
-        if self._array is None:
-            if not self.exists and np.isnan(values).all():
-                return
-            extended = self._extended(first_frame, values)
-            if extended is not None:
-                self.progression = extended
-                return
-            start = 0 if self.progression else first_frame
-            self._array = self._growth.create(
-                self._name, values.dtype, (), start, dimensions=["frame"]
-            )
-            if self.progression:
-                self._array.append(self._expand(self.progression, 0, first_frame))
-            self.progression = None
-        self._array.append(values)
-
-    def _extended(self, first_frame: int, values: Array) -> Document | None:
-        """The progression that covers these values too, if there is one."""
-        if not self._short_form or (first_frame and self.progression is None):
-            return None
-        progression = dict(self.progression or {"start": values[0].item()})
-        frames = first_frame + len(values)
-        if "stride" not in progression and frames > 1:
-            progression["stride"] = values[1 - first_frame].item() - progression["start"]
-        reach = abs(progression["start"]) + abs(progression.get("stride", 0)) * frames
-        if not (math.isfinite(reach) and reach < 2**53):
-            return None
-        return (
-            progression
-            if same_array(self._expand(progression, first_frame, frames), values)
-            else None
-        )
-
-    def _expand(self, progression: Document, start: int, stop: int) -> Array:
-        return Series(None, progression, self._kind).at_all(np.arange(start, stop))

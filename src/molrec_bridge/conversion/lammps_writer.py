@@ -1,0 +1,90 @@
+"""Writing LAMMPS data files."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from ase.data import atomic_masses, atomic_numbers
+
+from molrec_bridge.conventions import ENDPOINTS, POSITION, VELOCITY
+from molrec_bridge.conversion.lammps_data import COEFFICIENTS, IMAGES, RELATIONS, STYLES
+from molrec_bridge.errors import InputError
+from molrec_bridge.hosts.packing import vectors
+from molrec_bridge.model import Array, Block, Frame
+from molrec_bridge.model.box import standard_form
+
+
+def _numbered_types(block: Block, *fallbacks: str) -> tuple[Array, list[str]]:
+    """Each row's type number, and the label of each number."""
+    name = next((n for n in ("type_id", "type", *fallbacks) if n in block), None)
+    words = ["1"] * block.count if name is None else list(map(str, block[name].tolist()))
+    if all(word.isdecimal() and 0 < int(word) < 1 << 20 for word in words):
+        numbers = np.array(words, int)
+        return numbers, [str(n + 1) for n in range(numbers.max(initial=0))]
+    labels = {word: number + 1 for number, word in enumerate(dict.fromkeys(words))}
+    return np.array([labels[word] for word in words]), list(labels)
+
+
+def write_data(path: str, frame: Frame, style: str) -> None:
+    """`frame` is in the units of `style`. LAMMPS wants a along x, so everything is rotated."""
+    atoms, box = frame["atoms"], frame.box
+    if box is None or not box.volume:
+        raise InputError("a LAMMPS data file needs a cell with a volume, and the frame has none")
+    rotation, upper = standard_form(box.vectors * (1, 1, np.sign(np.linalg.det(box.vectors))))
+    cell = (upper + 0.0).tolist()
+    low = (box.origin @ rotation).tolist()
+    types, labels = _numbered_types(atoms, "element", "name")
+    relations = {name: frame[name] for name in RELATIONS if name in frame and frame[name].count}
+    numbered = {name: _numbered_types(block) for name, block in relations.items()}
+    lines = [
+        f"LAMMPS data file from molrec-bridge, units = {style}",
+        "",
+        f"{atoms.count} atoms",
+        f"{len(labels)} atom types",
+    ]
+    for name, block in relations.items():
+        lines += [f"{block.count} {name}", f"{len(numbered[name][1])} {name[:-1]} types"]
+    lines += ["", *(f"{low[i]} {low[i] + cell[i][i]} {n}lo {n}hi" for i, n in enumerate(POSITION))]
+    tilts = cell[0][1], cell[0][2], cell[1][2]
+    lines += ["{} {} {} xy xz yz".format(*tilts)] * any(tilts)
+    ids = atoms.get("id")
+    if ids is None or ids.min() < 1 or len(np.unique(ids)) < atoms.count:
+        ids = np.arange(1, atoms.count + 1)
+
+    def section(title: str, *columns: Any) -> None:
+        rows = zip(*(np.asarray(column).tolist() for column in columns), strict=True)
+        lines.extend(["", title, "", *(" ".join(map(str, row)) for row in rows)])
+
+    masses = atoms.get("mass")
+    if masses is None and "element" in atoms and style in ("real", "metal", "electron"):
+        masses = atomic_masses[
+            [atomic_numbers.get(symbol, 0) for symbol in atoms["element"].tolist()]
+        ]
+    if masses is not None:
+        by_type = np.ones(len(labels))
+        by_type[types - 1] = masses
+        # LAMMPS has one mass for each type; otherwise they are left out, and listed as lost.
+        if np.array_equal(by_type[types - 1], masses):
+            section(
+                "Masses", np.arange(len(labels)) + 1, by_type, [f"# {label}" for label in labels]
+            )
+    lines += ["", frame.meta[COEFFICIENTS]] if COEFFICIENTS in frame.meta else []
+    has_molecules, has_charges = bool(relations) or "mol_id" in atoms, "charge" in atoms
+    atom_style = [["atomic", "charge"], ["molecular", "full"]][has_molecules][has_charges]
+    known = {
+        "id": ids,
+        "type": types,
+        "mol_id": atoms.get("mol_id", np.ones(atoms.count, int)),
+        "charge": atoms.get("charge"),
+    }
+    known |= dict(zip(POSITION, (vectors(atoms, POSITION) @ rotation).T, strict=True))
+    images = [atoms[name] for name in IMAGES] if set(IMAGES) <= atoms.keys() else []
+    section(f"Atoms # {atom_style}", *(known[name] for name in STYLES[atom_style].split()), *images)
+    if "vx" in atoms:
+        section("Velocities", ids, *(vectors(atoms, VELOCITY) @ rotation).T)
+    for name, block in relations.items():
+        ends = [ids[block[end].astype(int)] for end in ENDPOINTS[: RELATIONS[name]]]
+        section(name.title(), np.arange(block.count) + 1, numbered[name][0], *ends)
+    with open(path, "w", encoding="utf-8", newline="\n") as stream:
+        stream.write("\n".join(lines) + "\n")
