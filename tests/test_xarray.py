@@ -82,3 +82,23 @@ def test_workers_get_paths_not_data(tmp_path):
         )
     parallel = RMSD(universe, select="name CA").run(backend="dask", n_workers=2)
     assert np.array_equal(parallel.results.rmsd, RMSD(source, select="name CA").run().results.rmsd)
+
+
+@pytest.mark.parametrize(
+    ("given", "dtype"),
+    [
+        ([1, 0.5, 2.75], float),
+        ([True, 2], int),
+        ([np.array([1, 2, 3]), np.array([0.5, 1, 2])], float),
+        ([1, "x"], object),
+        ([2**60 + 1, 0.5], object),
+        ([np.zeros(3), np.ones(6)], object),
+    ],
+)
+def test_a_key_that_changes_its_type(tmp_path, given, dtype):
+    with mrec.open(tmp_path / "a.mrec", "w") as record:
+        record.trajectory.extend(mrec.Frame({"atoms": {"x": [0.0]}}, meta={"w": w}) for w in given)
+    key = xarray.open_dataset(tmp_path / "a.mrec", engine="mrec", cache=False).w
+    assert key.dtype == dtype
+    for values in (key.values, [key[n : n + 1].values[0] for n in range(len(given))]):
+        assert all(np.array_equal(a, b) for a, b in zip(values, given, strict=True))

@@ -12,7 +12,7 @@ import xarray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from molrec_bridge.codec import bulk
+from molrec_bridge.codec import bulk, keys
 from molrec_bridge.codec.column_view import ColumnView
 from molrec_bridge.codec.frames import dimension_names
 from molrec_bridge.codec.reader import SequenceReader
@@ -75,8 +75,13 @@ class _LazyArray(BackendArray):
             rest = [slice(None)] * (values.ndim - len(self.shape) + 1) + rest[1:]
         elif self._kind == "key":
             values = bulk.key_values(reader, frames, self._name)
+            if values.shape[1:] != self.shape[1:]:
+                # The key changes its shape on other frames than these.
+                values = bulk.key_values(reader, np.arange(self.shape[0]), self._name)[frames]
         else:
             values = bulk.box_arrays(reader, frames)[list(_BOX).index(self._name)]
+        if not np.can_cast(values.dtype, self.dtype) and np.ma.count(values):
+            raise InputError(f"{self._name} changes its type; read it with molrec_bridge.open")
         values = _filled(values, self.dtype)
         # One axis at a time, and last first, since an integer removes its axis.
         for axis in reversed(range(len(rest))):
@@ -149,11 +154,14 @@ def open_dataset(path: PathLike, options: Mapping[str, Any]) -> xarray.Dataset:
     everything = bulk.numbers(frames)
     for name in (name for name in bulk.key_names(reader) if not is_private(name)):
         column = next(key.column for key in layout.keys.values() if key.column.name == name)
-        dtype = column.array.dtype
-        if dtype.kind in "biu" and np.ma.isMaskedArray(bulk.key_values(reader, everything, name)):
-            dtype = _nullable(dtype)
-        axes = [f"{name}_{axis}" for axis in range(len(column.trailing))]
-        add_lazy("key", name, axes, column.trailing, dtype, unit_of(name, KEY_QUANTITIES.get(name)))
+        dtype, row = column.array.dtype, column.trailing
+        # Only the values tell whether there are gaps, or frames on which the key has another type.
+        if dtype.kind in "biu" or keys.SPILL in layout.keys:
+            values = bulk.key_values(reader, everything, name)
+            dtype = _nullable(values.dtype) if np.ma.isMaskedArray(values) else values.dtype
+            row = values.shape[1:]
+        axes = [f"{name}_{axis}" for axis in range(len(row))]
+        add_lazy("key", name, axes, row, dtype, unit_of(name, KEY_QUANTITIES.get(name)))
     for name, axes in _BOX.items() if layout.box else ():  # type: ignore[assignment]
         is_flag = name == "box_boundary"
         unit = {} if is_flag else unit_of(name.removeprefix("box_"), "length")

@@ -58,6 +58,8 @@ class _Curves:
     def curve(self, key: str) -> Curve:
         reader = self._reader
         stored = bulk.key_names(reader) if reader else []
+        if key == "energy" and key not in stored and "pe" in stored:
+            key = "pe"
         has_box = reader is not None and reader.layout.box is not None
         if reader is not None and key in stored:
             values = bulk.key_values(reader, self._frames, key)

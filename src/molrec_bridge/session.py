@@ -63,6 +63,8 @@ class Session:
     def __init__(self, location: Location, mode: str, options: Options, live: bool) -> None:
         self.location, self.options, self.is_live = location, options, live
         self._reports_status = False
+        #: Whether closing without any content leaves what is at the path as it is.
+        self.spares_when_empty = False
         self.has_content = self.closed = False
         self._process = os.getpid()
         self._lock = threading.RLock()
@@ -272,7 +274,8 @@ class Session:
                 if self._failure is not None:
                     self.check_open()
                 return
-            if failed and not (self.is_live and self.has_content):
+            is_spared = self.spares_when_empty and not self.has_content
+            if is_spared or (failed and not (self.is_live and self.has_content)):
                 self.abort()
                 return
             if self._reports_status:

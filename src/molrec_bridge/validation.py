@@ -99,7 +99,7 @@ class _Validation:
                 elif kind == "sequence":
                     self._sequence(contents, name)
                 elif name == "observables":
-                    self._observables()
+                    self._observables(contents.layout())
         with self.noting():
             self._meta(contents.meta, contents.units())
 
@@ -197,11 +197,14 @@ class _Validation:
                     f"{column.array.key} has {column.array.shape[0]} of {layout.length} frames"
                 )
 
-    def _observables(self) -> None:
-        for name in self.store.children("observables", "array"):
+    def _observables(self, layout: Layout | None) -> None:
+        for name, array in self.store.children("observables", "array").items():
             facts = self.store.attributes(f"observables/meta/{name}") or {}
             for key in sorted({"kind", "description", "time_dependent"} - facts.keys()):
                 self._fails(f"observables/meta/{name} has no {key}")
+            shape = StoredArray(self.store, f"observables/{name}", array).shape
+            if layout and facts.get("time_dependent") and shape[:1] != (layout.length,):
+                self._departs(f"observables/{name} is {shape}, for {layout.length} frames")
 
     def chunks(self, key: str) -> None:
         """Decode every chunk of every array under `key`, known to the codec or not."""

@@ -146,3 +146,9 @@ def test_everything_may_change_at_frame_100000(tmp_path):
     assert (trajectory[70_001].info, trajectory[70_001].has("momenta")) == ({"n": 70_001}, False)
     assert np.array_equal(trajectory[:-1].batch(["x"]).columns["x"][::2], np.arange(100_000))
     assert sum(path.is_file() for path in tmp_path.rglob("*")) < 100
+
+
+def test_momenta_bring_their_masses(tmp_path):
+    atoms = ase.Atoms("H", masses=[2.014], velocities=[(1, 0, 0)])
+    ase.io.write(tmp_path / "a.mrec", atoms)
+    assert ase.io.read(tmp_path / "a.mrec", keys=["momenta"]).get_velocities()[0, 0] == 1

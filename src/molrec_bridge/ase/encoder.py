@@ -52,12 +52,16 @@ class AtomsEncoder:
         self.method: dict[str, Any] | None = None
 
     def encode(
-        self, atoms: Any, results: Mapping[str, Any] | None = None, own_results: bool = True
+        self,
+        atoms: Any,
+        results: Mapping[str, Any] | None = None,
+        own_results: bool = True,
+        info: Mapping[Any, Any] | None = None,
     ) -> Parts:
         """`results` are added to the calculator's own, or without `own_results` replace them."""
         if not isinstance(atoms, Atoms):
             raise InputError(f"expected ase.Atoms, not {type(atoms).__name__}")
-        count, info = len(atoms), atoms.info
+        count, info = len(atoms), atoms.info if info is None else info
         columns: dict[str, Array] = {}
         meta: dict[str, Any] = {}
         free = None

@@ -45,6 +45,8 @@ class AtomsSource:
     def __init__(self, location: Location, options: Options, keys: Collection[str] | None) -> None:
         self._arguments = location, options, keys
         keys = [keys] if isinstance(keys, str) else keys
+        if keys is not None and "momenta" in keys:
+            keys = [*keys, "masses"]  # without which they would mean other velocities
         self.frames = FrameSource(
             location, options, ASE_UNITS, None if keys is None else wanted_for(keys)
         )

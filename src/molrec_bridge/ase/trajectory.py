@@ -11,19 +11,23 @@ from ase.parallel import world
 
 from molrec_bridge.ase.calculators import plain_json
 from molrec_bridge.ase.encoder import AtomsEncoder
-from molrec_bridge.ase.fields import VELOCITY_TO_ANGSTROM_PER_PS
+from molrec_bridge.ase.fields import MANIFEST, PARAMETERS, VELOCITY_TO_ANGSTROM_PER_PS
 from molrec_bridge.ase.io import HOST, AtomsSource
+from molrec_bridge.ase.objects import TAGGED
 from molrec_bridge.codec import bulk
 from molrec_bridge.conventions import POSITION, VELOCITY
 from molrec_bridge.errors import InputError
 from molrec_bridge.hosts.packing import vectors
 from molrec_bridge.hosts.sink import FrameSink
-from molrec_bridge.model import Array, Frame, same_array
+from molrec_bridge.model import Array, Frame, Parts, same_array
+from molrec_bridge.model.checks import different_element
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.options import Options
 from molrec_bridge.session import check_mode
 from molrec_bridge.storage.locations import Location, PathLike
 from molrec_bridge.units import ASE_UNITS, Units
+
+_RIDING_CLOCK = ("step", "time", "time_unit")
 
 
 def Trajectory(
@@ -118,12 +122,13 @@ class TrajectoryWriter:
         self._sink: FrameSink | None = None
         self._last: Frame | None = None
         self._is_described = False
+        self._dynamics: Any = None
+        self._offsets = 0, 0.0
         if self.master:
             self._sink = sink = FrameSink(
                 location, mode, options, HOST, Units(ASE_UNITS), live=True
             )
             self._encoder = AtomsEncoder(sink.notices)
-            self._last = sink.last_frame()
             sink.session.report_status()
         self.dynamics = dynamics
 
@@ -134,11 +139,16 @@ class TrajectoryWriter:
 
     @dynamics.setter
     def dynamics(self, dynamics: Any) -> None:
+        if dynamics is self._dynamics:
+            return
+        reached = (0, None) if self._dynamics is None else self._clock()
         self._dynamics, self._offsets = dynamics, (0, 0.0)
-        if dynamics is not None and self._last is not None:
-            # A restarted run counts from zero again.
+        self._last = None if dynamics is None or self._sink is None else self._sink.last_frame()
+        if self._last is not None:
+            # A restarted run, or the next stage of one, counts from zero again.
             step, time = self._clock()
-            last_step, last_time = self._last.step or 0, self._last.time or 0.0
+            last_step = max(self._last.step or 0, reached[0])
+            last_time = max(self._last.time or 0.0, reached[1] or 0.0)
             self._offsets = max(0, last_step - step), max(0.0, last_time - (time or 0.0))
 
     def _clock(self) -> tuple[int, float | None]:
@@ -161,37 +171,34 @@ class TrajectoryWriter:
             asked = {name: image.calc.get_property(name, image) for name in self.properties or ()}
             if self._sink is None:
                 continue
-            parts = self._encoder.encode(
-                image, asked | results, own_results=self.properties is None
-            )
-            if self._dynamics is not None:
-                parts.state.step, parts.state.time = self._clock()
-                if self._last is not None and self._repeats_last(parts.state):
-                    continue
+            parts = self._encode(image, asked | results)
+            if self._last is not None and self._last.step == parts.state.step:
+                frame = parts.joined()
+                if not _is_same_state(frame, self._last):
+                    self._move_clock_on()
+                    parts = self._encode(image, asked | results)
+                elif _calculator_of(frame) == _calculator_of(self._last):
+                    continue  # a restart's first frame, which the record already ends on
             self._last = None
             if not self._is_described:
                 self._describe(self._sink)
             self._sink.add(parts)
 
-    def _repeats_last(self, state: Frame) -> bool:
-        """Whether this is a restart's first frame, the very state that the record ends on.
+    def _encode(self, image: Any, results: dict[str, Any]) -> Parts:
+        if self._dynamics is None:
+            return self._encoder.encode(image, results, self.properties is None)
+        (step, time), info = self._clock(), image.info
+        if isinstance(unit := info.get("time_unit"), str) and unit == "ps" and "step" in info:
+            # The clock of the record that the atoms were read from, which this run has left behind.
+            info = {key: value for key, value in info.items() if key not in _RIDING_CLOCK}
+            info |= {"step": step} | ({} if time is None else {"time": time, "time_unit": "ps"})
+        parts = self._encoder.encode(image, results, self.properties is None, info)
+        parts.state.step, parts.state.time = step, time
+        return parts
 
-        If it has that step but is another state, the clock moves on by one step instead.
-        """
-        last = self._last
-        if last is None or last.step is None or state.step != last.step:
-            return False
-        now, then = state["atoms"], columns_of(last)
-        if all(
-            (names[0] in now) == (names[0] in then or (names is POSITION and "xyz" in then))
-            and (names[0] not in now or same_array(vectors(now, names), vectors(then, names)))
-            for names in (POSITION, VELOCITY)
-        ):
-            return True
+    def _move_clock_on(self) -> None:
         interval = getattr(self._dynamics, "dt", 0.0) / VELOCITY_TO_ANGSTROM_PER_PS
         self._offsets = self._offsets[0] + 1, self._offsets[1] + float(np.real(interval))
-        state.step, state.time = self._clock()
-        return False
 
     def _describe(self, sink: FrameSink) -> None:
         method = self._encoder.method
@@ -228,3 +235,20 @@ class TrajectoryWriter:
 
     def __repr__(self) -> str:
         return f"<Trajectory {self.filename!r} mode={self.mode!r}>"
+
+
+def _is_same_state(frame: Frame, last: Frame) -> bool:
+    now, then = columns_of(frame), columns_of(last)
+    return (
+        frame.box == last.box
+        and same_array(vectors(now, POSITION), vectors(then, POSITION))
+        and ("vx" in now) == ("vx" in then)
+        and ("vx" not in now or same_array(vectors(now, VELOCITY), vectors(then, VELOCITY)))
+        and different_element(now, then) is None
+    )
+
+
+def _calculator_of(frame: Frame) -> tuple[str | None, str | None]:
+    """Its name and parameters. Results would not do: a restarted SCF ends on other digits."""
+    listed = TAGGED.loads(frame.meta.get(MANIFEST) or "{}")
+    return listed.get("calculator"), frame.meta.get(PARAMETERS)

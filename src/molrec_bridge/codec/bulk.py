@@ -148,12 +148,25 @@ def key_values(reader: SequenceReader, frames: Array, name: str) -> Array:
     given = [meta[name] for meta in found if name in meta]
     if not given and stored is None:
         raise _missing(reader, "per-step key", name, key_names(reader))
-    tags = {keys.tag_of(name, value) for value in given}
-    dtype, shape = keys.KEY_TAGS[(tags.pop() if len(tags) == 1 else None) or "json"]
+    dtype, shape = _common_form(name, given)
     values = np.zeros((len(frames), *shape), dtype)
     for row, value in zip(np.flatnonzero(present).tolist(), given, strict=True):
         values[row] = value
     return values if present.all() else with_nulls(values, present)
+
+
+def _common_form(name: str, values: list[Any]) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """A dtype and shape that hold all the values. In text, one key is often 1 and then 0.5."""
+    forms = {keys.KEY_TAGS[keys.tag_of(name, value) or "json"] for value in values}
+    if len(forms) == 1:
+        return forms.pop()
+    dtypes, shapes = {dtype for dtype, _ in forms}, {shape for _, shape in forms}
+    if len(shapes) == 1 and keys.KEY_TAGS["json"][0] not in dtypes:
+        common = np.result_type(*dtypes)
+        whole = (np.asarray(value) for value in values if np.asarray(value).dtype.kind in "iu")
+        if common.kind != "f" or all(np.abs(v.astype(float)).max() < 2**53 for v in whole):
+            return common, shapes.pop()
+    return keys.KEY_TAGS["json"]
 
 
 def batch(

@@ -168,7 +168,8 @@ class Ladder:
         if self._options.layout == PACKED:
             raise InputError(
                 f"{self._workspace.name}: frame {self.writer.length} does not fit "
-                f"layout='packed', because {reason}; leave the layout to 'auto'"
+                f"layout='packed', because {reason}; leave the layout to 'auto', "
+                "and do without --access series"
             )
         if not keep_system and not self.writer.length and not self._made_system:
             raise InputError(f"{self._workspace.name}: the first frame does not match `system`")

@@ -187,6 +187,10 @@ class Series:
         value = self.column.item(frame)
         return self._kind(value) if math.isfinite(value) or self._kind is float else None
 
+    def last_known(self, frames: int) -> Any:
+        """The value of the latest frame that has one, or None."""
+        return next((v for v in map(self.at, reversed(range(frames))) if v == v), None)
+
     def at_all(self, frames: Array) -> Array:
         if self.column is None:
             return np.asarray(self._start + frames * self._stride, self._kind)

@@ -1,4 +1,4 @@
-"""What an output kept of its input: the list of losses, and `--verify`."""
+"""`--verify`: whether an output gives back its input."""
 
 from __future__ import annotations
 
@@ -9,53 +9,15 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.codec.storable import NO_CELL, quantize, with_coordinates
-from molrec_bridge.conventions import FORCE, GUESSED_KEY, POSITION, RESIDUE_INDEX, VELOCITY
+from molrec_bridge.conventions import POSITION
 from molrec_bridge.errors import InputError
-from molrec_bridge.hosts.packing import is_private, unescaped, vectors
-from molrec_bridge.model import Array, Frame, Parts, same_array
+from molrec_bridge.hosts.packing import vectors
+from molrec_bridge.model import Array, Box, Frame, same_array
 from molrec_bridge.model.checks import conform, different_element
 from molrec_bridge.model.frame import columns_of, same_value
 
-_LABELS = {
-    **dict.fromkeys((*POSITION, "xyz"), "positions"),
-    **dict.fromkeys(VELOCITY, "velocities"),
-    **dict.fromkeys(FORCE, "forces"),
-    "pe": "energy",
-    "free": "constraints",
-    "ase_constraints": "constraints",
-    "ase_electronic": "eigenvalues",
-    "ase_parameters": "calculator parameters",
-}
-_DERIVED = {
-    GUESSED_KEY,
-    RESIDUE_INDEX,
-    "residues",
-    "segments",
-    "atoms",
-    "dt",
-    "time_unit",
-    "type_id",
-    "resnums",
-}
 #: Å. The coarsest formats, XTC and GRO, round to a hundredth.
 _TOLERANCE = 0.011
-
-
-def fields_of(parts: Parts) -> set[str]:
-    """What a frame has, in words for a user."""
-    frame = parts.joined()
-    names = {
-        *frame.meta,
-        *(name for name, block in frame.items() if block.count and block.shape is None),
-    }
-    for name, block in frame.items():
-        names |= block.keys() if name == "atoms" or block.shape else set()
-    names |= {name for name in ("box", "time", "step") if getattr(frame, name) is not None}
-    names |= {"origin"} if frame.box and frame.box.origin.any() else set()
-    if frame.box and frame.box.boundary.any() and not frame.box.boundary.all():
-        names.add("open boundaries")
-    shown = (name for name in names - _DERIVED if name in _LABELS or not is_private(name))
-    return {_LABELS.get(name, unescaped(name)) for name in shown}
 
 
 def _paired(
@@ -116,17 +78,20 @@ def verify_geometry(expected: Iterable[Frame], found: Iterable[Frame], name: str
             raise _failure(name, number, "positions or cell differ")
 
 
+def same_cell(ours: Box, theirs: Box) -> bool:
+    """Whether lengths and angles agree along the periodic axes, whichever way each points."""
+    periodic = ours.boundary & theirs.boundary
+    first, second = (
+        np.abs(box.vectors.T @ box.vectors)[np.ix_(periodic, periodic)] for box in (ours, theirs)
+    )
+    return bool(np.allclose(first, second, rtol=0, atol=2e-3 * first.max(initial=0)))
+
+
 def _same_places(a: Array, b: Array, given: Frame, stored: Frame) -> bool:
     ours, theirs = given.box or NO_CELL, stored.box or NO_CELL
     periodic = ours.boundary & theirs.boundary
-    if periodic.any():
-        # Lengths and angles, whichever way each vector points.
-        first, second = (
-            np.abs(box.vectors.T @ box.vectors)[np.ix_(periodic, periodic)]
-            for box in (ours, theirs)
-        )
-        if not np.allclose(first, second, rtol=0, atol=2e-3 * first.max()):
-            return False
+    if not same_cell(ours, theirs):
+        return False
     if np.allclose(a, b, rtol=1e-6, atol=_TOLERANCE, equal_nan=True):
         return True
     if not len(a) or not (np.isfinite(a).all() and np.isfinite(b).all()):

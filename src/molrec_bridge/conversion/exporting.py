@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from molrec_bridge.conversion import comparing, formats, lammps
 from molrec_bridge.conversion.formats import Format
 from molrec_bridge.conversion.inputs import open_source
+from molrec_bridge.conversion.losses import Losses
 from molrec_bridge.conversion.source import WHOLE, Job, Source, only_one
 from molrec_bridge.conversion.text import open_bytes, split_compression
 from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
@@ -49,7 +50,7 @@ def _in_units(stream: Stream, units: Units, job: Job) -> Iterator[Parts]:
 
 def _write(path: str, target: Format, stream: Stream, name: str, job: Job) -> None:
     if target.engine == formats.MDANALYSIS:
-        from molrec_bridge.conversion.mdanalysis_files import write_with_mdanalysis
+        from molrec_bridge.conversion.mdanalysis_writer import write_with_mdanalysis
 
         write_with_mdanalysis(
             path, target.name, _in_units(stream, Units(MDANALYSIS_UNITS), job), name, job
@@ -65,11 +66,8 @@ def _write(path: str, target: Format, stream: Stream, name: str, job: Job) -> No
         stated = "lj" if source.units.labels.get("length") == "lj" else None
         needed_for = ["velocities"] * (parts.column("vx") is not None)
         style = lammps.style_of(name, stated, needed_for, job)
-        write_data(
-            path,
-            next(_in_units(iter([(source, parts)]), Units(PRESETS[style]), job)).joined(),
-            style,
-        )
+        converted = next(_in_units(iter([(source, parts)]), Units(PRESETS[style]), job))
+        write_data(path, converted.joined(), style, job.notices)
     else:
         from molrec_bridge.conversion.volumetric import write_grid
 
@@ -90,13 +88,12 @@ def export(
         raise RecordExistsError(f"{output} is a directory, and is never replaced by a file")
     if not os.path.isdir(os.path.dirname(destination)):
         raise InputError(f"{output}: the folder that should hold it does not exist")
-    given: set[str] = set()
-    atoms = None
+    losses, atoms = Losses(), None
 
     def noted() -> Stream:
         nonlocal atoms
         for source, parts in frames():
-            given.update(comparing.fields_of(parts))
+            losses.note(parts, source.units)
             atoms = parts.atom_count()
             yield source, parts
 
@@ -113,7 +110,7 @@ def export(
             os.mkdir(folder)
             with _as_our_error(f"{output} cannot be written as {target.name}"):
                 _write(path, target, noted(), name, job)
-            _check(path, output, target, given, atoms, frames if verify else None, job)
+            _check(path, output, target, losses, atoms, frames if verify else None, job)
             if compression:
                 with open(path, "rb") as plain, open_bytes(path + compression, "wb") as packed:
                     shutil.copyfileobj(plain, packed)
@@ -161,18 +158,18 @@ def _check(
     path: str,
     output: str,
     target: Format,
-    given: set[str],
+    losses: Losses,
     atoms: int | None,
     frames: Callable[[], Stream] | None,
     job: Job,
 ) -> None:
-    """Find what was lost by reading the file back, which no table of formats could keep up with."""
+    """Read the file back, to list what was lost and, given the `frames`, to verify it."""
     quiet = Job(job.options, Notices(silent=True), job.lammps_units)
     with quiet.cleanup, _as_our_error(f"{output} cannot be read back"):
         try:
             written = _reopened(path, output, target, atoms, quiet)
-            kept = comparing.fields_of(next(written.read(slice(1))))
-        except (InputError, StopIteration) as error:
+            lost = losses.missing_from(written)
+        except InputError as error:
             if frames is not None:
                 raise InputError(
                     f"{output} was not written, because it cannot be verified: {error}"
@@ -181,7 +178,7 @@ def _check(
                 f"{target.name} cannot be read back, so what {output} leaves out is not known"
             )
             return
-        if lost := sorted(given - kept):
+        if lost:
             job.notices.lost(f"{output} ({target.name}) does not hold: {', '.join(lost)}")
         if frames is not None:
             expected = (parts.joined() for parts in _in_units(frames(), written.units, job))

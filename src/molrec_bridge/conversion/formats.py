@@ -60,6 +60,15 @@ def _host_name(engine: str, writing: bool, word: str) -> str | None:
     return found.name if found and (found.can_write if writing else found.can_read) else None
 
 
+def is_bare(found: Format) -> bool:
+    """Whether the format has coordinates, and nothing to say what the atoms are."""
+    if found.engine != MDANALYSIS:
+        return False
+    from molrec_bridge.mdanalysis.internals import format_tables
+
+    return found.name not in format_tables()[1]
+
+
 def _by_word(word: str, engine: str | None, writing: bool) -> Format | None:
     own = _OWN.get(word.lower())
     # A host may write a LAMMPS data file, but never reads one.

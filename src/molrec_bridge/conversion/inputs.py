@@ -24,8 +24,11 @@ def open_source(
     if found == formats.RECORD:
         return RecordSource(path, job)
     if found.engine == formats.MDANALYSIS:
+        from molrec_bridge.conversion.gro import GroSource, has_several_frames
         from molrec_bridge.conversion.mdanalysis_files import MDAnalysisSource
 
+        if found.name == "GRO" and has_several_frames(path):
+            return GroSource(path, name, found.name, job)
         return MDAnalysisSource(path, name, found.name, job, atoms, frames)
     if found == formats.LAMMPS_DUMP:
         from molrec_bridge.conversion.lammps_dump import DumpSource
@@ -47,19 +50,19 @@ def open_source(
 class Topology:
     """The `system` of one file, to go with the frames of others."""
 
-    def __init__(self, path: str, job: Job) -> None:
-        self._job, found = job, formats.input_format(path, None, None)
-        self._source = source = open_source(path, path, found, job, frames=False)
-        system = source.system
+    def __init__(self, source: Source, job: Job, last: bool = False) -> None:
+        """Where the source has no `system`, its first frame speaks for it, or else its `last`."""
+        self._job, self._source, system = job, source, source.system
         if system is None and source.names_atoms:
-            first = next(source.read(slice(1)), None)
-            system = first and (first.system or Parts.split(first.state).system)
+            number = max(0, source.count() - 1) if last else 0
+            parts = next(source.read(slice(number, number + 1)), None)
+            system = parts and (parts.system or Parts.split(parts.state).system)
         if system is None or "atoms" not in system:
             raise InputError(
-                f"{path} does not say what its atoms are, so it cannot be the topology"
+                f"{source.name} does not say what its atoms are, so it cannot be the topology"
             )
         self._system, self.atoms = conform(system), system["atoms"].count
-        self._has_lammps_ids = found == formats.LAMMPS_DATA
+        self._has_lammps_ids = source.format_name == formats.LAMMPS_DATA.name
         self._last: tuple[Frame | None, Frame | None] = None, None
 
     def applied(self, source: Source, parts: Parts) -> Parts:
@@ -98,6 +101,30 @@ class Topology:
             )
         # ASE's own columns stay, since its frames list them with their exact types.
         return (Parts(given, own) if source.host == formats.ASE else Parts(own, given)).joined()
+
+
+def open_inputs(
+    paths: list[str], topology: str | None, asked: str | None, engine: str | None, job: Job
+) -> dict[Source, Topology | None]:
+    """Each input with its topology: the one given, or for bare coordinates the input before."""
+    given = None
+    if topology is not None:
+        found = formats.input_format(topology, None, None)
+        given = Topology(open_source(topology, topology, found, job, frames=False), job)
+    inputs: dict[Source, Topology | None] = {}
+    named: Source | None = None
+    inherited: Topology | None = None
+    for path in paths:
+        found = formats.input_format(path, asked, engine)
+        if given or named is None or not formats.is_bare(found):
+            inherited = None
+        elif inherited is None:
+            inherited = Topology(named, job, last=True)
+        own = given or inherited
+        source = open_source(path, path, found, job, own.atoms if own else None)
+        inputs[source] = own
+        named = source if source.names_atoms else named
+    return inputs
 
 
 def parse_frames(frames: Any) -> slice:

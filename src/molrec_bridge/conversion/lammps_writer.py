@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from ase.data import atomic_masses, atomic_numbers
 
 from molrec_bridge.conventions import ENDPOINTS, POSITION, VELOCITY
 from molrec_bridge.conversion.lammps_data import COEFFICIENTS, IMAGES, RELATIONS, STYLES
-from molrec_bridge.errors import InputError
+from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.hosts.packing import vectors
 from molrec_bridge.model import Array, Block, Frame
 from molrec_bridge.model.box import standard_form
@@ -26,7 +27,33 @@ def _numbered_types(block: Block, *fallbacks: str) -> tuple[Array, list[str]]:
     return np.array([labels[word] for word in words]), list(labels)
 
 
-def write_data(path: str, frame: Frame, style: str) -> None:
+def _split_by_element(types: Array, labels: list[str], elements: Array, notices: Notices) -> None:
+    """A substitution in ASE leaves the old type, under which LAMMPS would take it for the host."""
+    pairs = Counter(zip(types.tolist(), elements.tolist(), strict=True))
+    owners: dict[int, str] = {}
+    for (number, element), _ in pairs.most_common():
+        if element not in ("", "X") and owners.setdefault(number, element) != element:
+            labels.append(element)
+            types[(types == number) & (elements == element)] = len(labels)
+            notices.assumed(
+                f"atom type {labels[number - 1]} has both {owners[number]} and {element}, "
+                f"so {element} gets the new type {len(labels)}"
+            )
+
+
+def _each_once(name: str, block: Block) -> Block:
+    """A PDB file lists each bond from both ends, and LAMMPS would apply its force twice."""
+    if "type_id" in block:  # LAMMPS's own, where a repeated term is meant
+        return block
+    ends = np.stack([block[end] for end in ENDPOINTS[: RELATIONS[name]]], axis=1).astype(int)
+    if name != "impropers":
+        ends = np.where(ends[:, :1] > ends[:, -1:], ends[:, ::-1], ends)
+    terms = np.column_stack([ends, _numbered_types(block)[0]])
+    rows = np.sort(np.unique(terms, axis=0, return_index=True)[1])
+    return Block({column: values[rows] for column, values in block.items()})
+
+
+def write_data(path: str, frame: Frame, style: str, notices: Notices) -> None:
     """`frame` is in the units of `style`. LAMMPS wants a along x, so everything is rotated."""
     atoms, box = frame["atoms"], frame.box
     if box is None or not box.volume:
@@ -35,7 +62,9 @@ def write_data(path: str, frame: Frame, style: str) -> None:
     cell = (upper + 0.0).tolist()
     low = (box.origin @ rotation).tolist()
     types, labels = _numbered_types(atoms, "element", "name")
-    relations = {name: frame[name] for name in RELATIONS if name in frame and frame[name].count}
+    if "element" in atoms:
+        _split_by_element(types, labels, atoms["element"], notices)
+    relations = {n: _each_once(n, frame[n]) for n in RELATIONS if n in frame and frame[n].count}
     numbered = {name: _numbered_types(block) for name, block in relations.items()}
     lines = [
         f"LAMMPS data file from molrec-bridge, units = {style}",

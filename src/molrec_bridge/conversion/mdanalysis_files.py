@@ -1,26 +1,24 @@
-"""Files that MDAnalysis reads and writes."""
+"""Files that MDAnalysis reads."""
 
 from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import MDAnalysis
 
 from molrec_bridge.conversion import lammps
-from molrec_bridge.conversion.source import Job, Source, mismatch, only_one
-from molrec_bridge.conversion.text import first_bytes, plain_copy
+from molrec_bridge.conversion.source import Job, Source, mismatch
+from molrec_bridge.conversion.text import first_bytes, open_text, plain_copy
 from molrec_bridge.errors import InputError, MolRecError, cut_short
 from molrec_bridge.mdanalysis import fields, internals
-from molrec_bridge.mdanalysis.decoder import TimestepDecoder
 from molrec_bridge.mdanalysis.encoder import GroupEncoder, each_frame
-from molrec_bridge.mdanalysis.reader import MemorySource, MRECReader
-from molrec_bridge.mdanalysis.topology_decoder import decode_topology
 from molrec_bridge.model import Block, Frame, Parts
 from molrec_bridge.units import MDANALYSIS_UNITS, Units
 
+PDB = ("PDB", "ENT")
 # These name other files relative to themselves, so a copy elsewhere would lose them.
 _READ_IN_PLACE = {"ITP"}
 # The unit styles of a LAMMPS DCD file that MDAnalysis can convert from.
@@ -48,6 +46,11 @@ class MDAnalysisSource(Source):
             stops_early = False
             if format_name not in _READ_IN_PLACE:
                 self.path, stops_early = plain_copy(path, job)
+            if format_name in ("PDBQT", "PQR") and len(_records(self.path, "MODEL")) > 1:
+                raise InputError(
+                    f"{name} has several models, which MDAnalysis cannot tell apart in this "
+                    "format; split it into one file for each"
+                )
             if parser is not None and (atoms is None or reader is None):
                 with parser(self.path) as parsing:
                     self._universe = MDAnalysis.Universe(parsing.parse(), to_guess=())
@@ -84,6 +87,7 @@ class MDAnalysisSource(Source):
         if self.system is None:
             self._universe = MDAnalysis.Universe.empty(reader.n_atoms)
         self._universe.trajectory = reader
+        self._common_cell = _cell_before_models(self.path) if self.format_name in PDB else None
         if self.format_name in ("DCD", "LAMMPS"):
             self._compare_with_header()
 
@@ -115,46 +119,28 @@ class MDAnalysisSource(Source):
             return
         bare = None if self.system else Frame({"atoms": Block(count=len(self._universe.atoms))})
         steps = each_frame(self._universe.trajectory, frames, self.name)
-        for _ in itertools.islice(steps, len(range(self._whole)[frames])):
+        for ts in itertools.islice(steps, len(range(self._whole)[frames])):
+            if self._common_cell is not None and ts.dimensions is None:
+                ts.dimensions = self._common_cell
             system, state = self._encoder.encode(self._universe.atoms)
             yield Parts(bare or system, state)
         if numbers[-1] >= self._whole:
             raise cut_short(self.name, self._whole, self.length)
 
 
-def universe_of(parts: Parts, name: str, job: Job) -> Any:
-    """A Universe at one frame, which is in MDAnalysis's units."""
-    topology = decode_topology(parts.joined(), name, job.notices)
-    source = MemorySource([parts], name, job.notices)
-    return MDAnalysis.Universe(topology, source, format=MRECReader, to_guess=())
+def _records(path: str, *kinds: str) -> list[str]:
+    with open_text(path) as lines:
+        return [line for line in lines if line.startswith(kinds)]
 
 
-def write_with_mdanalysis(
-    path: str, format_name: str, frames: Iterable[Parts], name: str, job: Job
-) -> None:
-    """`frames` are in MDAnalysis's units."""
-    _, _, single, multi = internals.format_tables()
-    rest = iter(frames)
-    first = (
-        list(itertools.islice(rest, 2)) if format_name in multi else [only_one(rest, format_name)]
-    )
-    universe = universe_of(first[0], name, job)
-    ts, decoder = universe.trajectory.ts, TimestepDecoder(first[0], name, job.notices)
-    keywords: dict[str, Any] = {"n_atoms": ts.n_atoms}
-    if format_name in ("NCDF", "NC", "H5MD"):
-        keywords |= {"velocities": ts.has_velocities, "forces": ts.has_forces}
-    if format_name in ("PDB", "ENT"):
-        keywords["multiframe"] = len(first) > 1
-    times = [parts.state.time for parts in first]
-    if format_name in ("DCD", "LAMMPS") and times[0] is not None and times[-1] is not None:
-        interval = times[-1] - times[0] if times[-1] > times[0] else ts.dt
-        keywords |= {"dt": interval, "istart": round(times[0] / interval) if interval else 0}
-    with (multi.get(format_name) or single[format_name])(path, **keywords) as writer:
-        for number, parts in enumerate(itertools.chain(first, rest)):
-            if parts.atom_count() != ts.n_atoms:
-                raise InputError(
-                    f"{format_name} needs one number of atoms, and it changes at frame {number}; "
-                    f"pick a range with -n, such as -n :{number}, or write extxyz"
-                )
-            decoder.fill(ts, parts, number, 1)
-            writer.write(universe.atoms)
+def _cell_before_models(path: str) -> list[float] | None:
+    """A PDB file's only CRYST1 holds for every model, yet MDAnalysis gives it to none."""
+    records = _records(path, "CRYST1", "MODEL")
+    if len(records) < 3 or [n for n, line in enumerate(records) if line[0] == "C"] != [0]:
+        return None
+    try:
+        cell = [float(records[0][a:b]) for a, b in itertools.pairwise((6, 15, 24, 33, 40, 47, 54))]
+    except ValueError:
+        raise ValueError(f"{records[0].strip()!r} is not a cell") from None
+    # A cube of 1 Å is the format's way to say that there is no cell.
+    return None if cell[:3] == [1, 1, 1] else cell

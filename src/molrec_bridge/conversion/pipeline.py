@@ -12,7 +12,7 @@ from tqdm import tqdm
 from molrec_bridge.conversion import formats, lammps
 from molrec_bridge.conversion.exporting import Stream, export
 from molrec_bridge.conversion.importing import RecordOutput
-from molrec_bridge.conversion.inputs import Topology, chosen_frames, open_source, parse_frames
+from molrec_bridge.conversion.inputs import Topology, chosen_frames, open_inputs, parse_frames
 from molrec_bridge.conversion.source import WHOLE, Job, Source
 from molrec_bridge.errors import InputError, Notices, RecordExistsError, suggestion
 from molrec_bridge.model import Parts
@@ -71,15 +71,12 @@ def convert(
     style = lammps_units and lammps.check_style(lammps_units)
     job = Job(settings, Notices(settings.strict), style, force)
     with job.cleanup:
-        given = None if topology is None else Topology(os.fspath(topology), job)
-        atoms = given.atoms if given else None
-        sources = [
-            open_source(path, path, formats.input_format(path, input_format, engine), job, atoms)
-            for path in paths
-        ]
-        if given is None and not append:
-            _explain_missing_topology(sources, target, job)
-        run = _Run(sources, given, chosen, select, progress, job)
+        given = None if topology is None else os.fspath(topology)
+        topologies = open_inputs(paths, given, input_format, engine, job)
+        sources = list(topologies)
+        if not append:
+            _explain_missing_topology([s for s in sources if not topologies[s]], target, job)
+        run = _Run(topologies, chosen, select, progress, job)
         if target == formats.RECORD:
             layout = RecordOutput(sources, run.change, job).write(
                 location,
@@ -148,14 +145,13 @@ class _Run:
 
     def __init__(
         self,
-        sources: list[Source],
-        topology: Topology | None,
+        topologies: dict[Source, Topology | None],
         chosen: slice,
         select: str | None,
         progress: bool,
         job: Job,
     ) -> None:
-        self._sources, self._topology = sources, topology
+        self._sources, self._topologies = list(topologies), topologies
         self._chosen, self._progress = chosen, progress
         self.count = 0
         self.atoms: tuple[int, int] | None = None
@@ -166,8 +162,8 @@ class _Run:
             self._selection = Selection(select, job)
 
     def change(self, source: Source, parts: Parts) -> Parts:
-        if self._topology is not None:
-            parts = self._topology.applied(source, parts)
+        if topology := self._topologies[source]:
+            parts = topology.applied(source, parts)
         if self._selection is not None:
             parts = self._selection.applied(source, parts)
         count = parts.atom_count() or 0

@@ -149,3 +149,8 @@ class RecordSource(Source):
                 if found.time_dependent and found.values.shape[:1] == (self.length,):
                     found.values = found.values[frames]
                     observables.write_observable(session.workspace.path("observables"), name, found)
+                elif found.time_dependent:
+                    self.job.notices.lost(
+                        f"{self.name}: the observable {name!r} has no value for each frame, so it "
+                        "is kept whole, and does not follow the frames chosen"
+                    )

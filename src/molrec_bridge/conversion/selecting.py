@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import re
+
+from ase.data import atomic_masses, atomic_numbers
+
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.objects import select_constraints
 from molrec_bridge.ase.relations import LAMMPS_STRINGS
-from molrec_bridge.conversion.mdanalysis_files import universe_of
+from molrec_bridge.conversion.mdanalysis_writer import universe_of
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import InputError, MolRecError, Notices
 from molrec_bridge.hosts.source import with_aligned_joined
+from molrec_bridge.mdanalysis.fields import ROTATION
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.selection import select_atoms
 from molrec_bridge.units import MDANALYSIS_UNITS, Units
+
+_USES_AXES = re.compile(r"\bprop\b.*(?<![A-Za-z])[xyz]\b|\b(point|cyzone|cylayer)\b")
+_USES_IMAGES = re.compile(r"\b(around|point|(sph|cy)(zone|layer)|isolayer)\b")
 
 
 class Selection:
@@ -50,9 +58,22 @@ class Selection:
         quiet = Job(self._job.options, Notices(silent=True))
         rescale = Rescaler(source.units, Units(MDANALYSIS_UNITS), source.name, self._job.notices)
         rescale.idle |= source.units.labels.get("length") == "lj"
-        whole = with_aligned_joined(parts.joined())
+        whole = rescale(Parts(None, with_aligned_joined(parts.joined()))).state.shallow_copy()
+        atoms = whole["atoms"]
+        if "element" in atoms and "mass" not in atoms:
+            numbers = [atomic_numbers.get(symbol, 0) for symbol in atoms["element"].tolist()]
+            atoms["mass"] = atomic_masses[numbers]
         try:
-            universe = universe_of(rescale(Parts(None, whole)), source.name, quiet)
+            universe = universe_of(Parts(None, whole), source.name, quiet)
+            # The axes that a user means are the file's, and not those of the rotated cell.
+            if ROTATION in universe.trajectory.ts.data and _USES_AXES.search(self.text):
+                if _USES_IMAGES.search(self.text):
+                    raise ValueError(
+                        "MDAnalysis must rotate this cell to measure distances in it, so one "
+                        "selection cannot use both distances and the file's axes"
+                    )
+                whole.box = None
+                universe = universe_of(Parts(None, whole), source.name, quiet)
             rows: Array = universe.select_atoms(self.text).indices
         except MolRecError:
             raise

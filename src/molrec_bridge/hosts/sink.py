@@ -96,14 +96,18 @@ class FrameSink:
         return self.session.ladder.system
 
     def last_frame(self) -> Frame | None:
-        """The state that the record ended on when it was opened, with its time in ps."""
-        reader = self.session.contents().sequence() if self._earlier else None
-        state = reader.read(self._earlier - 1).state if reader else self._snapshot
-        if state is None:
+        """The frame that the record ends on, with the last time that any frame has, in ps."""
+        frame = self._snapshot
+        time = frame.time if frame else None
+        if frame is None and self._length and (reader := self.session.contents().sequence()):
+            frame = reader.read(reader.length - 1).joined()
+            times = reader.layout.times
+            time = times.last_known(reader.length) if times else None
+        if frame is None:
             return None
         to_ps = Rescaler(self._stored_units, Units({"time": "ps"}), "", Notices())
-        time = None if state.time is None else state.time * to_ps.factor("time", "time")
-        return Frame.of(state.blocks, {}, None, state.step, time)
+        time = None if time is None else time * to_ps.factor("time", "time")
+        return Frame.of(frame.blocks, frame.meta, frame.box, frame.step, time)
 
     def describe(self, name: str, document: Mapping[str, Any]) -> None:
         """Give the record a document such as `method`, unless it has one."""
@@ -156,8 +160,8 @@ class FrameSink:
             state["atoms"] = subset(state["atoms"], state["atoms"].keys() - ours["atoms"].keys())
         if lost := sorted(set(dropped) - _BOOKKEEPING):
             self.notices.lost(
-                f"{self.session.location.name} was made by another program, so only conventional "
-                f"fields are appended; left out: {', '.join(lost)}",
+                f"{self.session.location.name} starts with frames from another program, so only "
+                f"conventional fields are appended; left out: {', '.join(lost)}",
                 kind="guest",
             )
         return Parts(self._inherited[1], state)

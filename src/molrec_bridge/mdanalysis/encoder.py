@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from molrec_bridge.codec.bulk import pick
 from molrec_bridge.conventions import IDENTITY_COLUMNS, KEY_QUANTITIES
 from molrec_bridge.errors import InputError, Notices, cut_short
 from molrec_bridge.hosts.packing import (
@@ -96,6 +97,7 @@ class GroupEncoder:
     def _interval_of(self, reader: Any) -> float | None:
         """The time between frames, unless MDAnalysis would only make one up."""
         if self._interval[0] is not reader:
+            _refuse_native_units(reader)
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 interval = reader.ts.dt
@@ -166,23 +168,32 @@ class GroupEncoder:
         return key, name, form
 
 
+def _refuse_native_units(reader: Any) -> None:
+    if getattr(reader, "convert_units", True) is not False:
+        return
+    for quantity in ("length", "velocity", "force"):
+        unit = reader.units.get(quantity)
+        if unit not in (None, "Angstrom", "Angstrom/ps", "kJ/(mol*Angstrom)"):
+            raise InputError(
+                f"{reader.filename} was opened with convert_units=False, so its {quantity} is in "
+                f"{unit}; open it with MDAnalysis's own units to store it"
+            )
+
+
 def _number_form(value: Any) -> str:
     return "int" if type(value) is int else pack_value(value)[1]
 
 
-def each_frame(trajectory: Any, frames: slice, name: str) -> Iterator[Any]:
+def each_frame(trajectory: Any, frames: Any, name: str) -> Iterator[Any]:
     """Step through the frames, and notice what MDAnalysis would take for the end of the file."""
-    numbers = range(len(trajectory))[frames]
+    picked = pick(range(len(trajectory)), frames)
+    numbers = picked if isinstance(picked, range) else np.atleast_1d(picked).tolist()
     if len(trajectory) == 1:
         # Reading the frame again would undo the user's edits.
         yield from [trajectory.ts] * len(numbers)
         return
     done, cause = 0, ""
-    steps = (
-        iter(trajectory)
-        if numbers.step == 1 and not numbers.start
-        else (trajectory[n] for n in numbers)
-    )
+    steps = iter(trajectory) if numbers == range(len(numbers)) else (trajectory[n] for n in numbers)
     for _ in numbers:
         try:
             ts = next(steps)

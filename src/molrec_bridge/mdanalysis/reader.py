@@ -146,8 +146,11 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         """Frames written or read with a stride are further apart than their source's `dt` says."""
         numbers = [parts.state.meta.get(fields.SOURCE_FRAME) for parts in (first, second)]
         if all(type(number) is int for number in numbers):
-            self._stride = max(1, numbers[1] - numbers[0])  # type: ignore[operator]
-        elif first.state.time is not None and second.state.time is not None:
+            self._stride = max(1, abs(numbers[1] - numbers[0]))  # type: ignore[operator]
+            if self._stride == 1:
+                return
+            self._interval = float(self._stride)  # MDAnalysis takes an unknown dt to be 1
+        if first.state.time is not None and second.state.time is not None:
             self._interval = second.state.time - first.state.time
 
     @classmethod

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import MDAnalysis
+import numpy as np
 from gridData import Grid
 
 from molrec_bridge.errors import InputError, Notices
@@ -18,7 +19,8 @@ from molrec_bridge.mdanalysis.encoder import GroupEncoder, each_frame
 from molrec_bridge.mdanalysis.reader import MRECParser, MRECReader
 from molrec_bridge.mdanalysis.writer import atoms_of, reads_from
 from molrec_bridge.options import OPTION_NAMES, Options
-from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.storage.locations import Location, PathLike, open_store
+from molrec_bridge.storage.store import METADATA
 from molrec_bridge.units import MDANALYSIS_UNITS, Units
 
 _FOR_UNIVERSE = {
@@ -59,7 +61,7 @@ def save(
     source: Any,
     path: PathLike,
     *,
-    frames: slice | None = None,
+    frames: slice | Iterable[int] | None = None,
     append: bool = False,
     **options: Any,
 ) -> None:
@@ -73,9 +75,13 @@ def save(
     has_frames = reader is not None and len(reader) > 0
     if append and not has_frames:
         raise InputError(f"{location.name}: there are no frames to append")
+    is_own_source = group is not None and reads_from(group.universe, location)
+    is_same_run = is_own_source and frames is None and _is_whole_record(group)
     with FrameSink(
         location, "a" if append else "w", settings, fields.HOST, Units(MDANALYSIS_UNITS), False
     ) as sink:
+        if is_own_source and not append:
+            _keep_other_sections(sink, is_same_run)
         encoder = GroupEncoder(sink.notices)
         if group is None:
             sink.write_section("frame", frame_of_grid(source))
@@ -84,13 +90,39 @@ def save(
         else:
             current = reader.ts.frame
             try:
-                for _ in each_frame(reader, frames or slice(None), str(reader.filename)):
+                for _ in each_frame(
+                    reader, slice(None) if frames is None else frames, str(reader.filename)
+                ):
                     sink.add(encoder.encode(group))
             finally:
                 if len(reader) > 1:
                     reader[current]
             if not len(sink):
                 raise InputError(f"the Universe has {len(reader)} frames, and none in {frames}")
-    has_new_source = isinstance(reader, MRECReader) and reads_from(source.universe, location)
-    if reader is not None and has_new_source and len(source.atoms) == reader.n_atoms:
+    is_longer = append and is_own_source and len(source.atoms) == len(source.universe.atoms)
+    # Any other frames would not be the ones that this Universe's atoms stand for.
+    if isinstance(reader, MRECReader) and (is_same_run or is_longer):
         reader.refresh()
+
+
+def _is_whole_record(group: Any) -> bool:
+    """Whether the group has all atoms in order, and its reader all frames as they are stored."""
+    reader = group.universe.trajectory
+    return (
+        isinstance(reader, MRECReader)
+        and reader._asked is None
+        and not reader.transformations
+        and np.array_equal(group.ix, np.arange(reader.n_atoms))
+    )
+
+
+def _keep_other_sections(sink: FrameSink, is_same_run: bool) -> None:
+    """Saving an edited Universe over its record should not cost the results kept beside it."""
+    session = sink.session
+    store = open_store(session.location, session.options.limits, None)
+    folders, names = store.listing("")
+    others = sorted({*folders, *names} - {METADATA, "meta", "system", "frame", "trajectory"})
+    if is_same_run and not session.workspace.is_zip:
+        session.workspace.keep(others)
+    elif others:
+        sink.notices.lost(f"{store.name} is replaced, and loses its {', '.join(others)}")

@@ -14,6 +14,7 @@ from molrec_bridge.mdanalysis import fields, internals
 from molrec_bridge.mdanalysis.encoder import GroupEncoder
 from molrec_bridge.options import Options
 from molrec_bridge.storage.locations import Location, looks_like_record
+from molrec_bridge.storage.workspace import is_occupied
 from molrec_bridge.units import MDANALYSIS_UNITS, Units
 
 # Generic code passes these to any writer. A record takes its times from the frames.
@@ -65,6 +66,8 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
             Units(MDANALYSIS_UNITS),
             is_live,
         )
+        # Only a first frame replaces a record: this may be a mistake, on the Universe's own file.
+        self._sink.session.spares_when_empty = is_occupied(self._sink.session.location.address)
         self._encoder = GroupEncoder(self._sink.notices)
         self._universe = None
 
@@ -82,7 +85,7 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
 
     def flush(self) -> None:
         """Make every frame so far durable."""
-        if self._sink is not None and self._sink.session.is_live:
+        if self._sink is not None and self._sink.session.is_live and len(self._sink):
             self._sink.session.commit()
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from molrec_bridge.errors import InputError, LockedError, RecordExistsError
 from molrec_bridge.limits import Limits
@@ -156,6 +156,10 @@ class Workspace:
         finally:
             files.remove(self.path(scratch))
             self._staged.discard(scratch)
+
+    def keep(self, sections: Iterable[str]) -> None:
+        """Spare these from the replacement of the whole record."""
+        self._removed.difference_update(sections)
 
     def remove(self, section: str) -> None:
         self._vacate(section)

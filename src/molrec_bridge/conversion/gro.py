@@ -1,0 +1,68 @@
+"""GRO files with several frames, of which MDAnalysis reads only the first."""
+
+from __future__ import annotations
+
+import functools
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator
+
+import MDAnalysis
+from MDAnalysis.coordinates.GRO import GROReader
+from MDAnalysis.lib.util import NamedStream
+from MDAnalysis.topology.GROParser import GROParser
+
+from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.conversion.text import open_text, take_rows
+from molrec_bridge.mdanalysis import fields
+from molrec_bridge.mdanalysis.encoder import GroupEncoder
+from molrec_bridge.model import Parts
+from molrec_bridge.units import MDANALYSIS_UNITS, Units
+
+# As GROMACS writes them in each frame's title.
+_CLOCK = {"time": (r"\bt=\s*(-?[\d.]+(?:[eE][-+]?\d+)?)", float), "step": (r"\bstep=\s*(\d+)", int)}
+
+
+def has_several_frames(path: str) -> bool:
+    try:
+        with open_text(path) as lines:
+            _, count = itertools.islice(lines, 2)
+            rest = (line.strip() for line in itertools.islice(lines, int(count) + 2, None))
+            return next(rest, "").isdecimal()
+    except (ValueError, EOFError, OSError):  # reading it as one frame says what is wrong
+        return False
+
+
+class GroSource(Source):
+    host = fields.HOST
+    units = Units(MDANALYSIS_UNITS)
+
+    def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
+        super().__init__(path, name, format_name, job)
+        self._encoder = GroupEncoder(job.notices)
+        self._labels: list[str] | None = None
+
+    def _stream(self) -> Iterator[Callable[[], Parts]]:
+        with open_text(self.path) as lines:
+            for title in lines:
+                count = next(lines, "")
+                if count.strip():
+                    rows = take_rows(lines, int(count) + 1, self.job, self.name)
+                    yield functools.partial(self._parts, [title, count, *rows])
+                elif title.strip() or any(map(str.strip, lines)):
+                    raise EOFError("its title is not followed by the number of atoms")
+
+    def _parts(self, rows: list[str]) -> Parts:
+        def stream() -> NamedStream:
+            return NamedStream(io.StringIO("".join(rows)), "frame.gro")
+
+        labels = [row[:20] for row in rows[2:-1]]
+        if labels != self._labels:
+            self._universe = MDAnalysis.Universe(GROParser(stream()).parse(), to_guess=())
+            self._labels = labels
+        self._universe.trajectory = reader = GROReader(stream())
+        for key, (pattern, kind) in _CLOCK.items():
+            if found := re.search(pattern, rows[0]):
+                reader.ts.data[key] = kind(found[1])
+        return self._encoder.encode(self._universe.atoms)
