@@ -1,6 +1,7 @@
 """Timing contestants in turn, so that a busy machine slows all of them alike."""
 
 import gc
+import os
 import shutil
 import statistics
 import time
@@ -37,6 +38,8 @@ class Bench:
         for _ in range(self.rounds):
             for name, action in contestants.items():
                 before(name)
+                # Otherwise whoever syncs next waits for what the others left unwritten.
+                os.sync()
                 gc.collect()
                 start = time.perf_counter()
                 action()

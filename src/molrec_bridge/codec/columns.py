@@ -121,7 +121,8 @@ class Column:
                 length = self.array.chunks[0]
                 span = number * length, min((number + 1) * length, self.array.shape[0])
                 slab = self.array.read(span).reshape(-1, *self.trailing)
-            if self._kept is not None:
+            # Reading in order never comes back.
+            if self._kept is not None and (not number or number * self._slab_rows != self._last[1]):
                 self._keep(self._kept, number, slab)
         low = number * self._slab_rows
         self._last = last = low, min(low + self._slab_rows, self.length), slab

@@ -214,8 +214,9 @@ class Appender:
         if self._workspace.is_public(self.key):
             for shard in self._unsynced:
                 files.sync(self._path(shard))
-                if shard != self._rollback[0] or not self._rollback[1]:
-                    self._workspace.sync_parents(self._path(shard))
+            last, length = self._rollback
+            new = [shard for shard in self._unsynced if shard != last or not length]
+            self._workspace.sync_parents(*map(self._path, new))
         self._unsynced.clear()
         self._rollback = self._shard, self._end if self._indexed else 0
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import struct
 import time
 from collections import deque
@@ -19,8 +20,8 @@ ABSENT = 2**64 - 1
 EMPTY_INDEX = b"\xff" * (ENTRY.size * CHUNKS_PER_SHARD)
 INDEX_BYTES = len(EMPTY_INDEX) + 4
 
-# Well below macOS's default of 256 descriptors for a process.
-_MOST_OPEN = 128
+# Half of the descriptors that a process may have, and well inside the 1024 that select() takes.
+_MOST_OPEN = min(512, os.sysconf("SC_OPEN_MAX") // 2) if hasattr(os, "sysconf") else 512
 _opened: deque[tuple[dict[Any, Any], Hashable]] = deque()
 
 
@@ -41,6 +42,8 @@ def read_index(blob: Blob, entries: int, at_start: bool, checked: bool) -> bytes
 
 def keep_open(cache: dict[Any, Any], key: Hashable, shard: Any) -> None:
     """Put a shard in its array's cache, and drop the one that this process opened longest ago."""
+    if isinstance(key, int) and len(cache) == 1:
+        cache.pop(key - 1, None)  # reading in order never comes back
     cache[key] = shard
     _opened.append((cache, key))
     if len(_opened) > _MOST_OPEN:

@@ -176,9 +176,13 @@ class Workspace:
         if is_new:
             self.sync_parents(path)
 
-    def sync_parents(self, path: str) -> None:
-        while len(path := os.path.dirname(path)) >= len(self._root):
-            files.sync_directory(path)
+    def sync_parents(self, *paths: str) -> None:
+        folders = set()
+        for path in paths:
+            while len(path := os.path.dirname(path)) >= len(self._root):
+                folders.add(path)
+        for folder in sorted(folders, reverse=True):
+            files.sync_directory(folder)
 
     def copy_in(self, source: Store, key: str, target: str) -> None:
         """Copy one file byte for byte into a staged section."""
