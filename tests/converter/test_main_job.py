@@ -69,6 +69,8 @@ def test_back_to_dcd_and_extended_xyz(adk, command):
 
 @pytest.mark.parametrize("name", ["OUTCAR_example_1", "vasprun_pstress.xml"])
 def test_vasp_keeps_energy_forces_and_stress(command, name):
+    if name == "vasprun_pstress.xml" and not (ASE_DATA / "vasp" / name).exists():
+        pytest.skip("older versions of ASE do not ship this sample")
     given = ase.io.read(ASE_DATA / "vasp" / name)
     command("convert", ASE_DATA / "vasp" / name, "vasp.mrec", "--verify")
     command("convert", "vasp.mrec", "vasp.xyz", "--verify")

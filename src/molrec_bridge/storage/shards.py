@@ -21,7 +21,8 @@ EMPTY_INDEX = b"\xff" * (ENTRY.size * CHUNKS_PER_SHARD)
 INDEX_BYTES = len(EMPTY_INDEX) + 4
 
 # Half of the descriptors that a process may have, and well inside the 1024 that select() takes.
-_MOST_OPEN = min(512, os.sysconf("SC_OPEN_MAX") // 2) if hasattr(os, "sysconf") else 512
+_DESCRIPTORS = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1  # -1: no known limit
+_MOST_OPEN = _DESCRIPTORS // 2 if 0 < _DESCRIPTORS < 1024 else 512
 _opened: deque[tuple[dict[Any, Any], Hashable]] = deque()
 
 
