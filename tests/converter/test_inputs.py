@@ -112,6 +112,35 @@ def test_cut_files_that_have_no_frame_to_save(command):
         assert re.search("cut short|ended before", command.fails("convert", name, "a.mrec"))
 
 
+GRO_FRAME = """water
+    2
+    1SOL     OW    1   0.126   1.624   1.679  0.1227 -0.0580  0.0434
+    1SOL    HW1    2   0.190   1.661   1.747  0.8085  0.3191 -0.7791
+   2.00000   2.50000   3.25000{}
+"""
+
+
+@pytest.mark.parametrize("frames", [1, 2])
+@pytest.mark.parametrize("tilts", ["", "   0.00000" * 5 + "   0.25000"])
+def test_a_gro_file_that_ends_in_its_box(command, frames, tilts):
+    text = GRO_FRAME.format(tilts) * frames
+    Path("a.gro").write_text(text.rstrip())
+    assert frames_of("a.gro")[-1].box.vectors.diagonal() == pytest.approx((20, 25, 32.5))
+    # Only an earlier frame can show that three of nine numbers are not the whole box.
+    for missing in (4, 10, 60) if tilts and frames > 1 else (4, 10):
+        Path("a.gro").write_text(text.rstrip()[:-missing])
+        assert "cut short" in command.fails("convert", "a.gro", "a.mrec")
+
+
+def test_a_lammps_data_file_that_ends_in_a_number(command):
+    head = "title\n\n2 atoms\n1 atom types\n\nAtoms # atomic\n\n"
+    Path("a.data").write_text(head + "1 1 0.1000 0.1000 0.1000\n2 1 0.2000 0.2000 0.25")
+    assert "cut short" in command.fails("convert", "a.data", "a.mrec")
+    Path("a.data").write_text(head + "1 1 0 0 0\n2 1 0 0 12")
+    assert "taken to be whole" in command("convert", "a.data", "a.mrec")
+    assert mrec.open("a.mrec").frame["atoms"]["z"].tolist() == [0, 12]
+
+
 def test_a_dcd_header_with_the_planned_number_of_frames(command):
     assert "98 whole frames, though its header says 500" in command("convert", md.DCD, "a.mrec")
 

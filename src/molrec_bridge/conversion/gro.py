@@ -1,4 +1,4 @@
-"""GRO files with several frames, of which MDAnalysis reads only the first."""
+"""GRO files frame by frame. MDAnalysis reads only the first, and takes a cut box as it is."""
 
 from __future__ import annotations
 
@@ -14,7 +14,12 @@ from MDAnalysis.lib.util import NamedStream
 from MDAnalysis.topology.GROParser import GROParser
 
 from molrec_bridge.conversion.source import Job, Source
-from molrec_bridge.conversion.text import open_text, take_rows
+from molrec_bridge.conversion.text import (
+    check_unended_table,
+    has_short_last_number,
+    open_text,
+    take_rows,
+)
 from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.encoder import GroupEncoder
 from molrec_bridge.model import Parts
@@ -24,14 +29,23 @@ from molrec_bridge.units import MDANALYSIS_UNITS, Units
 _CLOCK = {"time": (r"\bt=\s*(-?[\d.]+(?:[eE][-+]?\d+)?)", float), "step": (r"\bstep=\s*(\d+)", int)}
 
 
-def has_several_frames(path: str) -> bool:
+def _is_cut_box(row: str) -> bool:
+    """A box has three or nine numbers, which programs write with the same number of decimals."""
+    if row.endswith("\n"):
+        return False
+    numbers = row.split()
+    return len(numbers) not in (3, 9) or has_short_last_number(numbers)
+
+
+def is_one_whole_frame(path: str) -> bool:
     try:
         with open_text(path) as lines:
             _, count = itertools.islice(lines, 2)
-            rest = (line.strip() for line in itertools.islice(lines, int(count) + 2, None))
-            return next(rest, "").isdecimal()
+            rest = itertools.islice(lines, int(count), None)
+            box, _title, next_count = (next(rest, "\n") for _ in range(3))
+            return not (_is_cut_box(box) or next_count.strip().isdecimal())
     except (ValueError, EOFError, OSError):  # reading it as one frame says what is wrong
-        return False
+        return True
 
 
 class GroSource(Source):
@@ -44,12 +58,18 @@ class GroSource(Source):
         self._labels: list[str] | None = None
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
+        box = ""
         with open_text(self.path) as lines:
             for title in lines:
                 count = next(lines, "")
                 if count.strip():
-                    rows = take_rows(lines, int(count) + 1, self.job, self.name)
-                    yield functools.partial(self._parts, [title, count, *rows])
+                    rows = take_rows(lines, int(count), self.job, self.name)
+                    earlier, box = box, next(lines, "")
+                    if _is_cut_box(box):
+                        raise EOFError("its box is missing or stops early")
+                    if earlier and not box.endswith("\n"):
+                        check_unended_table([earlier, box], self.job, self.name)
+                    yield functools.partial(self._parts, [title, count, *rows, box])
                 elif title.strip() or any(map(str.strip, lines)):
                     raise EOFError("its title is not followed by the number of atoms")
 

@@ -24,10 +24,10 @@ def open_source(
     if found == formats.RECORD:
         return RecordSource(path, job)
     if found.engine == formats.MDANALYSIS:
-        from molrec_bridge.conversion.gro import GroSource, has_several_frames
+        from molrec_bridge.conversion.gro import GroSource, is_one_whole_frame
         from molrec_bridge.conversion.mdanalysis_files import MDAnalysisSource
 
-        if found.name == "GRO" and has_several_frames(path):
+        if found.name == "GRO" and not is_one_whole_frame(path):
             return GroSource(path, name, found.name, job)
         return MDAnalysisSource(path, name, found.name, job, atoms, frames)
     if found == formats.LAMMPS_DUMP:

@@ -11,7 +11,7 @@ import numpy as np
 from molrec_bridge.conventions import ENDPOINTS, POSITION, VELOCITY
 from molrec_bridge.conversion import lammps
 from molrec_bridge.conversion.source import Job, Source
-from molrec_bridge.conversion.text import open_text
+from molrec_bridge.conversion.text import check_unended_table, open_text
 from molrec_bridge.hosts.packing import vectors
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
 
@@ -40,6 +40,8 @@ class DataSource(Source):
         try:
             with open_text(path) as stream:
                 data = _DataFile(stream)
+            if data.unended_table:
+                check_unended_table(data.unended_table, job, name)
             frame = data.frame()
         except (ValueError, KeyError, IndexError, EOFError, OSError) as error:
             raise self.unreadable(0, error) from error
@@ -72,7 +74,7 @@ class _DataFile:
         self.sections: dict[str, list[str]] = {}
         self._remarks: dict[str, str] = {}
         self._coefficients: list[str] = []
-        title = ""
+        title = line = ""
         for line in stream:
             text, _, remark = (part.strip() for part in line.partition("#"))
             if _TITLE.fullmatch(text):
@@ -88,6 +90,8 @@ class _DataFile:
                 self.header[" ".join(match[2].lower().split())] = np.array(match[1].split(), float)
             elif text:
                 raise ValueError(f"{text[:40]!r} is not a header line")
+        is_unended = not line[-1:].isspace() and "#" not in line
+        self.unended_table = self.sections.get(title, []) if is_unended else []
 
     def _table(self, title: str, counted_as: str) -> Array:
         """Take a section out, as words. It must have as many rows as the header announces."""

@@ -80,14 +80,14 @@ def _copy_text(path: str, copy: str, blank_lines: int) -> bool:
             blanks, tail = text[len(kept) :], (tail + piece)[-1000:]
         ends = max(1, min(blanks.count("\n"), 1 + blank_lines))
         clean.write(blanks.partition("\n")[0] + "\n" * ends)
-    return not blanks and _has_short_last_number(tail.split("\n"))
+    return not blanks and has_short_last_number(tail.split("\n"))
 
 
 def _decimals(row: str) -> list[int]:
     return [len(word.partition(".")[2]) for word in row.split()]
 
 
-def _has_short_last_number(rows: list[str]) -> bool:
+def has_short_last_number(rows: list[str]) -> bool:
     """Whether the last row is written like the one above, but for fewer digits at its very end."""
     above, last = map(_decimals, ["", *rows][-2:])
     above = above[: len(last)]
@@ -101,12 +101,15 @@ def take_rows(lines: Iterator[str], count: int, job: Job, name: str) -> list[str
     if len(rows) < count:
         raise EOFError(f"it has {len(rows)} of its {count} lines")
     if rows and not rows[-1].endswith("\n"):
-        sample = [_decimals(row) or [-1] for row in rows[-50:]]
-        *above, last = (decimals[-1] for decimals in sample)
-        if len(sample[-1]) < len(sample[0]) or (len(set(above)) == 1 and last < above[0] > 2):
-            raise EOFError("its last line stops early")
-        if set(above) != {last}:
-            job.notices.assumed(
-                f"{name} has no final line end; its last number is taken to be whole"
-            )
+        check_unended_table(rows, job, name)
     return rows
+
+
+def check_unended_table(rows: list[str], job: Job, name: str) -> None:
+    """The last row has no line end. Only a fixed number of decimals can show that it is whole."""
+    sample = [_decimals(row) or [-1] for row in rows[-50:]]
+    *above, last = (decimals[-1] for decimals in sample)
+    if len(sample[-1]) < len(sample[0]) or (len(set(above)) == 1 and last < above[0] > 2):
+        raise EOFError("its last line stops early")
+    if set(above) != {last} or not last:
+        job.notices.assumed(f"{name} has no final line end; its last number is taken to be whole")
