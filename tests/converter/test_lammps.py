@@ -188,3 +188,13 @@ def test_a_lammps_dcd_has_times_in_its_unit_style(command):
     for style, interval in (("real", 0.5), ("metal", 500)):
         command("convert", md.LAMMPSdcd2, "a.mrec", *flags, "--lammps-units", style, "-f")
         assert np.diff(mrec.open("a.mrec").trajectory.times) == pytest.approx(interval)
+
+
+def test_image_flags_follow_a_left_handed_cell(command):
+    atoms = {"element": ["H"], "x": [1], "y": [1], "z": [-1], "ix": [0], "iy": [1], "iz": [2]}
+    with mrec.open("a.mrec", "w", units={"length": "angstrom"}) as record:
+        record.frame = mrec.Frame({"atoms": atoms}, box=mrec.Box(np.diag([4, 5, -6])))
+    command("convert", "a.mrec", "a.data", "--lammps-units", "metal")
+    text = Path("a.data").read_text()
+    # The unwrapped height is still -1 - 2 x 6.
+    assert "0.0 6.0 zlo zhi" in text and text.endswith("1 1 1.0 1.0 -1.0 0 1 -2\n")

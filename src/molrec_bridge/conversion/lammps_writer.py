@@ -58,7 +58,8 @@ def write_data(path: str, frame: Frame, style: str, notices: Notices) -> None:
     atoms, box = frame["atoms"], frame.box
     if box is None or not box.volume:
         raise InputError("a LAMMPS data file needs a cell with a volume, and the frame has none")
-    rotation, upper = standard_form(box.vectors * (1, 1, np.sign(np.linalg.det(box.vectors))))
+    signs = (1, 1, 1 if np.linalg.det(box.vectors) > 0 else -1)  # LAMMPS's cells are right-handed
+    rotation, upper = standard_form(box.vectors * signs)
     cell = (upper + 0.0).tolist()
     low = (box.origin @ rotation).tolist()
     types, labels = _numbered_types(atoms, "element", "name")
@@ -108,7 +109,9 @@ def write_data(path: str, frame: Frame, style: str, notices: Notices) -> None:
         "charge": atoms.get("charge"),
     }
     known |= dict(zip(POSITION, (vectors(atoms, POSITION) @ rotation).T, strict=True))
-    images = [atoms[name] for name in IMAGES] if set(IMAGES) <= atoms.keys() else []
+    images = []
+    if set(IMAGES) <= atoms.keys():
+        images = [atoms[name].astype(int) * sign for name, sign in zip(IMAGES, signs, strict=True)]
     section(f"Atoms # {atom_style}", *(known[name] for name in STYLES[atom_style].split()), *images)
     if "vx" in atoms:
         section("Velocities", ids, *(vectors(atoms, VELOCITY) @ rotation).T)
