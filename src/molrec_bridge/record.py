@@ -29,6 +29,7 @@ from molrec_bridge.storage.locations import Location, PathLike
 from molrec_bridge.storage.names import Folder
 from molrec_bridge.storage.store import Document
 from molrec_bridge.trajectory import FrameSequence
+from molrec_bridge.units import expand, is_same_unit
 
 
 def open(path: PathLike, mode: str = "r", **options: Any) -> Record:
@@ -81,6 +82,19 @@ class Record:
         weakref.finalize(self, self._session.close).atexit = False
         if options.units and not self._session.workspace.continues:
             self.meta["units"] = options.unit_labels()
+        elif options.units:
+            with self._session.guard():
+                self._check_units(options.unit_labels())
+
+    def _check_units(self, given: Mapping[str, str]) -> None:
+        """The core converts nothing, so frames in other units would get wrong labels."""
+        stated = expand(self.meta.get("units") or {})
+        for quantity, label in given.items():
+            if not is_same_unit(label, stated.get(quantity, label)):
+                raise InputError(
+                    f"{self.path} has {quantity} in {stated[quantity]}, not {label}; give values "
+                    "in the record's units, or correct record.meta['units']"
+                )
 
     @property
     def path(self) -> str:

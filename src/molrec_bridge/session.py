@@ -67,6 +67,8 @@ class Session:
         self.spares_when_empty = False
         self.has_content = self.closed = False
         self._process = os.getpid()
+        #: Held while a frame is encoded and added. A commit takes only `_lock`, and so can overlap.
+        self.turn = threading.RLock()
         self._lock = threading.RLock()
         self._depth = 0
         self._failure: BaseException | None = None
@@ -266,7 +268,7 @@ class Session:
         """Commit and let go. After a failure, only a live session keeps what it was given."""
         if self._process != os.getpid():
             return
-        with self._lock:
+        with self.turn, self._lock:
             # The garbage collector can call this from the middle of a commit; exit closes it then.
             if self._depth:
                 return

@@ -103,7 +103,8 @@ class FrameSequence:
     def append(self, frame: Frame) -> None:
         session = self._session()
         own = checked_copy(frame)
-        session.append(session.ladder.parts_of(own))
+        with session.turn:
+            session.append(session.ladder.parts_of(own))
 
     def extend(self, frames: Iterable[Frame]) -> None:
         for frame in frames:

@@ -158,6 +158,13 @@ def factor(source: str, target: str) -> float:
     return 1.0 if abs(ratio - 1) < 1e-14 else ratio
 
 
+def is_same_unit(first: str, second: str) -> bool:
+    try:
+        return factor(first, second) == 1
+    except InputError:
+        return False
+
+
 def expand(units: Mapping[str, str] | str) -> dict[str, str]:
     """The labels that a `units` mapping or a LAMMPS style name stands for."""
     labels = {"preset": units} if isinstance(units, str) else dict(units)

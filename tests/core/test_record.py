@@ -148,3 +148,15 @@ def test_selecting_atoms_renumbers_every_reference_or_refuses():
     frame["atoms"] = Block({"parent": [0, 0, 1, 2]}, targets={"parent": "atoms"})
     with pytest.raises(mrec.InputError, match="leaves out"):
         select_atoms(Parts(None, frame), np.array([3, 2, 1]))
+
+
+def test_appending_refuses_other_units(tmp_path):
+    path = tmp_path / "a.mrec"
+    with mrec.open(path, "w", units={"length": "nm"}) as record:
+        record.trajectory.append(water(0))
+    with pytest.raises(mrec.InputError, match="length in nm, not angstrom"):
+        mrec.open(path, "a", units="metal")
+    with mrec.open(path, "a", units={"length": "nanometer"}) as record:
+        record.trajectory.append(water(1))
+    record = mrec.open(path)
+    assert len(record.trajectory) == 2 and record.meta["units"] == {"length": "nm"}

@@ -169,20 +169,23 @@ class TrajectoryWriter:
         for image in atoms.iterimages():
             # Every rank takes part in a calculation, so this comes before the test for the master.
             asked = {name: image.calc.get_property(name, image) for name in self.properties or ()}
-            if self._sink is None:
-                continue
-            parts = self._encode(image, asked | results)
-            if self._last is not None and self._last.step == parts.state.step:
-                frame = parts.joined()
-                if not _is_same_state(frame, self._last):
-                    self._move_clock_on()
-                    parts = self._encode(image, asked | results)
-                elif _calculator_of(frame) == _calculator_of(self._last):
-                    continue  # a restart's first frame, which the record already ends on
-            self._last = None
-            if not self._is_described:
-                self._describe(self._sink)
-            self._sink.add(parts)
+            if self._sink is not None:
+                with self._sink.session.turn:
+                    self._add(self._sink, image, asked | results)
+
+    def _add(self, sink: FrameSink, image: Any, results: dict[str, Any]) -> None:
+        parts = self._encode(image, results)
+        if self._last is not None and self._last.step == parts.state.step:
+            frame = parts.joined()
+            if not _is_same_state(frame, self._last):
+                self._move_clock_on()
+                parts = self._encode(image, results)
+            elif _calculator_of(frame) == _calculator_of(self._last):
+                return  # a restart's first frame, which the record already ends on
+        self._last = None
+        if not self._is_described:
+            self._describe(sink)
+        sink.add(parts)
 
     def _encode(self, image: Any, results: dict[str, Any]) -> Parts:
         if self._dynamics is None:

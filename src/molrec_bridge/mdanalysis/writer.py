@@ -81,7 +81,8 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
                     "write to another path, or use bridge.save, which can replace its source"
                 )
             self._universe = group.universe
-        self._sink.add(self._encoder.encode(group))
+        with self._sink.session.turn:
+            self._sink.add(self._encoder.encode(group))
 
     def flush(self) -> None:
         """Make every frame so far durable."""
