@@ -178,7 +178,7 @@ def convert(
         frames = f"{done.frames} frame{'s' * (done.frames != 1)}{' added' * given['append']}"
         facts = [
             frames,
-            f"{atoms} atoms",
+            f"{atoms} atom{'s' * (atoms != '1')}",
             done.layout,
             human_size(done.size_bytes),
             *["verified"] * given["verify"],
