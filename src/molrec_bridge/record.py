@@ -79,7 +79,7 @@ class Record:
             return
         self._session = Session(location, mode, options, live=True)
         # Exit is the session's own business: it knows whether the program failed.
-        weakref.finalize(self, self._session.close).atexit = False
+        weakref.finalize(self, self._session.close_dropped).atexit = False
         if options.units and not self._session.workspace.continues:
             self.meta["units"] = options.unit_labels()
         elif options.units:

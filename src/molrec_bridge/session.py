@@ -268,7 +268,17 @@ class Session:
         """Commit and let go. After a failure, only a live session keeps what it was given."""
         if self._process != os.getpid():
             return
-        with self.turn, self._lock:
+        with self.turn:
+            self.close_dropped(failed)
+
+    def close_dropped(self, failed: bool = False) -> None:
+        """Close without waiting for a turn, once the owner is gone and so nobody adds frames.
+
+        A finalizer may run in a thread that holds `_lock`, which must never wait for `turn`.
+        """
+        if self._process != os.getpid():
+            return
+        with self._lock:
             # The garbage collector can call this from the middle of a commit; exit closes it then.
             if self._depth:
                 return

@@ -1,5 +1,6 @@
-"""Several threads that add frames through one writer."""
+"""Several threads that use one writer."""
 
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,3 +53,42 @@ def test_mdanalysis(tmp_path):
         in_threads(lambda n: writer.write(universes[n]))
     stored = mrec.open(tmp_path / "a.mrec").trajectory.column("atoms", "x")[:, 1]
     assert sorted(stored) == list(range(FRAMES))
+
+
+# In a process of its own, since a deadlock would also hang the exit.
+REOPENED_WHILE_COLLECTED = """
+import gc, sys, threading, time
+import molrec_bridge as mrec
+from ase import Atoms
+from molrec_bridge.ase import Trajectory
+from molrec_bridge.storage.workspace import Workspace
+
+path, committing, publish = sys.argv[1], threading.Event(), Workspace.publish
+
+def collect_in_the_background_commit(workspace):
+    if threading.current_thread() is not threading.main_thread():
+        committing.set()
+        time.sleep(0.3)  # until the main thread waits to close this writer
+        gc.collect()
+    publish(workspace)
+
+Workspace.publish = collect_in_the_background_commit
+gc.disable()
+if sys.argv[2] == "core":
+    writer = mrec.open(path, "w")
+    writer.trajectory.extend([mrec.Frame({"a": {"n": [1]}})] * 2)
+else:
+    writer = Trajectory(path, "w")
+    for _ in range(2):
+        writer.write(Atoms("H"))
+writer.cycle = writer
+del writer
+committing.wait()
+print(len(mrec.open(path, "a").trajectory))
+"""
+
+
+@pytest.mark.parametrize("kind", ["core", "ase"])
+def test_reopening_while_a_commit_collects_the_dropped_writer(tmp_path, kind):
+    command = [sys.executable, "-c", REOPENED_WHILE_COLLECTED, tmp_path / "a.mrec", kind]
+    assert subprocess.check_output(command, text=True, timeout=30) == "2\n"

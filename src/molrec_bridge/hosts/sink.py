@@ -39,7 +39,7 @@ class FrameSink:
         live: bool,
     ) -> None:
         self.session = Session(location, mode, options, live)
-        weakref.finalize(self, self.session.close, failed=not live).atexit = False
+        weakref.finalize(self, self.session.close_dropped, failed=not live).atexit = False
         self.notices = Notices(options.strict)
         #: Whether a frame that nothing follows becomes a `frame` section.
         self.may_snapshot = not live and options.layout in (None, "auto")
