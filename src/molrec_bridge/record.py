@@ -29,7 +29,7 @@ from molrec_bridge.storage.locations import Location, PathLike
 from molrec_bridge.storage.names import Folder
 from molrec_bridge.storage.store import Document
 from molrec_bridge.trajectory import FrameSequence
-from molrec_bridge.units import expand, is_same_unit
+from molrec_bridge.units import is_same_unit
 
 
 def open(path: PathLike, mode: str = "r", **options: Any) -> Record:
@@ -88,7 +88,7 @@ class Record:
 
     def _check_units(self, given: Mapping[str, str]) -> None:
         """The core converts nothing, so frames in other units would get wrong labels."""
-        stated = expand(self.meta.get("units") or {})
+        stated = self._contents().stated_labels()
         for quantity, label in given.items():
             if not is_same_unit(label, stated.get(quantity, label)):
                 raise InputError(

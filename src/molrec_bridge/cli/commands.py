@@ -43,6 +43,10 @@ def _json_or_text(text: str) -> Any:
     return json.loads(text) if text in ("true", "false") or text.startswith("{") else text
 
 
+def _counted(count: int | str, noun: str) -> str:
+    return f"{count} {noun}" if str(count) == "1" else f"{count} {noun}s"
+
+
 def _reads_records(command: Command) -> Command:
     """Add the flags that every command has, and run it under `reporting`."""
 
@@ -175,10 +179,10 @@ def convert(
     )
     if not quiet:
         atoms = "-".join(map(str, dict.fromkeys(done.atoms)))
-        frames = f"{done.frames} frame{'s' * (done.frames != 1)}{' added' * given['append']}"
+        frames = _counted(done.frames, "frame") + " added" * given["append"]
         facts = [
             frames,
-            f"{atoms} atom{'s' * (atoms != '1')}",
+            _counted(atoms, "atom"),
             done.layout,
             human_size(done.size_bytes),
             *["verified"] * given["verify"],
@@ -214,9 +218,8 @@ def validate(record: str, **options: Any) -> None:
     for label, problems in (("error", report.errors), ("departure", report.departures)):
         for problem in problems:
             click.echo(f"{label}: {printable(problem)}")
-    errors, departures = len(report.errors), len(report.departures)
-    verdict = "valid" if report.ok else f"{errors} error{'s' * (errors != 1)}"
-    click.echo(f"{verdict}, {departures} departure{'s' * (departures != 1)} from the conventions")
+    verdict = "valid" if report.ok else _counted(len(report.errors), "error")
+    click.echo(f"{verdict}, {_counted(len(report.departures), 'departure')} from the conventions")
     sys.exit(not report.ok)
 
 

@@ -124,10 +124,14 @@ class Contents:
             return "trajectory"
         return asked or next((name for name in ("frame", "system") if name in self.sections), None)
 
+    def stated_labels(self) -> dict[str, str]:
+        """The unit that `meta` states for each quantity."""
+        with parsing(self.store, "meta/units"):
+            return expand(self.meta.get("units") or {})
+
     def units(self, section: str = "trajectory") -> Units:
         """The units of a section's frames: what `meta` and its arrays state, then the option."""
-        with parsing(self.store, "meta/units"):
-            labels = expand(self.meta.get("units") or {}) | self.options.unit_labels()
+        labels = self.stated_labels() | self.options.unit_labels()
         paths = []
         for name in {"system", section} & set(self.sections) - {"trajectory"}:
             for group in ("atoms", "box"):

@@ -33,7 +33,7 @@ def _is_cut_box(row: str) -> bool:
     """A box has three or nine numbers, which programs write with the same number of decimals."""
     if row.endswith("\n"):
         return False
-    numbers = row.split()
+    numbers = row.split()  # compared as rows of one number each
     return len(numbers) not in (3, 9) or has_short_last_number(numbers)
 
 
