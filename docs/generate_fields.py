@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from molrec_bridge import conventions, units
 from molrec_bridge.ase import fields as ase_fields
 from molrec_bridge.mdanalysis import fields as mda_fields
+from molrec_bridge.model import conventions, units
 
 PAGE = Path(__file__).with_name("fields.md")
 

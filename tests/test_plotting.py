@@ -8,7 +8,7 @@ from generators import water
 
 import molrec_bridge as mrec
 from molrec_bridge.cli import main
-from molrec_bridge.plotting import draw
+from molrec_bridge.views.plotting import draw
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from molrec_bridge._version import __version__ as __version__
-    from molrec_bridge.codec.bulk import Batch
-    from molrec_bridge.codec.column_view import ColumnView
-    from molrec_bridge.codec.observables import Observable
+    from molrec_bridge.codec.read.bulk import Batch
+    from molrec_bridge.codec.read.column_view import ColumnView
+    from molrec_bridge.codec.sections.observables import Observable
     from molrec_bridge.conversion import Conversion, convert
     from molrec_bridge.errors import (
         AssumptionWarning,
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     )
     from molrec_bridge.limits import Limits
     from molrec_bridge.model import Block, Box, Frame
-    from molrec_bridge.record import Record, open
-    from molrec_bridge.trajectory import FrameSequence
-    from molrec_bridge.validation import Report, validate
+    from molrec_bridge.record.record import Record, open
+    from molrec_bridge.record.sequence import FrameSequence
+    from molrec_bridge.record.validation import Report, validate
 
 __all__ = [
     "AssumptionWarning",
@@ -59,13 +59,13 @@ _MODULES = {
     **dict.fromkeys([name for name in __all__ if name.endswith(("Error", "Warning"))], "errors"),
     **dict.fromkeys(["Block", "Box", "Frame"], "model"),
     **dict.fromkeys(["Conversion", "convert"], "conversion"),
-    **dict.fromkeys(["Record", "open"], "record"),
-    **dict.fromkeys(["Report", "validate"], "validation"),
-    "Batch": "codec.bulk",
-    "ColumnView": "codec.column_view",
-    "FrameSequence": "trajectory",
+    **dict.fromkeys(["Record", "open"], "record.record"),
+    **dict.fromkeys(["Report", "validate"], "record.validation"),
+    "Batch": "codec.read.bulk",
+    "ColumnView": "codec.read.column_view",
+    "FrameSequence": "record.sequence",
     "Limits": "limits",
-    "Observable": "codec.observables",
+    "Observable": "codec.sections.observables",
     "__version__": "_version",
 }
 

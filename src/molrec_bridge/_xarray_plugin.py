@@ -26,7 +26,7 @@ class MolRecBackend(BackendEntrypoint):
         storage_options: Mapping[str, Any] | None = None,
         limits: Any = None,
     ) -> Dataset:
-        from molrec_bridge.dataset import open_dataset
+        from molrec_bridge.views.dataset import open_dataset
 
         options = {"storage_options": storage_options} | ({"limits": limits} if limits else {})
         return open_dataset(filename_or_obj, options).drop_vars(

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any
 
-from molrec_bridge.conventions import PRECISION_GROUPS
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.limits import Limits
-from molrec_bridge.units import QUANTITIES, expand
+from molrec_bridge.model.conventions import PRECISION_GROUPS
+from molrec_bridge.model.units import QUANTITIES, expand
 
 CHOICES = {
     "layout": ("auto", "packed", "ragged"),

@@ -19,8 +19,8 @@ from MDAnalysisTests import datafiles as md
 
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
-from molrec_bridge.codec import block_writer
-from molrec_bridge.conversion import ase_files
+from molrec_bridge.codec.write import block_writer
+from molrec_bridge.conversion.formats import ase_files
 
 MREC = [sys.executable, "-m", "molrec_bridge.cli"]
 

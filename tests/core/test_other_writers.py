@@ -10,7 +10,7 @@ from plain_zarr import CELL, UNITS, attributes, edit_attributes, files_in, make_
 
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
-from molrec_bridge.units import PRESETS, factor
+from molrec_bridge.model.units import PRESETS, factor
 
 XYZ = np.arange(27.0).reshape(3, 3, 3) / 4
 SYSTEM = {

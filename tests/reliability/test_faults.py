@@ -10,7 +10,7 @@ import pytest
 from plain_zarr import files_in, read_plain
 
 import molrec_bridge as mrec
-from molrec_bridge import session
+from molrec_bridge.record import session
 
 
 def frame(number, count=2, **columns):

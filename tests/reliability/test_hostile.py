@@ -12,7 +12,7 @@ import pytest
 from generators import water
 
 import molrec_bridge as mrec
-from molrec_bridge.tagged import PLAIN
+from molrec_bridge.model.tagged import PLAIN
 
 FUZZ = Path(__file__).with_name("fuzz.py")
 

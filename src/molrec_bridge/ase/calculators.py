@@ -13,7 +13,7 @@ from ase.calculators.singlepoint import SinglePointCalculator, SinglePointDFTCal
 
 from molrec_bridge.ase.objects import TAGGED, blank_maker
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.tagged import PLAIN, dump_json
+from molrec_bridge.model.tagged import PLAIN, dump_json
 
 _STATE_ARRAYS = [name for name in all_changes if name not in ("cell", "pbc")]
 _ELECTRONIC = ("eFermi", "bz_kpts", "ibz_kpts", "bz2ibz", "kpts")

@@ -10,22 +10,22 @@ import numpy as np
 from ase import Atoms
 from ase.data import atomic_masses, atomic_numbers
 
-from molrec_bridge.ase import calculators, fields, relations
-from molrec_bridge.ase.elements import atomic_numbers_of
-from molrec_bridge.ase.momenta import Masses
-from molrec_bridge.ase.objects import TAGGED, blank_maker, unpack_constraints
-from molrec_bridge.ase.plans import Plan, plan_for
-from molrec_bridge.conventions import FORCE, GUESSED_KEY, IDENTITY_COLUMNS, POSITION, VELOCITY
-from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
-from molrec_bridge.hosts.packing import (
+from molrec_bridge.adapter.packing import (
     foreign_value,
     unpack_column,
     unpack_value,
     vectors,
     without_nulls,
 )
+from molrec_bridge.ase import calculators, fields, relations
+from molrec_bridge.ase.elements import atomic_numbers_of
+from molrec_bridge.ase.momenta import Masses
+from molrec_bridge.ase.objects import TAGGED, blank_maker, unpack_constraints
+from molrec_bridge.ase.plans import Plan, plan_for
+from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
 from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Box, Frame, Parts
+from molrec_bridge.model.conventions import FORCE, GUESSED_KEY, IDENTITY_COLUMNS, POSITION, VELOCITY
 from molrec_bridge.model.frame import guessed_columns
 
 _TRIPLES = {"x": POSITION, "vx": VELOCITY, "fx": FORCE}

@@ -9,13 +9,7 @@ import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import all_properties
 
-from molrec_bridge.ase import calculators, fields
-from molrec_bridge.ase.fields import Entry, escaped
-from molrec_bridge.ase.identity import IDENTITY_ARRAYS, Identity
-from molrec_bridge.ase.objects import TAGGED, pack_constraints
-from molrec_bridge.conventions import FORCE, IDENTITY_COLUMNS, POSITION, VELOCITY
-from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.hosts.packing import (
+from molrec_bridge.adapter.packing import (
     is_free_column,
     is_free_key,
     is_plain_value,
@@ -23,8 +17,14 @@ from molrec_bridge.hosts.packing import (
     pack_value,
     vector_columns,
 )
+from molrec_bridge.ase import calculators, fields
+from molrec_bridge.ase.fields import Entry, escaped
+from molrec_bridge.ase.identity import IDENTITY_ARRAYS, Identity
+from molrec_bridge.ase.objects import TAGGED, pack_constraints
+from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
+from molrec_bridge.model.conventions import FORCE, IDENTITY_COLUMNS, POSITION, VELOCITY
 
 # Their length may happen to equal the number of atoms.
 _NEVER_PER_ATOM = frozenset(

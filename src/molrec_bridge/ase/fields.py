@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from molrec_bridge.conventions import FORCE, POSITION, RESIDUE_INDEX, SEGMENT_NAME, VELOCITY
+from molrec_bridge.model.conventions import FORCE, POSITION, RESIDUE_INDEX, SEGMENT_NAME, VELOCITY
 
 #: A velocity in ASE's units times this is in Å/ps.
 VELOCITY_TO_ANGSTROM_PER_PS = 98.22694788464064

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from ase.data import atomic_masses, atomic_numbers
 
+from molrec_bridge.adapter.packing import pack_column
 from molrec_bridge.ase import relations
 from molrec_bridge.ase.elements import SYMBOLS
 from molrec_bridge.ase.fields import ARRAYS, LABELS, Entry, Field
 from molrec_bridge.ase.momenta import Masses
-from molrec_bridge.conventions import RESIDUE_INDEX
 from molrec_bridge.errors import Notices
-from molrec_bridge.hosts.packing import pack_column
 from molrec_bridge.model import Array, Block, Frame, same_array
+from molrec_bridge.model.conventions import RESIDUE_INDEX
 from molrec_bridge.model.frame import same_value
 
 IDENTITY_ARRAYS = frozenset({*ARRAYS, *relations.LAMMPS_STRINGS, LABELS} - {"positions", "momenta"})

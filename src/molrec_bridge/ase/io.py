@@ -12,14 +12,14 @@ from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.encoder import AtomsEncoder
 from molrec_bridge.ase.plans import wanted_for
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.hosts.sink import FrameSink
-from molrec_bridge.hosts.source import FrameSource, with_aligned_joined
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.checks import check_labels
 from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.units import ASE_UNITS, Units, expand
 from molrec_bridge.options import Options
+from molrec_bridge.record.reader import FrameSource, with_aligned_joined
+from molrec_bridge.record.sink import FrameSink
 from molrec_bridge.storage.locations import Location, PathLike
-from molrec_bridge.units import ASE_UNITS, Units, expand
 
 HOST = "ase"
 

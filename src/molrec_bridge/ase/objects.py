@@ -21,7 +21,7 @@ from ase.spacegroup import Spacegroup
 from molrec_bridge.errors import FormatError, InputError, Notices
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import same_value
-from molrec_bridge.tagged import Tag, TaggedJson, dump_json
+from molrec_bridge.model.tagged import Tag, TaggedJson, dump_json
 
 CONSTRAINT_NAMES = (
     *("ExternalForce", "FixAtoms", "FixBondLengths", "FixCartesian", "FixCom", "FixInternals"),

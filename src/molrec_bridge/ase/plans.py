@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from molrec_bridge.adapter.packing import (
+    is_private,
+)
 from molrec_bridge.ase import fields, relations
 from molrec_bridge.ase.fields import Entry
 from molrec_bridge.ase.objects import TAGGED
-from molrec_bridge.codec.frames import Wanted
-from molrec_bridge.conventions import FORCE, GUESSED_KEY, POSITION, VELOCITY
-from molrec_bridge.hosts.packing import (
-    is_private,
-)
+from molrec_bridge.codec.sections.frames import Wanted
 from molrec_bridge.model import Block, Frame
+from molrec_bridge.model.conventions import FORCE, GUESSED_KEY, POSITION, VELOCITY
 from molrec_bridge.model.frame import guessed_columns
 
 _FIELD_OF_NAME = {field.names[0]: field for field in fields.FIELDS}

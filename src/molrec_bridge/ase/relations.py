@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from molrec_bridge.conventions import ENDPOINTS, HOST_PREFIXES
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block
 from molrec_bridge.model.checks import conform_column
+from molrec_bridge.model.conventions import ENDPOINTS, HOST_PREFIXES
 
 #: ASE's LAMMPS reader keeps each relation in a string on one of its atoms: arity, and which atom.
 LAMMPS_STRINGS = {"bonds": (2, 0), "angles": (3, 1), "dihedrals": (4, 0)}

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from molrec_bridge.conventions import STEP_SCALARS
 from molrec_bridge.model.checks import is_text
+from molrec_bridge.model.conventions import STEP_SCALARS
+from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.storage.pipeline import STRING
-from molrec_bridge.tagged import PLAIN
 
 #: The dtype tags of columns. `f32` appears only in the packed layout.
 DTYPE_TAGS: dict[str, np.dtype[Any]] = {

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from molrec_bridge.codec.keys import RAW_BOUNDARY, RAW_CELL
-from molrec_bridge.conventions import POSITION, SHIFTABLE
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Block, Box, Frame
+from molrec_bridge.model.conventions import POSITION, SHIFTABLE
 from molrec_bridge.storage.names import Folder
 
 #: What stands for "no cell" where the layout cannot leave one out.

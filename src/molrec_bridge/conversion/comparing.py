@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from molrec_bridge.adapter.packing import vectors
 from molrec_bridge.codec.storable import NO_CELL, quantize, with_coordinates
-from molrec_bridge.conventions import POSITION
 from molrec_bridge.errors import InputError
-from molrec_bridge.hosts.packing import vectors
 from molrec_bridge.model import Array, Box, Frame, same_array
 from molrec_bridge.model.checks import conform, different_element
+from molrec_bridge.model.conventions import POSITION
 from molrec_bridge.model.frame import columns_of, same_value
 
 #: Å. The coarsest formats, XTC and GRO, round to a hundredth.

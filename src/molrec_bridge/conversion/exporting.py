@@ -8,19 +8,21 @@ import shutil
 import warnings
 from collections.abc import Callable, Iterator
 
-from molrec_bridge.conversion import comparing, formats, lammps
-from molrec_bridge.conversion.formats import Format
+from molrec_bridge.conversion import comparing
+from molrec_bridge.conversion.formats import detection as formats
+from molrec_bridge.conversion.formats.detection import Format
+from molrec_bridge.conversion.formats.lammps import common as lammps
+from molrec_bridge.conversion.formats.text import open_bytes, split_compression
 from molrec_bridge.conversion.inputs import open_source
 from molrec_bridge.conversion.losses import Losses
 from molrec_bridge.conversion.source import WHOLE, Job, Source, only_one
-from molrec_bridge.conversion.text import open_bytes, split_compression
 from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
-from molrec_bridge.hosts.source import with_aligned_joined
 from molrec_bridge.model import Parts
 from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, PRESETS, Units
+from molrec_bridge.record.reader import with_aligned_joined
 from molrec_bridge.storage import files
 from molrec_bridge.storage.workspace import beside
-from molrec_bridge.units import ASE_UNITS, MDANALYSIS_UNITS, PRESETS, Units
 
 Stream = Iterator[tuple[Source, Parts]]
 
@@ -50,17 +52,17 @@ def _in_units(stream: Stream, units: Units, job: Job) -> Iterator[Parts]:
 
 def _write(path: str, target: Format, stream: Stream, name: str, job: Job) -> None:
     if target.engine == formats.MDANALYSIS:
-        from molrec_bridge.conversion.mdanalysis_writer import write_with_mdanalysis
+        from molrec_bridge.conversion.formats.mdanalysis_writer import write_with_mdanalysis
 
         write_with_mdanalysis(
             path, target.name, _in_units(stream, Units(MDANALYSIS_UNITS), job), name, job
         )
     elif target.engine == formats.ASE:
-        from molrec_bridge.conversion.ase_files import write_with_ase
+        from molrec_bridge.conversion.formats.ase_writer import write_with_ase
 
         write_with_ase(path, target.name, _in_units(stream, Units(ASE_UNITS), job), name, job)
     elif target == formats.LAMMPS_DATA:
-        from molrec_bridge.conversion.lammps_writer import write_data
+        from molrec_bridge.conversion.formats.lammps.writer import write_data
 
         source, parts = only_one(stream, target.name)
         stated = "lj" if source.units.labels.get("length") == "lj" else None
@@ -69,7 +71,7 @@ def _write(path: str, target: Format, stream: Stream, name: str, job: Job) -> No
         converted = next(_in_units(iter([(source, parts)]), Units(PRESETS[style]), job))
         write_data(path, converted.joined(), style, job.notices)
     else:
-        from molrec_bridge.conversion.volumetric import write_grid
+        from molrec_bridge.conversion.formats.volumetric import write_grid
 
         parts = only_one(_in_units(stream, Units(ASE_UNITS), job), target.name)
         write_grid(path, target.name, parts, name, job)

@@ -6,16 +6,16 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from molrec_bridge.codec.ladder import declared_precisions
-from molrec_bridge.codec.layouts import PACKED, RAGGED
+from molrec_bridge.codec.read.layouts import PACKED, RAGGED
+from molrec_bridge.codec.rewrite.ladder import declared_precisions
 from molrec_bridge.conversion import comparing
 from molrec_bridge.conversion.exporting import Stream
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.source import Job, Source, mismatch
 from molrec_bridge.errors import InputError
-from molrec_bridge.hosts.sink import FrameSink
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.record.sink import FrameSink
 from molrec_bridge.storage import files, tiles
 from molrec_bridge.storage.locations import Location
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from molrec_bridge.conversion import formats
-from molrec_bridge.conversion.formats import Format
+from molrec_bridge.conversion.formats import detection as formats
+from molrec_bridge.conversion.formats.detection import Format
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.source import WHOLE, Job, Source, mismatch
 from molrec_bridge.errors import InputError
@@ -24,25 +24,25 @@ def open_source(
     if found == formats.RECORD:
         return RecordSource(path, job)
     if found.engine == formats.MDANALYSIS:
-        from molrec_bridge.conversion.gro import GroSource, is_one_whole_frame
-        from molrec_bridge.conversion.mdanalysis_files import MDAnalysisSource
+        from molrec_bridge.conversion.formats.gro import GroSource, is_one_whole_frame
+        from molrec_bridge.conversion.formats.mdanalysis_files import MDAnalysisSource
 
         if found.name == "GRO" and not is_one_whole_frame(path):
             return GroSource(path, name, found.name, job)
         return MDAnalysisSource(path, name, found.name, job, atoms, frames)
     if found == formats.LAMMPS_DUMP:
-        from molrec_bridge.conversion.lammps_dump import DumpSource
+        from molrec_bridge.conversion.formats.lammps.dump import DumpSource
 
         return DumpSource(path, name, found.name, job)
     if found == formats.LAMMPS_DATA:
-        from molrec_bridge.conversion.lammps_data import DataSource
+        from molrec_bridge.conversion.formats.lammps.data import DataSource
 
         return DataSource(path, name, found.name, job, frames)
     if found in (formats.CUBE, formats.CHGCAR):
-        from molrec_bridge.conversion.volumetric import GridSource
+        from molrec_bridge.conversion.formats.volumetric import GridSource
 
         return GridSource(path, name, found.name, job)
-    from molrec_bridge.conversion.ase_files import AseSource
+    from molrec_bridge.conversion.formats.ase_files import AseSource
 
     return AseSource(path, name, found.name, job)
 

@@ -6,16 +6,16 @@ import math
 import re
 from typing import NamedTuple
 
-from molrec_bridge.conventions import FORCE, GUESSED_KEY, POSITION, RESIDUE_INDEX, VELOCITY
+from molrec_bridge.adapter.packing import is_private, unescaped
 from molrec_bridge.conversion.comparing import same_cell
 from molrec_bridge.conversion.source import Source
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.hosts.packing import is_private, unescaped
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import different_element
+from molrec_bridge.model.conventions import FORCE, GUESSED_KEY, POSITION, RESIDUE_INDEX, VELOCITY
 from molrec_bridge.model.frame import columns_of, same_value
 from molrec_bridge.model.rescale import Rescaler
-from molrec_bridge.units import Units
+from molrec_bridge.model.units import Units
 
 _LABELS = {
     **dict.fromkeys((*POSITION, "xyz"), "positions"),

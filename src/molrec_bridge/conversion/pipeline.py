@@ -9,8 +9,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from molrec_bridge.conversion import formats, lammps
 from molrec_bridge.conversion.exporting import Stream, export
+from molrec_bridge.conversion.formats import detection as formats
+from molrec_bridge.conversion.formats.lammps import common as lammps
 from molrec_bridge.conversion.importing import RecordOutput
 from molrec_bridge.conversion.inputs import Topology, chosen_frames, open_inputs, parse_frames
 from molrec_bridge.conversion.source import WHOLE, Job, Source
@@ -157,7 +158,7 @@ class _Run:
         self.atoms: tuple[int, int] | None = None
         self._selection = None
         if select is not None:
-            from molrec_bridge.conversion.selecting import Selection
+            from molrec_bridge.conversion.steps.select import Selection
 
             self._selection = Selection(select, job)
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from molrec_bridge.codec import observables
-from molrec_bridge.codec.layouts import RAGGED
-from molrec_bridge.codec.unknown import Carrier
-from molrec_bridge.conventions import DOCUMENT_SECTIONS
+from molrec_bridge.codec.read.layouts import RAGGED
+from molrec_bridge.codec.rewrite.unknown import Carrier
+from molrec_bridge.codec.sections import observables
 from molrec_bridge.conversion.source import WHOLE, Job, Source
 from molrec_bridge.errors import InputError
-from molrec_bridge.hosts.sink import HOSTS, FrameSink
 from molrec_bridge.model import Frame, Parts
-from molrec_bridge.session import read_contents
+from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
+from molrec_bridge.record.session import read_contents
+from molrec_bridge.record.sink import HOSTS, FrameSink
 from molrec_bridge.storage import nodes
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.storage.store import METADATA, Store, join

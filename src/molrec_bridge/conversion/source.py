@@ -11,8 +11,8 @@ from typing import Any
 
 from molrec_bridge.errors import InputError, MolRecError, Notices, cut_short
 from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
-from molrec_bridge.units import Units
 
 WHOLE = slice(None)
 

@@ -13,7 +13,7 @@ from molrec_bridge.mdanalysis.reader import MemorySource
 from molrec_bridge.mdanalysis.writer import atoms_of
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.rescale import Rescaler
-from molrec_bridge.units import ASE_UNITS, MDANALYSIS_UNITS, Units
+from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
 
 
 def source_of_atoms(images: Iterable[Any], notices: Notices) -> MemorySource:

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from molrec_bridge.conventions import FORCE, GUESSED_KEY, POSITION, TOPOLOGY_BLOCKS, VELOCITY
-from molrec_bridge.errors import MALFORMED, FormatError, MolRecError, Notices
-from molrec_bridge.hosts.packing import (
+from molrec_bridge.adapter.packing import (
     foreign_value,
     is_private,
     unpack_column,
@@ -17,12 +15,14 @@ from molrec_bridge.hosts.packing import (
     vectors,
     without_nulls,
 )
+from molrec_bridge.errors import MALFORMED, FormatError, MolRecError, Notices
 from molrec_bridge.mdanalysis import cells, fields
 from molrec_bridge.mdanalysis.topology_decoder import topology_columns
 from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Box, Frame, Parts, same_array
+from molrec_bridge.model.conventions import FORCE, GUESSED_KEY, POSITION, TOPOLOGY_BLOCKS, VELOCITY
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.tagged import PLAIN
+from molrec_bridge.model.tagged import PLAIN
 
 _MOTION_COLUMNS = {*POSITION, *VELOCITY, *FORCE, "xyz"}
 _CLOCK_KEYS = ("step", "time", "time_offset")

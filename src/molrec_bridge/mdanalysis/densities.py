@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from molrec_bridge.adapter.grids import BLOCK, DENSITY, the_grid
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.hosts.grids import BLOCK, DENSITY, the_grid
 from molrec_bridge.model import Block, Box, Frame
 from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.tagged import PLAIN
+from molrec_bridge.model.units import MDANALYSIS_UNITS, Units, factor
 from molrec_bridge.options import Options
-from molrec_bridge.session import read_contents
+from molrec_bridge.record.session import read_contents
 from molrec_bridge.storage.locations import Location, PathLike
-from molrec_bridge.tagged import PLAIN
-from molrec_bridge.units import MDANALYSIS_UNITS, Units, factor
 
 _KEY = "mda_density"
 _UNIT_LABELS = {

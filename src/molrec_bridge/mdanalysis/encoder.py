@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from molrec_bridge.codec.bulk import pick
-from molrec_bridge.conventions import IDENTITY_COLUMNS, KEY_QUANTITIES
-from molrec_bridge.errors import InputError, Notices, cut_short
-from molrec_bridge.hosts.packing import (
+from molrec_bridge.adapter.packing import (
     is_free_column,
     is_free_key,
     pack_column,
     pack_value,
     vector_columns,
 )
+from molrec_bridge.codec.read.bulk import pick
+from molrec_bridge.errors import InputError, Notices, cut_short
 from molrec_bridge.mdanalysis import cells, fields, internals
 from molrec_bridge.mdanalysis.topology_encoder import encode_topology
 from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Block, Box, Frame, Parts, same_array
+from molrec_bridge.model.conventions import IDENTITY_COLUMNS, KEY_QUANTITIES
 from molrec_bridge.model.selection import select_atoms
-from molrec_bridge.tagged import PLAIN
+from molrec_bridge.model.tagged import PLAIN
 
 Entry = tuple[Any, str, str]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from molrec_bridge.conventions import FORCE, POSITION, SEGMENT_NAME, VELOCITY
+from molrec_bridge.model.conventions import FORCE, POSITION, SEGMENT_NAME, VELOCITY
 
 HOST = "mdanalysis"
 

@@ -11,20 +11,20 @@ from MDAnalysis.coordinates.base import ReaderBase
 from MDAnalysis.lib.util import store_init_arguments
 from MDAnalysis.topology.base import TopologyReaderBase
 
-from molrec_bridge.codec import bulk
-from molrec_bridge.codec.column_view import ColumnView
-from molrec_bridge.codec.frames import Wanted
-from molrec_bridge.conventions import POSITION
+from molrec_bridge.codec.read import bulk
+from molrec_bridge.codec.read.column_view import ColumnView
+from molrec_bridge.codec.sections.frames import Wanted
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.hosts.source import FrameSource
 from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.decoder import TimestepDecoder
 from molrec_bridge.mdanalysis.topology_decoder import decode_topology, is_for_frames
 from molrec_bridge.mdanalysis.writer import MRECWriter
 from molrec_bridge.model import Array, Parts
+from molrec_bridge.model.conventions import POSITION
+from molrec_bridge.model.units import MDANALYSIS_UNITS
 from molrec_bridge.options import OPTION_NAMES, Options
+from molrec_bridge.record.reader import FrameSource
 from molrec_bridge.storage.locations import Location, looks_like_record
-from molrec_bridge.units import MDANALYSIS_UNITS
 
 
 class MemorySource:

@@ -8,20 +8,20 @@ import numpy as np
 from MDAnalysis.core.topology import Topology
 from MDAnalysis.guesser.tables import SYMB2Z, Z2SYMB
 
-from molrec_bridge.conventions import (
+from molrec_bridge.adapter.packing import unpack_column, without_nulls
+from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
+from molrec_bridge.mdanalysis import fields, internals
+from molrec_bridge.model import Array, Block, Frame
+from molrec_bridge.model.checks import check_references
+from molrec_bridge.model.conventions import (
     ENDPOINTS,
     IDENTITY_COLUMNS,
     RESIDUE_INDEX,
     SEGMENT_INDEX,
     TOPOLOGY_BLOCKS,
 )
-from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
-from molrec_bridge.hosts.packing import unpack_column, without_nulls
-from molrec_bridge.mdanalysis import fields, internals
-from molrec_bridge.model import Array, Block, Frame
-from molrec_bridge.model.checks import check_references
 from molrec_bridge.model.frame import guessed_columns
-from molrec_bridge.tagged import load_json
+from molrec_bridge.model.tagged import load_json
 
 # Identity for which MDAnalysis has no attribute, and which so goes to `ts.data`.
 _NO_ATTRIBUTE = {"free", "type_id", "bead_type"}

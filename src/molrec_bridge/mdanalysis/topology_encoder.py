@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from MDAnalysis.guesser.tables import SYMB2Z
 
-from molrec_bridge.conventions import (
+from molrec_bridge.adapter.packing import is_free_column, pack_column
+from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.mdanalysis import fields, internals
+from molrec_bridge.mdanalysis.fields import Field
+from molrec_bridge.model import Array, Block, Frame, same_array
+from molrec_bridge.model.checks import is_text
+from molrec_bridge.model.conventions import (
     ENDPOINTS,
     GUESSED_KEY,
     RESIDUE_INDEX,
     SEGMENT_INDEX,
     SEGMENT_NAME,
 )
-from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.hosts.packing import is_free_column, pack_column
-from molrec_bridge.mdanalysis import fields, internals
-from molrec_bridge.mdanalysis.fields import Field
-from molrec_bridge.model import Array, Block, Frame, same_array
-from molrec_bridge.model.checks import is_text
-from molrec_bridge.tagged import dump_json
+from molrec_bridge.model.tagged import dump_json
 
 _NAMED_ORDERS = {"ar": 1.5, "am": 1.0}
 _BOND_TYPES = {1.0: 1, 2.0: 2, 3.0: 3, 1.5: 4}

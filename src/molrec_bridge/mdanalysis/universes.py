@@ -11,17 +11,17 @@ import numpy as np
 from gridData import Grid
 
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.hosts.sink import FrameSink
 from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.crossing import source_of_atoms
 from molrec_bridge.mdanalysis.densities import frame_of_grid
 from molrec_bridge.mdanalysis.encoder import GroupEncoder, each_frame
 from molrec_bridge.mdanalysis.reader import MRECParser, MRECReader
 from molrec_bridge.mdanalysis.writer import atoms_of, reads_from
+from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 from molrec_bridge.options import OPTION_NAMES, Options
+from molrec_bridge.record.sink import FrameSink
 from molrec_bridge.storage.locations import Location, PathLike, open_store
 from molrec_bridge.storage.store import METADATA
-from molrec_bridge.units import MDANALYSIS_UNITS, Units
 
 _FOR_UNIVERSE = {
     "frames",

@@ -9,13 +9,13 @@ from MDAnalysis.coordinates.base import WriterBase
 from MDAnalysis.core.groups import AtomGroup
 
 from molrec_bridge.errors import InputError
-from molrec_bridge.hosts.sink import FrameSink
 from molrec_bridge.mdanalysis import fields, internals
 from molrec_bridge.mdanalysis.encoder import GroupEncoder
+from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 from molrec_bridge.options import Options
+from molrec_bridge.record.sink import FrameSink
 from molrec_bridge.storage.locations import Location, looks_like_record
 from molrec_bridge.storage.workspace import is_occupied
-from molrec_bridge.units import MDANALYSIS_UNITS, Units
 
 # Generic code passes these to any writer. A record takes its times from the frames.
 _FOR_OTHER_FORMATS = ("convert_units", "dt", "start", "step", "remarks", "multiframe", "format")

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from molrec_bridge.conventions import ENDPOINTS
 from molrec_bridge.errors import InputError
+from molrec_bridge.model.conventions import ENDPOINTS
 
 Array: TypeAlias = NDArray[Any]
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from molrec_bridge.conventions import COLUMN_DTYPES, SHIFTABLE
 from molrec_bridge.errors import InputError
 from molrec_bridge.model.block import Array, Block
 from molrec_bridge.model.box import Box
+from molrec_bridge.model.conventions import COLUMN_DTYPES, SHIFTABLE
 from molrec_bridge.model.frame import Frame
 
 _INT64_RANGE = range(-(2**63), 2**63)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from molrec_bridge.conventions import GUESSED_KEY, IDENTITY_COLUMNS, TOPOLOGY_BLOCKS
 from molrec_bridge.errors import InputError
 from molrec_bridge.model.block import Array, Block, same_array
 from molrec_bridge.model.box import Box
+from molrec_bridge.model.conventions import GUESSED_KEY, IDENTITY_COLUMNS, TOPOLOGY_BLOCKS
 
 
 class Frame(MutableMapping[str, Block]):

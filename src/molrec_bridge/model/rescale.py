@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from molrec_bridge.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model.block import Block
 from molrec_bridge.model.box import Box
+from molrec_bridge.model.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.model.frame import Frame, Parts
-from molrec_bridge.units import Units, factor
+from molrec_bridge.model.units import Units, factor
 
 
 class Rescaler:

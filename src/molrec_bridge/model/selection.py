@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from molrec_bridge.conventions import RESIDUE_INDEX, SEGMENT_INDEX
 from molrec_bridge.errors import InputError
 from molrec_bridge.model.block import Array, Block
+from molrec_bridge.model.conventions import RESIDUE_INDEX, SEGMENT_INDEX
 from molrec_bridge.model.frame import Frame, Parts
 
 

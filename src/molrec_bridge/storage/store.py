@@ -9,9 +9,9 @@ from typing import Any
 
 from molrec_bridge.errors import DamageError, FormatError
 from molrec_bridge.limits import Limits
+from molrec_bridge.model.tagged import load_json
 from molrec_bridge.storage import files
 from molrec_bridge.storage.blobs import Blob, FileBlob
-from molrec_bridge.tagged import load_json
 
 METADATA = "zarr.json"
 #: The attribute, on arrays and on a sequence, under which this package keeps its own notes.

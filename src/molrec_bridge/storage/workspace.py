@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from molrec_bridge.errors import InputError, LockedError, RecordExistsError
 from molrec_bridge.limits import Limits
+from molrec_bridge.model.tagged import dump_json
 from molrec_bridge.storage import files, nodes, zips
 from molrec_bridge.storage.locations import Location, describe_plain_file
 from molrec_bridge.storage.store import (
@@ -20,7 +21,6 @@ from molrec_bridge.storage.store import (
     Store,
     read_removals,
 )
-from molrec_bridge.tagged import dump_json
 
 _COPY_BYTES = 8 << 20
 

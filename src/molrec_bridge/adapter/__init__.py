@@ -1,0 +1,1 @@
+"""What the adapter of any host needs."""

@@ -1,0 +1,183 @@
+"""The observer that `Trajectory` gives for writing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from ase.parallel import world
+
+from molrec_bridge.adapter.packing import vectors
+from molrec_bridge.ase.calculators import plain_json
+from molrec_bridge.ase.encoder import AtomsEncoder
+from molrec_bridge.ase.fields import MANIFEST, PARAMETERS, VELOCITY_TO_ANGSTROM_PER_PS
+from molrec_bridge.ase.io import HOST
+from molrec_bridge.ase.objects import TAGGED
+from molrec_bridge.errors import InputError
+from molrec_bridge.model import Frame, Parts, same_array
+from molrec_bridge.model.checks import different_element
+from molrec_bridge.model.conventions import POSITION, VELOCITY
+from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.units import ASE_UNITS, Units
+from molrec_bridge.options import Options
+from molrec_bridge.record.sink import FrameSink
+from molrec_bridge.storage.locations import Location
+
+_RIDING_CLOCK = ("step", "time", "time_unit")
+
+
+class TrajectoryWriter:
+    """Commits as it goes, so it is safe never to close it. Only the master rank writes."""
+
+    def __init__(
+        self,
+        location: Location,
+        mode: str,
+        atoms: Any,
+        dynamics: Any,
+        options: Options,
+        properties: Iterable[str] | None = None,
+        master: bool | None = None,
+        comm: Any = world,
+    ) -> None:
+        self.filename, self.mode, self.atoms, self.comm = location.name, mode, atoms, comm
+        self.properties = None if properties is None else list(properties)
+        self.master = comm.rank == 0 if master is None else master
+        self.description: dict[str, Any] = {}
+        self._sink: FrameSink | None = None
+        self._last: Frame | None = None
+        self._is_described = False
+        self._dynamics: Any = None
+        self._offsets = 0, 0.0
+        if self.master:
+            self._sink = sink = FrameSink(
+                location, mode, options, HOST, Units(ASE_UNITS), live=True
+            )
+            self._encoder = AtomsEncoder(sink.notices)
+            sink.session.report_status()
+        self.dynamics = dynamics
+
+    @property
+    def dynamics(self) -> Any:
+        """Assign this when the dynamics is made after its trajectory."""
+        return self._dynamics
+
+    @dynamics.setter
+    def dynamics(self, dynamics: Any) -> None:
+        if dynamics is self._dynamics:
+            return
+        reached = (0, None) if self._dynamics is None else self._clock()
+        self._dynamics, self._offsets = dynamics, (0, 0.0)
+        self._last = None if dynamics is None or self._sink is None else self._sink.last_frame()
+        if self._last is not None:
+            # A restarted run, or the next stage of one, counts from zero again.
+            step, time = self._clock()
+            last_step = max(self._last.step or 0, reached[0])
+            last_time = max(self._last.time or 0.0, reached[1] or 0.0)
+            self._offsets = max(0, last_step - step), max(0.0, last_time - (time or 0.0))
+
+    def _clock(self) -> tuple[int, float | None]:
+        step = self._dynamics.nsteps + self._offsets[0]
+        if not hasattr(self._dynamics, "get_time"):
+            return step, None
+        return step, self._dynamics.get_time() / VELOCITY_TO_ANGSTROM_PER_PS + self._offsets[1]
+
+    def set_description(self, description: Mapping[str, Any]) -> None:
+        self.description.update(description)
+
+    def write(self, atoms: Any = None, **results: Any) -> None:
+        """Add the atoms, or each image of a band. `results` are stored as the calculator's."""
+        if atoms is None:
+            atoms = self.atoms if self.atoms is not None else getattr(self._dynamics, "atoms", None)
+        if not hasattr(atoms, "iterimages"):
+            raise InputError(f"{self.filename}: write() needs Atoms, and was given {atoms!r:.60}")
+        for image in atoms.iterimages():
+            # Every rank takes part in a calculation, so this comes before the test for the master.
+            asked = {name: image.calc.get_property(name, image) for name in self.properties or ()}
+            if self._sink is not None:
+                with self._sink.session.turn:
+                    self._add(self._sink, image, asked | results)
+
+    def _add(self, sink: FrameSink, image: Any, results: dict[str, Any]) -> None:
+        parts = self._encode(image, results)
+        if self._last is not None and self._last.step == parts.state.step:
+            frame = parts.joined()
+            if not _is_same_state(frame, self._last):
+                self._move_clock_on()
+                parts = self._encode(image, results)
+            elif _calculator_of(frame) == _calculator_of(self._last):
+                return  # a restart's first frame, which the record already ends on
+        self._last = None
+        if not self._is_described:
+            self._describe(sink)
+        sink.add(parts)
+
+    def _encode(self, image: Any, results: dict[str, Any]) -> Parts:
+        if self._dynamics is None:
+            return self._encoder.encode(image, results, self.properties is None)
+        (step, time), info = self._clock(), image.info
+        if isinstance(unit := info.get("time_unit"), str) and unit == "ps" and "step" in info:
+            # The clock of the record that the atoms were read from, which this run has left behind.
+            info = {key: value for key, value in info.items() if key not in _RIDING_CLOCK}
+            info |= {"step": step} | ({} if time is None else {"time": time, "time_unit": "ps"})
+        parts = self._encoder.encode(image, results, self.properties is None, info)
+        parts.state.step, parts.state.time = step, time
+        return parts
+
+    def _move_clock_on(self) -> None:
+        interval = getattr(self._dynamics, "dt", 0.0) / VELOCITY_TO_ANGSTROM_PER_PS
+        self._offsets = self._offsets[0] + 1, self._offsets[1] + float(np.real(interval))
+
+    def _describe(self, sink: FrameSink) -> None:
+        method = self._encoder.method
+        description = self.description or getattr(self._dynamics, "todict", dict)()
+        if description:
+            method = method or {
+                "type": HOST,
+                "description": "ASE dynamics",
+                "engine": {"name": "ase"},
+            }
+            method = method | {"dynamics": plain_json(description)}
+        if method is not None:
+            sink.describe("method", method)
+        self._is_described = True
+
+    def __len__(self) -> int:
+        return int(self.comm.sum_scalar(0 if self._sink is None else len(self._sink)))
+
+    def flush(self) -> None:
+        """Make every frame so far durable."""
+        if self._sink is not None:
+            self._sink.session.commit()
+
+    def close(self) -> None:
+        if self._sink is not None:
+            self._sink.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._sink is not None:
+            self._sink.close(failed=kind is not None)
+
+    def __repr__(self) -> str:
+        return f"<Trajectory {self.filename!r} mode={self.mode!r}>"
+
+
+def _is_same_state(frame: Frame, last: Frame) -> bool:
+    now, then = columns_of(frame), columns_of(last)
+    return (
+        frame.box == last.box
+        and same_array(vectors(now, POSITION), vectors(then, POSITION))
+        and ("vx" in now) == ("vx" in then)
+        and ("vx" not in now or same_array(vectors(now, VELOCITY), vectors(then, VELOCITY)))
+        and different_element(now, then) is None
+    )
+
+
+def _calculator_of(frame: Frame) -> tuple[str | None, str | None]:
+    """Its name and parameters. Results would not do: a restarted SCF ends on other digits."""
+    listed = TAGGED.loads(frame.meta.get(MANIFEST) or "{}")
+    return listed.get("calculator"), frame.meta.get(PARAMETERS)

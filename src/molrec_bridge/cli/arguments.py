@@ -1,0 +1,76 @@
+"""The flags that commands share, and their parsing."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from molrec_bridge.cli.reporting import reporting
+from molrec_bridge.errors import InputError, suggestion
+from molrec_bridge.limits import Limits
+from molrec_bridge.options import CHOICES
+
+Command = Callable[..., None]
+
+
+def pairs(given: tuple[str, ...], flag: str, parse: Callable[[str], Any] = str) -> dict[str, Any]:
+    found = {}
+    for item in (
+        part
+        for text in given
+        for part in ([text] if flag == "--storage-option" else text.split(","))
+    ):
+        name, has_value, value = item.partition("=")
+        try:
+            if not has_value:
+                raise ValueError
+            found[name.strip()] = parse(value.strip())
+        except ValueError:
+            shown = "" if flag == "--storage-option" else f", not {item!r}"
+            raise InputError(f"{flag} takes NAME=VALUE{shown}") from None
+    return found
+
+
+def _json_or_text(text: str) -> Any:
+    return json.loads(text) if text in ("true", "false") or text.startswith("{") else text
+
+
+def counted(count: int | str, noun: str) -> str:
+    return f"{count} {noun}" if str(count) == "1" else f"{count} {noun}s"
+
+
+def reads_records(command: Command) -> Command:
+    """Add the flags that every command has, and run it under `reporting`."""
+
+    @click.option("--limit", multiple=True, metavar="NAME=N", help="Change a reading limit.")
+    @click.option(
+        "--storage-option",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="Pass an option to fsspec for a URL.",
+    )
+    @click.option("--debug", is_flag=True, help="Show a traceback on failure.")
+    @functools.wraps(command)
+    def run(
+        limit: tuple[str, ...], storage_option: tuple[str, ...], debug: bool, **given: Any
+    ) -> None:
+        with reporting(debug):
+            limits = pairs(limit, "--limit", lambda text: int(float(text)))
+            known = [field.name for field in dataclasses.fields(Limits)]
+            for name in limits.keys() - known:
+                raise InputError(f"there is no limit {name!r}; {suggestion(name, known)}")
+            storage = pairs(storage_option, "--storage-option", _json_or_text)
+            command(limits=Limits(**limits), storage_options=storage or None, **given)
+
+    return run
+
+
+def choice(name: str, text: str) -> Callable[[Command], Command]:
+    return click.option(
+        f"--{name}", type=click.Choice(CHOICES[name], case_sensitive=False), help=text
+    )

@@ -1,0 +1,1 @@
+"""Reading a sequence of frames, in either layout."""

@@ -1,0 +1,301 @@
+"""Finding the arrays of a sequence, whoever wrote it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from molrec_bridge.codec import keys
+from molrec_bridge.codec.read.columns import Column
+from molrec_bridge.codec.read.tracks import BoxTrack, Series, Span, Track, Updates
+from molrec_bridge.codec.sections.frames import arrays_in, described
+from molrec_bridge.errors import DamageError, MolRecError
+from molrec_bridge.model import Box
+from molrec_bridge.storage.array import StoredArray, open_array, parsing, whole_numbers
+from molrec_bridge.storage.store import OURS, Document, Store, is_safe_name
+
+PACKED, RAGGED, LEGACY = "packed", "ragged", "legacy"
+RESERVED_BLOCKS = ("step", "time", "meta", "box")
+BOX_PARTS = ("origin", "boundary", "vectors")
+
+
+class Key(NamedTuple):
+    column: Column
+    tag: str | None
+
+
+def _identity(document: Document | None) -> object:
+    notes = document and document["attributes"].get(OURS)
+    return document is not None, notes.get("id") if isinstance(notes, dict) else None
+
+
+class Layout:
+    """A sequence's tracks and keys, opened from metadata and the ends of its indexes."""
+
+    def __init__(self, store: Store, key: str, attributes: Document | None = None) -> None:
+        """`attributes` stand in for the group's own, for frames that are not yet committed."""
+        self.store, self.key = store, key
+        self._unchanged = store.watch(key, _identity)
+        self.attributes = store.attributes(key) or {} if attributes is None else attributes
+        self.arrays: dict[str, StoredArray] = {}
+        self.tracks: dict[str, Track] = {}
+        self.keys: dict[str, Key] = {}
+        self.box: BoxTrack | None = None
+        with parsing(store, key):
+            self._open()
+
+    def _open(self) -> None:
+        attributes = self.attributes
+        self.notes: Document = dict(attributes.get(OURS, {}))
+        schema = attributes.get("sequence_schema")
+        self.declaration: Document | None = (
+            attributes["packed_schema"] if schema == PACKED else schema
+        )
+        self.length = self._count_frames()
+        self.store.limits.check("frames", self.length, f"{self.store.name}: {self.key}")
+        self.steps = self._series("step", int, required=bool(self.notes and self.length))
+        self.times = self._series("time", float, required=self.notes.get("time") is True)
+        if self.kind == LEGACY:
+            return
+        declaration = self._derived() if self.declaration is None else self.declaration
+        for name, block in declaration.get("blocks", {}).items():
+            track = self._track(name, block)
+            if track is not None:
+                self.tracks[name] = track
+        for name, entry in declaration.get("meta", {}).items():
+            self._key(name, entry["dtype"])
+        self.box = self._box()
+
+    def _count_frames(self) -> int:
+        """Also settles `kind`, since a store without markers shows both only in its arrays."""
+        attributes, store = self.attributes, self.store
+        self.kind = PACKED if attributes.get("sequence_schema") == PACKED else RAGGED
+        lengths = []
+        if self.declaration is None:
+            groups = store.children(self.key, "group")
+            self._found = {name: arrays_in(store, f"{self.key}/{name}") for name in groups}
+            if "frames" in groups and not self._found["frames"]:
+                self.kind = LEGACY
+                return len([n for n in store.listing(f"{self.key}/frames")[0] if n.isdigit()])
+            blocks = {name: a for name, a in self._found.items() if name not in RESERVED_BLOCKS}
+            if not any(
+                "offset" in arrays or "uniform_rows" in groups[name]["attributes"]
+                for name, arrays in blocks.items()
+            ):
+                self.kind = PACKED
+                columns = [*blocks.values(), self._found.get("meta", {})]
+                lengths = [array.shape[0] for arrays in columns for array in arrays.values()]
+        if "nstep" in attributes:
+            return whole_numbers([attributes["nstep"]])[0]
+        if attributes.keys() & {"step_progression", "time_progression"}:
+            raise ValueError("it has a progression but no nstep")
+        step = self._array("step")
+        return step.shape[0] if step else max(lengths, default=0)
+
+    def _derived(self) -> Document:
+        """The declaration that a store without one would have had."""
+        blocks = {}
+        for name, arrays in self._found.items():
+            if name in RESERVED_BLOCKS or not arrays:
+                continue
+            path = f"{self.key}/{name}"
+            nullable = self.store.listing(f"{path}/_validity")[0]
+            columns = {n: {"nullable": n in nullable} for n in arrays}
+            if self.kind == RAGGED:
+                columns = {n: c for n, c in columns.items() if n not in ("offset", "step_index")}
+            blocks[name] = (self.store.attributes(path) or {}) | {"columns": columns}
+        tags = {n: a.attributes.get("meta_dtype") for n, a in self._found.get("meta", {}).items()}
+        return {"blocks": blocks, "meta": {name: {"dtype": tag} for name, tag in tags.items()}}
+
+    def _array(self, *names: str, required: bool = False) -> StoredArray | None:
+        if not all(map(is_safe_name, names)):
+            raise ValueError(f"the name {'/'.join(names)!r} would reach outside the record")
+        path = "/".join(names)
+        array = self.arrays.get(path) or open_array(self.store, f"{self.key}/{path}")
+        if array is None:
+            if required:
+                raise DamageError(
+                    f"{self.store.name}: {self.key}/{path} is damaged in all frames "
+                    "(its zarr.json is missing)"
+                )
+            return None
+        array.unchanged = self._unchanged
+        array.describe_rows = self._describer(lambda start, stop: (start, stop))
+        self.arrays[path] = array
+        return array
+
+    def _column(self, *names: str, required: bool = False, whole: bool = False) -> Column | None:
+        """One of the small arrays that have a row for each frame or update."""
+        array = self._array(*names, required=required)
+        if array is not None and whole and (len(array.shape) != 1 or array.dtype.kind not in "iu"):
+            raise ValueError(f"{array.key} must be a list of whole numbers")
+        if array is not None:
+            size = math.prod(array.shape[1:]) * array.dtype.itemsize
+            self.store.limits.check("chunk_bytes", size, f"{self.store.name}: a row of {array.key}")
+        return None if array is None else Column(array, keep=True)
+
+    def _describer(self, frames_of: Callable[[int, int], Span]) -> Callable[[int, int], str]:
+        name, length = self.store.name, getattr(self, "length", 0)
+
+        def describe(start: int, stop: int) -> str:
+            try:
+                first, end = frames_of(start, stop)
+            except MolRecError:  # the index that would place the damage is damaged too
+                return ""
+            end = min(end, length)
+            place = f" in frame {first}" if end - first <= 1 else f" in frames {first}-{end - 1}"
+            if not first and end >= length:
+                return place
+            ranges = [f":{first}"] * bool(first) + [f"{end}:"] * (end < length)
+            flags = " and ".join(f"-n {frames}" for frames in ranges)
+            return (
+                f"{place}; the other frames can be saved with: mrec convert {name} out.mrec {flags}"
+            )
+
+        return describe
+
+    def _series(self, name: str, kind: type, required: bool) -> Series | None:
+        progression = self.attributes.get(f"{name}_progression")
+        if progression is not None:
+            if "stride" not in progression and self.length > 1:
+                raise ValueError(f"its {name} progression has no stride")
+            return Series(None, progression, kind)
+        if self.notes and not required and self.notes.get("nstep") == self.length:
+            return None
+        column = self._column(name, required=required)
+        return None if column is None else Series(column, None, kind)
+
+    def _key(self, name: str, tag: str | None) -> None:
+        column = self._column("meta", name, required=bool(self.length))
+        if column is None:
+            return
+        if tag is not None and keys.KEY_TAGS[tag] != (column.array.dtype, column.trailing):
+            if self.declaration is not None:
+                raise ValueError(f"meta/{name} is not stored as its tag {tag} requires")
+            tag = None
+        self.keys[name] = Key(column, tag)
+
+    def _track(self, name: str, declared: Document) -> Track | None:
+        if not is_safe_name(name):
+            raise ValueError(f"the name {name!r} would reach outside the record")
+        # Read in the opposite order to a live writer's, so that what is seen is consistent.
+        group = self.store.attributes(f"{self.key}/{name}")
+        if group is None:
+            return None
+        arrays: dict[str, Any] = {
+            column: self._array(name, column, required=True) for column in declared["columns"]
+        }
+        like = described(group | declared, {})
+        if self.kind == PACKED:
+            track = self._packed_track(like, arrays)
+        else:
+            ragged = self._ragged_track(name, like, group, arrays)
+            if ragged is None:
+                return None
+            track = ragged
+        for stored, array in arrays.items():
+            facts, lead = declared["columns"][stored], 1
+            if self.kind == PACKED:
+                is_grid = like.shape and array.shape[1 : 1 + len(like.shape)] == like.shape
+                lead = 1 + len(like.shape or ()) if is_grid else 2
+                if math.prod(array.shape[1:lead]) != track.rows:
+                    raise ValueError(f"{array.key} is {array.shape}, not [frame][{track.rows}]")
+            column = track.columns[stored] = Column(array, lead)
+            if "dtype" in facts and (keys.DTYPE_TAGS.get(facts["dtype"]), column.trailing) != (
+                array.dtype,
+                tuple(facts.get("trailing", ())),
+            ):
+                raise ValueError(f"{array.key} is not stored as it is declared")
+            if facts.get("nullable"):
+                valid = self._array(name, "_validity", stored, required=bool(self.notes))
+                column.validity = Column(valid, len(valid.shape)) if valid else None
+            for member in (column, column.validity):
+                if member is not None and self.kind == RAGGED:
+                    member.array.describe_rows = self._describer(
+                        _without_columns(track).frames_of_rows
+                    )
+        like.targets = {
+            c.name: like.targets[n] for n, c in track.columns.items() if n in like.targets
+        }
+        units = {c.name: c.array.attributes.get("unit") for c in track.columns.values()}
+        like.units = described({}, units).units
+        return track
+
+    def _packed_track(self, like: Any, arrays: dict[str, StoredArray]) -> Track:
+        padding = {}
+        if self.declaration is None:
+            if "count" in arrays and len(arrays["count"].shape) == 1:
+                padding["count"] = Column(arrays.pop("count"), keep=True)
+            if "mask" in arrays and arrays["mask"].dtype == bool and len(arrays["mask"].shape) == 2:
+                padding["mask"] = Column(arrays.pop("mask"), 2)
+            shapes = {array.shape[1:] for array in arrays.values()}
+            if like.shape is None and len(shapes) == 1 and len(shape := shapes.pop()) == 3:
+                like.shape = shape
+        if any(len(array.shape) < 2 for array in arrays.values()):
+            raise ValueError("a packed column needs an axis of frames and an axis of rows")
+        first = next((array.shape[1] for array in arrays.values()), 0)
+        rows = math.prod(like.shape) if like.shape else first
+        track = Track(like, Updates(None, self.length, self.length), rows)
+        track.used_count, track.used_mask = padding.get("count"), padding.get("mask")
+        return track
+
+    def _ragged_track(
+        self, name: str, like: Any, group: Document, arrays: dict[str, StoredArray]
+    ) -> Track | None:
+        index = self._column(name, "step_index", whole=True)
+        if index is not None:
+            offset = self._column(name, "offset", required=True, whole=True)
+            assert offset is not None
+            updates = Updates(index, 0, self.length)
+            # Entry j of `offset` bounds updates j - 1 and j.
+            offset.array.describe_rows = self._describer(
+                lambda a, b: updates.frames_of(max(a - 1, 0), min(b, updates.count) - 1)
+            )
+            return Track(like, updates, None, offset)
+        rows, dense = group.get("uniform_rows"), group.get("dense_updates")
+        if rows is None and dense is None:
+            return None
+        if dense is not True or not arrays:
+            raise ValueError(f"{name} has only part of what marks a regular block")
+        rows = whole_numbers([rows], least=1)[0]
+        lengths = [array.shape[0] // rows for array in arrays.values()]
+        # Our own writer never leaves a committed column short, so a short one is damage.
+        count = min(max(lengths) if self.notes else min(lengths), self.length)
+        return Track(like, Updates(None, count, self.length), rows)
+
+    def _box(self) -> BoxTrack | None:
+        group = self.store.attributes(f"{self.key}/box")
+        if group is None or group.get("cell_defined") is False:
+            return None
+        parts = {name: group.get(name) for name in BOX_PARTS}
+        columns, index = {}, None
+        if self._array("box", "vectors") is not None:
+            complete = "written" in self.arrays["box/vectors"].notes
+            for name in BOX_PARTS:
+                array = self._array("box", name, required=complete)
+                if array is not None and len(array.shape) == 1 + (name == "vectors"):
+                    parts[name] = array.read_whole()
+                elif array is not None:
+                    parts[name], columns[name] = None, Column(array, keep=True)
+            if self.kind == RAGGED:
+                index = self._column("box", "step_index", required=complete, whole=True)
+        elif parts["vectors"] is None:
+            return None
+        vectors = [[0] * 3] * 3 if parts["vectors"] is None else parts["vectors"]
+        count = self.length if self.kind == PACKED and columns else min(1, self.length)
+        updates = Updates(index, count, self.length)
+        for column in columns.values():
+            column.array.describe_rows = self._describer(
+                lambda a, b: updates.frames_of(a, min(b, updates.count) - 1)
+            )
+        return BoxTrack(updates, Box(vectors, parts["origin"], parts["boundary"]), columns)
+
+    def close(self) -> None:
+        for array in self.arrays.values():
+            array.close()
+
+
+def _without_columns(track: Track) -> Track:
+    """What an array may refer to without a cycle, which would keep its files open."""
+    return Track(track.like, track.updates, track.rows, track.offset)

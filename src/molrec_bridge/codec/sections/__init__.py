@@ -1,0 +1,1 @@
+"""Sections other than the trajectory: documents, frames and arrays."""

@@ -1,0 +1,60 @@
+"""The rules for `meta`, `status` and `method`."""
+
+from __future__ import annotations
+
+import datetime
+import json
+from typing import Any
+
+from molrec_bridge._version import __version__
+from molrec_bridge.model.conventions import MOLREC_VERSION
+from molrec_bridge.storage.store import Document
+
+#: The version of each module that this release writes. A newer major version is refused.
+MODULES = {"packed": [1, 0], "fields": [1, 0], "ase": [1, 0], "mdanalysis": [1, 0]}
+
+
+def new_meta() -> Document:
+    return {
+        "molrec_version": MOLREC_VERSION,
+        "creator": {"name": "molrec-bridge", "version": __version__},
+        "created_at": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+    }
+
+
+def version_problem(meta: Document) -> str | None:
+    version = meta.get("molrec_version", MOLREC_VERSION)
+    if type(version) is not int or version < 1:
+        return (
+            f"molrec_version must be an integer from 1, not {json.dumps(version, default=str):.40}"
+        )
+    if version > MOLREC_VERSION:
+        return f"molrec_version {version} is newer than this reader's {MOLREC_VERSION}; upgrade it"
+    return None
+
+
+def module_problem(modules: Document) -> str | None:
+    for name in modules.keys() & MODULES.keys():
+        version = modules[name].get("version") if isinstance(modules[name], dict) else None
+        if not (isinstance(version, list) and len(version) == 2 and type(version[0]) is int):
+            return f"module {name!r} needs a version of the form [major, minor]"
+        if version[0] > MODULES[name][0]:
+            return f"module {name!r} has version {version}, newer than this reader's; upgrade it"
+    return None
+
+
+def declare_module(meta: Document, name: str) -> None:
+    meta.setdefault("modules", {}).setdefault(name, {"version": list(MODULES[name])})
+
+
+def missing_keys(section: str, document: Document) -> list[str]:
+    """The keys that the specification requires of this document, and that it lacks."""
+    required = {"status": ["state"], "method": ["type", "description", "engine.name"]}
+    missing = []
+    for path in required.get(section, []):
+        value: Any = document
+        for key in path.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        if not isinstance(value, str):
+            missing.append(path)
+    return missing

@@ -1,0 +1,212 @@
+"""Appending a batch of frames to one block."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from molrec_bridge.codec import keys
+from molrec_bridge.codec.read.tracks import Track
+from molrec_bridge.codec.sections.frames import description, dimension_names
+from molrec_bridge.codec.storable import quantize, valid_rows, with_nulls
+from molrec_bridge.codec.write.growth import Growth, chunk_rows
+from molrec_bridge.codec.write.schema import BlockSpec, ColumnSpec
+from molrec_bridge.model import Array, same_array
+from molrec_bridge.storage.appender import Appender
+from molrec_bridge.storage.store import OURS, Document
+
+Update = tuple[int, dict[str, Array]]
+
+_INDEX, _BOOL = np.dtype(np.uint64), np.dtype(bool)
+# Past this size, joining the frames of a batch costs more than appending them one by one.
+_LARGE_PIECE = 8 << 10
+
+
+class BlockWriter:
+    """A packed block gets rows for every frame; a ragged one gets an update for each change."""
+
+    def __init__(
+        self, growth: Growth, name: str, spec: BlockSpec, packed: bool, system_rows: int | None
+    ) -> None:
+        self._growth, self._name, self._spec, self._packed = growth, name, spec, packed
+        self.declaration: Document = {"columns": {}} | description(spec.like, {})
+        self._columns: dict[str, Appender] = {}
+        self._validity: dict[str, Appender] = {}
+        self._position = 0
+        # A block that must keep its row count is absent by being null; any other by being empty.
+        self._absent: Update = (spec.count if packed else system_rows or 0), {}
+        self._previous: Update | None = None
+        self._updates = self._uniform_rows = 0
+        self._index: tuple[Appender, Appender] | None = None
+
+    def resume(self, track: Track, frames: int, declaration: Document) -> None:
+        self.declaration, self._updates = declaration, track.updates.count
+        start, stop = track.span(frames - 1) or (0, 0)
+        self._position = frames if self._packed else stop
+        last = {}
+        for column in track.columns.values():
+            self._take(column.name, self._growth.resume(column.array, self._position))
+            if column.validity is not None:
+                valid = self._growth.resume(column.validity.array, self._position)
+                self._validity[column.name] = valid
+            if not self._packed and stop > start:
+                values = column.rows(start, stop)
+                rows = column.validity.rows(start, stop) if column.validity else np.ones(1, bool)
+                if rows.any():
+                    last[column.name] = values if rows.all() else with_nulls(values, rows)
+        self._previous = (stop - start, last) if self._updates else None
+        self._uniform_rows = track.rows or 0
+        if track.offset is not None and track.updates.index is not None:
+            self._index = (
+                self._growth.resume(track.offset.array, self._updates + 1),
+                self._growth.resume(track.updates.index.array, self._updates),
+            )
+            self._growth.group(self._name, uniform_rows=None, dense_updates=None)
+
+    def _take(self, name: str, appender: Appender) -> None:
+        self._columns[name] = appender
+        if precision := self._spec.columns[name].precision:
+            appender.rounding = functools.partial(quantize, precision=precision)
+
+    def add(self, first_frame: int, given: list[Update | None]) -> None:
+        if self._packed:
+            if not self._columns:
+                self._position = first_frame
+            self._write([update or self._absent for update in given])
+            return
+        frames, updates = [], []
+        for frame, update in enumerate(given, first_frame):
+            if update is None:
+                # A grid can never be empty, so there only the frame's list of fields tells.
+                if self._previous is None or self._spec.like.shape is not None:
+                    continue
+                update = self._absent
+            if self._previous is None or not _same(self._previous, update):
+                frames.append(frame)
+                updates.append(update)
+                self._previous = update
+        if updates:
+            self._add_to_index(frames, [count for count, _ in updates])
+            self._write(updates)
+
+    def _add_to_index(self, frames: list[int], counts: list[int]) -> None:
+        done, rows = self._updates, self._uniform_rows or counts[0]
+        self._updates += len(frames)
+        if self._index is None:
+            if rows and frames[-1] == self._updates - 1 and set(counts) == {rows}:
+                self._uniform_rows = rows
+                self._growth.group(self._name, uniform_rows=rows, dense_updates=True)
+                return
+            offset, index = self._index = tuple(  # type: ignore[assignment]
+                self._growth.create(f"{self._name}/{name}", _INDEX, (), 0)
+                for name in ("offset", "step_index")
+            )
+            offset.append(np.arange(done + 1, dtype=_INDEX) * np.uint64(rows))
+            index.append(np.arange(done, dtype=_INDEX))
+            self._growth.group(self._name, uniform_rows=None, dense_updates=None)
+        assert self._index is not None
+        self._index[0].append((self._position + np.cumsum(counts)).astype(_INDEX))
+        self._index[1].append(np.array(frames, _INDEX))
+
+    def _write(self, updates: list[Update]) -> None:
+        for name, spec in list(self._spec.columns.items()):
+            pieces: list[Any] = [columns.get(name) for _, columns in updates]
+            kinds = set(map(type, pieces))
+            if name not in self._columns:
+                if kinds == {type(None)}:
+                    continue
+                self._create(spec, next(piece for piece in pieces if piece is not None))
+            if kinds != {np.ndarray} or name in self._validity:
+                pieces = self._without_nulls(spec, pieces, [count for count, _ in updates])
+            self._append(self._columns[name], pieces)
+        self._position += len(updates) if self._packed else sum(count for count, _ in updates)
+
+    def _without_nulls(self, spec: ColumnSpec, pieces: list[Any], counts: list[int]) -> list[Array]:
+        """Plain arrays for pieces that are absent or masked, with the validity written beside."""
+        blank = np.array({"f": np.nan, "c": np.nan, "O": ""}.get(spec.dtype.kind, 0), spec.dtype)
+        filled, valid = [], []
+        for piece, count in zip(pieces, counts, strict=True):
+            if piece is None:
+                filled.append(np.full((count, *spec.trailing), blank, spec.dtype))
+                valid.append(np.zeros(count, bool))
+            else:
+                filled.append(np.asarray(piece))
+                valid.append(
+                    np.ones(count, bool) if type(piece) is np.ndarray else valid_rows(piece)
+                )
+        if spec.name not in self._validity:
+            if all(
+                type(p) is np.ndarray or (p is None and not n)
+                for p, n in zip(pieces, counts, strict=True)
+            ):
+                return filled
+            self._create_validity(spec, earlier=True)
+        self._append(self._validity[spec.name], valid)
+        return filled
+
+    def _append(self, appender: Appender, pieces: list[Array]) -> None:
+        if len(pieces) > 1 and pieces[0].nbytes < _LARGE_PIECE:
+            joined = np.concatenate(pieces)
+            pieces = [joined.reshape(len(pieces), *pieces[0].shape) if self._packed else joined]
+        elif self._packed:
+            pieces = [piece[None] for piece in pieces]
+        appender.append(*pieces)
+
+    def _form(self, spec: ColumnSpec, trailing: tuple[int, ...]) -> tuple[tuple[int, ...], Any]:
+        names = dimension_names(self._name, spec.stored, spec.trailing)[: 1 + len(trailing)]
+        if self._packed:
+            return (self._spec.count, *trailing), ["frame", *names]
+        return trailing, [f"{self._name}_update_row", *names[1:]]
+
+    def _create(self, spec: ColumnSpec, sample: Array) -> None:
+        attributes: Document = {} if spec.stored == spec.name else {OURS: {"name": spec.name}}
+        facts: Document = {"dtype": keys.TAG_OF_DTYPE[spec.dtype], "trailing": list(spec.trailing)}
+        if spec.unit:
+            attributes["unit"] = spec.unit
+        if spec.precision:
+            facts["precision"] = spec.precision
+        if spec.target:
+            self.declaration.setdefault("targets", {})[spec.stored] = spec.target
+        row, dimensions = self._form(spec, spec.trailing)
+        compressed = bool(spec.precision) or self._growth.compress_floats
+        rows = chunk_rows(spec.dtype, row, compressed)
+        if not self._packed and len(sample) > rows // 2:
+            # While the count holds, no frame straddles two chunks.
+            rows = min(len(sample), 512 * rows)
+        appender = self._growth.create(
+            f"{self._name}/{spec.stored}",
+            spec.dtype,
+            row,
+            self._position,
+            attributes=attributes,
+            dimensions=dimensions,
+            compressed=compressed,
+            rows_per_chunk=rows,
+        )
+        self._take(spec.name, appender)
+        self.declaration["columns"][spec.stored] = facts
+        if self._spec.like.shape is not None:
+            self._growth.group(self._name, structural_shape=list(self._spec.like.shape))
+        if self._position:
+            self._create_validity(spec, earlier=False)
+
+    def _create_validity(self, spec: ColumnSpec, earlier: bool) -> None:
+        """`earlier` becomes the fill value, so that earlier rows need no rewriting."""
+        row, dimensions = self._form(spec, ())
+        path = f"{self._name}/_validity/{spec.stored}"
+        self._validity[spec.name] = self._growth.create(
+            path, _BOOL, row, self._position, dimensions=dimensions, fill=earlier
+        )
+        self.declaration["columns"][spec.stored]["nullable"] = True
+
+
+def _same(a: Update, b: Update) -> bool:
+    if a[0] != b[0] or not a[0]:
+        # An empty update still counts if it brings a column that must come to exist.
+        return a[0] == b[0] and b[1].keys() <= a[1].keys()
+    # State columns come last and differ first.
+    return a[1].keys() == b[1].keys() and all(
+        same_array(a[1][name], b[1][name]) for name in reversed(a[1])
+    )

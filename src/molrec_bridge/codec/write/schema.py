@@ -1,0 +1,304 @@
+"""Deciding which array holds each part of a frame, before anything is written."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from molrec_bridge.codec import keys
+from molrec_bridge.codec.read.layouts import PACKED, RESERVED_BLOCKS, Layout
+from molrec_bridge.codec.sections.frames import claim_column, column_names, spill_text
+from molrec_bridge.codec.storable import (
+    AS_STORED,
+    Restore,
+    claim_block,
+    storable_box,
+    storable_column,
+    with_coordinates,
+)
+from molrec_bridge.errors import InputError
+from molrec_bridge.memo import remember
+from molrec_bridge.model import Array, Block, Box, Frame
+from molrec_bridge.model.checks import check_references, conform_column
+from molrec_bridge.model.conventions import COLUMN_DTYPES, STEP_SCALARS
+from molrec_bridge.model.frame import block_of, subset
+from molrec_bridge.model.tagged import dump_json
+from molrec_bridge.storage.names import Folder
+
+#: Past this many columns, or keys, new ones share one string, so that files stay few.
+MOST_ARRAYS = 256
+
+Precisions = dict[tuple[str, str], float]
+
+
+class Outgrown(Exception):
+    """The packed layout cannot hold this frame. The argument says why."""
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    name: str
+    stored: str
+    dtype: np.dtype[Any]
+    trailing: tuple[int, ...]
+    precision: float | None
+    target: str | None
+    unit: str | None
+
+
+@dataclass
+class BlockSpec:
+    like: Block
+    count: int
+    columns: dict[str, ColumnSpec] = field(default_factory=dict)
+    names: Folder = field(default_factory=column_names)
+    is_annotated: bool = False
+    row_bytes: int = 0
+    #: The dtype of each column of single numbers, which is most columns.
+    flat: dict[str, np.dtype[Any]] = field(default_factory=dict)
+
+
+class KeySpec(NamedTuple):
+    name: str
+    stored: str
+    tag: str
+
+
+class Entry(NamedTuple):
+    """A frame in the form that the arrays take. Columns and keys go by their given names."""
+
+    blocks: dict[str, tuple[int, dict[str, Array]]]
+    keys: dict[str, Any]
+    box: Box | None
+    step: int
+    time: float
+    size: int
+
+
+class Schema:
+    """A name's first dtype and shape own its array. What does not fit later is spilled."""
+
+    def __init__(
+        self, kind: str, system: Frame | None, coordinates: str | None, precisions: Precisions
+    ) -> None:
+        self.kind, self.system = kind, system
+        self.blocks: dict[str, BlockSpec] = {}
+        self.keys: dict[str, KeySpec] = {}
+        self._coordinates, self._precisions = coordinates, precisions
+        self._block_names = Folder(RESERVED_BLOCKS)
+        self._key_names = Folder(keys.CODEC_KEYS | STEP_SCALARS)
+        self._column_count = 0
+        self._last_step = -1
+        self._is_first = True
+        #: For a key whose array takes some Python type as it is: that type.
+        self._plain_keys: dict[str, type] = {}
+        self._last_box: tuple[Box | None, Box | None, dict[str, Array]] = None, None, {}
+        self._field_lists: dict[Any, str] = {}
+
+    def adopt(self, layout: Layout) -> None:
+        """Continue a sequence that this package wrote."""
+        declared = (layout.declaration or {})["blocks"]
+        for name, track in layout.tracks.items():
+            self._block_names.claim(name)
+            block = self.blocks[name] = BlockSpec(track.like, track.rows or 0)
+            for stored, column in track.columns.items():
+                block.names.claim(stored)
+                precision = declared[name]["columns"][stored].get("precision")
+                asked = self._precisions.get((name, column.name), precision)
+                if asked != precision:
+                    raise InputError(
+                        f"{layout.store.name} holds {name}/{stored} with precision {precision}, "
+                        f"which appending cannot change to {asked}"
+                    )
+                form = column.name, stored, column.array.dtype, column.trailing, precision
+                self._own(block, track.like, *form)
+        for stored, key in layout.keys.items():
+            self._key_names.claim(stored)
+            self.keys[key.column.name] = KeySpec(key.column.name, stored, key.tag or "json")
+        atoms = self.blocks.get("atoms")
+        if atoms is not None and ("xyz" in atoms.columns) != ("x" in atoms.columns):
+            self._coordinates = "xyz" if "xyz" in atoms.columns else "split"
+        assert layout.steps is not None
+        self._last_step, self._is_first = layout.steps.at(layout.length - 1), False
+
+    def _own(self, block: BlockSpec, like: Block, name: str, *form: Any) -> ColumnSpec:
+        spec = ColumnSpec(name, *form, like.targets.get(name), like.units.get(name))  # type: ignore[call-arg]
+        block.columns[name] = spec
+        block.is_annotated |= bool(spec.target or spec.unit)
+        block.row_bytes += spec.dtype.itemsize * math.prod(spec.trailing)
+        if not spec.trailing and spec.dtype.kind != "O":
+            block.flat[name] = spec.dtype
+        self._column_count += 1
+        return spec
+
+    def prepare(self, frame: Frame) -> Entry:
+        """Check a frame and sort it into arrays. The entry shares the frame's memory."""
+        atoms = frame.blocks.get("atoms")
+        if self._coordinates is None and atoms is not None and ("xyz" in atoms) != ("x" in atoms):
+            self._coordinates = "xyz" if "xyz" in atoms else "split"
+        frame = with_coordinates(frame, self._coordinates)
+        if len(frame.blocks) > 1 or atoms is None or atoms.targets:
+            check_references(frame, self.system)
+        spill: dict[str, Any] = {"blocks": {}, "meta": {}}
+        listed: list[tuple[str, Any, Any]] = []
+        blocks, size = {}, 256
+        for name, block in frame.blocks.items():
+            columns, notes = self._block(name, block, spill["blocks"])
+            if columns:
+                blocks[name] = block.count, columns
+                size += block.count * self.blocks[name].row_bytes
+                listed.append((name, tuple(columns), notes))
+            elif name not in spill["blocks"] and name not in (self.system or ()):
+                listed.append((name, block.count, ()))
+        values = self._values(frame.meta, spill["meta"])
+        box, step = frame.box, self._last_step + 1
+        if box is not None:
+            if box is not self._last_box[0]:
+                self._last_box = box, *storable_box(box)
+            _, box, raw = self._last_box
+            for name, value in raw.items():
+                values[name] = self._codec_key(name, value)
+        if frame.step is not None and (frame.step >= step or self._is_first):
+            step = int(frame.step)
+        elif frame.step is not None:
+            values[keys.SOURCE_STEP] = self._codec_key(keys.SOURCE_STEP, int(frame.step))
+        if step >= 2**63:
+            raise InputError("no step can follow the largest 64-bit integer")
+        if spill["blocks"] or spill["meta"]:
+            values[keys.SPILL] = self._codec_key(keys.SPILL, spill_text(spill))
+        for value in values.values():
+            if type(value) is str:
+                size += len(value)
+        values[keys.FIELDS] = self._field_list((tuple(listed), tuple(values), box is not None))
+        self._last_step, self._is_first = step, False
+        return Entry(blocks, values, box, step, np.nan if frame.time is None else frame.time, size)
+
+    def _block(
+        self, name: str, block: Block, spill: dict[str, Any]
+    ) -> tuple[dict[str, Array], tuple[tuple[str, Restore], ...]]:
+        spec = self.blocks.get(name)
+        if spec is None:
+            claim_block(self._block_names, name)
+            spec = self.blocks[name] = BlockSpec(Block.of({}, 0, block), block.count)
+        shared = block_of(self.system, name)
+        if shared is not None and shared.count != block.count:
+            raise InputError(f"block {name!r} has {block.count} rows, but {shared.count} in system")
+        fits = (block.shape, block.aligned_with) == (spec.like.shape, spec.like.aligned_with)
+        if self.kind == PACKED and block.columns and fits:
+            if not spec.columns:
+                spec.count = block.count
+            if block.count != spec.count or not block.count:
+                change = f"go from {spec.count} to {block.count}" if spec.count else "are none"
+                raise Outgrown(f"the rows of {name!r} {change}")
+        usual = fits and not (spec.is_annotated or block.targets or block.units)
+        flat_dtype, plain = (spec.flat if usual else {}).get, np.ndarray
+        columns, notes, misfits = {}, [], {}
+        for column, values in block.rows().items():
+            if values.dtype is flat_dtype(column) and values.ndim == 1 and type(values) is plain:
+                columns[column] = values
+                continue
+            own = spec.columns.get(column)
+            is_fitting = (
+                usual and own and type(values) is plain and values.shape[1:] == own.trailing
+            )
+            if not (is_fitting and own and values.dtype is own.dtype and own.dtype.kind != "O"):
+                values = conform_column(column, values)
+            if is_fitting and own and values.dtype is own.dtype:
+                columns[column] = values
+                continue
+            fitted = self._column(name, spec, block, column, values) if fits else None
+            if fitted is None:
+                misfits[column] = values
+                continue
+            columns[column] = fitted[0]
+            if fitted[1] is not AS_STORED:
+                notes.append((column, fitted[1]))
+        if misfits or (not columns and (block.shape or block.aligned_with)):
+            part = subset(block, misfits)
+            facts = {"shape": block.shape, "targets": part.targets, "units": part.units}
+            spill[name] = {"columns": misfits, "count": block.count, **facts}
+            spill[name]["aligned_with"] = block.aligned_with
+        return columns, tuple(notes)
+
+    def _column(
+        self, block_name: str, spec: BlockSpec, block: Block, name: str, values: Array
+    ) -> tuple[Array, Restore] | None:
+        own = spec.columns.get(name)
+        narrowest = 4 if self.kind == PACKED else 8
+        if own is not None and own.dtype.kind == "f":
+            narrowest = own.dtype.itemsize
+        values, restore = storable_column(name, values, narrowest)
+        if own is None:
+            if 0 in values.shape[1:] or (
+                self._column_count >= MOST_ARRAYS and name not in COLUMN_DTYPES
+            ):
+                return None
+            precision = (
+                self._precisions.get((block_name, name)) if values.dtype.kind == "f" else None
+            )
+            stored = claim_column(spec.names, name)
+            dtype = keys.DTYPE_TAGS[keys.TAG_OF_DTYPE[values.dtype]]
+            own = self._own(spec, block, name, stored, dtype, values.shape[1:], precision)
+        form = values.shape[1:], block.targets.get(name), block.units.get(name)
+        if form != (own.trailing, own.target, own.unit):
+            if name in COLUMN_DTYPES:
+                raise InputError(
+                    f"column {name!r} has another unit or target than in earlier frames"
+                )
+            return None
+        if values.dtype.kind == own.dtype.kind == "f" and values.dtype != own.dtype:
+            raise Outgrown(f"{block_name}/{name} goes from {own.dtype} to {values.dtype}")
+        return (values, restore) if values.dtype == own.dtype else None
+
+    def _values(self, meta: dict[str, Any], spill: dict[str, Any]) -> dict[str, Any]:
+        values = {}
+        for name, value in meta.items():
+            kind = type(value)
+            if kind is self._plain_keys.get(name) and (
+                value.isascii() if kind is str else kind is not int or -(2**63) <= value < 2**63
+            ):
+                values[name] = value
+                continue
+            tag, spec = keys.tag_of(name, value), self.keys.get(name)
+            if name in keys.CODEC_KEYS:
+                tag = None
+            elif spec is None and tag and (len(self.keys) < MOST_ARRAYS or name in STEP_SCALARS):
+                is_conventional = name in STEP_SCALARS and tag == "f64"
+                stored = name if is_conventional else self._key_names.claim(name)
+                spec = self.keys[name] = KeySpec(name, stored, tag)
+            if spec is None or spec.tag != tag:
+                spill[name] = value
+                continue
+            if kind in (float, bool, str) or (kind, tag) == (int, "i64"):
+                self._plain_keys[name] = kind
+            if tag == "string":
+                values[name] = value if type(value) is str else value.encode().decode()
+            else:
+                values[name] = dump_json(value) if tag == "json" else value
+        return values
+
+    def _codec_key(self, name: str, value: Any) -> Any:
+        if name not in self.keys:
+            self.keys[name] = KeySpec(name, name, keys.tag_of(name, value) or "string")
+        return value
+
+    def _field_list(self, signature: tuple[Any, ...]) -> str:
+        text = self._field_lists.get(signature)
+        if text is not None:
+            return text
+        blocks, names, has_box = signature
+        listed: dict[str, Any] = {"blocks": {}, "meta": [self.keys[n].stored for n in names]}
+        for name, columns, notes in blocks:
+            if isinstance(columns, tuple):
+                specs, restores = self.blocks[name].columns, dict(notes)
+                listed["blocks"][name] = {
+                    specs[column].stored: restores.get(column, AS_STORED).to_json()
+                    for column in columns
+                }
+            else:
+                listed.setdefault("counts", {})[name] = int(columns)
+        text = remember(self._field_lists, signature, dump_json(listed | {"box": has_box}))
+        return str(self._codec_key(keys.FIELDS, text))

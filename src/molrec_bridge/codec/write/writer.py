@@ -1,0 +1,184 @@
+"""Appending frames to a sequence in one layout."""
+
+from __future__ import annotations
+
+import copy
+import uuid
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from molrec_bridge.codec import keys
+from molrec_bridge.codec.read.layouts import PACKED, Layout
+from molrec_bridge.codec.write.block_writer import BlockWriter
+from molrec_bridge.codec.write.box_writer import BoxWriter
+from molrec_bridge.codec.write.growth import Growth, chunk_rows
+from molrec_bridge.codec.write.schema import Entry, KeySpec, Schema
+from molrec_bridge.codec.write.series_writer import SeriesWriter
+from molrec_bridge.model import Frame
+from molrec_bridge.model.frame import block_of
+from molrec_bridge.storage import nodes
+from molrec_bridge.storage.appender import Appender, is_appendable
+from molrec_bridge.storage.store import METADATA, OURS, Document
+from molrec_bridge.storage.workspace import Workspace
+
+_BATCH_BYTES = 2 << 20
+_BATCH_FRAMES = 512
+_SPILLS_PER_CHUNK = 32
+
+
+def can_resume(layout: Layout) -> bool:
+    """Whether this package made every array, and wrote every frame."""
+    return (
+        layout.length > 0
+        and layout.notes.get("nstep") == layout.length
+        and layout.declaration is not None
+        and all(map(is_appendable, layout.arrays.values()))
+    )
+
+
+class SequenceWriter:
+    """`add` only queues a frame, and may run while another thread drains or commits."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        key: str,
+        schema: Schema,
+        compress_floats: bool,
+        short_forms: bool = True,
+    ) -> None:
+        self.schema, self.length = schema, 0
+        self._workspace, self._packed = workspace, schema.kind == PACKED
+        self._growth = Growth(workspace, key, compress_floats)
+        self._queue: deque[Entry] = deque()
+        self._queued_bytes = self._written = 0
+        self._attributes: Document = {OURS: {"id": uuid.uuid4().hex}}
+        self._committed: Document | None = None
+        self._declaration: Document = {"blocks": {}, "meta": {}}
+        self._blocks: dict[str, BlockWriter] = {}
+        self._keys: dict[str, Appender] = {}
+        short_forms &= not self._packed
+        self._box = BoxWriter(self._growth, self._packed, short_forms)
+        self._steps = SeriesWriter(self._growth, "step", int, short_forms)
+        self._times = SeriesWriter(self._growth, "time", float, short_forms)
+
+    def inherit(self, attributes: Document) -> None:
+        """Keep what an empty sequence says besides its layout."""
+        self._attributes = attributes
+
+    def resume(self, layout: Layout) -> None:
+        """Continue after the last committed frame, dropping whatever a crash left beyond it."""
+        self.schema.adopt(layout)
+        self.length = self._written = frames = layout.length
+        self._committed = copy.deepcopy(layout.attributes)
+        self._attributes, self._declaration = layout.attributes, layout.declaration or {}
+        for name, track in layout.tracks.items():
+            self._block(name).resume(track, frames, self._declaration["blocks"][name])
+        for key in layout.keys.values():
+            self._keys[key.column.name] = self._growth.resume(key.column.array, frames)
+        if layout.box is not None:
+            self._box.resume(layout.box, frames)
+        for writer, series in ((self._steps, layout.steps), (self._times, layout.times)):
+            if series is not None:
+                writer.resume(series, frames)
+
+    def add(self, frame: Frame) -> bool:
+        """Queue a frame whose arrays nobody will change. True means that it is time to drain."""
+        entry = self.schema.prepare(frame)
+        self._queue.append(entry)
+        self.length += 1
+        self._queued_bytes += entry.size
+        return self._queued_bytes > _BATCH_BYTES or len(self._queue) >= _BATCH_FRAMES
+
+    def _block(self, name: str) -> BlockWriter:
+        shared = block_of(self.schema.system, name)
+        rows = None if shared is None else shared.count
+        writer = BlockWriter(self._growth, name, self.schema.blocks[name], self._packed, rows)
+        self._blocks[name] = writer
+        return writer
+
+    def drain(self) -> None:
+        """Move the queue into the arrays, a column at a time."""
+        self._queued_bytes = 0
+        batch = [self._queue.popleft() for _ in range(len(self._queue))]
+        if not batch:
+            return
+        first = self._written
+        for name in list(self.schema.blocks):
+            updates = [entry.blocks.get(name) for entry in batch]
+            if name not in self._blocks and any(updates):
+                self._declaration["blocks"][name] = self._block(name).declaration
+            if name in self._blocks:
+                self._blocks[name].add(first, updates)
+        for spec in list(self.schema.keys.values()):
+            self._add_values(spec, [entry.keys.get(spec.name) for entry in batch])
+        self._box.add(first, [entry.box for entry in batch])
+        self._steps.add(first, [entry.step for entry in batch])
+        self._times.add(first, [entry.time for entry in batch])
+        self._written += len(batch)
+
+    def _add_values(self, spec: KeySpec, values: list[Any]) -> None:
+        dtype, shape = keys.KEY_TAGS[spec.tag]
+        absent = keys.absent_value(spec.tag)
+        if spec.name not in self._keys:
+            given = [value for value in values if value is not None]
+            if not given:
+                return
+            self._create_key(spec, max(map(len, given)) if dtype.kind == "O" else 0)
+        filler = np.full(shape, absent, dtype) if shape else absent
+        self._keys[spec.name].append(np.array([filler if v is None else v for v in values], dtype))
+
+    def _create_key(self, spec: KeySpec, longest_text: int) -> None:
+        dtype, shape = keys.KEY_TAGS[spec.tag]
+        absent = keys.absent_value(spec.tag)
+        notes = {} if spec.stored == spec.name else {"name": spec.name}
+        rows = chunk_rows(dtype, shape, False, longest_text)
+        self._keys[spec.name] = self._growth.create(
+            f"meta/{spec.stored}",
+            dtype,
+            shape,
+            self._written,
+            attributes={"meta_dtype": spec.tag, OURS: notes},
+            dimensions=["frame", *(f"{spec.stored}_0" for _ in shape)],
+            fill=None if dtype.kind == "f" else absent,
+            rows_per_chunk=min(rows, _SPILLS_PER_CHUNK) if spec.name == keys.SPILL else rows,
+        )
+        # With a fill, molrs can append frames that lack the key.
+        fill = None if spec.tag == "json" else keys.to_json(spec.tag, absent)
+        self._declaration["meta"][spec.stored] = {"dtype": spec.tag, "fill": fill}
+
+    def land(self) -> Document:
+        """Write all but the commit marker, and return the attributes that would commit it."""
+        self.drain()
+        self._growth.land()
+        notes = {
+            "nstep": self._written,
+            "time": self._times.exists,
+            "system": self.schema.system is not None,
+            "compression": "zstd" if self._growth.compress_floats else "none",
+        }
+        attributes = self._attributes | {
+            "nstep": self._written,
+            OURS: self._attributes[OURS] | notes,
+        }
+        # molrs would read a bare packed store as frames without atoms; this string stops it.
+        attributes["sequence_schema"] = PACKED if self._packed else self._declaration
+        if self._packed:
+            attributes["packed_schema"] = self._declaration
+        for name, series in (("step", self._steps), ("time", self._times)):
+            attributes.pop(f"{name}_progression", None)
+            if series.progression is not None:
+                attributes[f"{name}_progression"] = series.progression
+        return copy.deepcopy(attributes)
+
+    def commit(self) -> None:
+        attributes = self.land()
+        if attributes != self._committed:
+            document = nodes.serialize(nodes.group_document(attributes))
+            self._workspace.put(f"{self._growth.key}/{METADATA}", document)
+            self._committed = attributes
+
+    def discard(self) -> None:
+        self._growth.discard()

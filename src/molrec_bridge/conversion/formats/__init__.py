@@ -1,0 +1,1 @@
+"""The file formats that the converter reads and writes."""

@@ -1,0 +1,88 @@
+"""GRO files frame by frame. MDAnalysis reads only the first, and takes a cut box as it is."""
+
+from __future__ import annotations
+
+import functools
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator
+
+import MDAnalysis
+from MDAnalysis.coordinates.GRO import GROReader
+from MDAnalysis.lib.util import NamedStream
+from MDAnalysis.topology.GROParser import GROParser
+
+from molrec_bridge.conversion.formats.text import (
+    check_unended_table,
+    has_short_last_number,
+    open_text,
+    take_rows,
+)
+from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.mdanalysis import fields
+from molrec_bridge.mdanalysis.encoder import GroupEncoder
+from molrec_bridge.model import Parts
+from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
+
+# As GROMACS writes them in each frame's title.
+_CLOCK = {"time": (r"\bt=\s*(-?[\d.]+(?:[eE][-+]?\d+)?)", float), "step": (r"\bstep=\s*(\d+)", int)}
+
+
+def _is_cut_box(row: str) -> bool:
+    """A box has three or nine numbers, which programs write with the same number of decimals."""
+    if row.endswith("\n"):
+        return False
+    numbers = row.split()  # compared as rows of one number each
+    return len(numbers) not in (3, 9) or has_short_last_number(numbers)
+
+
+def is_one_whole_frame(path: str) -> bool:
+    try:
+        with open_text(path) as lines:
+            _, count = itertools.islice(lines, 2)
+            rest = itertools.islice(lines, int(count), None)
+            box, _title, next_count = (next(rest, "\n") for _ in range(3))
+            return not (_is_cut_box(box) or next_count.strip().isdecimal())
+    except (ValueError, EOFError, OSError):  # reading it as one frame says what is wrong
+        return True
+
+
+class GroSource(Source):
+    host = fields.HOST
+    units = Units(MDANALYSIS_UNITS)
+
+    def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
+        super().__init__(path, name, format_name, job)
+        self._encoder = GroupEncoder(job.notices)
+        self._labels: list[str] | None = None
+
+    def _stream(self) -> Iterator[Callable[[], Parts]]:
+        box = ""
+        with open_text(self.path) as lines:
+            for title in lines:
+                count = next(lines, "")
+                if count.strip():
+                    rows = take_rows(lines, int(count), self.job, self.name)
+                    earlier, box = box, next(lines, "")
+                    if _is_cut_box(box):
+                        raise EOFError("its box is missing or stops early")
+                    if earlier and not box.endswith("\n"):
+                        check_unended_table([earlier, box], self.job, self.name)
+                    yield functools.partial(self._parts, [title, count, *rows, box])
+                elif title.strip() or any(map(str.strip, lines)):
+                    raise EOFError("its title is not followed by the number of atoms")
+
+    def _parts(self, rows: list[str]) -> Parts:
+        def stream() -> NamedStream:
+            return NamedStream(io.StringIO("".join(rows)), "frame.gro")
+
+        labels = [row[:20] for row in rows[2:-1]]
+        if labels != self._labels:
+            self._universe = MDAnalysis.Universe(GROParser(stream()).parse(), to_guess=())
+            self._labels = labels
+        self._universe.trajectory = reader = GROReader(stream())
+        for key, (pattern, kind) in _CLOCK.items():
+            if found := re.search(pattern, rows[0]):
+                reader.ts.data[key] = kind(found[1])
+        return self._encoder.encode(self._universe.atoms)

@@ -1,0 +1,1 @@
+"""LAMMPS dumps and data files, which both hosts misread."""

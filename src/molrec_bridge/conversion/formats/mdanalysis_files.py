@@ -1,0 +1,146 @@
+"""Files that MDAnalysis reads."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import MDAnalysis
+
+from molrec_bridge.conversion.formats.lammps import common as lammps
+from molrec_bridge.conversion.formats.text import first_bytes, open_text, plain_copy
+from molrec_bridge.conversion.source import Job, Source, mismatch
+from molrec_bridge.errors import InputError, MolRecError, cut_short
+from molrec_bridge.mdanalysis import fields, internals
+from molrec_bridge.mdanalysis.encoder import GroupEncoder, each_frame
+from molrec_bridge.model import Block, Frame, Parts
+from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
+
+PDB = ("PDB", "ENT")
+# These name other files relative to themselves, so a copy elsewhere would lose them.
+_READ_IN_PLACE = {"ITP"}
+# The unit styles of a LAMMPS DCD file that MDAnalysis can convert from.
+_DCD_STYLES = {
+    "real": {"timeunit": "fs", "lengthunit": "Angstrom"},
+    "metal": {"timeunit": "ps", "lengthunit": "Angstrom"},
+    "nano": {"timeunit": "ns", "lengthunit": "nm"},
+}
+
+
+class MDAnalysisSource(Source):
+    host = fields.HOST
+    units = Units(MDANALYSIS_UNITS)
+
+    def __init__(
+        self, path: str, name: str, format_name: str, job: Job, atoms: int | None, frames: bool
+    ) -> None:
+        """With a number of `atoms` from another topology, the file's own is not parsed."""
+        super().__init__(path, name, format_name, job)
+        self._encoder = GroupEncoder(job.notices)
+        readers, parsers, _, _ = internals.format_tables()
+        reader, parser = readers.get(format_name), parsers.get(format_name)
+        self.names_atoms = parser is not None
+        try:
+            stops_early = False
+            if format_name not in _READ_IN_PLACE:
+                self.path, stops_early = plain_copy(path, job)
+            if format_name in ("PDBQT", "PQR") and len(_records(self.path, "MODEL")) > 1:
+                raise InputError(
+                    f"{name} has several models, which MDAnalysis cannot tell apart in this "
+                    "format; split it into one file for each"
+                )
+            if parser is not None and (atoms is None or reader is None):
+                with parser(self.path) as parsing:
+                    self._universe = MDAnalysis.Universe(parsing.parse(), to_guess=())
+                atoms = len(self._universe.atoms)
+                self.system = self._encoder.system(self._universe.atoms)
+            self.length = 0
+            if reader is not None and frames:
+                self._load(internals.without_offset_files(reader), atoms, stops_early)
+        except MolRecError:
+            raise
+        except Exception as error:  # each of the host's parsers fails in a way of its own
+            raise self.unreadable(0, error) from error
+
+    def _load(self, kind: Any, atoms: int | None, stops_early: bool) -> None:
+        try:
+            keywords = {"n_atoms": atoms or kind.parse_n_atoms(self.path), **self._lammps_units()}
+        except NotImplementedError:
+            raise InputError(
+                f"{self.name} does not say how many atoms it has; give its topology with -t"
+            ) from None
+        reader = self.job.cleanup.enter_context(kind(self.path, **keywords))
+        if atoms not in (None, reader.n_atoms):
+            raise mismatch(self.name, reader.n_atoms, atoms or 0)
+        self.length = self._whole = len(reader)
+        try:
+            if internals.has_unread_end(reader):
+                self.length += 1
+            elif stops_early:
+                self._whole -= 1
+            reader.rewind()
+        except (OSError, EOFError, ValueError):
+            # The last frame that it counts is itself cut, which reading will report.
+            reader = self.job.cleanup.enter_context(kind(self.path, **keywords))
+        if self.system is None:
+            self._universe = MDAnalysis.Universe.empty(reader.n_atoms)
+        self._universe.trajectory = reader
+        self._common_cell = _cell_before_models(self.path) if self.format_name in PDB else None
+        if self.format_name in ("DCD", "LAMMPS"):
+            self._compare_with_header()
+
+    def _lammps_units(self) -> dict[str, str]:
+        if self.format_name != "LAMMPS":
+            return {}
+        style = lammps.style_of(self.name, None, ["times"], self.job)
+        if style not in _DCD_STYLES:
+            raise InputError(
+                f"{self.name}: a DCD file can be read in {', '.join(_DCD_STYLES)} units, "
+                f"and not in {style}"
+            )
+        return _DCD_STYLES[style]
+
+    def _compare_with_header(self) -> None:
+        """CHARMM writes the planned number of frames there, so fewer need not mean a loss."""
+        start = first_bytes(self.path)
+        if start[4:8] == b"CORD":
+            planned = struct.unpack_from("<i" if start[0] else ">i", start, 8)[0]
+            if planned > (self.length or 0):
+                self.job.notices.assumed(
+                    f"{self.name} has {self._whole} whole frames, though its header says "
+                    f"{planned}; the run is taken to have stopped early"
+                )
+
+    def read(self, frames: slice) -> Iterator[Parts]:
+        numbers = range(self.length or 0)[frames]
+        if not numbers:
+            return
+        bare = None if self.system else Frame({"atoms": Block(count=len(self._universe.atoms))})
+        steps = each_frame(self._universe.trajectory, frames, self.name)
+        for ts in itertools.islice(steps, len(range(self._whole)[frames])):
+            if self._common_cell is not None and ts.dimensions is None:
+                ts.dimensions = self._common_cell
+            system, state = self._encoder.encode(self._universe.atoms)
+            yield Parts(bare or system, state)
+        if numbers[-1] >= self._whole:
+            raise cut_short(self.name, self._whole, self.length)
+
+
+def _records(path: str, *kinds: str) -> list[str]:
+    with open_text(path) as lines:
+        return [line for line in lines if line.startswith(kinds)]
+
+
+def _cell_before_models(path: str) -> list[float] | None:
+    """A PDB file's only CRYST1 holds for every model, yet MDAnalysis gives it to none."""
+    records = _records(path, "CRYST1", "MODEL")
+    if len(records) < 3 or [n for n, line in enumerate(records) if line[0] == "C"] != [0]:
+        return None
+    try:
+        cell = [float(records[0][a:b]) for a, b in itertools.pairwise((6, 15, 24, 33, 40, 47, 54))]
+    except ValueError:
+        raise ValueError(f"{records[0].strip()!r} is not a cell") from None
+    # A cube of 1 Å is the format's way to say that there is no cell.
+    return None if cell[:3] == [1, 1, 1] else cell

@@ -1,0 +1,87 @@
+"""Files that MDAnalysis writes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import Any
+
+import MDAnalysis
+
+from molrec_bridge.conversion.formats.mdanalysis_files import PDB
+from molrec_bridge.conversion.source import Job, only_one
+from molrec_bridge.errors import InputError
+from molrec_bridge.mdanalysis import internals
+from molrec_bridge.mdanalysis.decoder import TimestepDecoder
+from molrec_bridge.mdanalysis.reader import MemorySource, MRECReader
+from molrec_bridge.mdanalysis.topology_decoder import decode_topology
+from molrec_bridge.model import Frame, Parts
+
+# Each has the same arrays on every frame, and must be told which.
+_DECLARING = ("NCDF", "NC", "H5MD")
+
+
+def universe_of(parts: Parts, name: str, job: Job) -> Any:
+    """A Universe at one frame, which is in MDAnalysis's units."""
+    topology = decode_topology(parts.joined(), name, job.notices)
+    source = MemorySource([parts], name, job.notices)
+    return MDAnalysis.Universe(topology, source, format=MRECReader, to_guess=())
+
+
+def write_with_mdanalysis(
+    path: str, format_name: str, frames: Iterable[Parts], name: str, job: Job
+) -> None:
+    """`frames` are in MDAnalysis's units."""
+    _, _, single, multi = internals.format_tables()
+    rest = iter(frames)
+    first = (
+        list(itertools.islice(rest, 2)) if format_name in multi else [only_one(rest, format_name)]
+    )
+    universe = universe_of(first[0], name, job)
+    ts, decoder = universe.trajectory.ts, TimestepDecoder(first[0], name, job.notices)
+    declared = {"velocities": ts.has_velocities, "forces": ts.has_forces}
+    keywords: dict[str, Any] = declared if format_name in _DECLARING else {}
+    needed = [*["positions"] * (format_name != "TRR"), *filter(keywords.get, keywords)]
+    if format_name in PDB:
+        keywords = {"multiframe": len(first) > 1}
+    if format_name in ("DCD", "LAMMPS"):
+        keywords = _dcd_clock(first[0].state, first[-1].state, ts)
+    kind = multi.get(format_name) or single[format_name]
+    with kind(path, n_atoms=ts.n_atoms, **keywords) as writer:
+        for number, parts in enumerate(itertools.chain(first, rest)):
+            if parts.atom_count() != ts.n_atoms:
+                raise InputError(
+                    f"{format_name} needs one number of atoms, and it changes at frame {number}; "
+                    f"pick a range with -n, such as -n :{number}, or write extxyz"
+                )
+            decoder.fill(ts, parts, number, 1)
+            if missing := [array for array in needed if not getattr(ts, f"has_{array}")]:
+                raise InputError(
+                    f"{format_name} needs {missing[0]} on every frame, and frame {number} has "
+                    "none; pick frames with -n, or write TRR"
+                )
+            if format_name in PDB:
+                _prepare_model(universe, writer, number)
+            writer.write(universe.atoms)
+
+
+def _dcd_clock(first: Frame, second: Frame, ts: Any) -> dict[str, Any]:
+    """Frame n of a DCD file is at the time (n + istart / nsavc) * dt."""
+    if first.time is None or second.time is None:
+        return {}
+    interval = second.time - first.time if second.time > first.time else ts.dt
+    start = Fraction(first.time / interval if interval else 0).limit_denominator(1000)
+    if abs(start.numerator) >= 2**31:
+        return {"dt": interval}
+    return {"dt": interval, "istart": start.numerator, "nsavc": start.denominator}
+
+
+def _prepare_model(universe: Any, writer: Any, number: int) -> None:
+    """The writer would give every model the first one's B-factors, and only the first a cell."""
+    ts = universe.trajectory.ts
+    for key, attribute in (("tempfactor", "tempfactors"), ("occupancy", "occupancies")):
+        if key in ts.data and hasattr(universe.atoms, attribute):
+            setattr(universe.atoms, attribute, ts.data[key])
+    if number:
+        writer.CRYST1((1, 1, 1, 90, 90, 90) if ts.dimensions is None else ts.dimensions)

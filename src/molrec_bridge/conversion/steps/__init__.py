@@ -1,0 +1,1 @@
+"""The steps of a conversion. Each takes frames and yields frames."""

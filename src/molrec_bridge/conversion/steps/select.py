@@ -1,0 +1,85 @@
+"""`--select`: MDAnalysis's selection language, for frames from anywhere."""
+
+from __future__ import annotations
+
+import re
+
+from ase.data import atomic_masses, atomic_numbers
+
+from molrec_bridge.ase import fields
+from molrec_bridge.ase.objects import select_constraints
+from molrec_bridge.ase.relations import LAMMPS_STRINGS
+from molrec_bridge.conversion.formats.mdanalysis_writer import universe_of
+from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.errors import InputError, MolRecError, Notices
+from molrec_bridge.mdanalysis.fields import ROTATION
+from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.selection import select_atoms
+from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
+from molrec_bridge.record.reader import with_aligned_joined
+
+_USES_AXES = re.compile(r"\bprop\b.*(?<![A-Za-z])[xyz]\b|\b(point|cyzone|cylayer)\b")
+_USES_IMAGES = re.compile(r"\b(around|point|(sph|cy)(zone|layer)|isolayer)\b")
+
+
+class Selection:
+    """Evaluated on the first frame, and again wherever the atoms change."""
+
+    def __init__(self, text: str, job: Job) -> None:
+        self.text, self._job = text, job
+        self._system: Frame | None = None
+        self._selected: Frame | None = None
+        self._rows: Array | None = None
+
+    def applied(self, source: Source, parts: Parts) -> Parts:
+        system = parts.system or Parts.split(parts.state).system
+        if self._rows is None or (system is not self._system and system != self._system):
+            self._rows = self._evaluate(source, parts)
+            self._selected = None
+        self._system, count = system, parts.atom_count() or 0
+        if parts.system is not None and self._selected is None:
+            self._selected = select_atoms(Parts(None, parts.system), self._rows, count).state
+        state = select_atoms(Parts(None, parts.state), self._rows, count).state
+        if stale := LAMMPS_STRINGS.keys() & state.get("atoms", {}).keys():
+            raise InputError(
+                f"cannot select atoms: the indices in the column {min(stale)!r} cannot be "
+                "renumbered"
+            )
+        if state.meta.get(fields.CONSTRAINTS):
+            constraints = select_constraints(state.meta[fields.CONSTRAINTS], count, self._rows)
+            state.meta = state.meta | {fields.CONSTRAINTS: constraints}
+        return Parts(parts.system and self._selected, state)
+
+    def _evaluate(self, source: Source, parts: Parts) -> Array:
+        if parts.atom_count() is None:
+            raise InputError(f"{source.name} has no atoms to select from")
+        # This Universe is thrown away, so what it cannot hold is no loss.
+        quiet = Job(self._job.options, Notices(silent=True))
+        rescale = Rescaler(source.units, Units(MDANALYSIS_UNITS), source.name, self._job.notices)
+        rescale.idle |= source.units.labels.get("length") == "lj"
+        whole = rescale(Parts(None, with_aligned_joined(parts.joined()))).state.shallow_copy()
+        atoms = whole["atoms"]
+        if "element" in atoms and "mass" not in atoms:
+            numbers = [atomic_numbers.get(symbol, 0) for symbol in atoms["element"].tolist()]
+            atoms["mass"] = atomic_masses[numbers]
+        try:
+            universe = universe_of(Parts(None, whole), source.name, quiet)
+            # The axes that a user means are the file's, and not those of the rotated cell.
+            if ROTATION in universe.trajectory.ts.data and _USES_AXES.search(self.text):
+                if _USES_IMAGES.search(self.text):
+                    raise ValueError(
+                        "MDAnalysis must rotate this cell to measure distances in it, so one "
+                        "selection cannot use both distances and the file's axes"
+                    )
+                whole.box = None
+                universe = universe_of(Parts(None, whole), source.name, quiet)
+            rows: Array = universe.select_atoms(self.text).indices
+        except MolRecError:
+            raise
+        except Exception as error:  # the selection parser raises many kinds
+            advice = "" if source.names_atoms else "; give its topology with -t"
+            raise InputError(
+                f"cannot select {self.text!r} in {source.name}: {error}{advice}"
+            ) from error
+        return rows

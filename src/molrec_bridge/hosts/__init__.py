@@ -1,1 +1,0 @@
-"""What both adapters need and neither host defines."""

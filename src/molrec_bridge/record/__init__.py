@@ -1,0 +1,1 @@
+"""The public core: records, their reader and their writer."""

@@ -1,0 +1,103 @@
+"""A record as a host sees it: a run of frames with atoms, in the host's units."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from molrec_bridge.codec.read import bulk
+from molrec_bridge.codec.sections.frames import Wanted
+from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model.frame import merged
+from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.units import Units
+from molrec_bridge.options import Options
+from molrec_bridge.record.session import read_contents
+from molrec_bridge.storage.locations import Location
+
+
+def with_aligned_joined(frame: Frame) -> Frame:
+    """The frame with the blocks that share the atoms' rows folded into `atoms`."""
+    aligned = [name for name, block in frame.blocks.items() if block.aligned_with == "atoms"]
+    if not aligned:
+        return frame
+    blocks = dict(frame.blocks)
+    for name in aligned:
+        block = blocks.pop(name)
+        blocks["atoms"] = merged(blocks["atoms"], block) if "atoms" in blocks else block
+    return frame.with_blocks(blocks)
+
+
+class FrameSource:
+    """Reads `trajectory`, or else `frame`; a record with only `system` has no frames."""
+
+    def __init__(
+        self,
+        location: Location,
+        options: Options,
+        units: Mapping[str, str],
+        wanted: Wanted | None = None,
+        wanted_of_system: Wanted | None = None,
+    ) -> None:
+        self._arguments = location, options, units, wanted, wanted_of_system
+        self.name, self.notices = location.name, Notices(options.strict)
+        self.contents = contents = read_contents(location, options)
+        section = contents.frames_section()
+        if section is None:
+            raise self.no_atoms(None)
+        self.section = section
+        self.system = contents.frame("system", wanted_of_system)
+        self.reader = contents.sequence(wanted=wanted) if self.section == "trajectory" else None
+        self.length = self.reader.length if self.reader else int(self.section == "frame")
+        self.units = contents.units(self.section)
+        self.rescaler = Rescaler(self.units, Units(units), self.name, self.notices)
+        tracks = self.reader.layout.tracks.values() if self.reader else ()
+        self._is_as_stored = self.rescaler.idle and not any(t.like.aligned_with for t in tracks)
+        if self.system is not None:
+            self.system = with_aligned_joined(self.system)
+            if self.reader is not None:
+                self.reader.system = self.system
+
+    def no_atoms(self, parts: Parts | None) -> InputError:
+        holds = "the sections " + ", ".join(self.contents.sections)
+        if parts is not None and parts.joined().blocks:
+            holds += ", with the blocks " + ", ".join(parts.joined().blocks)
+        return InputError(f"{self.name} has no atoms; it holds {holds}. Use molrec_bridge.open")
+
+    def read(self, number: int) -> Parts:
+        if self.reader is not None:
+            parts = self.reader.read(number)
+            if self._is_as_stored:
+                return parts
+        else:
+            snapshot = self.contents.frame("frame") if self.section == "frame" else None
+            parts = Parts(self.system, snapshot or Frame())
+            if self.system and any(
+                block.count != self.system[name].count
+                for name, block in parts.state.blocks.items()
+                if name in self.system
+            ):
+                raise InputError(f"{self.name}: frame and system differ in their numbers of rows")
+        return self.rescaler(Parts(parts.system, with_aligned_joined(parts.state)))
+
+    def first(self, frames: range) -> Parts:
+        """The first of the frames, or the system alone if there are none."""
+        parts = self.read(frames[0]) if frames else self.rescaler(Parts(self.system, Frame()))
+        if parts.atom_count() is None:
+            raise self.no_atoms(parts)
+        return parts
+
+    def same_count_until(self, frames: range) -> int:
+        """How many of the frames, from the first, have one number of atoms."""
+        return bulk.fixed_count(self.reader, frames)[1] if self.reader and frames else len(frames)
+
+    def reopened(self) -> FrameSource:
+        return FrameSource(*self._arguments)
+
+    def close(self) -> None:
+        """Let go of open files. Reading again reopens them."""
+        self.contents.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrameSource, self._arguments

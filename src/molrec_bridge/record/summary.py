@@ -1,0 +1,123 @@
+"""What a record holds, from its metadata."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from molrec_bridge.codec import keys
+from molrec_bridge.codec.read.contents import Contents
+from molrec_bridge.codec.read.layouts import LEGACY, PACKED, Layout
+from molrec_bridge.codec.sections.frames import (
+    BOX_GROUPS,
+    META_TYPES,
+    arrays_in,
+    block_form,
+    given_name,
+)
+from molrec_bridge.model.conventions import COLUMN_DTYPES
+from molrec_bridge.storage.array import StoredArray, parsing
+from molrec_bridge.storage.pipeline import data_type
+from molrec_bridge.storage.store import Document
+from molrec_bridge.storage.zips import ZipStore
+
+
+def summarize(contents: Contents) -> Document:
+    """A JSON-ready description. No column is read: at most the ends of `time` and of indexes."""
+    store = contents.store
+    obstacles = ["the zip is deflated or has a folder prefix"] * (
+        isinstance(store, ZipStore) and not store.is_canonical
+    )
+    sections = {}
+    for name in contents.sections:
+        kind = contents.kind(name)
+        with parsing(store, name):
+            sections[name] = {"kind": kind, **_section(contents, name, kind, obstacles)}
+    trajectory = sections.get("trajectory", {})
+    return {
+        "path": store.name,
+        "molrec_version": contents.meta.get("molrec_version"),
+        **{key: contents.meta.get(key) for key in ("creator", "created_at", "source")},
+        "modules": sorted(contents.modules),
+        "units": contents.meta.get("units") or {},
+        "layout": trajectory.get("layout"),
+        "frames": trajectory.get("frames", int("frame" in sections)),
+        "time_span": trajectory.get("time_span"),
+        "size_bytes": sum(map(store.file_size, store.walk())),
+        "molrs_readable": not obstacles,
+        "molrs_obstacles": list(dict.fromkeys(obstacles)),
+        "sections": sections,
+    }
+
+
+def _section(contents: Contents, name: str, kind: str, obstacles: list[str]) -> Document:
+    store = contents.store
+    if name not in ("frame", "system", "trajectory", "forcefield"):
+        obstacles = []
+    if kind == "sequence":
+        layout = contents.layout(name)
+        assert layout is not None
+        return _sequence(layout, obstacles)
+    attributes = contents.document(name) or {} if kind != "other" else {}
+    if kind == "arrays":
+        found = arrays_in(store, name)
+        facts = {n: store.attributes(f"{name}/meta/{n}") or {} for n in found}
+        return {
+            "arrays": {n: _column(a, 0) | {"unit": facts[n].get("unit")} for n, a in found.items()}
+        }
+    if kind != "frame":
+        return {"keys": list(attributes)} | (
+            {"state": attributes.get("state")} if name == "status" else {}
+        )
+    blocks, groups = {}, store.children(name, "group")
+    for block in (block for block in groups if block not in BOX_GROUPS):
+        arrays, facts = arrays_in(store, f"{name}/{block}"), groups[block]["attributes"]
+        count, like = block_form(facts, arrays)
+        if "count" not in facts:
+            obstacles.append(f"{name}/{block} has no count")
+        for array in arrays.values():
+            obstacles += _dtype_obstacles(array)
+            if array.shape[:1] != (count,):
+                obstacles.append(f"{array.key} is not flat")
+        columns = {given_name(array): _column(array, 1) for array in arrays.values()}
+        blocks[block] = {"count": count, "shape": like.shape, "columns": columns}
+    listed = [key for key in attributes if key != META_TYPES and key not in keys.CODEC_KEYS]
+    return {"blocks": blocks, "box": any(n in groups for n in BOX_GROUPS), "keys": listed}
+
+
+def _column(array: StoredArray, lead: int) -> Document:
+    facts = {"dtype": data_type(array.dtype), "shape": list(array.shape[lead:])}
+    return facts | {"unit": array.attributes["unit"]} if "unit" in array.attributes else facts
+
+
+def _dtype_obstacles(array: StoredArray) -> list[str]:
+    stored = data_type(array.dtype)
+    wanted = COLUMN_DTYPES.get(array.key.rpartition("/")[2], stored)
+    is_refused = stored in ("float16", "float32") or stored != wanted
+    return [f"{array.key} is {stored}"] * is_refused
+
+
+def _sequence(layout: Layout, obstacles: list[str]) -> Document:
+    blocks = {}
+    for name, track in layout.tracks.items():
+        lead = 2 if layout.kind == PACKED else 1
+        columns = {column.name: _column(column.array, lead) for column in track.columns.values()}
+        count = None if track.is_padded else track.rows
+        blocks[name] = {"count": count, "shape": track.like.shape, "columns": columns}
+    if layout.kind in (PACKED, LEGACY):
+        obstacles.append(f"the trajectory is {layout.kind}; convert it with --layout ragged")
+    else:
+        for track in layout.tracks.values():
+            obstacles += [o for c in track.columns.values() for o in _dtype_obstacles(c.array)]
+    span: Any = None
+    if layout.times is not None and layout.length:
+        span = [layout.times.at(frame) for frame in (0, layout.length - 1)]
+        span = [time if math.isfinite(time) else None for time in span]
+    return {
+        "layout": layout.kind,
+        "frames": layout.length,
+        "time_span": span,
+        "blocks": blocks,
+        "box": layout.box is not None,
+        "keys": [k.column.name for name, k in layout.keys.items() if name not in keys.CODEC_KEYS],
+    }

@@ -1,0 +1,1 @@
+"""Other ways to look at a record: xarray, plots and statistics."""
