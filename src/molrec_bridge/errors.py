@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 import difflib
+import inspect
+import sys
 import warnings
 from collections.abc import Iterable
 
 #: What code trips with when the record that it reads is not of the form that it expects.
 MALFORMED = (KeyError, TypeError, ValueError, IndexError, AttributeError, ArithmeticError)
+
+# The packages through which a user's call reaches us. A warning points past them all.
+_GO_BETWEENS = {"molrec_bridge", "ase", "MDAnalysis", "openmm", "xarray", *sys.stdlib_module_names}
+
+# Everyday words for the per-step keys that MolRec abbreviates.
+_SHORT_NAMES = {
+    "energy": "pe",
+    "potential_energy": "pe",
+    "kinetic_energy": "ke",
+    "total_energy": "etotal",
+    "temperature": "temp",
+    "pressure": "press",
+}
 
 
 class MolRecError(Exception):
@@ -74,7 +89,18 @@ class Notices:
     def _warn_once(self, message: str, kind: str | None, category: type[Warning]) -> None:
         if not self._silent and (kind or message) not in self._seen:
             self._seen.add(kind or message)
-            warnings.warn(printable(message), category, stacklevel=4)
+            warn(message, category)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning that points at the user's line, however deep the call has gone."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_back is not None:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in _GO_BETWEENS:
+            break
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(message), category, stacklevel=level)
 
 
 def printable(text: str) -> str:
@@ -85,12 +111,29 @@ def printable(text: str) -> str:
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
-    """The tail of a message about a mistyped name."""
+    """The tail of a message about a mistyped name: what was surely meant, or else the choices."""
     choices = sorted(known)
-    close = difflib.get_close_matches(str(name), choices, n=1)
-    if close:
-        return f"did you mean {close[0]!r}?"
-    return "choose from " + ", ".join(map(repr, choices[:40])) if choices else "there are none"
+    if not choices:
+        return "there are none"
+    meant = likely_meant(str(name), choices)
+    if meant is not None:
+        return f"did you mean {meant!r}?"
+    return "choose from " + ", ".join(map(repr, choices[:40]))
+
+
+def likely_meant(name: str, known: Iterable[str]) -> str | None:
+    """The known name of which `name` is a slip of the fingers, if there is one.
+
+    A name that only resembles it may mean something else: `free_energy` is not `energy`,
+    and mode `w` destroys what mode `rw` was meant to read.
+    """
+    name = name.lower()
+    by_lower_case = {choice.lower(): choice for choice in known}
+    if name not in by_lower_case and _SHORT_NAMES.get(name) in by_lower_case:
+        return _SHORT_NAMES[name]
+    about_as_long = [choice for choice in by_lower_case if abs(len(choice) - len(name)) <= 2]
+    close = difflib.get_close_matches(name, about_as_long, n=1, cutoff=0.75)
+    return by_lower_case[close[0]] if close else None
 
 
 def cut_short(name: str, frame: int, announced: int | None, cause: str = "") -> InputError:

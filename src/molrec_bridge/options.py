@@ -11,12 +11,12 @@ from typing import Any
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.limits import Limits
 from molrec_bridge.model.conventions import PRECISION_GROUPS
-from molrec_bridge.model.units import QUANTITIES, expand
+from molrec_bridge.model.units import check_units, expand
 
 CHOICES = {
     "layout": ("auto", "packed", "ragged"),
     "coordinates": ("split", "xyz"),
-    "compression": ("none", "zstd"),
+    "compression": ("none", "zstd", "pcodec"),
     "section": ("trajectory", "frame", "system"),
 }
 
@@ -34,6 +34,12 @@ class Options:
     section: str | None = None
     limits: Limits = field(default_factory=Limits)
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    #: Wait for the disk at each commit. Without it a kill loses nothing, but a power cut may.
+    sync: bool = True
+    #: Map files into memory when reading.
+    mmap: bool = False
+    #: Keep other writers out. Turn it off where the file system has no locks.
+    lock: bool = True
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -42,14 +48,17 @@ class Options:
                 raise InputError(f"{name} cannot be {value!r}; {suggestion(value, choices)}")
         if not isinstance(self.limits, Limits):
             raise InputError(f"limits must be a molrec_bridge.Limits, not {self.limits!r}")
-        for quantity in self.unit_labels().keys() - {*QUANTITIES, "velocity"}:
-            raise InputError(f"units has no {quantity!r}; {suggestion(quantity, QUANTITIES)}")
+        for name in ("sync", "mmap", "lock"):
+            if getattr(self, name) not in (True, False):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
         self.column_precisions()
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Options:
+        """The options that a user gave, checked."""
         for name in given.keys() - OPTION_NAMES:
             raise InputError(f"there is no option {name!r}; {suggestion(name, OPTION_NAMES)}")
+        check_units(given.get("units") or {})
         return cls(**given)
 
     def unit_labels(self) -> dict[str, str]:

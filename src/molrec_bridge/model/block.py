@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from molrec_bridge.errors import InputError
-from molrec_bridge.model.conventions import ENDPOINTS
+from molrec_bridge.model.conventions import COLUMN_QUANTITIES, ENDPOINTS
+from molrec_bridge.model.units import warn_if_unfit
 
 Array: TypeAlias = NDArray[Any]
-
-_NOTHING: Mapping[str, str] = {}
 
 
 def same_array(a: Array, b: Array) -> bool:
@@ -59,9 +58,11 @@ class Block(MutableMapping[str, Array]):
         self.columns: dict[str, Array] = {}
         self.shape = None if shape is None else tuple(int(n) for n in shape)
         self.count: int = int(count or 0) if self.shape is None else math.prod(self.shape)
-        self.targets: Mapping[str, str] = dict(targets or {})
+        self.targets: dict[str, str] = dict(targets or {})
         self.aligned_with = aligned_with
-        self.units: Mapping[str, str] = dict(units or {})
+        self.units: dict[str, str] = dict(units or {})
+        for name in self.units.keys() & COLUMN_QUANTITIES.keys():
+            warn_if_unfit(str(self.units[name]), COLUMN_QUANTITIES[name])
         if self.count < 0 or count not in (None, self.count):
             raise InputError(f"a block of shape {shape} cannot have count {count}")
         self.update(columns or {})  # type: ignore[arg-type]
@@ -76,10 +77,10 @@ class Block(MutableMapping[str, Array]):
         block.count = count
         if like is None:
             block.shape = block.aligned_with = None
-            block.targets = block.units = _NOTHING
+            block.targets, block.units = {}, {}
         else:
             block.shape, block.aligned_with = like.shape, like.aligned_with
-            block.targets, block.units = like.targets, like.units
+            block.targets, block.units = {**like.targets}, {**like.units}
         return block
 
     def __setitem__(self, name: str, values: ArrayLike) -> None:

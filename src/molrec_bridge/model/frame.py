@@ -13,12 +13,27 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.model.block import Array, Block, same_array
 from molrec_bridge.model.box import Box
 from molrec_bridge.model.conventions import GUESSED_KEY, IDENTITY_COLUMNS, TOPOLOGY_BLOCKS
+from molrec_bridge.model.units import Units, check_units, expand
 
 
 class Frame(MutableMapping[str, Block]):
-    """Named blocks, with an optional box, step and time, and single values in `meta`."""
+    """Named blocks, with an optional box, step and time, and single values in `meta`.
 
-    __slots__ = ("blocks", "box", "meta", "step", "time")
+    Parameters
+    ----------
+    blocks : mapping, optional
+        Each block by name, as a `Block` or as a mapping of columns.
+    box : Box, optional
+    meta : mapping, optional
+        Single values, such as the potential energy `pe`.
+    step : int, optional
+    time : float, optional
+    units : mapping or str, optional
+        The unit of each quantity, such as ``{"length": "nm"}``, or a LAMMPS unit style.
+        A frame read from a record has the record's.
+    """
+
+    __slots__ = ("_units", "blocks", "box", "meta", "step", "time")
 
     def __init__(
         self,
@@ -28,12 +43,14 @@ class Frame(MutableMapping[str, Block]):
         meta: Mapping[str, Any] | None = None,
         step: int | None = None,
         time: float | None = None,
+        units: Mapping[str, str] | str | None = None,
     ) -> None:
         self.blocks: dict[str, Block] = {}
         self.box = box
         self.meta: dict[str, Any] = dict(meta or {})
         self.step = step
         self.time = time
+        self.units = units
         for name, block in (blocks or {}).items():
             self[name] = block
 
@@ -45,11 +62,25 @@ class Frame(MutableMapping[str, Block]):
         box: Box | None = None,
         step: int | None = None,
         time: float | None = None,
+        units: Units | None = None,
     ) -> Frame:
         """A frame of finished parts, without checks or copies."""
         frame = cls.__new__(cls)
         frame.blocks, frame.meta, frame.box, frame.step, frame.time = blocks, meta, box, step, time
+        frame._units = units
         return frame
+
+    @property
+    def units(self) -> Units | None:
+        """The unit of each quantity, as a read-only mapping; None if the frame does not say."""
+        return self._units
+
+    @units.setter
+    def units(self, units: Mapping[str, str] | str | None) -> None:
+        if units is not None and type(units) is not Units:
+            check_units(units)
+            units = Units(expand(units))
+        self._units = units
 
     def __getitem__(self, name: str) -> Block:
         return self.blocks[name]
@@ -92,7 +123,7 @@ class Frame(MutableMapping[str, Block]):
         )
 
     def with_blocks(self, blocks: dict[str, Block]) -> Frame:
-        return Frame.of(blocks, self.meta, self.box, self.step, self.time)
+        return Frame.of(blocks, self.meta, self.box, self.step, self.time, self._units)
 
     def shallow_copy(self) -> Frame:
         """A frame that can gain and lose columns and keys, and shares only the arrays."""
@@ -104,7 +135,8 @@ class Frame(MutableMapping[str, Block]):
 
     def _copy_with(self, blocks: dict[str, Block]) -> Frame:
         meta = copy.deepcopy(self.meta) if self.meta else {}
-        return Frame.of(blocks, meta, self.box and self.box.copy(), self.step, self.time)
+        box = self.box and self.box.copy()
+        return Frame.of(blocks, meta, box, self.step, self.time, self._units)
 
 
 def same_value(a: Any, b: Any) -> bool:
@@ -150,7 +182,7 @@ class Parts(NamedTuple):
             if name in system.blocks:
                 blocks[name] = merged(system.blocks[name], block)
         meta = system.meta | state.meta
-        return Frame.of(blocks, meta, state.box or system.box, state.step, state.time)
+        return Frame.of(blocks, meta, state.box or system.box, state.step, state.time, state.units)
 
     def column(self, name: str) -> Array | None:
         """An atom column from whichever part has it."""

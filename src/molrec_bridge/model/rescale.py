@@ -15,6 +15,18 @@ from molrec_bridge.model.frame import Frame, Parts
 from molrec_bridge.model.units import Units, factor
 
 
+def units_of(frame: Frame, otherwise: Units, override: Mapping[str, str] | None = None) -> Units:
+    """The units that a frame and its atom columns state; `otherwise` if the frame states none."""
+    units = frame.units or otherwise
+    own = dict(units.own)
+    for name, block in frame.blocks.items():
+        if "atoms" in (name, block.aligned_with):
+            own |= block.units
+    if not override and own == units.own:
+        return units
+    return Units(units.labels | dict(override or {}), own)
+
+
 class Rescaler:
     """Converts the conventional quantities of frames, in float64, and says what it assumed."""
 
@@ -84,7 +96,9 @@ class Rescaler:
                 box = Box.of(box.vectors * scales[0], box.origin * scales[1], box.boundary)
         if time is not None:
             time *= self.factor("time", "time")
-        return Frame.of(blocks, self._scaled(frame.meta, KEY_QUANTITIES), box, frame.step, time)
+        meta = self._scaled(frame.meta, KEY_QUANTITIES)
+        units = None if frame.units is None else self._target
+        return Frame.of(blocks, meta, box, frame.step, time, units)
 
     def _scaled(self, values: dict[str, Any], quantities: Mapping[str, str]) -> dict[str, Any]:
         scaled = dict(values)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
-from molrec_bridge.errors import InputError, suggestion
+from molrec_bridge.errors import AssumptionWarning, InputError, likely_meant, suggestion, warn
 
 # CODATA 2014, which is what ASE uses: another set would shift energies in the eighth digit.
 _COULOMB = 1 / 1.6021766208e-19
@@ -25,6 +25,8 @@ _DIMENSIONS: dict[str, Dimension] = {
     "temperature": (0, 0, 0, 0, 0, 1),
     "force": (-1, 0, 1, 0, 0, 0),
     "pressure": (-3, 0, 1, 0, 0, 0),
+    "velocity": (1, -1, 0, 0, 0, 0),
+    "volume": (3, 0, 0, 0, 0, 0),
 }
 # Sizes in Å, ps, eV, amu, e and K.
 SIZES: dict[str, dict[str, float]] = {
@@ -100,6 +102,8 @@ def _unit_system(labels: str) -> dict[str, str]:
 
 ASE_UNITS = _unit_system("angstrom ps eV eV/angstrom amu e eV/angstrom^3 K")
 MDANALYSIS_UNITS = _unit_system("angstrom ps kJ/mol kJ/mol/angstrom amu e kJ/mol/angstrom^3 K")
+#: The label of every quantity in reduced units.
+REDUCED = "lj"
 #: LAMMPS's unit styles. Reduced units have labels that nothing converts.
 PRESETS = {
     "real": _unit_system("angstrom fs kcal/mol kcal/mol/angstrom amu e atm K"),
@@ -110,7 +114,7 @@ PRESETS = {
     | {"velocity": "bohr/lammps_atu"},
     "micro": _unit_system("um us kPa*um^3 nN pg pC kPa K"),
     "nano": _unit_system("nm ns MPa*nm^3 MPa*nm^2 ag e MPa K"),
-    "lj": _unit_system("lj lj lj lj lj lj lj lj"),
+    "lj": dict.fromkeys(QUANTITIES, REDUCED),
 }
 
 _TERM = re.compile(r"\s*([*/·]?)\s*([^\W\d]\w*?|1)(?:(?:\^|\*\*)?\{?(-?\d)\}?)?(?![\w^])\s*")
@@ -165,6 +169,35 @@ def is_same_unit(first: str, second: str) -> bool:
         return False
 
 
+def warn_if_unfit(label: str, quantity: str) -> None:
+    """Warn of a label that is no unit of the quantity.
+
+    It is not refused, because a record may hold any label, such as `sigma`.
+    """
+    if label == REDUCED:
+        return
+    try:
+        dimension = _parse(label)[1]
+    except InputError:
+        names = [name for names in SIZES.get(quantity, ()) for name in names.split()]
+        meant = likely_meant(label, names)
+        hint = f"; did you mean {meant!r}?" if meant else ""
+        problem = f"is not a known unit, so its values cannot be converted{hint}"
+    else:
+        if dimension == _DIMENSIONS[quantity]:
+            return
+        problem = f"does not measure {quantity}, so its values cannot be converted"
+    warn(f"the {quantity} unit {label!r} {problem}", AssumptionWarning)
+
+
+def check_units(units: Mapping[str, str] | str) -> None:
+    """Refuse a quantity that does not exist, and warn of labels that do not fit theirs."""
+    for quantity, label in expand(units).items():
+        if quantity not in (*QUANTITIES, "velocity"):
+            raise InputError(f"units has no {quantity!r}; {suggestion(quantity, QUANTITIES)}")
+        warn_if_unfit(label, quantity)
+
+
 def expand(units: Mapping[str, str] | str) -> dict[str, str]:
     """The labels that a `units` mapping or a LAMMPS style name stands for."""
     labels = {"preset": units} if isinstance(units, str) else dict(units)
@@ -176,12 +209,44 @@ def expand(units: Mapping[str, str] | str) -> dict[str, str]:
     return (PRESETS[preset.lower()] if preset else {}) | labels
 
 
-class Units:
-    """The units of some frames: a label for each quantity, and for arrays that have their own."""
+class Units(Mapping[str, str]):
+    """The label of each quantity's unit. `own` has the labels of arrays that state their own.
+
+    Many frames share one `Units`, so it is never changed.
+    """
 
     def __init__(self, labels: Mapping[str, str], own: Mapping[str, str] | None = None) -> None:
         self.labels = dict(labels)
         self.own = dict(own or {})
+
+    def __getitem__(self, quantity: str) -> str:
+        return self.labels[quantity]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.labels)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __bool__(self) -> bool:
+        return bool(self.labels or self.own)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Units):
+            return (self.labels, self.own) == (other.labels, other.own)
+        return self.labels == other
+
+    def __repr__(self) -> str:
+        return f"Units({self.labels}, own={self.own})" if self.own else f"Units({self.labels})"
+
+    @property
+    def is_reduced(self) -> bool:
+        return self.labels.get("length") == REDUCED
+
+    def contradicts(self, other: Units) -> bool:
+        """Whether both state the unit of some quantity or array, and state different ones."""
+        ours, theirs = self.labels | self.own, other.labels | other.own
+        return not all(is_same_unit(ours[name], theirs[name]) for name in ours.keys() & theirs)
 
     def label(self, quantity: str, name: str = "") -> tuple[str, dict[str, str]]:
         """The unit of the array `name`, and the labels that had to be assumed for it."""
