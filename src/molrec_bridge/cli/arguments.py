@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
@@ -16,6 +16,28 @@ from molrec_bridge.limits import Limits
 from molrec_bridge.options import CHOICES
 
 Command = Callable[..., None]
+
+
+class GroupedCommand(click.Command):
+    """A command whose help lists its options under headings.
+
+    `headings` maps the first option of each group to the group's heading.
+    """
+
+    def __init__(self, *args: Any, headings: Mapping[str, str], **keywords: Any) -> None:
+        super().__init__(*args, **keywords)
+        self._headings = headings
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {}
+        heading = "Options"
+        for option in self.get_params(ctx):
+            heading = self._headings.get(option.name or "", heading)
+            if isinstance(option, click.Option) and (row := option.get_help_record(ctx)):
+                groups.setdefault(heading, []).append(row)
+        for heading, rows in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
 
 def pairs(given: tuple[str, ...], flag: str, parse: Callable[[str], Any] = str) -> dict[str, Any]:

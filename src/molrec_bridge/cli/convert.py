@@ -6,28 +6,30 @@ from typing import Any
 
 import click
 
-from molrec_bridge.cli.arguments import choice, counted, pairs, reads_records
+from molrec_bridge.cli.arguments import GroupedCommand, choice, counted, pairs, reads_records
 from molrec_bridge.errors import printable
 from molrec_bridge.record.display import human_size
 
 
-@click.command()
+@click.command(
+    cls=GroupedCommand,
+    headings={
+        "topology": "Reading the inputs",
+        "frames": "Choosing frames",
+        "select": "Changing atoms",
+        "output_format": "Writing the output",
+        "layout": "Storing a record",
+        "strict": "Checks and messages",
+    },
+)
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.argument("output")
 @click.option(
     "-t", "--topology", metavar="FILE", help="Take names, residues and bonds from this file."
 )
 @click.option(
-    "-n",
-    "--frames",
-    metavar="A:B:C",
-    help="Take this frame or range, counted over all inputs from 0.",
-)
-@click.option("--select", metavar="SELECTION", help="Keep the atoms of this MDAnalysis selection.")
-@click.option(
     "--input-format", metavar="F", help="The format of the inputs, by either host's name."
 )
-@click.option("--output-format", metavar="F", help="The format of the output.")
 @click.option(
     "--engine",
     type=click.Choice(["ase", "mdanalysis"], case_sensitive=False),
@@ -43,6 +45,16 @@ from molrec_bridge.record.display import human_size
     help="The units of an input record, such as length=nm.",
 )
 @choice("section", "The section to take from an input record that has several.")
+@click.option(
+    "-n",
+    "--frames",
+    metavar="A:B:C",
+    help="Take this frame or range, counted over all inputs from 0.",
+)
+@click.option("--select", metavar="SELECTION", help="Keep the atoms of this MDAnalysis selection.")
+@click.option("--output-format", metavar="F", help="The format of the output.")
+@click.option("--append", is_flag=True, help="Add the frames to an existing record.")
+@click.option("-f", "--force", is_flag=True, help="Replace an existing output.")
 @choice("layout", "How to store a trajectory. molrs reads only ragged.")
 @choice("coordinates", "Store positions as x, y and z, or as one column.")
 @choice("compression", "Compress floats, without loss.")
@@ -59,8 +71,6 @@ from molrec_bridge.record.display import human_size
     help="With series, a few atoms read quickly over all frames.",
 )
 @click.option("--strict", is_flag=True, help="Fail rather than leave anything out.")
-@click.option("--append", is_flag=True, help="Add the frames to an existing record.")
-@click.option("-f", "--force", is_flag=True, help="Replace an existing output.")
 @click.option("--verify", is_flag=True, help="Read the result back and compare it with the input.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
 @reads_records

@@ -1,4 +1,4 @@
-"""`convert`: inputs, through topology, frame range and selection, to one output."""
+"""`convert`: inputs, through the steps, to one output."""
 
 from __future__ import annotations
 
@@ -7,16 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from tqdm import tqdm
-
-from molrec_bridge.conversion.exporting import Stream, export
+from molrec_bridge.conversion.exporting import export
 from molrec_bridge.conversion.formats import detection as formats
 from molrec_bridge.conversion.formats.lammps import common as lammps
 from molrec_bridge.conversion.importing import RecordOutput
-from molrec_bridge.conversion.inputs import Topology, chosen_frames, open_inputs, parse_frames
-from molrec_bridge.conversion.source import WHOLE, Job, Source
+from molrec_bridge.conversion.inputs import open_inputs, parse_frames
+from molrec_bridge.conversion.run import Run
+from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.conversion.steps.table import steps_for
 from molrec_bridge.errors import InputError, Notices, RecordExistsError, suggestion
-from molrec_bridge.model import Parts
 from molrec_bridge.options import Options
 from molrec_bridge.storage.locations import Location, PathLike
 from molrec_bridge.storage.workspace import is_occupied
@@ -55,6 +54,7 @@ def convert(
     **options: Any,
 ) -> Conversion:
     """Convert the inputs, in order, into one output, which changes all at once or not at all."""
+    keywords = dict(locals())
     paths = [
         os.fspath(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
     ]
@@ -77,7 +77,7 @@ def convert(
         sources = list(topologies)
         if not append:
             _explain_missing_topology([s for s in sources if not topologies[s]], target, job)
-        run = _Run(topologies, chosen, select, progress, job)
+        run = Run(topologies, chosen, steps_for(keywords, job), progress)
         if target == formats.RECORD:
             layout = RecordOutput(sources, run.change, job).write(
                 location,
@@ -139,59 +139,6 @@ def _explain_missing_topology(sources: list[Source], target: formats.Format, job
             f"{problem}, so the atoms have no names or bonds; give one with -t/--topology",
             kind="topology",
         )
-
-
-class _Run:
-    """The stream of frames to write, which `--verify` goes through a second time."""
-
-    def __init__(
-        self,
-        topologies: dict[Source, Topology | None],
-        chosen: slice,
-        select: str | None,
-        progress: bool,
-        job: Job,
-    ) -> None:
-        self._sources, self._topologies = list(topologies), topologies
-        self._chosen, self._progress = chosen, progress
-        self.count = 0
-        self.atoms: tuple[int, int] | None = None
-        self._selection = None
-        if select is not None:
-            from molrec_bridge.conversion.steps.select import Selection
-
-            self._selection = Selection(select, job)
-
-    def change(self, source: Source, parts: Parts) -> Parts:
-        if topology := self._topologies[source]:
-            parts = topology.applied(source, parts)
-        if self._selection is not None:
-            parts = self._selection.applied(source, parts)
-        count = parts.atom_count() or 0
-        fewest, most = self.atoms or (count, count)
-        self.atoms = min(fewest, count), max(most, count)
-        return parts
-
-    def frames(self) -> Stream:
-        lengths = [source.length for source in self._sources]
-        total = None if None in lengths else len(range(sum(filter(None, lengths)))[self._chosen])
-        label, self.count = "verifying" if self.count else "converting", 0
-        with tqdm(
-            total=total,
-            desc=label,
-            unit="frame",
-            leave=False,
-            disable=None if self._progress else True,
-        ) as bar:
-            for source, parts in chosen_frames(self._sources, self._chosen):
-                yield source, self.change(source, parts)
-                self.count += 1
-                bar.update()
-        if not self.count and self._chosen != WHOLE:
-            available = sum(source.count() for source in self._sources)
-            raise InputError(f"the frame range picks none of the {available} frames")
-        if self._selection is not None and self.atoms == (0, 0):
-            raise InputError(f"the selection {self._selection.text!r} matches no atoms")
 
 
 def _size(path: str) -> int:

@@ -11,6 +11,7 @@ from molrec_bridge.ase.objects import select_constraints
 from molrec_bridge.ase.relations import LAMMPS_STRINGS
 from molrec_bridge.conversion.formats.mdanalysis_writer import universe_of
 from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.conversion.steps.step import Step, Stream
 from molrec_bridge.errors import InputError, MolRecError, Notices
 from molrec_bridge.mdanalysis.fields import ROTATION
 from molrec_bridge.model import Array, Frame, Parts
@@ -23,7 +24,7 @@ _USES_AXES = re.compile(r"\bprop\b.*(?<![A-Za-z])[xyz]\b|\b(point|cyzone|cylayer
 _USES_IMAGES = re.compile(r"\b(around|point|(sph|cy)(zone|layer)|isolayer)\b")
 
 
-class Selection:
+class Selection(Step):
     """Evaluated on the first frame, and again wherever the atoms change."""
 
     def __init__(self, text: str, job: Job) -> None:
@@ -31,6 +32,14 @@ class Selection:
         self._system: Frame | None = None
         self._selected: Frame | None = None
         self._rows: Array | None = None
+
+    def __call__(self, stream: Stream) -> Stream:
+        counts = set()
+        for source, parts in super().__call__(stream):
+            counts.add(parts.atom_count())
+            yield source, parts
+        if counts == {0}:
+            raise InputError(f"the selection {self.text!r} matches no atoms")
 
     def applied(self, source: Source, parts: Parts) -> Parts:
         system = parts.system or Parts.split(parts.state).system
