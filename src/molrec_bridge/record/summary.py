@@ -72,7 +72,7 @@ def _section(contents: Contents, name: str, kind: str, obstacles: list[str]) -> 
     blocks, groups = {}, store.children(name, "group")
     for block in (block for block in groups if block not in BOX_GROUPS):
         arrays, facts = arrays_in(store, f"{name}/{block}"), groups[block]["attributes"]
-        count, like = block_form(facts, arrays)
+        count, template = block_form(facts, arrays)
         if "count" not in facts:
             obstacles.append(f"{name}/{block} has no count")
         for array in arrays.values():
@@ -80,7 +80,7 @@ def _section(contents: Contents, name: str, kind: str, obstacles: list[str]) -> 
             if array.shape[:1] != (count,):
                 obstacles.append(f"{array.key} is not flat")
         columns = {given_name(array): _column(array, 1) for array in arrays.values()}
-        blocks[block] = {"count": count, "shape": like.shape, "columns": columns}
+        blocks[block] = {"count": count, "shape": template.shape, "columns": columns}
     listed = [key for key in attributes if key != META_TYPES and key not in keys.CODEC_KEYS]
     return {"blocks": blocks, "box": any(n in groups for n in BOX_GROUPS), "keys": listed}
 
@@ -103,7 +103,7 @@ def _sequence(layout: Layout, obstacles: list[str]) -> Document:
         lead = 2 if layout.kind == PACKED else 1
         columns = {column.name: _column(column.array, lead) for column in track.columns.values()}
         count = None if track.is_padded else track.rows
-        blocks[name] = {"count": count, "shape": track.like.shape, "columns": columns}
+        blocks[name] = {"count": count, "shape": track.template.shape, "columns": columns}
     if layout.kind in (PACKED, LEGACY):
         obstacles.append(f"the trajectory is {layout.kind}; convert it with --layout ragged")
     else:

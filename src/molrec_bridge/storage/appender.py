@@ -14,9 +14,10 @@ from molrec_bridge.errors import DamageError
 from molrec_bridge.storage import files, nodes, shards
 from molrec_bridge.storage.array import StoredArray
 from molrec_bridge.storage.blobs import FileBlob
+from molrec_bridge.storage.codecs import COMPRESSIONS, codecs_for, compression_of
 from molrec_bridge.storage.compressors import Buffer, checksum
 from molrec_bridge.storage.parallel import Background, map_in_two_threads
-from molrec_bridge.storage.pipeline import codecs_for, encode_chunk, is_shuffled
+from molrec_bridge.storage.pipeline import chunk_encoder
 from molrec_bridge.storage.shards import ABSENT, CHUNKS_PER_SHARD, ENTRY, INDEX_BYTES
 from molrec_bridge.storage.store import METADATA, Document
 from molrec_bridge.storage.workspace import Workspace
@@ -33,12 +34,12 @@ def appendable_document(
     dtype: np.dtype[Any],
     chunks: Sequence[int],
     attributes: Document,
-    compress_floats: bool = False,
+    compression: str = "none",
     dimensions: Sequence[str | None] | None = None,
     fill: Any = None,
 ) -> Document:
     """The metadata of an empty array that an `Appender` can grow."""
-    codecs = codecs_for(dtype, compress_floats)
+    codecs = codecs_for(dtype, compression)
     shape = (0, *chunks[1:])
     document = nodes.array_document(shape, dtype, chunks, codecs, attributes, dimensions, fill)
     return nodes.sharded(document, (CHUNKS_PER_SHARD * chunks[0], *chunks[1:]))
@@ -50,21 +51,25 @@ def is_appendable(array: StoredArray) -> bool:
     keys = ("chunk_grid", "chunk_key_encoding", "codecs")
     return any(
         all(array.document[key] == ours[key] for key in keys)
-        for ours in (appendable_document(array.dtype, array.chunks, {}, c) for c in (False, True))
+        for ours in (appendable_document(array.dtype, array.chunks, {}, c) for c in COMPRESSIONS)
     )
 
 
 class Appender:
-    """Takes rows, and makes them part of the array in two steps: `land`, then `declare`."""
+    """Takes rows, and makes them part of the array in two steps: `flush`, then `declare`."""
 
     def __init__(self, workspace: Workspace, array: StoredArray, rows: int, new: bool) -> None:
         """Continue `array` after `rows` rows. A `new` array has no chunks for them."""
         self._workspace, self.key, self._document = workspace, array.key, array.document
-        self._codecs, self._fill, self._length = array.codecs, array.fill, array.chunks[0]
+        self._fill, self._length = array.fill, array.chunks[0]
+        self._encode_chunk = chunk_encoder(array.codecs, array.chunks, array.dtype)
+        self._is_slow_to_encode = (
+            array.dtype.kind in "fc" and compression_of(array.codecs) != "none"
+        )
         self._chunk_shape = array.chunks
         #: Applied to each chunk as it is encoded. Applying it again must change nothing.
         self.rounding: Callable[[NDArray[Any]], NDArray[Any]] | None = None
-        self.rows = self._landed = rows
+        self.rows = self._flushed = rows
         self._declared = None if new else array.shape[0]
         self._first = rows if new else min(array.notes["written"][0], rows)
         self._number, self._held = divmod(rows, self._length)
@@ -133,7 +138,7 @@ class Appender:
                 if self._held == length:
                     self._tail, self._held = None, 0
                     chunks.append(tail)
-        is_heavy = is_shuffled(self._codecs) and sum(c.nbytes for c in chunks) > _PARALLEL_BYTES
+        is_heavy = self._is_slow_to_encode and sum(c.nbytes for c in chunks) > _PARALLEL_BYTES
         for encoded in (map_in_two_threads if is_heavy else map)(self._encode, chunks):
             self._queue(*encoded)
             self._number += 1
@@ -143,7 +148,7 @@ class Appender:
         self._write_waiting()
 
     def _encode(self, chunk: NDArray[Any]) -> tuple[Buffer, bytes]:
-        return encode_chunk(self.rounding(chunk) if self.rounding else chunk, self._codecs)
+        return self._encode_chunk(self.rounding(chunk) if self.rounding else chunk)
 
     def _queue(self, data: Buffer, check: bytes) -> None:
         slot = self._number % CHUNKS_PER_SHARD
@@ -202,15 +207,15 @@ class Appender:
         self._index, self._end, self._indexed = index, end, True
         return True
 
-    def land(self) -> None:
+    def flush(self) -> None:
         """Put every row on disk, where the index finds it."""
         self._early_sync.finish()
-        if self.rows != self._landed:
+        if self.rows != self._flushed:
             if self._tail is not None:
                 self._queue(*self._encode(self._tail))
             if self._end > INDEX_BYTES:
                 self._write_index()
-            self._landed = self.rows
+            self._flushed = self.rows
         if self._workspace.is_public(self.key):
             for shard in self._unsynced:
                 files.sync(self._path(shard))
@@ -232,7 +237,7 @@ class Appender:
         self._declared = self.rows
 
     def discard(self) -> None:
-        """Give back the space of rows that never landed."""
+        """Give back the space of rows that were never flushed."""
         with contextlib.suppress(OSError):
             self._early_sync.finish()
         if self._declared is None:

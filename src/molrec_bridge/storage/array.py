@@ -21,6 +21,7 @@ from molrec_bridge.errors import (
 )
 from molrec_bridge.storage import shards
 from molrec_bridge.storage.blobs import Blob
+from molrec_bridge.storage.codecs import missing_package
 from molrec_bridge.storage.compressors import Oversized, is_intact
 from molrec_bridge.storage.pipeline import (
     BYTES,
@@ -51,6 +52,15 @@ def whole_numbers(values: Any, least: int = 0) -> tuple[int, ...]:
     if type(values) is not list or not all(type(v) is int and least <= v < 2**63 for v in values):
         raise ValueError(f"expected whole numbers from {least}, found {values!r:.80}")
     return tuple(values)
+
+
+def _float_fill(fill: str | float, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A float in Zarr's JSON: a number, a name such as "NaN", or its bits in hexadecimal."""
+    if isinstance(fill, str) and fill.startswith("0x"):
+        bits = np.frombuffer(bytes.fromhex(fill[2:]), dtype.newbyteorder(">"))
+        return bits.astype(dtype).reshape(())
+    with np.errstate(over="ignore"):
+        return np.array(float(fill), dtype)
 
 
 class StoredArray:
@@ -117,9 +127,10 @@ class StoredArray:
         if dtype is not None:
             self._item_bytes = dtype.itemsize
             if dtype.kind == "c":
-                fill = complex(*map(float, fill))
-            elif dtype.kind == "f" and isinstance(fill, str) and fill.startswith("0x"):
-                fill = np.frombuffer(bytes.fromhex(fill[2:]), dtype.newbyteorder(">"))[0]
+                real, imaginary = (_float_fill(part, np.finfo(dtype).dtype) for part in fill)
+                fill = np.array([real, imaginary]).view(dtype)
+            elif dtype.kind == "f" and fill is not None:
+                fill = _float_fill(fill, dtype)
             elif fill is None or (dtype.kind == "O" and not isinstance(fill, str)):
                 raise ValueError(f"{fill!r} is not a fill value for {kind}")
             with np.errstate(over="ignore"):
@@ -184,6 +195,9 @@ class StoredArray:
         except Oversized as error:
             self._check("chunk_bytes", error.args[0], "a decoded chunk")
             raise self._damage(coordinates, "it decodes to more than a chunk holds") from None
+        except ImportError as error:
+            advice = missing_package(named(codec)[0] for codec in self.codecs) or f"fails: {error}"
+            raise FormatError(f"{self.store.name}: reading {self.key} {advice}") from None
         except MemoryError:
             raise LimitError(f"{self.store.name}: a chunk of {self.key} exceeds memory") from None
         except OSError as error:

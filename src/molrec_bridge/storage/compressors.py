@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import bz2
+import contextlib
 import lzma
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import google_crc32c
@@ -21,6 +22,8 @@ _idle_compressors: list[zstandard.ZstdCompressor] = []
 _idle_decompressors: list[zstandard.ZstdDecompressor] = []
 # The CRC of any bytes followed by their own CRC.
 _CRC_RESIDUE = 0x48674BC7
+_SKIPPABLE_MAGIC = 0x184D2A5
+_REPEATED_BYTE_BLOCK, _COMPRESSED_BLOCK = 1, 2
 
 
 class Oversized(Exception):
@@ -36,22 +39,22 @@ def is_intact(data: bytes) -> bool:
     return bool(google_crc32c.value(data) == _CRC_RESIDUE)
 
 
-def compress(data: Buffer, planes: int = 1) -> bytes:
-    """One zstd frame, in which each of the data's equal `planes` starts a block.
+def zstd(data: Buffer) -> bytes:
+    """One zstd frame. Each row of a two-dimensional array, as `shuffle` gives, starts a block.
 
     Shuffled planes are each noise or nearly constant. Coded apart, they are 7% smaller, and
     decode twice as fast.
     """
     # Higher levels save at most 5% on coordinates, at a much lower speed.
     compressor = _borrow(_idle_compressors) or zstandard.ZstdCompressor(level=1)
-    if planes == 1:
-        frame = compressor.compress(data)
-    else:
-        stream, length, pieces = compressor.compressobj(len(data)), len(data) // planes, []
-        for start in range(0, len(data), length):
-            pieces.append(stream.compress(memoryview(data)[start : start + length]))
+    if isinstance(data, np.ndarray) and data.ndim == 2:
+        stream, pieces = compressor.compressobj(data.size), []
+        for plane in data:
+            pieces.append(stream.compress(plane))
             pieces.append(stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
         frame = b"".join([*pieces, stream.flush()])
+    else:
+        frame = compressor.compress(data)
     _idle_compressors.append(compressor)
     return frame
 
@@ -63,8 +66,9 @@ def _borrow(idle: list[Context]) -> Context | None:
         return None
 
 
-def shuffle(data: Buffer, width: int) -> bytes:
-    return np.frombuffer(data, np.uint8).reshape(-1, width).T.tobytes()
+def shuffle(data: Buffer, width: int) -> Buffer:
+    """The first bytes of all values, then their second bytes, and so on: one plane a row."""
+    return np.ascontiguousarray(np.frombuffer(data, np.uint8).reshape(-1, width).T)
 
 
 def unshuffle(data: Buffer, width: int) -> Buffer:
@@ -81,30 +85,55 @@ def _allow(size: int, most: int) -> None:
         raise Oversized(size)
 
 
-def _unzstd(data: Buffer, most: int) -> Buffer:
-    size = zstandard.get_frame_parameters(data).content_size
-    if size == zstandard.CONTENTSIZE_UNKNOWN:
-        size = _bound_of_streamed(bytes(data), most)
-    else:
-        _allow(size, most)
+def unzstd(data: Buffer, most: int) -> Buffer:
     decompressor = _borrow(_idle_decompressors) or zstandard.ZstdDecompressor()
-    decoded = decompressor.decompress(data, size, allow_extra_data=False)
+    decoded = None
+    size = zstandard.frame_content_size(data)
+    if 0 < size <= most:
+        # Nearly every chunk is one frame that states its size. This refuses any other.
+        with contextlib.suppress(zstandard.ZstdError):
+            decoded = decompressor.decompress(data, allow_extra_data=False)
+    if decoded is None:
+        pieces, total = [], 0
+        for frame, bound in _zstd_frames(memoryview(data), most):
+            pieces.append(decompressor.decompress(frame, bound))
+            total += len(pieces[-1])
+            _allow(total, most)
+        decoded = b"".join(pieces)
     _idle_decompressors.append(decompressor)
     return decoded
 
 
-def _bound_of_streamed(frame: bytes, most: int) -> int:
-    """A streamed zstd frame states no size, but each of its blocks is bounded."""
-    start, bound, last = zstandard.frame_header_size(frame), 1, 0
-    while not last and start < len(frame):
-        header = int.from_bytes(frame[start : start + 3], "little")
-        last, kind, length = header & 1, header >> 1 & 3, header >> 3
-        bound += zstandard.BLOCKSIZE_MAX if kind == 2 else length
-        start += 3 + (1 if kind == 1 else length)
+def _zstd_frames(data: memoryview, most: int) -> Iterator[tuple[memoryview, int]]:
+    """Each frame that holds data, with a bound on its decoded size. RFC 8878 has the layout."""
+    while data:
+        if int.from_bytes(data[:4], "little") >> 4 == _SKIPPABLE_MAGIC:
+            end, bound = 8 + int.from_bytes(data[4:8], "little"), 0
+        else:
+            end, bound = _measure_zstd_frame(data, most)
+        if end > len(data):
+            raise ValueError("the zstd frame is cut short")
+        if bound:
+            yield data[:end], bound
+        data = data[end:]
+
+
+def _measure_zstd_frame(data: memoryview, most: int) -> tuple[int, int]:
+    """Where the first frame ends, and the most that it decodes to."""
+    parameters = zstandard.get_frame_parameters(data)
+    end, bound, is_last = zstandard.frame_header_size(data), 0, False
+    while not is_last and end <= len(data):
+        header = int.from_bytes(data[end : end + 3], "little")
+        is_last, kind, length = bool(header & 1), header >> 1 & 3, header >> 3
+        bound += zstandard.BLOCKSIZE_MAX if kind == _COMPRESSED_BLOCK else length
+        end += 3 + (1 if kind == _REPEATED_BYTE_BLOCK else length)
+    if parameters.content_size == zstandard.CONTENTSIZE_UNKNOWN:
+        # A streamed frame states no size, and the bound from its blocks is a loose one.
         _allow(bound, 2 * most + 2 * zstandard.BLOCKSIZE_MAX)
-    if start + 4 * zstandard.get_frame_parameters(frame).has_checksum != len(frame):
-        raise ValueError("the zstd frame does not fill its chunk")
-    return bound
+    else:
+        bound = parameters.content_size
+        _allow(bound, most)
+    return end + 4 * parameters.has_checksum, bound
 
 
 def _streamed(start: Callable[[], Any]) -> Callable[[Buffer, int], Buffer]:
@@ -119,7 +148,7 @@ def _streamed(start: Callable[[], Any]) -> Callable[[Buffer, int], Buffer]:
     return decode
 
 
-def _unblosc(data: Buffer, most: int) -> Buffer:
+def unblosc(data: Buffer, most: int) -> Buffer:
     size, _, stored = np.frombuffer(data[4:16], "<u4").tolist()
     _allow(size, most)
     if stored != len(data):
@@ -127,27 +156,19 @@ def _unblosc(data: Buffer, most: int) -> Buffer:
     return Blosc().decode(data)
 
 
-def _unlz4(data: Buffer, most: int) -> Buffer:
+def unlz4(data: Buffer, most: int) -> Buffer:
     _allow(int.from_bytes(data[:4], "little"), most)
     return LZ4().decode(data)
 
 
-def _verified(data: Buffer, most: int) -> Buffer:
+def verified(data: Buffer, most: int) -> Buffer:
     data = bytes(data)
     if not is_intact(data):
         raise ValueError("checksum mismatch")
     return memoryview(data)[:-4]
 
 
-#: Each takes the stored bytes and the most bytes that it may return.
-DECODERS: dict[str, Callable[[Buffer, int], Buffer]] = {
-    "crc32c": _verified,
-    "zstd": _unzstd,
-    "gzip": _streamed(lambda: zlib.decompressobj(16 + zlib.MAX_WBITS)),
-    "blosc": _unblosc,
-    "numcodecs.zlib": _streamed(zlib.decompressobj),
-    "numcodecs.bz2": _streamed(bz2.BZ2Decompressor),
-    "numcodecs.lzma": _streamed(lzma.LZMADecompressor),
-    "numcodecs.lz4": _unlz4,
-}
-DECODERS |= {f"numcodecs.{name}": DECODERS[name] for name in ("zstd", "gzip", "blosc")}
+ungzip = _streamed(lambda: zlib.decompressobj(16 + zlib.MAX_WBITS))
+unzlib = _streamed(zlib.decompressobj)
+unbz2 = _streamed(bz2.BZ2Decompressor)
+unlzma = _streamed(lzma.LZMADecompressor)

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from molrec_bridge.errors import InputError
 from molrec_bridge.storage import files
-from molrec_bridge.storage.pipeline import BYTES, CRC32C, codecs_for, data_type, encode_chunk
+from molrec_bridge.storage.codecs import at_least_zstd, codecs_for
+from molrec_bridge.storage.pipeline import BYTES, CRC32C, chunk_encoder, data_type
 from molrec_bridge.storage.store import METADATA, OURS, Document
 
 _FIXED_CHUNK_BYTES = 4 << 20
@@ -99,7 +100,7 @@ def write_array(
     values: NDArray[Any],
     attributes: Document | None = None,
     dimensions: Sequence[str | None] | None = None,
-    compress_floats: bool = False,
+    compression: str | bool = "none",
 ) -> None:
     """Write an array in chunks along its first axis."""
     rows = np.atleast_1d(values)
@@ -108,14 +109,19 @@ def write_array(
     pieces = max(1, -(-len(rows) * row_bytes // _FIXED_CHUNK_BYTES))
     length = max(1, -(-len(rows) // pieces))
     chunks = (length, *(max(1, n) for n in rows.shape[1:])) if values.ndim else ()
-    codecs = codecs_for(values.dtype, compress_floats)
+    if isinstance(compression, bool):
+        compression = "zstd" if compression else "none"
+    if attributes and "precision" in attributes:
+        compression = at_least_zstd(compression)
+    codecs = codecs_for(values.dtype, compression)
+    encode = chunk_encoder(codecs, chunks, values.dtype)
     for number, start in enumerate(range(0, len(rows) if rows.size else 0, length)):
         chunk = rows[start : start + length]
         if len(chunk) < length:
             chunk = np.concatenate([chunk, np.repeat(chunk[-1:], length - len(chunk), axis=0)])
         place = (number, *(0 for _ in chunks[1:])) if chunks else ()
         path = os.path.join(folder, "c", *map(str, place))
-        files.write(path, b"".join(encode_chunk(chunk, codecs)))
+        files.write(path, b"".join(encode(chunk)))
     attributes = with_written(attributes or {}, 0, len(rows))
     write_node(
         folder, array_document(values.shape, values.dtype, chunks, codecs, attributes, dimensions)

@@ -5,17 +5,16 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numcodecs import VLenUTF8
 from numpy.typing import NDArray
 
 from molrec_bridge.storage import compressors
-from molrec_bridge.storage.compressors import DECODERS, Buffer
+from molrec_bridge.storage.codecs import CODECS, Context
+from molrec_bridge.storage.compressors import Buffer
 from molrec_bridge.storage.store import METADATA, Document
 
 STRING = np.dtype(object)
@@ -34,45 +33,30 @@ DATA_TYPES = {
 
 BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 CRC32C = {"name": "crc32c"}
-ZSTD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
-SHUFFLE = "numcodecs.shuffle"
 
-_VLEN = VLenUTF8()
+Decoder = Callable[[Buffer], NDArray[Any]]
+Encoder = Callable[[NDArray[Any]], tuple[Buffer, bytes]]
 
 
 def data_type(dtype: np.dtype[Any]) -> str:
     return "string" if dtype.kind == "O" else dtype.name
 
 
-def codecs_for(dtype: np.dtype[Any], compress_floats: bool) -> list[Document]:
-    """The pipeline that this package writes for a dtype."""
-    if dtype.kind == "O":
-        return [{"name": "vlen-utf8"}, ZSTD, CRC32C]
-    if dtype.kind not in "fc":
-        return [BYTES, ZSTD, CRC32C]
-    shuffle = {"name": SHUFFLE, "configuration": {"elementsize": dtype.itemsize}}
-    return [BYTES, shuffle, ZSTD, CRC32C] if compress_floats else [BYTES, CRC32C]
+def chunk_encoder(codecs: list[Document], shape: tuple[int, ...], dtype: np.dtype[Any]) -> Encoder:
+    """A function from a whole chunk to its bytes and, apart to spare a copy, their checksum."""
+    steps = [
+        (CODECS[name].encode, Context(settings, shape, dtype))
+        for name, settings in map(named, codecs)
+        if name != CRC32C["name"]
+    ]
 
+    def encode(data: Buffer) -> tuple[Buffer, bytes]:
+        for step, context in steps:
+            assert step is not None
+            data = step(data, context)
+        return data, compressors.checksum(data)
 
-def is_shuffled(codecs: list[Document]) -> bool:
-    """Whether a pipeline from `codecs_for` is the one for compressed floats."""
-    return bool(codecs[1]["name"] == SHUFFLE)
-
-
-def encode_chunk(values: NDArray[Any], codecs: list[Document]) -> tuple[Buffer, bytes]:
-    """A whole chunk through a pipeline from `codecs_for`: its bytes, and their checksum."""
-    if values.dtype.kind == "O":
-        data = _VLEN.encode(values.ravel())
-    elif values.flags.c_contiguous and sys.byteorder == "little":
-        data = np.frombuffer(values, np.uint8)
-    else:
-        data = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view("u1")
-    if is_shuffled(codecs):
-        width = values.dtype.itemsize
-        data = compressors.compress(compressors.shuffle(data, width), planes=width)
-    elif codecs[1] == ZSTD:
-        data = compressors.compress(data)
-    return data, compressors.checksum(data)
+    return encode
 
 
 def named(codec: Any) -> tuple[str, Document]:
@@ -115,67 +99,46 @@ def through_zarr(document: Document, shape: tuple[int, ...], codecs: Any, data: 
 
 def chunk_decoder(
     document: Document, codecs: list[Any], shape: tuple[int, ...], dtype: np.dtype[Any], most: int
-) -> Callable[[bytes], NDArray[Any]]:
+) -> Decoder:
     """A function that decodes a chunk, in at most `most` bytes, or raises on bad bytes.
 
     Checksums and compressors are always undone here, where their output can be bounded.
-    Whatever else this module does not know goes to zarr-python.
+    Whatever else the table does not have goes to zarr-python.
     """
     rest = list(codecs)
-    steps: list[Callable[..., Buffer]] = []
+    outermost_first = []
     while len(rest) > 1:
         name, settings = named(rest[-1])
-        if name == SHUFFLE:
-            width = settings.get("elementsize", 4)
-            steps.append(lambda data, _, width=width: compressors.unshuffle(data, width))
-        elif name in DECODERS:
-            steps.append(DECODERS[name])
-        else:
+        if name not in CODECS or CODECS[name].kinds:
             break
+        outermost_first.append((CODECS[name].decode, settings))
         rest.pop()
-    count = math.prod(shape)
     known = _array_decoder(document["data_type"], rest, shape, dtype)
     finish = known or (lambda data: through_zarr(document, shape, rest, data))
     if known and dtype.kind != "O":
-        most = min(most, count * dtype.itemsize * 2 + 1024)
+        most = min(most, math.prod(shape) * dtype.itemsize * 2 + 1024)
+    steps = [(step, Context(settings, shape, dtype, most)) for step, settings in outermost_first]
 
     def decode(data: Buffer) -> NDArray[Any]:
-        for step in steps:
-            data = step(data, most)
+        for step, context in steps:
+            data = step(data, context)
         return finish(data)
 
     return decode
 
 
 def _array_decoder(
-    type_name: Any, codecs: list[Any], shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> Callable[[Buffer], NDArray[Any]] | None:
-    *filters, (name, settings) = map(named, codecs)
+    type_name: object, codecs: list[Any], shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> Decoder | None:
     if not isinstance(type_name, str) or type_name not in DATA_TYPES:
         return None
-    if len(filters) == 1 and filters[0][0] == "transpose":
-        order = filters[0][1]["order"]
+    name, settings = named(codecs[0])
+    if name == "transpose" and len(codecs) == 2:
+        order = settings["order"]
         inner = _array_decoder(type_name, codecs[1:], tuple(shape[axis] for axis in order), dtype)
         back = np.argsort(order).tolist()
         return None if inner is None else lambda data: inner(data).transpose(back)
-    if not filters and name == "vlen-utf8" and dtype.kind == "O":
-        return lambda data: _decode_strings(data, math.prod(shape)).reshape(shape)
-    if not filters and name == "bytes" and dtype.kind != "O":
-        endian: Any = {"little": "<", "big": ">"}[settings.get("endian", "little")]
-        stored = dtype.newbyteorder(endian)
-        return lambda data: np.frombuffer(data, stored).reshape(shape).astype(dtype, copy=False)
-    return None
-
-
-def _decode_strings(data: Buffer, count: int) -> NDArray[Any]:
-    data = bytes(data)
-    if int.from_bytes(data[:4], "little") != count:
-        raise ValueError("wrong number of strings")
-    # A per-step string is mostly the same on every frame; one shared object also hashes once.
-    first = data[4 : 8 + int.from_bytes(data[4:8], "little")]
-    if len(data) == 4 + len(first) * count and first and data.endswith(first * count):
-        strings = np.empty(count, object)
-        strings[:] = _VLEN.decode(b"\x01\0\0\0" + first)
-        return strings
-    decoded: NDArray[Any] = _VLEN.decode(data)
-    return decoded
+    if len(codecs) > 1 or name not in CODECS or dtype.kind not in CODECS[name].kinds:
+        return None
+    decode, context = CODECS[name].decode, Context(settings, shape, dtype)
+    return lambda data: decode(data, context)

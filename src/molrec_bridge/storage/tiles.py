@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from molrec_bridge.storage import nodes
 from molrec_bridge.storage.array import StoredArray
-from molrec_bridge.storage.pipeline import codecs_for, quiet_zarr
+from molrec_bridge.storage.codecs import at_least_zstd, codecs_for, compression_of
+from molrec_bridge.storage.pipeline import quiet_zarr
 
 _TILE = (32, 1024)
 _SHARD_BYTES = 32 << 20
@@ -26,7 +27,7 @@ def write_tiled(source: StoredArray, folder: str) -> None:
         source.shape,
         source.dtype,
         tile,
-        [transpose, *codecs_for(source.dtype, compress_floats=True)],
+        [transpose, *codecs_for(source.dtype, at_least_zstd(compression_of(source.codecs)))],
         nodes.with_written(source.attributes, 0, frames),
         source.document.get("dimension_names"),
     )

@@ -190,9 +190,9 @@ def box_arrays(reader: SequenceReader, frames: Array) -> tuple[Array, Array, Arr
     default = (reader.system and reader.system.box) or NO_CELL
 
     def stacked(name: str) -> Array:
-        like = getattr(NO_CELL, name)
+        template = getattr(NO_CELL, name)
         rows = [getattr(box or default, name) for box in boxes]
-        return np.array(rows, like.dtype).reshape(-1, *like.shape)
+        return np.array(rows, template.dtype).reshape(-1, *template.shape)
 
     return stacked("vectors"), stacked("origin"), stacked("boundary")
 

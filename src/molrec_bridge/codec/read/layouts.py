@@ -186,19 +186,21 @@ class Layout:
         arrays: dict[str, Any] = {
             column: self._array(name, column, required=True) for column in declared["columns"]
         }
-        like = described(group | declared, {})
+        template = described(group | declared, {})
         if self.kind == PACKED:
-            track = self._packed_track(like, arrays)
+            track = self._packed_track(template, arrays)
         else:
-            ragged = self._ragged_track(name, like, group, arrays)
+            ragged = self._ragged_track(name, template, group, arrays)
             if ragged is None:
                 return None
             track = ragged
         for stored, array in arrays.items():
             facts, lead = declared["columns"][stored], 1
             if self.kind == PACKED:
-                is_grid = like.shape and array.shape[1 : 1 + len(like.shape)] == like.shape
-                lead = 1 + len(like.shape or ()) if is_grid else 2
+                is_grid = (
+                    template.shape and array.shape[1 : 1 + len(template.shape)] == template.shape
+                )
+                lead = 1 + len(template.shape or ()) if is_grid else 2
                 if math.prod(array.shape[1:lead]) != track.rows:
                     raise ValueError(f"{array.key} is {array.shape}, not [frame][{track.rows}]")
             column = track.columns[stored] = Column(array, lead)
@@ -215,14 +217,14 @@ class Layout:
                     member.array.describe_rows = self._describer(
                         _without_columns(track).frames_of_rows
                     )
-        like.targets = {
-            c.name: like.targets[n] for n, c in track.columns.items() if n in like.targets
+        template.targets = {
+            c.name: template.targets[n] for n, c in track.columns.items() if n in template.targets
         }
         units = {c.name: c.array.attributes.get("unit") for c in track.columns.values()}
-        like.units = described({}, units).units
+        template.units = described({}, units).units
         return track
 
-    def _packed_track(self, like: Any, arrays: dict[str, StoredArray]) -> Track:
+    def _packed_track(self, template: Any, arrays: dict[str, StoredArray]) -> Track:
         padding = {}
         if self.declaration is None:
             if "count" in arrays and len(arrays["count"].shape) == 1:
@@ -230,18 +232,18 @@ class Layout:
             if "mask" in arrays and arrays["mask"].dtype == bool and len(arrays["mask"].shape) == 2:
                 padding["mask"] = Column(arrays.pop("mask"), 2)
             shapes = {array.shape[1:] for array in arrays.values()}
-            if like.shape is None and len(shapes) == 1 and len(shape := shapes.pop()) == 3:
-                like.shape = shape
+            if template.shape is None and len(shapes) == 1 and len(shape := shapes.pop()) == 3:
+                template.shape = shape
         if any(len(array.shape) < 2 for array in arrays.values()):
             raise ValueError("a packed column needs an axis of frames and an axis of rows")
         first = next((array.shape[1] for array in arrays.values()), 0)
-        rows = math.prod(like.shape) if like.shape else first
-        track = Track(like, Updates(None, self.length, self.length), rows)
+        rows = math.prod(template.shape) if template.shape else first
+        track = Track(template, Updates(None, self.length, self.length), rows)
         track.used_count, track.used_mask = padding.get("count"), padding.get("mask")
         return track
 
     def _ragged_track(
-        self, name: str, like: Any, group: Document, arrays: dict[str, StoredArray]
+        self, name: str, template: Any, group: Document, arrays: dict[str, StoredArray]
     ) -> Track | None:
         index = self._column(name, "step_index", whole=True)
         if index is not None:
@@ -252,7 +254,7 @@ class Layout:
             offset.array.describe_rows = self._describer(
                 lambda a, b: updates.frames_of(max(a - 1, 0), min(b, updates.count) - 1)
             )
-            return Track(like, updates, None, offset)
+            return Track(template, updates, None, offset)
         rows, dense = group.get("uniform_rows"), group.get("dense_updates")
         if rows is None and dense is None:
             return None
@@ -262,7 +264,7 @@ class Layout:
         lengths = [array.shape[0] // rows for array in arrays.values()]
         # Our own writer never leaves a committed column short, so a short one is damage.
         count = min(max(lengths) if self.notes else min(lengths), self.length)
-        return Track(like, Updates(None, count, self.length), rows)
+        return Track(template, Updates(None, count, self.length), rows)
 
     def _box(self) -> BoxTrack | None:
         group = self.store.attributes(f"{self.key}/box")
@@ -298,4 +300,4 @@ class Layout:
 
 def _without_columns(track: Track) -> Track:
     """What an array may refer to without a cycle, which would keep its files open."""
-    return Track(track.like, track.updates, track.rows, track.offset)
+    return Track(track.template, track.updates, track.rows, track.offset)

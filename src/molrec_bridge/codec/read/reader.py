@@ -28,7 +28,7 @@ Fetch = Callable[[int, int], Array | None]
 class _BlockPlan(NamedTuple):
     name: str
     track: Track
-    like: Block | None
+    template: Block | None
     columns: list[tuple[str, Fetch]]
     most_rows: int
     system_rows: int | None
@@ -74,7 +74,7 @@ class SequenceReader:
             return self._read_legacy(frame)
         plan = self._plans.get(self._fields(frame)) or self.plan(frame)
         blocks = {}
-        for name, track, like, fetches, most_rows, system_rows in plan.blocks:
+        for name, track, template, fetches, most_rows, system_rows in plan.blocks:
             span = track.span(frame)
             if span is None:
                 if plan.is_listed:
@@ -84,7 +84,7 @@ class SequenceReader:
             if stop - start > most_rows or system_rows not in (None, stop - start):
                 self._refuse_count(name, track, stop - start, frame)
             columns: Any = {column: fetch(start, stop) for column, fetch in fetches}
-            blocks[name] = Block.of(columns, stop - start, like)
+            blocks[name] = Block.of(columns, stop - start, template)
         meta = {name: get(frame) for name, get in plan.keys}
         box = self.layout.box.box(frame) if plan.has_box and self.layout.box else None
         step, time = self._clock(frame)
@@ -119,14 +119,14 @@ class SequenceReader:
             for stored, restore in restores.items()
             if self._wanted(name, track.columns[stored].name)
         ]
-        like: Block | None = subset(track.like, dict(columns))
-        if like == Block.of({}, 0):
-            like = None
+        template: Block | None = subset(track.template, dict(columns))
+        if template == Block.of({}, 0):
+            template = None
         limits = self.layout.store.limits
         most_rows = min(limits.rows, limits.frame_bytes // max(1, self._row_bytes()))
         shared = block_of(self.system, name)
         return _BlockPlan(
-            name, track, like, columns, most_rows, None if shared is None else shared.count
+            name, track, template, columns, most_rows, None if shared is None else shared.count
         )
 
     def _key_plan(self, stored: list[str]) -> list[tuple[str, Callable[[int], Any]]]:
@@ -254,7 +254,7 @@ class SequenceReader:
 
 
 def _needs_finish(block: _BlockPlan) -> bool:
-    return block.track.like.shape is not None
+    return block.track.template.shape is not None
 
 
 def _is_absent(value: Any, tag: str | None) -> bool:

@@ -71,9 +71,11 @@ class Track:
     """One block through the run: `rows` rows in every update, or else as `offset` says."""
 
     def __init__(
-        self, like: Block, updates: Updates, rows: int | None, offset: Column | None = None
+        self, template: Block, updates: Updates, rows: int | None, offset: Column | None = None
     ) -> None:
-        self.like, self.updates, self.rows, self.offset = like, updates, rows, offset
+        #: An empty block with the shape, targets and units that every frame's has.
+        self.template = self.like = template
+        self.updates, self.rows, self.offset = updates, rows, offset
         self.columns: dict[str, Column] = {}
         #: In another writer's padded block: how many rows are in use, and which.
         self.used_count: Column | None = None

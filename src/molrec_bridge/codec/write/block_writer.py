@@ -15,6 +15,7 @@ from molrec_bridge.codec.write.growth import Growth, chunk_rows
 from molrec_bridge.codec.write.schema import BlockSpec, ColumnSpec
 from molrec_bridge.model import Array, same_array
 from molrec_bridge.storage.appender import Appender
+from molrec_bridge.storage.codecs import at_least_zstd
 from molrec_bridge.storage.store import OURS, Document
 
 Update = tuple[int, dict[str, Array]]
@@ -170,8 +171,10 @@ class BlockWriter:
         if spec.target:
             self.declaration.setdefault("targets", {})[spec.stored] = spec.target
         row, dimensions = self._form(spec, spec.trailing)
-        compressed = bool(spec.precision) or self._growth.compress_floats
-        rows = chunk_rows(spec.dtype, row, compressed)
+        compression = self._growth.compression
+        if spec.precision:
+            compression = at_least_zstd(compression)
+        rows = chunk_rows(spec.dtype, row, compression != "none")
         if not self._packed and len(sample) > rows // 2:
             # While the count holds, no frame straddles two chunks.
             rows = min(len(sample), 512 * rows)
@@ -182,7 +185,7 @@ class BlockWriter:
             self._position,
             attributes=attributes,
             dimensions=dimensions,
-            compressed=compressed,
+            compression=compression,
             rows_per_chunk=rows,
         )
         self._take(spec.name, appender)

@@ -37,8 +37,8 @@ def chunk_rows(dtype: np.dtype[Any], row: Sequence[int], compressed: bool, text:
 class Growth:
     """Creates and resumes appenders, and commits them with their groups in a safe order."""
 
-    def __init__(self, workspace: Workspace, key: str, compress_floats: bool) -> None:
-        self.key, self.compress_floats = key, compress_floats
+    def __init__(self, workspace: Workspace, key: str, compression: str) -> None:
+        self.key, self.compression = key, compression
         self._workspace, self._store = workspace, workspace.view()
         self._appenders: list[Appender] = []
         self._groups: dict[str, Document] = {}
@@ -54,14 +54,14 @@ class Growth:
         attributes: Document | None = None,
         dimensions: Sequence[str | None] | None = None,
         fill: Any = None,
-        compressed: bool = False,
+        compression: str | None = None,
         rows_per_chunk: int | None = None,
     ) -> Appender:
         """A new array whose first `start` rows have no chunks, and so read as `fill`."""
-        compressed |= self.compress_floats
-        chunks = (rows_per_chunk or chunk_rows(dtype, row, compressed), *row)
+        compression = compression or self.compression
+        chunks = (rows_per_chunk or chunk_rows(dtype, row, compression != "none"), *row)
         document = appendable_document(
-            dtype, chunks, attributes or {}, compressed, dimensions, fill
+            dtype, chunks, attributes or {}, compression, dimensions, fill
         )
         array = StoredArray(self._store, f"{self.key}/{path}", document)
         parent = path
@@ -87,10 +87,10 @@ class Growth:
             self._groups[path] = new
             self._changed_groups.add(path)
 
-    def land(self) -> None:
+    def flush(self) -> None:
         """Everything but the commit marker: chunks, then array metadata, then groups."""
         for appender in self._appenders:
-            appender.land()
+            appender.flush()
         # A reader that finds `step_index` needs `offset`; one that finds more rows needs both;
         # and one that finds `box/vectors` needs the rest of the box.
         order = {"offset": 0, "step_index": 1, "vectors": 3}

@@ -46,12 +46,14 @@ class SequenceWriter:
         workspace: Workspace,
         key: str,
         schema: Schema,
-        compress_floats: bool,
+        compression: str | bool = "none",
         short_forms: bool = True,
     ) -> None:
         self.schema, self.length = schema, 0
         self._workspace, self._packed = workspace, schema.kind == PACKED
-        self._growth = Growth(workspace, key, compress_floats)
+        if isinstance(compression, bool):
+            compression = "zstd" if compression else "none"
+        self._growth = Growth(workspace, key, compression)
         self._queue: deque[Entry] = deque()
         self._queued_bytes = self._written = 0
         self._attributes: Document = {OURS: {"id": uuid.uuid4().hex}}
@@ -149,15 +151,15 @@ class SequenceWriter:
         fill = None if spec.tag == "json" else keys.to_json(spec.tag, absent)
         self._declaration["meta"][spec.stored] = {"dtype": spec.tag, "fill": fill}
 
-    def land(self) -> Document:
+    def prepare_commit(self) -> Document:
         """Write all but the commit marker, and return the attributes that would commit it."""
         self.drain()
-        self._growth.land()
+        self._growth.flush()
         notes = {
             "nstep": self._written,
             "time": self._times.exists,
             "system": self.schema.system is not None,
-            "compression": "zstd" if self._growth.compress_floats else "none",
+            "compression": self._growth.compression,
         }
         attributes = self._attributes | {
             "nstep": self._written,
@@ -173,8 +175,10 @@ class SequenceWriter:
                 attributes[f"{name}_progression"] = series.progression
         return copy.deepcopy(attributes)
 
+    land = prepare_commit
+
     def commit(self) -> None:
-        attributes = self.land()
+        attributes = self.prepare_commit()
         if attributes != self._committed:
             document = nodes.serialize(nodes.group_document(attributes))
             self._workspace.put(f"{self._growth.key}/{METADATA}", document)
