@@ -7,12 +7,16 @@ import itertools
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from molrec_bridge.errors import InputError, MolRecError, Notices, cut_short
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
+
+if TYPE_CHECKING:
+    from molrec_bridge.codec.sections.observables import Observable
+    from molrec_bridge.conversion.formats.row import Format
 
 WHOLE = slice(None)
 
@@ -42,6 +46,11 @@ class Source:
     system: Frame | None = None
     #: False for formats that have coordinates and nothing to say what the atoms are.
     names_atoms = True
+    #: False for files of series, such as energies, which give `observables` and nothing else.
+    has_frames = True
+    #: The row of the format table that opened it.
+    format: Format
+    #: The engine and its main parameters, where the input states them.
     method: Mapping[str, Any] | None = None
 
     def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
@@ -64,6 +73,10 @@ class Source:
             raise
         except Exception as error:  # each of the hosts' parsers fails in a way of its own
             raise self.unreadable(number, error) from error
+
+    def observables(self) -> dict[str, Observable]:
+        """The series that the input holds besides its frames, with times in its `units`."""
+        return {}
 
     def count(self) -> int:
         """How many frames there are, a cut last one included."""
@@ -96,6 +109,10 @@ class Source:
             f"{self.name} has no frames when read as {self.format_name}; "
             "if that is not its format, name the right one with --input-format"
         )
+
+
+#: Frames on their way to an output, each with the input that it came from.
+Stream = Iterator[tuple[Source, Parts]]
 
 
 def mismatch(name: str, atoms: int, expected: int) -> InputError:

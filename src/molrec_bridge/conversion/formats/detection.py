@@ -1,118 +1,95 @@
-"""Which engine reads or writes a file, and under which format name."""
+"""Which row of the format table reads or writes a file."""
 
 from __future__ import annotations
 
 import fnmatch
 import os
 import re
-from typing import NamedTuple
+from collections.abc import Iterator
 
+from molrec_bridge.conversion.formats import hosts
+from molrec_bridge.conversion.formats.row import ASE, ENGINES, MDANALYSIS, OWN, Format, Sample
+from molrec_bridge.conversion.formats.table import RECORD, TABLE
 from molrec_bridge.conversion.formats.text import first_bytes, split_compression
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.storage.workspace import is_record_directory
 
-ASE, MDANALYSIS, OWN = "ase", "mdanalysis", "own"
-ENGINES = (ASE, MDANALYSIS)
+__all__ = ["ASE", "ENGINES", "MDANALYSIS", "RECORD", "Format"]
 
+LAMMPS_DUMP, LAMMPS_DATA, CUBE, CHGCAR = (
+    TABLE[TABLE.index(Format(OWN, name))]
+    for name in ("lammps-dump", "lammps-data", "cube", "chgcar")
+)
 
-class Format(NamedTuple):
-    engine: str
-    name: str
-
-
-RECORD = Format(OWN, "mrec")
-LAMMPS_DUMP, LAMMPS_DATA = Format(OWN, "lammps-dump"), Format(OWN, "lammps-data")
-CUBE, CHGCAR = Format(OWN, "cube"), Format(OWN, "chgcar")
-
-#: Names and suffixes of formats that the hosts misread, or read only in part.
-_OWN = {
-    **dict.fromkeys(
-        ("lammps-dump", "lammps-dump-text", "lammpsdump", "lammpstrj", "dump"), LAMMPS_DUMP
-    ),
-    **dict.fromkeys(("lammps-data", "data", "lmp"), LAMMPS_DATA),
-    **dict.fromkeys(("cube", "cub"), CUBE),
-    **dict.fromkeys(("chgcar", "chg"), CHGCAR),
-    "mrec": RECORD,
-}
-#: Both hosts know these. ASE keeps more: cells and properties, symmetry, constraints.
-_BETTER_IN_ASE = {"xyz", "cif", "in", "config", "history"}
-_ASE_NAMES = {"xyz": "extxyz", "pdb": "proteindatabank", "gro": "gromacs", "history": "dlp-history"}
-_ASE_NAMES |= {"nc": "netcdftrajectory", "ncdf": "netcdftrajectory", "aselmdb": "db"}
-_MDANALYSIS_NAMES = {"rst7": "INPCRD", "h5": "H5MD", "extxyz": "XYZ"}
-_NOT_FILES = {"CHAIN", "MEMORY", "MINIMAL", "NULL", "IMD", "PARMED", "RDKIT", "MREC"}
-
-
-def _host_name(engine: str, writing: bool, word: str) -> str | None:
-    """The engine's name for a format or a suffix, if it can do the job."""
-    word = word.lower()
-    if engine == MDANALYSIS:
-        from molrec_bridge.mdanalysis.internals import format_tables
-
-        readers, parsers, single, multi = format_tables()
-        name = _MDANALYSIS_NAMES.get(word, word.upper())
-        known = single | multi if writing else readers | parsers
-        return name if name in known and name not in _NOT_FILES else None
-    from ase.io.formats import extension2format, ioformats
-
-    name = _ASE_NAMES.get(word, word)
-    found = ioformats.get(name) or extension2format.get(name)
-    return found.name if found and (found.can_write if writing else found.can_read) else None
+#: These suffixes say little, so file names and ASE's tests of the content come first.
+_VAGUE_SUFFIXES = {"out", "log", "dat", "xml", "txt", "md", ""}
+#: Asked for by engine, a host writes these itself. It never reads them.
+_WRITTEN_BY_HOSTS = {"lammps-data": {ASE: "lammps-data", MDANALYSIS: "data"}}
 
 
 def is_bare(found: Format) -> bool:
-    """Whether the format has coordinates, and nothing to say what the atoms are."""
-    if found.engine != MDANALYSIS:
-        return False
-    from molrec_bridge.mdanalysis.internals import format_tables
+    return found.bare
 
-    return found.name not in format_tables()[1]
+
+def _rows(engine: str | None, writing: bool = False) -> Iterator[Format]:
+    """The rows that can do the job under an engine."""
+    for row in TABLE:
+        if (engine is None or row.engine in (engine, OWN)) and (row.can(writing) or row == RECORD):
+            yield row
+
+
+def _ours(generic: Format | None, writing: bool = False) -> Format | None:
+    """The table's row in place of a host's, where there is one."""
+    return next((row for row in _rows(None, writing) if row == generic), generic)
 
 
 def _by_word(word: str, engine: str | None, writing: bool) -> Format | None:
-    own = _OWN.get(word.lower())
-    # A host may write a LAMMPS data file, but never reads one.
-    if own is not None and not (writing and engine and own == LAMMPS_DATA):
-        return own
-    if own is not None:
-        return Format(ASE, "lammps-data") if engine == ASE else Format(MDANALYSIS, "DATA")
-    order = (ASE, MDANALYSIS) if word.lower() in _BETTER_IN_ASE else (MDANALYSIS, ASE)
-    for candidate in [engine] if engine else order:
-        if name := _host_name(candidate, writing, word):
-            return Format(candidate, name)
-    return None
+    """The format with a name or a suffix."""
+    word = word.lower()
+    for row in _rows(engine, writing):
+        if word in row.words:
+            if writing and engine and row.name in _WRITTEN_BY_HOSTS:
+                return hosts.by_word(_WRITTEN_BY_HOSTS[row.name][engine], engine, writing)
+            return row
+    if not writing and (word, engine) == ("extxyz", MDANALYSIS):
+        word = "xyz"
+    if writing:
+        # A row of ours that only reads leaves writing to its host, under any of its names.
+        for row in _rows(engine):
+            if word in row.words and (found := _host_writer(row, engine)):
+                return found
+            if word in row.words and row.engine == OWN and engine is None:
+                return row  # exporting says that it cannot be written
+    return _ours(hosts.by_word(word, engine, writing), writing)
+
+
+def _host_writer(row: Format, engine: str | None) -> Format | None:
+    return hosts.by_word(row.name.lower(), engine if row.engine == OWN else row.engine, True)
 
 
 def _named(word: str, engine: str | None, writing: bool) -> Format:
     if found := _by_word(word, engine, writing):
         return found
-    from ase.io.formats import ioformats
-
-    from molrec_bridge.mdanalysis.internals import format_tables
-
-    known = {*_OWN, *ioformats, *(name.lower() for table in format_tables() for name in table)}
-    verb = "write" if writing else "read"
-    if word.lower() in known:
-        raise InputError(
-            f"{engine or 'neither host'} can{'not' * bool(engine)} {verb} the format {word!r}"
-        )
-    raise InputError(f"there is no format {word!r}; {suggestion(word.lower(), known)}")
+    known = hosts.words().union(*(row.words for row in TABLE))
+    if word.lower() not in known:
+        raise InputError(f"there is no format {word!r}; {suggestion(word.lower(), known)}")
+    who = f"{engine} cannot" if engine else "neither host can"
+    raise InputError(f"{who} {'write' if writing else 'read'} the format {word!r}")
 
 
-def _by_file_name(base: str, engine: str | None, writing: bool) -> Format | None:
+def _by_file_name(base: str, engine: str | None) -> Format | None:
     """For the formats that go by a name such as OUTCAR, in any letter case."""
-    if re.search(r"CHGCAR|PARCHG|AECCAR|^CHG($|[._-])", base.upper()):
-        return CHGCAR
+    for row in _rows(engine):
+        if any(fnmatch.fnmatchcase(base.upper(), pattern) for pattern in row.patterns):
+            return row
     if engine == MDANALYSIS:
-        return _by_word(re.split("[._-]", base)[0], engine, writing)
-    from ase.io.formats import ioformats
+        return _by_word(re.split("[._-]", base)[0], engine, writing=False)
+    return _ours(hosts.ase_by_file_name(base))
 
-    for name, known in ioformats.items():
-        if name != "bundletrajectory" and any(
-            fnmatch.fnmatchcase(base.upper(), glob.upper()) for glob in known.globs
-        ):
-            return Format(ASE, name)
-    return None
+
+def _by_content(sample: Sample, engine: str | None) -> Format | None:
+    return next((row for row in _rows(engine) if row.recognises and row.recognises(sample)), None)
 
 
 def _base_and_suffix(path: str) -> tuple[str, str]:
@@ -120,7 +97,41 @@ def _base_and_suffix(path: str) -> tuple[str, str]:
     return base, base.rpartition(".")[2].lower() if "." in base else ""
 
 
+def _candidates(base: str, sample: Sample, engine: str | None) -> Iterator[Format | None]:
+    """What each clue says, from the surest to the least sure."""
+    yield _by_content(sample, engine)
+    if sample.suffix not in _VAGUE_SUFFIXES:
+        yield _by_word(sample.suffix, engine, writing=False)
+    yield _by_file_name(base, engine)
+    if engine != MDANALYSIS:
+        yield _ours(hosts.ase_by_content(sample.start))
+    if engine is not None:
+        yield _by_content(sample, None)
+    yield _by_word(sample.suffix, engine, writing=False)
+    stem = base.lower().partition(".")[0]
+    yield from (row for row in _rows(OWN) if stem in row.words and row != RECORD)
+
+
+def known_format(path: str, engine: str | None = None) -> Format | None:
+    """The format of a file or a folder, or None if it is empty, unreadable or of none we know."""
+    location = Location.of(path)
+    if location.remote or location.is_branded or is_record_directory(path):
+        return RECORD
+    if os.path.isdir(path):
+        is_bundle = os.path.exists(os.path.join(path, "metadata.json"))
+        return hosts.ase_row("bundletrajectory") if is_bundle else None
+    try:
+        start = first_bytes(path)
+    except InputError:
+        return None
+    if not start.strip():
+        return None
+    base, suffix = _base_and_suffix(path)
+    return next(filter(None, _candidates(base, Sample(path, suffix, start), engine)), None)
+
+
 def input_format(path: str, asked: str | None, engine: str | None) -> Format:
+    """The format to read a path as: the one `asked` for by name, or the one it is seen to have."""
     location = Location.of(path)
     if location.remote or location.is_branded or is_record_directory(path):
         return RECORD
@@ -128,69 +139,14 @@ def input_format(path: str, asked: str | None, engine: str | None) -> Format:
         raise InputError(f"{path}: no such file")
     if asked:
         return _named(asked, engine, writing=False)
+    if found := known_format(path, engine):
+        return found
     if os.path.isdir(path):
-        if not os.path.exists(os.path.join(path, "metadata.json")):
-            raise InputError(f"{path} is a directory, and neither a record nor an ASE bundle")
-        return Format(ASE, "bundletrajectory")
-    base, suffix = _base_and_suffix(path)
-    start = first_bytes(path)
-    if not start.strip():
+        raise InputError(f"{path} is a directory, and neither a record nor an ASE bundle")
+    if not first_bytes(path).strip():
         raise InputError(f"{path} is empty")
-    found = _by_content(start, suffix, engine)
-    # These suffixes say little, so ASE's tests of the content come first.
-    if found is None and suffix not in ("out", "log", "dat", "xml", "txt", "md", ""):
-        found = _by_word(suffix, engine, writing=False)
-    found = found or _by_file_name(base, engine, writing=False)
-    if found is None and engine != MDANALYSIS:
-        from ase.io.formats import ioformats
-
-        with_magic = (name for name, known in ioformats.items() if known.match_magic(start))
-        found = next((Format(ASE, name) for name in with_magic), None)
-    found = (
-        found or _by_word(suffix, engine, writing=False) or _OWN.get(base.lower().partition(".")[0])
-    )
-    if found is None:
-        reader = f" for {engine}" if engine else ""
-        raise InputError(f"cannot tell the format of {path}{reader}; name it with --input-format")
-    return found
-
-
-def _by_content(start: bytes, suffix: str, engine: str | None) -> Format | None:
-    """Where one suffix stands for several formats."""
-    if start.lstrip().startswith(b"ITEM:"):
-        return LAMMPS_DUMP
-    if re.search(rb"(?m)^\s*\d+\s+atom types", start) and re.search(rb"(?m)^\s*\d+\s+atoms", start):
-        return LAMMPS_DATA
-    if start[4:8] == b"CORD" and b"Written by LAMMPS" in start[:300]:
-        return Format(MDANALYSIS, "LAMMPS")
-    if suffix == "xyz" and engine is None and _has_atom_names(start):
-        return Format(MDANALYSIS, "XYZ")
-    if suffix == "cif" and engine is None and re.search(rb"(?m)^_(entry\.id|atom_site\.)", start):
-        return _by_word(suffix, MDANALYSIS, writing=False)
-    if suffix == "out" and b"FHI-aims" in start:
-        return Format(ASE, "aims-output")
-    if suffix == "data" and start.lstrip().startswith(b"begin"):
-        return Format(ASE, "runnerdata")
-    if suffix == "top" and not start.startswith(b"%VERSION"):
-        return Format(MDANALYSIS, "ITP")
-    if suffix == "arc" and start.startswith(b"!BIOSYM"):
-        return Format(ASE, "dmol-arc")
-    if suffix == "xml" and b"<modeling>" in start:
-        return Format(ASE, "vasp-xml")
-    if suffix == "xml" and b"<hoomd_xml" in start and engine != ASE:
-        return Format(MDANALYSIS, "XML")
-    return None
-
-
-def _has_atom_names(start: bytes) -> bool:
-    """Whether a plain XYZ file has names or type numbers. ASE would read a CA as calcium."""
-    from molrec_bridge.ase.elements import guess_symbol
-
-    count, comment, *rows = [*start.decode(errors="replace").splitlines(), "", ""]
-    if not count.strip().isdecimal() or "Properties=" in comment:
-        return False
-    labels = {words[0] for row in rows[: int(count)] if len(words := row.split()) > 3}
-    return any(guess_symbol(label, None, "") != label.capitalize() for label in labels)
+    reader = f" for {engine}" if engine else ""
+    raise InputError(f"cannot tell the format of {path}{reader}; name it with --input-format")
 
 
 def output_format(path: str, asked: str | None, engine: str | None) -> Format:
@@ -200,13 +156,10 @@ def output_format(path: str, asked: str | None, engine: str | None) -> Format:
     if Location.of(path).is_branded or is_record_directory(path):
         return RECORD
     base, suffix = _base_and_suffix(path)
-    found = (
-        _by_word(suffix, engine, True)
-        or _by_word(suffix, None, True)
-        or _by_file_name(base, None, True)
+    if found := _by_word(suffix, engine, True) or _by_word(suffix, None, True):
+        return found
+    if found := _by_file_name(base, None):
+        return _named(found.name, None if found.engine == OWN else found.engine, writing=True)
+    raise InputError(
+        f"cannot tell what format to write {path} in; end it in .mrec, or use --output-format"
     )
-    if found is None:
-        raise InputError(
-            f"cannot tell what format to write {path} in; end it in .mrec, or use --output-format"
-        )
-    return found if found.engine != ASE else _named(found.name, ASE, writing=True)

@@ -13,6 +13,7 @@ from MDAnalysis.coordinates.GRO import GROReader
 from MDAnalysis.lib.util import NamedStream
 from MDAnalysis.topology.GROParser import GROParser
 
+from molrec_bridge.conversion.formats.mdanalysis_files import MDAnalysisSource
 from molrec_bridge.conversion.formats.text import (
     check_unended_table,
     has_short_last_number,
@@ -46,6 +47,14 @@ def is_one_whole_frame(path: str) -> bool:
             return not (_is_cut_box(box) or next_count.strip().isdecimal())
     except (ValueError, EOFError, OSError):  # reading it as one frame says what is wrong
         return True
+
+
+def open_gro(
+    path: str, name: str, format_name: str, job: Job, atoms: int | None, frames: bool
+) -> Source:
+    if is_one_whole_frame(path):
+        return MDAnalysisSource(path, name, format_name, job, atoms, frames)
+    return GroSource(path, name, format_name, job)
 
 
 class GroSource(Source):

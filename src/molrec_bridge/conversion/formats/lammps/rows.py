@@ -1,0 +1,34 @@
+"""The table's rows for LAMMPS's files."""
+
+from __future__ import annotations
+
+import re
+
+from molrec_bridge.conversion.formats.row import OWN, Format, Sample
+
+
+def _is_data_file(file: Sample) -> bool:
+    counts = (rb"(?m)^\s*\d+\s+atom types", rb"(?m)^\s*\d+\s+atoms")
+    return all(re.search(count, file.start) for count in counts)
+
+
+LAMMPS_DUMP = Format(
+    OWN,
+    "lammps-dump",
+    "LAMMPS dump",
+    aliases=("lammps-dump-text",),
+    suffixes=("lammpstrj", "lammpsdump", "dump"),
+    recognises=lambda file: file.start.lstrip().startswith(b"ITEM:"),
+    reader="lammps.dump:DumpSource",
+)
+LAMMPS_DATA = Format(
+    OWN,
+    "lammps-data",
+    "LAMMPS data file",
+    suffixes=("data", "lmp"),
+    recognises=_is_data_file,
+    reader="lammps.data:DataSource",
+    writer="lammps.exporting:write_data_file",
+)
+
+ROWS = (LAMMPS_DUMP, LAMMPS_DATA)

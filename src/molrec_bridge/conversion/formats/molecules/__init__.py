@@ -1,0 +1,1 @@
+"""Structure files that may hold several models or molecules."""

@@ -1,0 +1,1 @@
+"""Trajectories and restarts of other simulation programs."""

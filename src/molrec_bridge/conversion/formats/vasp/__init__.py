@@ -1,0 +1,1 @@
+"""VASP's files."""
