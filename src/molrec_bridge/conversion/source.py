@@ -30,6 +30,10 @@ class Job:
     lammps_units: str | None = None
     force: bool = False
     cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    #: What stated `lammps_units`, for messages.
+    lammps_units_origin: str = "--lammps-units"
+    #: The LAMMPS logs of this conversion, which time its dumps.
+    lammps_logs: list[Source] = field(default_factory=list)
 
     def scratch_folder(self) -> str:
         return self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mrec-"))
