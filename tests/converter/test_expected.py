@@ -14,7 +14,7 @@ from molrec_bridge.cli import main
 from molrec_bridge.errors import Notices
 from molrec_bridge.model import Parts
 from molrec_bridge.model.rescale import Rescaler
-from molrec_bridge.model.units import ASE_UNITS, Units
+from molrec_bridge.model.units import ASE_UNITS, Units, expand
 
 INPUTS = Path(__file__).parent.parent / "inputs"
 ENTRIES = json.loads((INPUTS / "expected.json").read_text())
@@ -27,7 +27,8 @@ def last_frame(path):
     """The number of frames, and the last one with its system, in Å, eV and ps."""
     with mrec.open(path) as record:
         frames = list(record.trajectory or [record.frame])
-    rescale = Rescaler(frames[-1].units, Units(ASE_UNITS), path, Notices())
+        units = Units(expand(record.meta["units"]))
+    rescale = Rescaler(units, Units(ASE_UNITS), path, Notices())
     return len(frames), rescale(Parts(None, frames[-1])).state
 
 
