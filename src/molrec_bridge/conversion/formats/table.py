@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from molrec_bridge.conversion.formats import others
+from molrec_bridge.conversion.formats import xyz_rows as xyz
 from molrec_bridge.conversion.formats.amber import rows as amber
 from molrec_bridge.conversion.formats.energies import rows as energies
 from molrec_bridge.conversion.formats.lammps import rows as lammps
@@ -16,7 +17,6 @@ from molrec_bridge.conversion.formats.molecules import rows as molecules
 from molrec_bridge.conversion.formats.row import OWN, Format
 from molrec_bridge.conversion.formats.simulations import rows as simulations
 from molrec_bridge.conversion.formats.vasp import rows as vasp
-from molrec_bridge.conversion.formats.xyz import rows as xyz
 from molrec_bridge.conversion.source import Job, Source, Stream
 from molrec_bridge.errors import InputError
 

@@ -1,1 +1,0 @@
-"""The XYZ family."""
