@@ -65,7 +65,7 @@ class Format:
         only the topology is wanted).
     writer
         ``module:function``, called with ``(path, format_name, stream, name, job)``. The stream
-        gives ``(Source, Parts)`` in each source's units; `writing.in_units` converts them.
+        gives ``(Source, Parts)`` in each source's units; `writers.in_units` converts them.
         Without one, a host writes the format if it can.
     extra
         The optional package that the reader and the writer need.
@@ -115,6 +115,6 @@ class Format:
         return hash((self.engine, self.name))
 
 
-ASE_READER, ASE_WRITER = "ase_files:AseSource", "writing:with_ase"
+ASE_READER, ASE_WRITER = "ase_files:AseSource", "writers:with_ase"
 MDANALYSIS_READER = "mdanalysis_files:MDAnalysisSource"
-MDANALYSIS_WRITER = "writing:with_mdanalysis"
+MDANALYSIS_WRITER = "writers:with_mdanalysis"

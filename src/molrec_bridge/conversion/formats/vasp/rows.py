@@ -10,7 +10,7 @@ CUBE = Format(
     "Gaussian cube",
     suffixes=("cube", "cub"),
     reader="volumetric:GridSource",
-    writer="writing:as_grid",
+    writer="writers:as_grid",
 )
 CHGCAR = Format(
     OWN,
@@ -19,7 +19,7 @@ CHGCAR = Format(
     suffixes=("chgcar", "chg"),
     patterns=("*CHGCAR*", "*PARCHG*", "*AECCAR*", "CHG", "CHG[._-]*"),
     reader="volumetric:GridSource",
-    writer="writing:as_grid",
+    writer="writers:as_grid",
 )
 
 ROWS = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from molrec_bridge.conversion.formats.lammps import common
 from molrec_bridge.conversion.formats.lammps.writer import write_data
-from molrec_bridge.conversion.formats.writing import in_units
+from molrec_bridge.conversion.formats.writers import in_units
 from molrec_bridge.conversion.source import Job, Stream, only_one
 from molrec_bridge.model.units import PRESETS, Units
 
