@@ -8,10 +8,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from molrec_bridge.conversion.formats import lammps_rows as lammps
 from molrec_bridge.conversion.formats import others
 from molrec_bridge.conversion.formats import xyz_rows as xyz
 from molrec_bridge.conversion.formats.amber import rows as amber
+from molrec_bridge.conversion.formats.energies import rows as energies
+from molrec_bridge.conversion.formats.lammps import rows as lammps
 from molrec_bridge.conversion.formats.molecules import rows as molecules
 from molrec_bridge.conversion.formats.row import OWN, Format
 from molrec_bridge.conversion.formats.simulations import rows as simulations
@@ -30,6 +31,7 @@ TABLE: tuple[Format, ...] = (
     *amber.ROWS,
     *simulations.ROWS,
     *molecules.ROWS,
+    *energies.ROWS,
     *others.ROWS,
 )
 

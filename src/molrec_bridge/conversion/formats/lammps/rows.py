@@ -28,7 +28,7 @@ LAMMPS_DATA = Format(
     suffixes=("data", "lmp"),
     recognises=_is_data_file,
     reader="lammps.data:DataSource",
-    writer="lammps_exporting:write_data_file",
+    writer="lammps.exporting:write_data_file",
 )
 
 ROWS = (LAMMPS_DUMP, LAMMPS_DATA)

@@ -1,0 +1,1 @@
+"""Files of energies and other series, without coordinates."""
