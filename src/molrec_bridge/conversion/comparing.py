@@ -19,6 +19,13 @@ from molrec_bridge.model.frame import columns_of, same_value
 #: Å. The coarsest formats, XTC and GRO, round to a hundredth.
 _TOLERANCE = 0.011
 
+#: What `--verify` can promise. Neither says that the input's reader understood the file.
+COMPARED_IN_RECORD = "every stored value equals what was read from the input, bit for bit"
+COMPARED_IN_EXPORT = (
+    "the frame count, atom counts, elements, cells and positions (to 0.03 Å) match what was read "
+    "from the input; no other value was compared"
+)
+
 
 def _paired(
     expected: Iterable[Frame], found: Iterable[Frame], name: str

@@ -1,0 +1,218 @@
+"""A frame's keys, arrays and results under the names that a user sees, to take out and put in."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from ase.calculators.calculator import all_properties
+from ase.data import atomic_masses, atomic_numbers
+
+from molrec_bridge.adapter import packing
+from molrec_bridge.ase import fields
+from molrec_bridge.ase.objects import TAGGED
+from molrec_bridge.errors import InputError
+from molrec_bridge.model import Array, Block, Frame, Parts
+from molrec_bridge.model.conventions import (
+    COLUMN_DTYPES,
+    FORCE,
+    GUESSED_KEY,
+    IDENTITY_COLUMNS,
+    POSITION,
+    VELOCITY,
+)
+from molrec_bridge.model.frame import columns_of
+
+#: No frame can do without these, or take them from another array.
+FIXED = frozenset({"positions", "numbers", "momenta", "element", "xyz", *POSITION})
+#: The stored names of each label that has a place in the conventions.
+CONVENTIONAL = {f.key: f.names for f in fields.FIELDS if f.key not in FIXED}
+CONVENTIONAL["velocities"] = VELOCITY
+_KEY_OF = {names[0]: key for key, names in CONVENTIONAL.items()}
+_PLACES = ("results", "arrays", "info")
+_WHOLE_SYSTEM_SHAPES = {"pe": [()], "free_energy": [()], "stress": [(6,), (9,), (3, 3)]}
+
+
+class Label(NamedTuple):
+    value: Any
+    is_per_atom: bool
+    #: The name that it had in the frame, which tells whether it is a conventional quantity.
+    stored: str
+
+
+class _Slot(NamedTuple):
+    names: tuple[str, ...]
+    is_per_atom: bool
+    #: How ASE's value was packed, or None where no list of ASE's fields says.
+    form: str | None
+
+
+@lru_cache(maxsize=256)
+def _slots(manifest: str, columns: tuple[str, ...], keys: tuple[str, ...]) -> dict[str, _Slot]:
+    """Where each label is. ASE's names come before the stored ones, and results before the rest."""
+    slots: dict[str, _Slot] = {}
+    listed = TAGGED.loads(manifest) if manifest else {}
+    for place in _PLACES:
+        for key, name, form in listed.get(place, ()):
+            is_per_atom = place == "arrays" or form.startswith(("column:", "vectors"))
+            if key not in FIXED and name in (columns if is_per_atom else keys):
+                slots.setdefault(key, _Slot(FORCE if name == "fx" else (name,), is_per_atom, form))
+    for names, is_per_atom in ((columns, True), (keys, False)):
+        for name in names:
+            if name in _KEY_OF and set(CONVENTIONAL[_KEY_OF[name]]) <= set(names):
+                slots.setdefault(
+                    _KEY_OF[name], _Slot(CONVENTIONAL[_KEY_OF[name]], is_per_atom, None)
+                )
+            if name not in (*FORCE, *VELOCITY, *FIXED, GUESSED_KEY) and not packing.is_private(
+                name
+            ):
+                slots.setdefault(packing.unescaped(name), _Slot((name,), is_per_atom, None))
+    return slots
+
+
+@lru_cache(maxsize=256)
+def _edited(manifest: str, removed: frozenset[str], added: tuple[tuple[str, ...], ...]) -> str:
+    listed = TAGGED.loads(manifest)
+    for place in _PLACES:
+        listed[place] = [entry for entry in listed[place] if entry[1] not in removed]
+        listed[place] += [list(entry) for where, *entry in added if where == place]
+    if listed["calculator"] in (None, "unknown"):
+        listed["calculator"] = "unknown" if listed["results"] else None
+    return TAGGED.dumps(listed)
+
+
+class LabelledFrame:
+    """A copy of a frame that shares its arrays. `parts` gives it back with the changes."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._given = parts
+        system, state = parts
+        self._lasting, self._moving = dict(columns_of(system)), dict(columns_of(state))
+        self._meta = dict(state.meta)
+        self._count = parts.atom_count() or 0
+        self._manifest: str = state.meta.get(fields.MANIFEST, "")
+        self._slots = _slots(self._manifest, (*self._lasting, *self._moving), tuple(self._meta))
+        self._removed: set[str] = set()
+        self._added: list[tuple[str, ...]] = []
+        self._clock = {"step": state.step, "time": state.time}
+
+    def names(self) -> set[str]:
+        return {*self._slots, *(name for name, now in self._clock.items() if now is not None)}
+
+    def has(self, name: str) -> bool:
+        """Whether a label, which has not been taken, goes by this name."""
+        if name in self._slots:
+            return self._slots[name].names[0] not in self._removed
+        return self._clock.get(name) is not None
+
+    def take(self, name: str) -> Label:
+        if name not in self._slots:
+            value, self._clock[name] = self._clock[name], None
+            return Label(value, False, name)
+        stored, is_per_atom, form = self._slots[name]
+        self._removed.add(stored[0])
+        if not is_per_atom:
+            value = self._meta.pop(stored[0])
+            if form is not None:
+                value = packing.unpack_value(value, form, TAGGED)
+            return Label(value, False, stored[0])
+        columns = {n: (self._moving if n in self._moving else self._lasting).pop(n) for n in stored}
+        if stored == VELOCITY:
+            self._moving.pop(fields.MOMENTA_CORRECTION, None)
+        value = packing.vectors(columns, stored) if len(stored) == 3 else columns[stored[0]]
+        if form is not None and len(stored) == 1:
+            value = packing.unpack_column(value, form.removeprefix("column:"), TAGGED)
+        return Label(value, True, stored[0])
+
+    def conventional_names(self, name: str, literally: bool) -> tuple[str, ...] | None:
+        """Where a new name leads. ASE can hold an array called `mass` beside its `masses`."""
+        if name in CONVENTIONAL:
+            return CONVENTIONAL[name]
+        if name in (*COLUMN_DTYPES, "pe") and not (literally and self._manifest):
+            return (name,)
+        return None
+
+    def put_conventional(self, names: tuple[str, ...], label: Label) -> None:
+        """ASE finds these without being told, so they need no entry in its list of fields."""
+        name, values = names[0], np.asanyarray(label.value)
+        is_text = COLUMN_DTYPES.get(name) == "string"
+        rows = {"stresses": [(6,), (9,), (3, 3)]}.get(name, [(3,)] if len(names) == 3 else [()])
+        shapes = _WHOLE_SYSTEM_SHAPES.get(name) or [(self._count, *row) for row in rows]
+        is_per_atom = name not in _WHOLE_SYSTEM_SHAPES
+        if (values.dtype.kind in "OU") != is_text or values.dtype.kind in "bc":
+            raise InputError(f"it must hold {'text' if is_text else 'numbers'}")
+        if values.shape not in shapes or label.is_per_atom != is_per_atom:
+            raise InputError(
+                f"it must be {'per atom' if is_per_atom else 'one value for the frame'}, of shape "
+                f"{' or '.join(map(str, shapes))}, and has the shape {values.shape}"
+            )
+        if name in (*self._lasting, *self._moving) if is_per_atom else name in self._meta:
+            raise InputError(f"the frame has its own {_KEY_OF.get(name, name)}; rename that too")
+        if COLUMN_DTYPES.get(name, "float64") == "float64":
+            values = values.astype(np.float64)
+        if not is_per_atom:
+            self._meta[name] = values.ravel() if values.ndim else float(values)
+        elif len(names) == 3:
+            self._moving |= packing.vector_columns(names, values)
+        else:
+            is_lasting = name in IDENTITY_COLUMNS and self._given.system is not None
+            part = self._lasting if is_lasting else self._moving
+            part[name] = values.astype(object) if is_text else values
+
+    def put(self, key: str, label: Label) -> None:
+        """Under a name that means nothing to the conventions."""
+        place = "arrays" if label.is_per_atom else "info"
+        place = "results" if key in all_properties else place
+        if label.is_per_atom:
+            is_free = packing.is_free_column(key, IDENTITY_COLUMNS)
+            name = key if is_free else fields.escaped(place, key)
+            self._moving[name], form = label.value, ""
+            if self._manifest:
+                self._moving[name], form = packing.pack_column(label.value, TAGGED)
+            form = f"column:{form}"
+        else:
+            name = key if packing.is_free_key(key, label.value) else fields.escaped(place, key)
+            self._meta[name], form = label.value, ""
+            if self._manifest:
+                self._meta[name], form = packing.pack_value(label.value, TAGGED)
+        self._added.append((place, key, name, form))
+
+    def set_clock(self, name: str, value: float, unit: str) -> None:
+        self._clock[name] = value
+        if self._manifest:
+            self.put(name, Label(value, False, name))
+            if name == "time":
+                self._removed.add("time_unit")
+                self.put("time_unit", Label(unit, False, "time_unit"))
+
+    def parts(self) -> Parts:
+        system, state = self._given
+        if fields.MOMENTA_CORRECTION in self._moving:
+            self._keep_momenta()
+        if self._manifest:
+            removed, added = frozenset(self._removed), tuple(self._added)
+            self._meta[fields.MANIFEST] = _edited(self._manifest, removed, added)
+        state = _with_atoms(state, self._moving, self._count)
+        state.meta = self._meta
+        state.step, state.time = self._clock["step"], self._clock["time"]  # type: ignore[assignment]
+        return Parts(system and _with_atoms(system, self._lasting, self._count), state)
+
+    def _keep_momenta(self) -> None:
+        """The file gave momenta, so other masses mean other velocities."""
+        columns = self._lasting | self._moving
+        before, after = self._given.column("mass"), columns.get("mass")
+        if before is after or "element" not in columns:
+            return
+        standard = atomic_masses[[atomic_numbers[symbol] for symbol in columns["element"]]]
+        ratio = (standard if before is None else before) / (standard if after is None else after)
+        self._moving |= {name: self._moving[name] * ratio for name in VELOCITY}
+        self._moving[fields.MOMENTA_CORRECTION] = np.zeros((self._count, 3), np.int8)
+
+
+def _with_atoms(frame: Frame, columns: dict[str, Array], count: int) -> Frame:
+    if "atoms" not in frame and not columns:
+        return frame.with_blocks(frame.blocks)
+    block = Block.of(columns, count, frame.get("atoms"))
+    block.units = {name: unit for name, unit in block.units.items() if name in columns}
+    return frame.with_blocks(frame.blocks | {"atoms": block})
