@@ -6,10 +6,12 @@ import re
 
 from ase.data import atomic_masses, atomic_numbers
 
+from molrec_bridge.adapter.packing import unescaped
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.objects import select_constraints
 from molrec_bridge.ase.relations import LAMMPS_STRINGS
 from molrec_bridge.conversion.formats.mdanalysis_writer import universe_of
+from molrec_bridge.conversion.labels import standard_name
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.conversion.steps.step import Step, Stream
 from molrec_bridge.errors import InputError, MolRecError, Notices
@@ -22,6 +24,8 @@ from molrec_bridge.record.reader import with_aligned_joined
 
 _USES_AXES = re.compile(r"\bprop\b.*(?<![A-Za-z])[xyz]\b|\b(point|cyzone|cylayer)\b")
 _USES_IMAGES = re.compile(r"\b(around|point|(sph|cy)(zone|layer)|isolayer)\b")
+#: Besides energies, stresses and virials by any of their names.
+_TOTALS = {"pe", "ke", "etotal", "free_energy", "press", "dipole", "magmom", "polarization"}
 
 
 class Selection(Step):
@@ -32,19 +36,28 @@ class Selection(Step):
         self._system: Frame | None = None
         self._selected: Frame | None = None
         self._rows: Array | None = None
+        self._keys: tuple[str, ...] = ()
 
     def __call__(self, stream: Stream) -> Stream:
-        counts = set()
+        total, empty, first_empty = 0, 0, 0
         for source, parts in super().__call__(stream):
-            counts.add(parts.atom_count())
+            if not parts.atom_count():
+                first_empty = first_empty if empty else total
+                empty += 1
+            total += 1
             yield source, parts
-        if counts == {0}:
+        if total and empty == total:
             raise InputError(f"the selection {self.text!r} matches no atoms")
+        if empty:
+            self._job.notices.lost(
+                f"the selection {self.text!r} matches no atoms in {empty} of the {total} frames, "
+                f"which come out empty; the first is frame {first_empty}"
+            )
 
     def applied(self, source: Source, parts: Parts) -> Parts:
         system = parts.system or Parts.split(parts.state).system
         if self._rows is None or (system is not self._system and system != self._system):
-            self._rows = self._evaluate(source, parts)
+            self._rows = selected_rows(self.text, source, parts, self._job)
             self._selected = None
         self._system, count = system, parts.atom_count() or 0
         if parts.system is not None and self._selected is None:
@@ -58,37 +71,56 @@ class Selection(Step):
         if state.meta.get(fields.CONSTRAINTS):
             constraints = select_constraints(state.meta[fields.CONSTRAINTS], count, self._rows)
             state.meta = state.meta | {fields.CONSTRAINTS: constraints}
+        if len(self._rows) < count and tuple(state.meta) != self._keys:
+            self._keys = tuple(state.meta)
+            self._announce_totals()
         return Parts(parts.system and self._selected, state)
 
-    def _evaluate(self, source: Source, parts: Parts) -> Array:
-        if parts.atom_count() is None:
-            raise InputError(f"{source.name} has no atoms to select from")
-        # This Universe is thrown away, so what it cannot hold is no loss.
-        quiet = Job(self._job.options, Notices(silent=True))
-        rescale = Rescaler(source.units, Units(MDANALYSIS_UNITS), source.name, self._job.notices)
-        rescale.idle |= source.units.labels.get("length") == "lj"
-        whole = rescale(Parts(None, with_aligned_joined(parts.joined()))).state.shallow_copy()
-        atoms = whole["atoms"]
-        if "element" in atoms and "mass" not in atoms:
-            numbers = [atomic_numbers.get(symbol, 0) for symbol in atoms["element"].tolist()]
-            atoms["mass"] = atomic_masses[numbers]
-        try:
+    def _announce_totals(self) -> None:
+        names = [unescaped(key) for key in self._keys]
+        totals = [
+            "energy" if name == "pe" else name
+            for name in names
+            if name in _TOTALS or standard_name(name) in ("energy", "stress", "virial")
+        ]
+        if totals:
+            self._job.notices.lost(
+                f"the values of {', '.join(totals)} are those of the whole system, and no longer "
+                "describe the selected atoms",
+                kind="totals",
+            )
+
+
+def selected_rows(text: str, source: Source, parts: Parts, job: Job) -> Array:
+    """The atoms of one frame that a selection matches."""
+    if parts.atom_count() is None:
+        raise InputError(f"{source.name} has no atoms to select from")
+    # This Universe is thrown away, so what it cannot hold is no loss.
+    quiet = Job(job.options, Notices(silent=True))
+    rescale = Rescaler(source.units, Units(MDANALYSIS_UNITS), source.name, job.notices)
+    rescale.idle |= source.units.labels.get("length") == "lj"
+    whole = rescale(Parts(None, with_aligned_joined(parts.joined()))).state.shallow_copy()
+    # A fitted frame is otherwise left unrotated, which would spoil distances across the cell.
+    whole.meta.pop("fitted", None)
+    atoms = whole["atoms"]
+    if "element" in atoms and "mass" not in atoms:
+        numbers = [atomic_numbers.get(symbol, 0) for symbol in atoms["element"].tolist()]
+        atoms["mass"] = atomic_masses[numbers]
+    try:
+        universe = universe_of(Parts(None, whole), source.name, quiet)
+        # The axes that a user means are the file's, and not those of the rotated cell.
+        if ROTATION in universe.trajectory.ts.data and _USES_AXES.search(text):
+            if _USES_IMAGES.search(text):
+                raise ValueError(
+                    "MDAnalysis must rotate this cell to measure distances in it, so one "
+                    "selection cannot use both distances and the file's axes"
+                )
+            whole.box = None
             universe = universe_of(Parts(None, whole), source.name, quiet)
-            # The axes that a user means are the file's, and not those of the rotated cell.
-            if ROTATION in universe.trajectory.ts.data and _USES_AXES.search(self.text):
-                if _USES_IMAGES.search(self.text):
-                    raise ValueError(
-                        "MDAnalysis must rotate this cell to measure distances in it, so one "
-                        "selection cannot use both distances and the file's axes"
-                    )
-                whole.box = None
-                universe = universe_of(Parts(None, whole), source.name, quiet)
-            rows: Array = universe.select_atoms(self.text).indices
-        except MolRecError:
-            raise
-        except Exception as error:  # the selection parser raises many kinds
-            advice = "" if source.names_atoms else "; give its topology with -t"
-            raise InputError(
-                f"cannot select {self.text!r} in {source.name}: {error}{advice}"
-            ) from error
-        return rows
+        rows: Array = universe.select_atoms(text).indices
+    except MolRecError:
+        raise
+    except Exception as error:  # the selection parser raises many kinds
+        advice = "" if source.names_atoms else "; give its topology with -t"
+        raise InputError(f"cannot select {text!r} in {source.name}: {error}{advice}") from error
+    return rows
