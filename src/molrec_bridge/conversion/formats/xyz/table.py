@@ -1,0 +1,131 @@
+"""The lines of atoms, as the `Properties` of their frame describe them."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from molrec_bridge.conversion.formats.xyz.pairs import with_plain_exponents
+from molrec_bridge.model import Array
+
+PLAIN_PROPERTIES = "species:S:1:pos:R:3"
+MOST_COLUMNS = 100_000
+
+_ASE_NAMES = {"Z": "numbers", "charge": "charges"}
+_ANY_CASE = {"species": "symbols", "pos": "positions"}
+_DTYPES = {"R": "f8", "I": "i4", "S": "O", "L": "O"}
+_TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
+
+
+class Property(NamedTuple):
+    #: ASE's name for it.
+    name: str
+    kind: str
+    width: int
+
+
+class BadRow(ValueError):
+    """`row` counts from the first atom of the frame."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(problem)
+        self.row = row
+
+
+class Table:
+    """Worked out once for all the frames that have the same `Properties`."""
+
+    def __init__(self, text: str) -> None:
+        self.properties = _properties(text)
+        self.width = sum(column.width for column in self.properties)
+        if self.width > MOST_COLUMNS:
+            raise ValueError(f"its Properties name more than {MOST_COLUMNS:,} columns")
+        self._dtype = np.dtype(
+            [
+                (n, _DTYPES[kind], (width,) if width > 1 else ())
+                for n, kind, width in self.properties
+            ]
+        )
+        self._flags = [column.name for column in self.properties if column.kind == "L"]
+        self._used = list(range(self.width))
+
+    def read(self, rows: list[str]) -> tuple[dict[str, Array], bool]:
+        """The arrays, and whether the lines have more columns than those."""
+        found = len(rows[0].split()) if rows else 0
+        if found < self.width:
+            return self._read_carefully(rows)
+        try:
+            used = self._used if found > self.width else None
+            table = np.loadtxt(rows, self._dtype, comments=None, usecols=used, ndmin=1)
+            arrays = {name: table[name] for name, _, _ in self.properties}
+            for name in self._flags:
+                truth = [_TRUTH[word.lower()] for word in arrays[name].ravel().tolist()]
+                arrays[name] = np.array(truth).reshape(arrays[name].shape)
+        except (ValueError, KeyError, DeprecationWarning):
+            return self._read_carefully(rows)
+        # NumPy passes over blank lines.
+        return (
+            (arrays, found > self.width) if len(table) == len(rows) else self._read_carefully(rows)
+        )
+
+    def _read_carefully(self, rows: list[str]) -> tuple[dict[str, Array], bool]:
+        """Word by word, to read the rarer spellings or to say which line is wrong."""
+        values: dict[str, list[object]] = {column.name: [] for column in self.properties}
+        has_more = False
+        for number, row in enumerate(rows):
+            words = row.split()
+            if len(words) < self.width:
+                raise BadRow(number, f"it has {len(words)} of the {self.width} columns of an atom")
+            has_more |= len(words) > self.width
+            rest = iter(words)
+            for name, kind, width in self.properties:
+                values[name] += [_parsed(next(rest), kind, number) for _ in range(width)]
+        arrays = {}
+        for name, kind, width in self.properties:
+            array = np.array(values[name], {"R": "f8", "I": "i8", "S": "O", "L": "?"}[kind])
+            if kind == "I" and (array == array.astype(np.int32)).all():
+                array = array.astype(np.int32)
+            arrays[name] = array.reshape(-1, width) if width > 1 else array
+        return arrays, has_more
+
+
+@lru_cache(maxsize=64)
+def table_for(properties: str) -> Table:
+    return Table(properties)
+
+
+def _parsed(word: str, kind: str, row: int) -> object:
+    try:
+        if kind == "R":
+            return float(with_plain_exponents(word))
+        if kind == "I":
+            return np.int64(word)
+        return _TRUTH[word.lower()] if kind == "L" else word
+    except (ValueError, KeyError, OverflowError):
+        wanted = {"R": "a number", "I": "a whole number", "L": "T or F"}[kind]
+        raise BadRow(row, f"{word[:40]!r} is not {wanted}") from None
+
+
+def _properties(text: str) -> list[Property]:
+    fields = text.strip().strip(":").split(":")
+    names, kinds, widths = fields[::3], [kind.upper() for kind in fields[1::3]], fields[2::3]
+    is_counted = all(width.isdecimal() and int(width) for width in widths)
+    if len(fields) % 3 or not (is_counted and all(names) and _DTYPES.keys() >= set(kinds)):
+        raise ValueError(f"Properties={text[:80]} is not a list of name:R|I|S|L:columns")
+    properties: dict[str, Property] = {}
+    for written, kind, width in zip(names, kinds, widths, strict=True):
+        name = _ASE_NAMES.get(written, written)
+        if written.lower() in _ANY_CASE and (written.islower() or written.lower() not in names):
+            name = _ANY_CASE[written.lower()]
+        if name in properties:
+            raise ValueError(f"its Properties name {written} twice")
+        # Numbers in place of species are labels too.
+        kind = {"symbols": "S", "positions": "R"}.get(name, kind)
+        properties[name] = Property(name, kind, int(width))
+    if properties.get("positions") != ("positions", "R", 3):
+        raise ValueError(f"Properties={text[:80]} has no pos:R:3")
+    if any(name in properties and properties[name].width > 1 for name in ("symbols", "numbers")):
+        raise ValueError("its Properties give the species more than one column")
+    return list(properties.values())
