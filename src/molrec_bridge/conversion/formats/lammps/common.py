@@ -6,9 +6,13 @@ import numpy as np
 
 from molrec_bridge.conversion.source import Job
 from molrec_bridge.errors import InputError, suggestion
-from molrec_bridge.model import Array, Box
+from molrec_bridge.model import Array, Box, Frame
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.units import ASE_UNITS, PRESETS, Units
+
+#: The key of `system.meta` that holds the unit style of the files that a record was made from.
+UNIT_STYLE = "lammps_units"
+IMAGES = ("ix", "iy", "iz")
 
 
 def check_style(style: str) -> str:
@@ -21,13 +25,20 @@ def check_style(style: str) -> str:
 
 def style_of(name: str, stated: str | None, needed_for: list[str], job: Job) -> str:
     """The unit style. Without one, only what real and metal agree on may be present."""
-    asked, stated = job.lammps_units, stated and check_style(stated)
-    if stated and asked and stated != asked:
+    return known_style(name, stated, job) or assumed_style(name, needed_for, job)
+
+
+def known_style(name: str, stated: str | None, job: Job) -> str | None:
+    """The unit style that the file `name` states, or else the one that the conversion has."""
+    shared, stated = job.lammps_units, stated and check_style(stated)
+    if stated and shared and stated != shared:
         raise InputError(
-            f"{name} says that its units are {stated}, but --lammps-units says {asked}"
+            f"{name} says that its units are {stated}, but {job.lammps_units_origin} says {shared}"
         )
-    if stated or asked:
-        return stated or asked or ""
+    return stated or shared
+
+
+def assumed_style(name: str, needed_for: list[str], job: Job) -> str:
     if needed_for:
         raise InputError(
             f"{name} has {' and '.join(needed_for)}, whose units depend on the LAMMPS unit style; "
@@ -40,12 +51,39 @@ def style_of(name: str, stated: str | None, needed_for: list[str], job: Job) -> 
     return "metal"
 
 
-def units_and_rescaler(style: str, name: str, job: Job) -> tuple[Units, Rescaler]:
+def share_style(name: str, stated: str | None, job: Job) -> None:
+    """Give the style that `name` states to the other files of its run, which seldom say it."""
+    style = known_style(name, stated, job)
+    if style != job.lammps_units:
+        job.lammps_units, job.lammps_units_origin = style, name
+
+
+def kept_style(frame: Frame | None) -> str | None:
+    """The unit style of the LAMMPS file that a frame or a system came from."""
+    style = frame.meta.get(UNIT_STYLE) if frame else None
+    return style if isinstance(style, str) and style in PRESETS else None
+
+
+def stored_units(style: str | None) -> Units:
     """Reduced units stay as they are; all others become Å, ps and eV."""
-    units = Units(PRESETS[style] if style == "lj" else ASE_UNITS)
-    rescale = Rescaler(Units(PRESETS[style]), units, name, job.notices)
+    return Units(PRESETS["lj"] if style == "lj" else ASE_UNITS)
+
+
+def rescaler(style: str, name: str, job: Job) -> Rescaler:
+    """Takes the conventional quantities of a file in `style` to `stored_units`."""
+    rescale = Rescaler(Units(PRESETS[style]), stored_units(style), name, job.notices)
     rescale.idle |= style == "lj"
-    return units, rescale
+    return rescale
+
+
+def unit_of(quantity: str, style: str) -> str:
+    """The unit of a conventional quantity, or of the system's `density`, in a unit style."""
+    labels = PRESETS[style]
+    if style == "lj":
+        return labels["length"]
+    if quantity != "density":
+        return Units(labels).label(quantity)[0]
+    return "g/cm^3" if style in ("real", "metal") else f"{labels['mass']}/{labels['length']}^3"
 
 
 def tilted_box(low: Array, high: Array, tilts: Array, boundary: list[bool] | None = None) -> Box:

@@ -54,8 +54,8 @@ class DataSource(Source):
             style = "metal"
         if not frames:
             # The trajectory comes from the same run, and seldom says so itself.
-            job.lammps_units = job.lammps_units or data.stated_units
-        self.units, rescale = lammps.units_and_rescaler(style, name, job)
+            lammps.share_style(name, data.stated_units, job)
+        self.units, rescale = lammps.stored_units(style), lammps.rescaler(style, name, job)
         self._parts = rescale(Parts.split(frame, Frame(meta={COEFFICIENTS: ""})))
         self.system = self._parts.system
 

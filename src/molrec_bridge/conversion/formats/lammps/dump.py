@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from molrec_bridge.conversion.formats.energies.lammps_log import tables_of_logs
 from molrec_bridge.conversion.formats.lammps import common as lammps
+from molrec_bridge.conversion.formats.lammps.clock import DumpClock
 from molrec_bridge.conversion.formats.text import open_text, take_rows
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import InputError
@@ -37,7 +39,10 @@ class DumpSource(Source):
         needed_for = [label for label, names in quantities.items() if present & set(names)]
         stated = first["UNITS"][1][0].strip() if "UNITS" in first else None
         style = lammps.style_of(name, stated, needed_for, job)
-        self.units, self._rescale = lammps.units_and_rescaler(style, name, job)
+        self.units, self._rescale = lammps.stored_units(style), lammps.rescaler(style, name, job)
+        self._clock = None
+        if job.lammps_logs and job.lammps_units and "TIME" not in first:
+            self._clock = DumpClock.of(name, tables_of_logs(job), job.notices)
 
     def _snapshots(self) -> Iterator[Items]:
         """For each snapshot: by item, the words after its title and the lines under it."""
@@ -89,8 +94,11 @@ class DumpSource(Source):
                     and name not in _INTEGERS + _WORDS
                 )
                 atoms[f"lammps_{name}" if is_taken else _RENAMED.get(name, name)] = values
+        step = int(items["TIMESTEP"][1][0])
         time = float(items["TIME"][1][0]) if "TIME" in items else None
-        frame = Frame({"atoms": atoms}, box=box, step=int(items["TIMESTEP"][1][0]), time=time)
+        if time is None and self._clock is not None:
+            time = self._clock.time_at(step)
+        frame = Frame({"atoms": atoms}, box=box, step=step, time=time)
         system, state = Parts.split(frame)
         if system != self._system:
             self._system = system

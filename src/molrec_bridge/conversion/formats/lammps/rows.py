@@ -7,9 +7,17 @@ import re
 from molrec_bridge.conversion.formats.row import OWN, Format, Sample
 
 
+def is_log(file: Sample) -> bool:
+    """A log that the `log` command began has no banner, and is known by its first table."""
+    banner = rb"\s*LAMMPS \(\d+ \w+ \d{4}[^)\n]*\)\s"
+    table = rb"(?m)^(Per MPI rank memory allocation \(|Memory usage per processor =)"
+    return bool(re.match(banner, file.start) or re.search(table, file.start))
+
+
 def _is_data_file(file: Sample) -> bool:
     counts = (rb"(?m)^\s*\d+\s+atom types", rb"(?m)^\s*\d+\s+atoms")
-    return all(re.search(count, file.start) for count in counts)
+    # A log reports the same counts as it reads a data or restart file.
+    return not is_log(file) and all(re.search(count, file.start) for count in counts)
 
 
 LAMMPS_DUMP = Format(
