@@ -1,11 +1,10 @@
-"""Records on an S3 server and an HTTP server, both started here on loopback."""
+"""Records on S3, HTTP and SFTP servers, each started here on loopback."""
 
-import http.server
+import multiprocessing
 import pickle
-import re
 import sys
-import threading
 
+import aiohttp
 import ase.io
 import MDAnalysis as mda
 import numpy as np
@@ -16,10 +15,12 @@ from click.testing import CliRunner
 from generators import water
 from moto.server import ThreadedMotoServer
 from plain_zarr import files_in
+from servers import ZipServer, sftp_server
 
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis
 from molrec_bridge.cli import main
+from molrec_bridge.storage import connection
 
 FRAMES, ATOMS, SECRET = 200, 2000, "hunter2hunter2"
 
@@ -36,43 +37,15 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def server(folder, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    data = (folder / "a.mrec.zip").read_bytes()
+    monkeypatch.setattr(connection, "RETRY_DELAYS", (0, 0))
+    with ZipServer((folder / "a.mrec.zip").read_bytes()) as served:
+        yield served
 
-    class Ranges(http.server.BaseHTTPRequestHandler):
-        def log_message(self, *_):
-            pass
 
-        def do_HEAD(self):
-            self.answer(200 if "a.mrec.zip" in self.path else 404, len(data))
-
-        def do_GET(self):
-            asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-            body = (
-                data[int(asked[1]) : int(asked[2]) + 1]
-                if asked and served.fault != "whole"
-                else data
-            )
-            body = body[:-9] if served.fault == "short" else body
-            served.lengths.append(len(body))
-            self.answer(
-                500 if served.fault == "error" else 206 if "a.mrec.zip" in self.path else 404,
-                len(body),
-            )
-            self.wfile.write(body[: len(body) // 2] if served.fault == "dropped" else body)
-
-        def answer(self, status, length):
-            self.send_response(503 if served.fault == "down" else status)
-            self.send_header("Content-Length", str(length))
-            self.end_headers()
-
-    served = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Ranges)
-    served.handle_error = lambda *_: None
-    served.fault, served.lengths, served.size = None, [], len(data)
-    served.url = f"http://127.0.0.1:{served.server_port}/a.mrec.zip"
-    threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
-    yield served
-    served.shutdown()
-    served.server_close()
+def zip_of(tmp_path, first):
+    with mrec.open(tmp_path / f"{first}.mrec.zip", "w", units="metal") as record:
+        record.trajectory.extend(water(first + n, ATOMS) for n in range(20))
+    return tmp_path / f"{first}.mrec.zip"
 
 
 @pytest.fixture(scope="module")
@@ -98,11 +71,11 @@ def s3(folder):
 def test_http_fetches_only_what_is_needed_and_reads_ahead(server):
     trajectory = mrec.open(server.url).trajectory
     assert trajectory[150] == water(150, ATOMS)
-    assert sum(server.lengths) < server.size / 20
+    assert sum(server.lengths) < len(server.data) / 20
     server.lengths.clear()
     assert list(trajectory) == [water(n, ATOMS) for n in range(FRAMES)]
     assert len(server.lengths) < FRAMES / 5
-    assert sum(server.lengths) < 1.5 * server.size
+    assert sum(server.lengths) < 1.5 * len(server.data)
 
 
 @pytest.mark.parametrize("fault", ["error", "short", "dropped", "whole"])
@@ -169,6 +142,86 @@ def test_a_lost_object_is_damage(s3, folder):
         mrec.open("s3://runs/lost.mrec", storage_options=s3).trajectory[5]
     with pytest.raises(mrec.RecordNotFoundError):
         mrec.open("s3://runs/none.mrec", storage_options=s3)
+
+
+@pytest.mark.parametrize("fault", ["down", "dropped"])
+def test_one_bad_response_is_tried_again(server, fault):
+    trajectory = mrec.open(server.url).trajectory
+    server.next_faults = [fault]
+    assert trajectory[150] == water(150, ATOMS)
+    assert server.next_faults == []
+
+
+def test_a_timeout_is_not_a_missing_record(server):
+    server.fault = "silent"
+    impatient = {"client_kwargs": {"timeout": aiohttp.ClientTimeout(total=0.05)}}
+    with pytest.raises(mrec.StorageError, match="Timeout"):
+        mrec.open(server.url, storage_options=impatient)
+
+
+def test_a_zip_replaced_on_the_server_is_not_mixed_with_the_old_one(server, tmp_path):
+    old, new = (zip_of(tmp_path, first).read_bytes() for first in (100, 200))
+    size = max(len(old), len(new))  # the same for both, so that only the ETag tells them apart
+    server.data = old.ljust(size, b"\0")
+    record = mrec.open(server.url)
+    assert record.trajectory[0] == water(100, ATOMS)
+    server.data = new.ljust(size, b"\0")
+    with pytest.raises(mrec.StorageError, match="replaced on the server"):
+        record.trajectory[15]
+    record.refresh()
+    assert record.trajectory[15] == water(215, ATOMS)
+
+
+def test_a_directory_replaced_on_s3_is_not_mixed_with_the_old_one(s3, tmp_path):
+    def upload(first):
+        mrec.convert(zip_of(tmp_path, first), tmp_path / f"{first}.mrec")
+        files = files_in(tmp_path / f"{first}.mrec")
+        s3fs.S3FileSystem(**s3).pipe({f"runs/r.mrec/{key}": data for key, data in files.items()})
+
+    upload(100)
+    record = mrec.open("s3://runs/r.mrec", storage_options=s3)
+    assert record.trajectory.steps[0] == water(100, ATOMS).step
+    upload(200)
+    with pytest.raises(mrec.StorageError, match="replaced on the server"):
+        record.trajectory[15]
+    record.refresh()
+    assert record.trajectory[15] == water(215, ATOMS)
+
+
+def test_a_forked_worker_reads_through_its_parents_reader(server):
+    trajectory = mrec.open(server.url).trajectory
+    assert trajectory[0] == water(0, ATOMS)
+
+    def work():
+        assert trajectory[150] == water(150, ATOMS)
+
+    worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    worker.start()
+    worker.join(60)
+    assert worker.exitcode == 0
+    assert trajectory[100] == water(100, ATOMS)
+
+
+def test_a_download_link_needs_no_suffix(server):
+    assert mrec.open(server.url + "/content").trajectory[3] == water(3, ATOMS)
+    server.data = b"<html>Index of a.mrec</html>"
+    with pytest.raises(mrec.InputError, match="cannot list a directory"):
+        mrec.open(server.url + "/content")
+
+
+def test_a_cached_url_is_read_from_the_cache(server):
+    trajectory = mrec.open(f"simplecache::{server.url}").trajectory
+    server.lengths.clear()
+    assert [trajectory[n] for n in (150, 3)] == [water(n, ATOMS) for n in (150, 3)]
+    assert server.lengths == []
+
+
+@pytest.mark.parametrize("name", ["a.mrec", "a.mrec.zip"])
+def test_sftp(folder, name):
+    with sftp_server(folder) as port:
+        url = f"sftp://me:{SECRET}@127.0.0.1:{port}/{name}"
+        own_login = {"look_for_keys": False, "allow_agent": False}
+        assert mrec.open(url, storage_options=own_login).trajectory[7] == water(7, ATOMS)
 
 
 def test_without_the_extra(monkeypatch):

@@ -17,7 +17,8 @@ from molrec_bridge.storage.zips import ZipStore
 
 PathLike = str | os.PathLike[str]
 
-_URL = re.compile(r"[A-Za-z][\w+.-]+://")
+# fsspec chains protocols, as in simplecache::s3://bucket/run.mrec.
+_URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 
 
 class Location(NamedTuple):

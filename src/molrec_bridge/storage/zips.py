@@ -7,12 +7,12 @@ import os
 import struct
 import zipfile
 import zlib
-from collections import defaultdict
 
 from molrec_bridge.errors import DamageError, FormatError
 from molrec_bridge.limits import Limits
 from molrec_bridge.storage.blobs import Blob, BlobFile, BlobPart, MemoryBlob
-from molrec_bridge.storage.store import METADATA, Store, is_safe_name
+from molrec_bridge.storage.file_tree import FileTree, check_keys
+from molrec_bridge.storage.store import METADATA, Store
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _UTF8_NAME, _ENCRYPTED = 0x800, 0x1
@@ -29,25 +29,17 @@ class ZipStore(Store):
                 entries = {_entry_name(e): e for e in archive.infolist() if not e.is_dir()}
         except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError) as error:
             raise DamageError(f"{name} is not a whole zip file ({error})") from None
-        for key in entries:
-            if not all(map(is_safe_name, key.split("/"))):
-                raise FormatError(f"{name}: the entry {key!r} would reach outside the record")
+        check_keys(entries, name)
         prefix = _root_folder(list(entries))
         self._entries = {
             k.removeprefix(prefix): e for k, e in entries.items() if k.startswith(prefix)
         }
         #: Whether it is laid out as the specification asks, which is all that molrs reads.
         self.is_canonical = not prefix and not any(e.compress_type for e in entries.values())
-        self._folders: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
-        for key in self._entries:
-            parts = key.split("/")
-            limits.check("metadata_depth", len(parts), f"{name}: the depth of an entry")
-            for depth, part in enumerate(parts):
-                self._folders["/".join(parts[:depth])][depth == len(parts) - 1].add(part)
+        self._tree = FileTree(self._entries, name, limits)
 
     def listing(self, key: str) -> tuple[list[str], list[str]]:
-        folders, names = self._folders.get(key, ((), ()))
-        return sorted(folders), sorted(names)
+        return self._tree.listing(key)
 
     def file_size(self, key: str) -> int:
         return self._entries[key].compress_size
