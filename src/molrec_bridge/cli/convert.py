@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,13 +12,19 @@ from molrec_bridge.cli.arguments import GroupedCommand, choice, counted, pairs, 
 from molrec_bridge.errors import printable
 from molrec_bridge.record.display import human_size
 
+if TYPE_CHECKING:
+    from molrec_bridge.conversion import Conversion
+
+# A smaller record is mostly metadata, which no codec shrinks.
+_WORTH_SHRINKING = 200_000
+
 
 @click.command(
     cls=GroupedCommand,
     headings={
         "topology": "Reading the inputs",
-        "frames": "Choosing frames",
-        "select": "Changing atoms",
+        "join": "Choosing frames",
+        "unwrap": "Changing frames, in this order",
         "output_format": "Writing the output",
         "layout": "Storing a record",
         "strict": "Checks and messages",
@@ -46,10 +54,33 @@ from molrec_bridge.record.display import human_size
 )
 @choice("section", "The section to take from an input record that has several.")
 @click.option(
+    "--join",
+    type=click.Choice(["time"], case_sensitive=False),
+    help="Order the inputs by time. Where parts overlap the later wins; XTC and TRR files merge.",
+)
+@click.option(
     "-n",
     "--frames",
     metavar="A:B:C",
     help="Take this frame or range, counted over all inputs from 0.",
+)
+@click.option("--timestep", metavar="T", help="Make times from steps of this length, such as 2fs.")
+@click.option("--time", metavar="A:B", help="Keep this span with its ends, such as 2ns:10ns.")
+@click.option(
+    "--having",
+    metavar="WHAT",
+    help="Keep the frames that have positions, velocities or forces; or several, with commas.",
+)
+@click.option("--unwrap", is_flag=True, help="Make paths continuous across the walls of the box.")
+@click.option(
+    "--rename",
+    metavar="OLD=NEW,...",
+    help="Rename keys, arrays and results, such as force=forces or energy=REF_energy.",
+)
+@click.option("--whole", is_flag=True, help="Mend molecules that are broken across the box.")
+@click.option("--center", metavar="SELECTION", help="Shift these atoms to the middle of the box.")
+@click.option(
+    "--fit", metavar="SELECTION", help="Lay these atoms on their places in the first frame."
 )
 @click.option("--select", metavar="SELECTION", help="Keep the atoms of this MDAnalysis selection.")
 @click.option("--output-format", metavar="F", help="The format of the output.")
@@ -82,12 +113,14 @@ def convert(
     units: tuple[str, ...],
     **given: Any,
 ) -> None:
-    """Convert the INPUT files, in order, into OUTPUT.
+    """Convert the INPUT files into OUTPUT.
 
     \b
     Examples:
       mrec convert run.xtc run.mrec -t run.tpr
-      mrec convert part1.dcd part2.dcd run.mrec -t run.psf --select protein -n ::10
+      mrec convert md.part*.xtc md.part*.edr run.mrec -t md.tpr --join time
+      mrec convert run.mrec fit.xtc --time 2ns:10ns --whole --fit backbone
+      mrec convert run.dcd run.mrec -t run.psf --select protein -n ::10
       mrec convert vasprun.xml relax.mrec --verify
       mrec convert dump.lammpstrj run.mrec -t system.data --lammps-units real
       mrec convert run.mrec last.pdb -n -1
@@ -106,13 +139,38 @@ def convert(
         **given,
     )
     if not quiet:
+        click.echo(printable(_summary(done, given["append"])))
+        for remark in _remarks(done, inputs, given):
+            click.echo(remark)
+
+
+def _summary(done: Conversion, appended: bool) -> str:
+    added = " added" if appended else ""
+    facts = []
+    if done.frames or done.atoms[1] or not done.observables:
         atoms = "-".join(map(str, dict.fromkeys(done.atoms)))
-        frames = counted(done.frames, "frame") + " added" * given["append"]
-        facts = [
-            frames,
-            counted(atoms, "atom"),
-            done.layout,
-            human_size(done.size_bytes),
-            *["verified"] * given["verify"],
-        ]
-        click.echo(printable(f"{done.output}: {', '.join(facts)}"))
+        facts += [counted(done.frames, "frame") + added, counted(atoms, "atom")]
+    if done.observables:
+        facts.append(counted(done.observables, "observable") + added)
+    facts += [done.layout, human_size(done.size_bytes)]
+    return f"{done.output}: {', '.join(facts)}"
+
+
+def _remarks(done: Conversion, inputs: tuple[str, ...], given: dict[str, Any]) -> Iterator[str]:
+    from molrec_bridge.conversion import comparing, pipeline
+
+    dropped = {"frame": done.dropped, "sample": done.dropped_samples}
+    if any(dropped.values()):
+        amounts = " and ".join(counted(count, noun) for noun, count in dropped.items() if count)
+        yield f"dropped {amounts} where a later part overlaps"
+    is_record = done.layout in pipeline.RECORD_LAYOUTS
+    if given["verify"]:
+        compared = comparing.COMPARED_IN_RECORD if is_record else comparing.COMPARED_IN_EXPORT
+        yield f"verified: {compared}"
+    if is_record and given["compression"] != "pcodec" and not given["append"]:
+        read = sum(pipeline.size_on_disk(path) for path in inputs if os.path.exists(path))
+        if done.size_bytes > max(2 * read, _WORTH_SHRINKING) and read:
+            yield (
+                f"that is {done.size_bytes / read:.1f} times the size of the input; "
+                "--compression pcodec makes it smaller, and loses nothing"
+            )

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from molrec_bridge.conversion.exporting import export
-from molrec_bridge.conversion.formats import detection as formats
+from molrec_bridge.conversion.formats.detection import output_format as find_output_format
 from molrec_bridge.conversion.formats.lammps import common as lammps
+from molrec_bridge.conversion.formats.row import ASE, ENGINES, Format
+from molrec_bridge.conversion.formats.table import RECORD
 from molrec_bridge.conversion.importing import RecordOutput
-from molrec_bridge.conversion.inputs import open_inputs, parse_frames
-from molrec_bridge.conversion.run import Run
+from molrec_bridge.conversion.inputs import Inputs
+from molrec_bridge.conversion.run import Run, parse_frames
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.conversion.steps.table import steps_for
 from molrec_bridge.errors import InputError, Notices, RecordExistsError, suggestion
@@ -21,18 +23,42 @@ from molrec_bridge.storage.locations import Location, PathLike
 from molrec_bridge.storage.workspace import is_occupied
 
 ACCESS = ("frames", "series")
+JOINS = ("time",)
+RECORD_LAYOUTS = ("packed", "ragged", "frame", "system", "no frames")
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """What was written. `atoms` is the fewest and the most in a frame."""
+    """What `convert` wrote.
+
+    Attributes
+    ----------
+    output : str
+        The file or record.
+    frames : int
+        The frames taken from the inputs.
+    atoms : tuple of int
+        The fewest and the most atoms in a frame.
+    layout : str
+        ``packed``, ``ragged``, ``frame`` or ``system`` for a record; otherwise the format's name.
+    size_bytes : int
+        The size of the output.
+    dropped : int
+        The frames that gave way to a later part under `join`, the record's own included.
+    observables : int
+        The observables taken from the inputs.
+    dropped_samples : int
+        The most samples that one observable lost to a later part under `join`.
+    """
 
     output: str
     frames: int
     atoms: tuple[int, int]
-    #: `packed`, `ragged`, `frame` or `system` for a record; otherwise the format's name.
     layout: str
     size_bytes: int
+    dropped: int = 0
+    observables: int = 0
+    dropped_samples: int = 0
 
 
 def convert(
@@ -51,34 +77,103 @@ def convert(
     force: bool = False,
     verify: bool = False,
     progress: bool = False,
+    join: str | None = None,
+    time: str | tuple[str | float | None, str | float | None] | None = None,
+    having: str | Iterable[str] | None = None,
+    timestep: str | float | None = None,
+    unwrap: bool = False,
+    whole: bool = False,
+    center: str | None = None,
+    fit: str | None = None,
+    rename: Mapping[str, str] | str | None = None,
     **options: Any,
 ) -> Conversion:
-    """Convert the inputs, in order, into one output, which changes all at once or not at all."""
+    """Convert the inputs into one output, which changes all at once or not at all.
+
+    Frames pass through `join`, `unwrap`, `frames`, `timestep`, `time`, `rename`, `having`,
+    `whole`, `center`, `fit` and `select`, in that order.
+
+    Parameters
+    ----------
+    inputs : path or iterable of paths
+        Structures, trajectories, energy files and records.
+    output : path
+        A record, or a file in any format that can be written.
+    topology : path, optional
+        The file that gives names, residues and bonds.
+    frames : slice, int or str, optional
+        The frames to take, such as ``"10:100:5"``, counted from 0 over all inputs once joined.
+    select : str, optional
+        Keep the atoms of this MDAnalysis selection.
+    input_format, output_format : str, optional
+        The formats, where the files' names and contents do not tell.
+    engine : {"ase", "mdanalysis"}, optional
+        The host to use for a format that both know.
+    lammps_units : str, optional
+        The unit style of LAMMPS files that do not state it.
+    access : {"frames", "series"}
+        With ``"series"``, a few atoms read quickly over all frames.
+    append : bool
+        Add to an existing record.
+    force : bool
+        Replace an existing output.
+    verify : bool
+        Read the result back, and compare it with the input.
+    progress : bool
+        Show a progress bar on a terminal.
+    join : {"time"}, optional
+        Order the inputs by time, or else by step. Where parts overlap the later one wins, and
+        the streams of a run, such as XTC and TRR files, merge into one frame for each step.
+    time : str or pair, optional
+        Keep this span, both ends included: ``"2ns:10ns"``, or ``(2000, None)`` in ps.
+    having : str or iterable of str, optional
+        Keep the frames that have all these: ``positions``, ``velocities``, ``forces``.
+    timestep : str or float, optional
+        Set each time to the step times this, such as ``"2fs"``.
+    unwrap : bool
+        Make paths continuous, from image flags or else by removing jumps.
+    whole : bool
+        Mend molecules that are broken across the box. This needs bonds.
+    center : str, optional
+        Shift all atoms so that this selection is in the middle of the box.
+    fit : str, optional
+        Turn and shift each frame so that this selection lies on its place in the first.
+    rename : mapping or str, optional
+        New names for keys, arrays and results, by their old names.
+    **options
+        The options for reading and writing records, such as `compression` and `strict`.
+
+    Returns
+    -------
+    Conversion
+    """
     keywords = dict(locals())
     paths = [
         os.fspath(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
     ]
     location, chosen, settings = Location.of(output), parse_frames(frames), Options.of(options)
-    for option, value, choices in (
-        ("engine", engine or "ase", formats.ENGINES),
-        ("access", access, ACCESS),
-    ):
-        if value not in choices:
+    for option, choices in {"engine": ENGINES, "access": ACCESS, "join": JOINS}.items():
+        if (value := keywords[option]) is not None and value not in choices:
             raise InputError(f"{option} cannot be {value!r}; {suggestion(value, choices)}")
     if not paths:
         raise InputError("there is nothing to convert: no input was given")
-    target = formats.output_format(location.name, output_format, engine)
+    target = find_output_format(location.name, output_format, engine)
     _check_output(location, target, settings, access, append, force)
     style = lammps_units and lammps.check_style(lammps_units)
     job = Job(settings, Notices(settings.strict), style, force)
     with job.cleanup:
-        given = None if topology is None else os.fspath(topology)
-        topologies = open_inputs(paths, given, input_format, engine, job)
-        sources = list(topologies)
+        steps = steps_for(keywords, job, exporting=target != RECORD)
+        opened = Inputs(paths, topology and os.fspath(topology), input_format, engine, job)
+        sources = opened.sources
+        continued = None
+        if append and join:
+            raise InputError("--join cannot be used with --append")
         if not append:
-            _explain_missing_topology([s for s in sources if not topologies[s]], target, job)
-        run = Run(topologies, chosen, steps_for(keywords, job), progress)
-        if target == formats.RECORD:
+            _explain_missing_topology(opened.without_topology(), target, job)
+        run = Run(
+            opened, chosen, steps, job, join=bool(join), continued=continued, progress=progress
+        )
+        if target == RECORD:
             layout = RecordOutput(sources, run.change, job).write(
                 location,
                 run.frames,
@@ -91,14 +186,13 @@ def convert(
         else:
             layout = target.name
             export(location.name, target, run.frames, sources[0].name, verify, job)
-    return Conversion(
-        location.name, run.count, run.atoms or (0, 0), layout, _size(location.address)
-    )
+    size = size_on_disk(location.address)
+    return Conversion(location.name, run.count, run.atoms or (0, 0), layout, size, run.dropped)
 
 
 def _check_output(
     location: Location,
-    target: formats.Format,
+    target: Format,
     options: Options,
     access: str,
     append: bool,
@@ -117,9 +211,7 @@ def _check_output(
         for name in ("layout", "coordinates", "compression", "precision")
     }
     asked |= {"append": append, "access": access != "frames"}
-    if target != formats.RECORD and (
-        names := [f"--{name}" for name, value in asked.items() if value]
-    ):
+    if target != RECORD and (names := [f"--{name}" for name, value in asked.items() if value]):
         raise InputError(f"{' and '.join(names)} can only be used when the output is a record")
     if access == "series" and (append or options.layout == "ragged"):
         raise InputError(
@@ -128,10 +220,10 @@ def _check_output(
         )
 
 
-def _explain_missing_topology(sources: list[Source], target: formats.Format, job: Job) -> None:
-    for source in (source for source in sources if not source.names_atoms):
+def _explain_missing_topology(sources: list[Source], target: Format, job: Job) -> None:
+    for source in sources:
         problem = f"{source.name} has coordinates but no topology"
-        if target.engine == formats.ASE:
+        if target.engine == ASE:
             raise InputError(
                 f"{problem}, and {target.name} needs elements; give one with -t/--topology"
             )
@@ -141,6 +233,6 @@ def _explain_missing_topology(sources: list[Source], target: formats.Format, job
         )
 
 
-def _size(path: str) -> int:
+def size_on_disk(path: str) -> int:
     inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
     return sum(map(os.path.getsize, inside if os.path.isdir(path) else [path]))

@@ -1,72 +1,157 @@
-"""The stream of frames from the inputs through the steps."""
+"""The stream of frames: from the inputs, through the range and the steps."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
 from tqdm import tqdm
 
-from molrec_bridge.conversion.inputs import Topology, chosen_frames
-from molrec_bridge.conversion.source import WHOLE, Source
-from molrec_bridge.conversion.steps.step import Step, Stream
+from molrec_bridge.conversion.inputs import Inputs
+from molrec_bridge.conversion.joining.continuation import Continuation, Traced
+from molrec_bridge.conversion.joining.end_to_end import EndToEnd, Numbered
+from molrec_bridge.conversion.joining.joined import Joined
+from molrec_bridge.conversion.records import RecordSource
+from molrec_bridge.conversion.source import WHOLE, Job, Source, Stream
+from molrec_bridge.conversion.steps.step import Step
+from molrec_bridge.conversion.steps.times import TimeRange
 from molrec_bridge.errors import InputError
-from molrec_bridge.model import Parts
+from molrec_bridge.model import Frame, Parts
+
+# Steps may leave frames out, so each frame takes its number through them, under this key.
+_NUMBER = "mrec_number"
+
+
+def parse_frames(frames: object) -> slice:
+    """A slice, a frame number, or the text of either."""
+    if isinstance(frames, str) and re.fullmatch(r"\s*-?\d+\s*", frames):
+        frames = int(frames)
+    elif isinstance(frames, str) and re.fullmatch(
+        r"(-?\d+)?(:(-?\d+)?){1,2}", frames.replace(" ", "")
+    ):
+        frames = slice(*(int(part) if part.strip() else None for part in frames.split(":")))
+    if isinstance(frames, int | np.integer):
+        return slice(int(frames), int(frames) + 1 or None)
+    if frames is None or (isinstance(frames, slice) and frames.step != 0):
+        return frames or WHOLE
+    raise InputError(f"frames must be a number or a range such as 10:100:5, not {frames!r}")
 
 
 class Run:
-    """The frames to write, which `--verify` goes through a second time."""
+    """The frames to write, which `--verify` goes through a second time.
+
+    `continued` is the record that they are added to, if there is one.
+    """
 
     def __init__(
         self,
-        topologies: dict[Source, Topology | None],
+        inputs: Inputs,
         chosen: slice,
         steps: Mapping[str, Step],
+        job: Job,
+        *,
+        join: bool,
+        continued: RecordSource | None,
         progress: bool,
     ) -> None:
-        self._sources, self._topologies = list(topologies), topologies
-        self._chosen, self._steps, self._progress = chosen, steps, progress
+        self.inputs, self.chosen, self.steps = inputs, chosen, steps
+        self.join, self.continued, self._progress = join, continued, progress
+        self.sequence: EndToEnd | Joined = EndToEnd(inputs, continued, job.notices)
+        self.continuation = None
+        if join and inputs.with_frames:
+            self.sequence = Joined(inputs, continued, "timestep" in steps, job.notices)
+            if continued is not None and continued.length:
+                self.continuation = Continuation(continued, self.sequence, job.notices)
+        if (chosen.step or 1) < 0 and ("unwrap" in steps or self.continuation):
+            raise InputError("frames cannot go backwards with --unwrap, or with --join --append")
+        #: The frames from the inputs, and the first and the last of them.
         self.count = 0
+        self.ends: list[tuple[Source, Parts]] = []
         #: The fewest and the most atoms in a frame.
         self.atoms: tuple[int, int] | None = None
 
+    @property
+    def dropped(self) -> int:
+        """The frames that gave way to those of a later part."""
+        of_inputs = self.sequence.dropped if isinstance(self.sequence, Joined) else 0
+        return of_inputs + (self.continuation.dropped if self.continuation else 0)
+
     def frames(self) -> Stream:
-        label = "verifying" if self.count else "converting"
-        self.count = 0
-        for pair in self._through(self._steps.values(), self._read(label)):
-            yield pair
-            self.count += 1
+        return ((source, parts) for source, parts, _ in self.traced_frames())
+
+    def traced_frames(self) -> Iterator[Traced]:
+        """The frames, each with the inputs that it is from and its number in those."""
+        numbered = self._numbered_frames()
+        if self.continuation is not None:
+            return self.continuation.around(numbered)
+        return ((s, parts, self.sequence.origins(s, number)) for s, parts, number in numbered)
 
     def change(self, source: Source, parts: Parts) -> Parts:
         """Do to a `system` or a snapshot what is done to the frames."""
-        steps = [step for step in self._steps.values() if not step.picks_frames]
-        [(_, changed)] = self._through(steps, iter([(source, parts)]))
+        steps = [step for step in self.steps.values() if not step.picks_frames]
+        stream = iter([(source, self.inputs.with_topology(source, parts))])
+        [(_, changed)] = _through(steps, stream)
+        self._note_atoms(changed)
         return changed
 
-    def _read(self, label: str) -> Stream:
-        lengths = [source.length for source in self._sources]
-        total = None if None in lengths else len(range(sum(filter(None, lengths)))[self._chosen])
-        is_empty = True
+    def _numbered_frames(self) -> Iterator[Numbered]:
+        label = "verifying" if self.count else "converting"
+        self.count, self.ends = 0, []
+        later_steps = [step for keyword, step in self.steps.items() if keyword != "unwrap"]
+        for source, parts in _through(later_steps, self._chosen_frames(label)):
+            meta = dict(parts.state.meta)
+            number = meta.pop(_NUMBER)
+            parts = _with_meta(parts, meta)
+            self._note_atoms(parts)
+            self.ends[1:] = [(source, parts)]
+            self.count += 1
+            yield Numbered(source, parts, number)
+
+    def _chosen_frames(self, label: str) -> Stream:
+        if "unwrap" in self.steps:
+            # Jumps are counted over every frame from the start, whichever of them are kept.
+            wanted = range(2**62 if self.chosen == WHOLE else self.sequence.count())[self.chosen]
+            stop = None if self.chosen == WHOLE else wanted.stop
+            unwrapped = self.steps["unwrap"](self._read(slice(stop), label))
+            stream = itertools.islice(unwrapped, wanted.start, None, wanted.step)
+        else:
+            stream = itertools.islice(self._read(self._worth_reading(), label), None)
+        first = next(stream, None)
+        if first is None and self.chosen != WHOLE:
+            raise InputError(f"the frame range picks none of the {self.sequence.count()} frames")
+        return itertools.chain([first] if first else [], stream)
+
+    def _worth_reading(self) -> slice:
+        """The range asked for, or for `--time` the frames around its span, if those are known."""
+        span = self.steps.get("time")
+        if not isinstance(span, TimeRange) or self.chosen != WHOLE or "timestep" in self.steps:
+            return self.chosen
+        times = self.sequence.times()
+        return WHOLE if times is None else span.around(times, self.inputs.with_frames[0])
+
+    def _read(self, frames: slice, label: str) -> Stream:
+        length = self.sequence.length
+        total = None if length is None else len(range(length)[frames])
         hidden = None if self._progress else True
         with tqdm(total=total, desc=label, unit="frame", leave=False, disable=hidden) as bar:
-            for pair in chosen_frames(self._sources, self._chosen):
-                is_empty = False
-                yield pair
+            for source, parts, number in self.sequence.read(frames):
+                yield source, _with_meta(parts, parts.state.meta | {_NUMBER: number})
                 bar.update()
-        if is_empty and self._chosen != WHOLE:
-            available = sum(source.count() for source in self._sources)
-            raise InputError(f"the frame range picks none of the {available} frames")
 
-    def _through(self, steps: Iterable[Step], stream: Stream) -> Stream:
-        stream = self._with_topology(stream)
-        for step in steps:
-            stream = step(stream)
-        for source, parts in stream:
-            count = parts.atom_count() or 0
-            fewest, most = self.atoms or (count, count)
-            self.atoms = min(fewest, count), max(most, count)
-            yield source, parts
+    def _note_atoms(self, parts: Parts) -> None:
+        count = parts.atom_count() or 0
+        fewest, most = self.atoms or (count, count)
+        self.atoms = min(fewest, count), max(most, count)
 
-    def _with_topology(self, stream: Stream) -> Stream:
-        for source, parts in stream:
-            topology = self._topologies[source]
-            yield source, topology.applied(source, parts) if topology else parts
+
+def _through(steps: Iterable[Step], stream: Stream) -> Stream:
+    for step in steps:
+        stream = step(stream)
+    return stream
+
+
+def _with_meta(parts: Parts, meta: dict[str, object]) -> Parts:
+    state = parts.state
+    return Parts(parts.system, Frame.of(state.blocks, meta, state.box, state.step, state.time))

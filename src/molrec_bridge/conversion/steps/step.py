@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TypeAlias
-
-from molrec_bridge.conversion.source import Source
+from molrec_bridge.conversion.source import Source, Stream
 from molrec_bridge.model import Parts
 
-#: Frames, each with the input that it came from, in whose units it is.
-Stream: TypeAlias = Iterator[tuple[Source, Parts]]
+__all__ = ["Step", "Stream"]
 
 
 class Step:
     """Takes frames and yields frames. It is made from the value of its keyword, and the job.
 
     A step that works frame by frame gives `applied`; any other overrides `__call__`. That is
-    called a second time for `--verify`, so what belongs to one pass stays in its local variables.
+    called a second time for `--verify`, so what belongs to one pass starts afresh there.
     Frames share arrays and objects with their source: make new ones, and change none.
     """
 
-    #: True for a step that leaves frames out, and so has nothing to say about a lone `system`.
+    #: True for a step that is about the sequence, and so leaves a lone `system` alone.
     picks_frames = False
+    #: True for a step that goes by earlier frames, and so starts anew when frames are appended.
+    follows_on = False
 
     def __call__(self, stream: Stream) -> Stream:
         for source, parts in stream:

@@ -6,19 +6,35 @@ import pkgutil
 from collections.abc import Mapping
 
 from molrec_bridge.conversion.source import Job
+from molrec_bridge.conversion.steps.rename import Rename
 from molrec_bridge.conversion.steps.step import Step
 
 #: The keyword of `convert` that asks for each step, and its class in this package. They are
 #: imported on use, because some need a host, which takes a second to import.
 STEPS = {
+    "unwrap": "unwrap:Unwrap",
+    "timestep": "times:Timestep",
+    "time": "times:TimeRange",
+    "rename": "rename:Rename",
+    "having": "having:Having",
+    "whole": "whole:Whole",
+    "center": "center:Center",
+    "fit": "fit:Fit",
     "select": "select:Selection",
 }
 
 
-def steps_for(keywords: Mapping[str, object], job: Job) -> dict[str, Step]:
+def is_asked_for(value: object) -> bool:
+    return value is not None and value is not False
+
+
+def steps_for(keywords: Mapping[str, object], job: Job, exporting: bool) -> dict[str, Step]:
     """The steps that the keywords of `convert` ask for, by keyword."""
-    return {
-        keyword: pkgutil.resolve_name(f"{__package__}.{name}")(keywords[keyword], job)
-        for keyword, name in STEPS.items()
-        if keywords[keyword] is not None and keywords[keyword] is not False
-    }
+    steps: dict[str, Step] = {}
+    for keyword, name in STEPS.items():
+        value = keywords[keyword]
+        if keyword == "rename":  # asked for or not, it points out names that want renaming
+            steps[keyword] = Rename(value, job, exporting)  # type: ignore[arg-type]
+        elif is_asked_for(value):
+            steps[keyword] = pkgutil.resolve_name(f"{__package__}.{name}")(value, job)
+    return steps

@@ -1,0 +1,1 @@
+"""Putting the parts and the streams of a run on one clock."""

@@ -1,0 +1,154 @@
+"""Positions and periodic images, for the steps that move atoms.
+
+Vectors are arrays of shape (3, n) here, since that is how a frame's columns lie in memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from molrec_bridge.conversion.source import Source
+from molrec_bridge.conversion.steps.step import Step, Stream
+from molrec_bridge.errors import InputError
+from molrec_bridge.model import Array, Block, Box, Parts
+from molrec_bridge.model.conventions import POSITION
+from molrec_bridge.model.frame import columns_of
+
+IMAGES = ("ix", "iy", "iz")
+#: A LAMMPS dump may hold these beside `x`, `y` and `z`.
+UNWRAPPED = ("xu", "yu", "zu")
+SCALED = ("xs", "ys", "zs"), ("xsu", "ysu", "zsu")
+
+
+def stacked(columns: Mapping[str, Array], names: Sequence[str]) -> Array | None:
+    """Three columns as one array, or None. A two-dimensional run has no third."""
+    if names[0] not in columns or names[1] not in columns:
+        return None
+    flat = np.zeros_like(columns[names[0]])
+    rows = [columns.get(name, flat) for name in names]
+    if any(np.ma.is_masked(row) for row in rows):
+        raise InputError(f"atoms cannot be moved when only some of them have {', '.join(names)}")
+    return np.array(rows)
+
+
+def unstacked(vectors: Array, names: Sequence[str], like: Mapping[str, Array]) -> dict[str, Array]:
+    """The rows of `vectors` as columns, of the width that they have in `like`."""
+    dtype = like[names[0]].dtype
+    return {
+        name: row.astype(dtype, copy=False)
+        for name, row in zip(names, vectors, strict=True)
+        if name in like or row.any()
+    }
+
+
+def positions_of(parts: Parts) -> Array | None:
+    """A copy of the positions."""
+    columns = columns_of(parts.state)
+    return np.array(columns["xyz"].T) if "xyz" in columns else stacked(columns, POSITION)
+
+
+def with_positions(parts: Parts, positions: Array, others: Mapping[str, Array]) -> Parts:
+    """The frame with new positions and `others` among its atom columns."""
+    atoms, box = parts.state["atoms"], parts.state.box
+    columns = atoms.columns | dict(others)
+    if "xyz" in atoms:
+        columns["xyz"] = np.ascontiguousarray(positions.T, atoms["xyz"].dtype)
+    else:
+        columns |= unstacked(positions, POSITION, atoms)
+    for names, points in zip(SCALED, (positions, stacked(columns, UNWRAPPED)), strict=True):
+        if names[0] in columns and box is not None and points is not None:
+            columns |= unstacked(
+                np.linalg.solve(box.vectors, (points.T - box.origin).T), names, atoms
+            )
+    changed = Block.of(columns, atoms.count, atoms)
+    return Parts(parts.system, parts.state.with_blocks(parts.state.blocks | {"atoms": changed}))
+
+
+def in_other_images(
+    parts: Parts, positions: Array, rows: Array, images: Array, cell: Cell
+) -> Parts:
+    """Move the atoms `rows` by whole cells, and their image flags the other way."""
+    positions[:, rows] += cell.vectors @ images
+    columns, others = columns_of(parts.state), {}
+    if (flags := stacked(columns, IMAGES)) is not None:
+        flags[:, rows] -= images.astype(flags.dtype)
+        others = unstacked(flags, IMAGES, columns)
+    return with_positions(parts, positions, others)
+
+
+def cell_of(parts: Parts) -> Cell | None:
+    """The frame's cell, if it is periodic along any axis."""
+    box = parts.state.box or (parts.system and parts.system.box)
+    if box is not None and not box.volume:
+        box = box.completed()
+    return Cell(box) if box is not None and box.boundary.any() else None
+
+
+class Cell:
+    """A box that has a volume, with what it takes to find nearest images in it."""
+
+    def __init__(self, box: Box) -> None:
+        self.box, self.vectors = box, box.vectors
+        #: Gives fractions of the cell vectors, and zero along an open axis.
+        self.to_fractions = np.linalg.inv(box.vectors) * box.boundary[:, None]
+        #: Half the least height. No image of a vector shorter than this is shorter still.
+        self.reach = 0.5 / float(np.linalg.norm(self.to_fractions, axis=1).max())
+
+    def nearest_images(self, vectors: Array) -> tuple[Array, Array]:
+        """Which of the vectors have a shorter image, and the whole cells to add to those."""
+        rows = np.flatnonzero(_squared_lengths(vectors) > self.reach**2)
+        long = vectors[:, rows].astype(np.float64)
+        images = -np.rint(self.to_fractions @ long)
+        # In a tilted cell, rounding finds the nearest image only of a vector that ends up short.
+        unsure = _squared_lengths(long + self.vectors @ images) > self.reach**2
+        if unsure.any():
+            from ase.geometry import find_mic
+
+            nearest = find_mic(long[:, unsure].T, self.vectors.T, self.box.boundary)[0].T
+            images[:, unsure] = np.rint(self.to_fractions @ (nearest - long[:, unsure]))
+        moves = images.any(axis=0)
+        return rows[moves], images[:, moves]
+
+
+def _squared_lengths(vectors: Array) -> Array:
+    squares: Array = np.einsum("ij,ij->j", vectors, vectors)
+    return squares
+
+
+def bonds_of(parts: Parts) -> Array:
+    """The rows of the two atoms of each bond, in shape (2, n)."""
+    bonds = columns_of(parts.state, "bonds") or columns_of(parts.system, "bonds")
+    return np.array([bonds.get("atomi", []), bonds.get("atomj", [])], np.intp)
+
+
+class MovesAtoms(Step):
+    """A step that works on positions. Subclasses give `flag` and `moved`."""
+
+    flag: str
+
+    def __call__(self, stream: Stream) -> Stream:
+        source, has_moved = None, False
+        for source, parts in stream:
+            positions = positions_of(parts)
+            has_moved |= positions is not None
+            if positions is None:
+                yield source, self.applied(source, parts)
+            else:
+                yield source, self.moved(source, parts, positions)
+        if source is not None and not has_moved:
+            raise InputError(f"{self.flag} needs positions, and {source.name} has none")
+
+    def applied(self, source: Source, parts: Parts) -> Parts:
+        """A frame without positions, such as one of a TRR file that has only forces."""
+        return parts
+
+    def moved(self, source: Source, parts: Parts, positions: Array) -> Parts:
+        raise NotImplementedError
+
+    def periodic_cell(self, source: Source, parts: Parts) -> Cell:
+        cell = cell_of(parts)
+        if cell is None:
+            raise InputError(f"{self.flag} needs a periodic box, and {source.name} has none")
+        return cell

@@ -1,0 +1,152 @@
+"""`--time`, which keeps a span of time, and `--timestep`, which gives times to steps."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from molrec_bridge.conversion.joining.clock import REDUCED, TIME_TOLERANCE, picoseconds
+from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.conversion.steps.step import Step, Stream
+from molrec_bridge.errors import InputError
+from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model.units import Units, factor
+
+_DURATION = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([^\W\d]*)\s*")
+
+
+class Duration(NamedTuple):
+    """Without a unit, it is in ps, or in the reduced time of an input that has that."""
+
+    value: float
+    unit: str = ""
+
+    @classmethod
+    def of(cls, given: object, flag: str) -> Duration:
+        if isinstance(given, Real) and not isinstance(given, bool) and math.isfinite(given):
+            return cls(float(given))
+        match = _DURATION.fullmatch(given) if isinstance(given, str) else None
+        if match is None:
+            raise InputError(f"{flag} takes times such as 2fs, 500ps or 2.5ns, not {given!r}")
+        unit = match[2].lower().replace("μ", "u")
+        try:
+            factor(unit or "ps", "ps")
+        except InputError:
+            raise InputError(f"{flag}: {match[2]!r} is not fs, ps, ns, us or s") from None
+        return cls(float(match[1]), unit)
+
+    def in_units(self, units: Units, name: str) -> float:
+        label = units.label("time", "time")[0]
+        if label != REDUCED:
+            return self.value * factor(self.unit or "ps", label)
+        if self.unit:
+            raise InputError(f"{name} is in reduced units, so give its times without {self.unit}")
+        return self.value
+
+
+def within(times: ArrayLike, low: float, high: float) -> Array:
+    """Which times lie from `low` to `high`, even if rounding has put them just outside."""
+    given = np.asarray(times, np.float64)
+    narrow = given.astype(np.float32)
+    margin = np.where(narrow == given, np.spacing(np.abs(narrow)), TIME_TOLERANCE * np.abs(given))
+    inside: Array = (given + margin >= low) & (given - margin <= high)
+    return inside
+
+
+class TimeRange(Step):
+    picks_frames = True
+
+    def __init__(self, span: object, job: Job) -> None:
+        self.text = span if isinstance(span, str) else repr(span)
+        ends: list[object] = [span]
+        if isinstance(span, str):
+            ends = [end.strip() or None for end in span.split(":")]
+        elif isinstance(span, tuple | list):
+            ends = list(span)
+        if len(ends) not in (1, 2) or ends == [None]:
+            raise InputError(f"--time takes a span such as 2ns:10ns or :500ps, not {self.text!r}")
+        low, high = (None if e is None else Duration.of(e, "--time") for e in (ends[0], ends[-1]))
+        if low and high:
+            # In 2:10ns, both are in ns.
+            low = Duration(low.value, low.unit or high.unit)
+            high = Duration(high.value, high.unit or low.unit)
+        self.low, self.high = low, high
+
+    def bounds(self, units: Units, name: str) -> tuple[float, float]:
+        low = self.low.in_units(units, name) if self.low else -math.inf
+        high = self.high.in_units(units, name) if self.high else math.inf
+        if low > high and not math.isclose(low, high):
+            raise InputError(f"--time {self.text} ends before it starts")
+        return low, high
+
+    def around(self, clock_times: Array, source: Source) -> slice:
+        """The least range of frames that holds the span, given the times of their `Clock`."""
+        times = clock_times / picoseconds(source.units)
+        inside = np.flatnonzero(within(times, *self.bounds(source.units, source.name))).tolist()
+        if not inside:
+            raise self._nothing_picked(times.min(), times.max(), source)
+        # An end that is cut short has no time, and must not be passed over in silence.
+        return slice(inside[0], inside[-1] + 1 if inside[-1] + 1 < len(times) else None)
+
+    def _nothing_picked(self, earliest: float, latest: float, source: Source) -> InputError:
+        return InputError(
+            f"--time {self.text} picks none of the frames, which go from {earliest:.7g} to "
+            f"{latest:.7g} {source.units.label('time', 'time')[0]}"
+        )
+
+    def __call__(self, stream: Stream) -> Stream:
+        source, is_empty, earliest, latest = None, True, math.inf, -math.inf
+        for source, parts in stream:
+            time = parts.state.time
+            if time is None:
+                raise InputError(
+                    f"--time needs times, and {source.name} has a frame without one; "
+                    "--timestep makes them from steps, and -n picks frames by number"
+                )
+            earliest, latest = min(earliest, time), max(latest, time)
+            if within(time, *self.bounds(source.units, source.name)):
+                is_empty = False
+                yield source, parts
+        if source is not None and is_empty:
+            raise self._nothing_picked(earliest, latest, source)
+
+
+class Timestep(Step):
+    picks_frames = True
+
+    def __init__(self, length: object, job: Job) -> None:
+        self.length = Duration.of(length, "--timestep")
+        if self.length.value <= 0:
+            raise InputError(f"--timestep must be more than zero, not {length!r}")
+
+    def __call__(self, stream: Stream) -> Stream:
+        timed = super().__call__(stream)
+        first = list(itertools.islice(timed, 2))
+        interval = _interval(first[0][1].state, first[-1][1].state) if first else None
+        for source, parts in itertools.chain(first, timed):
+            if interval and "dt" in parts.state.meta:
+                parts.state.meta = parts.state.meta | {"dt": interval}
+            yield source, parts
+
+    def applied(self, source: Source, parts: Parts) -> Parts:
+        state = parts.state
+        if state.step is None:
+            raise InputError(f"--timestep needs steps, and {source.name} has a frame without one")
+        time = state.step * self.length.in_units(source.units, source.name)
+        return Parts(parts.system, Frame.of(state.blocks, state.meta, state.box, state.step, time))
+
+
+def _interval(first: Frame, second: Frame) -> float | None:
+    """MDAnalysis's `dt`, which is the time between two frames of the file that it first read."""
+    if "dt" not in first.meta or first.time is None or second.time is None:
+        return None
+    from molrec_bridge.mdanalysis.fields import SOURCE_FRAME
+
+    stride = second.meta.get(SOURCE_FRAME, 1) - first.meta.get(SOURCE_FRAME, 0)
+    return abs((second.time - first.time) / (stride or 1))
