@@ -18,13 +18,31 @@ def table(head, rows):
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)
 
 
+def unit(name, host):
+    quantity = (conventions.COLUMN_QUANTITIES | conventions.KEY_QUANTITIES).get(name)
+    label = units.Units(host).label(quantity)[0] if quantity else ""
+    return label.replace("angstrom", "Å").replace("^3", "³")
+
+
 def page():
-    places = {"arrays": "arrays", "results": "calc.results"}
-    ase = [[f'`{places[f.place]}["{f.key}"]`', code(f.names), f.unit] for f in ase_fields.FIELDS]
-    mda = [
-        [f"`ts.{name}`", code(columns), "atoms", unit] for name, columns, unit in mda_fields.MOTION
+    places = {"arrays": "arrays", "info": "info", "results": "calc.results"}
+    ase = [
+        [
+            f'`{places[field.place]}["{field.key}"]`',
+            field.holds,
+            code(field.names),
+            unit(field.names[0], units.ASE_UNITS),
+        ]
+        for field in ase_fields.FIELDS
     ]
-    mda += [[f"`{f.attribute}`", f"`{f.column}`", f.block, f.unit] for f in mda_fields.TOPOLOGY]
+    mda = [
+        [f"`ts.{name}`", code(columns), "atoms", unit(columns[0], units.MDANALYSIS_UNITS)]
+        for name, columns, _ in mda_fields.MOTION
+    ]
+    mda += [
+        [f"`{f.attribute}`", f"`{f.column}`", f.block, unit(f.column, units.MDANALYSIS_UNITS)]
+        for f in mda_fields.TOPOLOGY
+    ]
     mda += [
         [f"`{name}`", code(conventions.ENDPOINTS[:arity]), name, ""]
         for name, arity in mda_fields.RELATIONS.items()
@@ -49,7 +67,7 @@ def page():
 
 ## ASE
 
-{table(["ASE", "MolRec", "unit"], ase)}
+{table(["ASE", "holds", "MolRec", "unit"], ase)}
 
 Velocities are momenta over masses. The cell is `box/vectors`, transposed; `celldisp` is
 `box/origin` and `pbc` is `box/boundary`. `FixAtoms` is the `free` column. LAMMPS's `bonds`,
@@ -84,7 +102,12 @@ An array's own `unit` attribute overrides `meta.units`. A quantity without a sta
 in the ASE column, force and pressure following from energy and length, with one
 `AssumptionWarning`. The option `units={{"length": "nm"}}` says otherwise, and also overrides what
 `meta.units` states. It takes a LAMMPS style too: {code(units.PRESETS)}.
-Reduced (`lj`) units cannot be converted; `units="metal"` takes the numbers as they are.
+A label that is unknown, or that measures something else, gets a warning.
+
+A frame read from a record has these units in `frame.units`, and `to_atoms` converts from them.
+
+Reduced (`lj`) units have no size. Both hosts get the numbers unchanged, with an
+`AssumptionWarning`; in ASE that includes `get_velocities()`.
 
 A label is a product or quotient of powers of these, such as `kJ/(mol*nm)`. The constants are
 CODATA 2014, as in ASE.

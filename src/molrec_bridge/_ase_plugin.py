@@ -49,7 +49,7 @@ def _is_record(filename: Any) -> bool:
 
 
 def read_mrec(filename: Any, index: Any = -1, **options: Any) -> Iterator[Any]:
-    from molrec_bridge.ase.io import read
+    from molrec_bridge.ase.reading import read
 
     yield from read(filename, index, **options)
 

@@ -1,4 +1,4 @@
-"""A host's values and arrays in MolRec's few types, each with a form that brings it back."""
+"""A host's values and arrays in MolRec's few types, each with a packing that brings it back."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from molrec_bridge.model.conventions import (
 )
 from molrec_bridge.model.tagged import PLAIN, TaggedJson, plain_dtype
 
-#: "" needs no undoing. The rest are listed in docs/format.md.
-Form = str
+#: What was done to store a value. "" needs no undoing; the rest are listed in docs/format.md.
+Packing = str
 
 _INT64 = range(-(2**63) + 1, 2**63)
 _VECTOR_SHAPES = {"f": ((3,), (6,), (9,), (3, 3)), "i": ((3,),), "b": ((3,),)}
@@ -42,7 +42,7 @@ _ESCAPES = ("ase_arrays", "ase_info", "ase_results", "mda_data", "mda_attr")
 _TAKEN_COLUMNS = COLUMN_DTYPES.keys() | COLUMN_QUANTITIES.keys()
 
 
-def is_free_key(key: Any, value: Any) -> bool:
+def is_free_key(key: object, value: object) -> bool:
     """Whether a user's key can keep its name without passing for something conventional."""
     return (
         type(key) is str
@@ -52,7 +52,7 @@ def is_free_key(key: Any, value: Any) -> bool:
     )
 
 
-def is_free_column(name: Any, also_taken: Container[str] = ()) -> bool:
+def is_free_column(name: object, also_taken: Container[str] = ()) -> bool:
     return (
         type(name) is str
         and name not in _TAKEN_COLUMNS
@@ -69,7 +69,7 @@ def is_plain_value(value: Any) -> bool:
     return kind is float or kind is bool or (kind is str and is_text(value))
 
 
-def pack_value(value: Any, tagged: TaggedJson = PLAIN) -> tuple[Any, Form]:
+def pack_value(value: Any, tagged: TaggedJson = PLAIN) -> tuple[Any, Packing]:
     """A typed per-step value where one will do, and tagged JSON otherwise."""
     if is_plain_value(value):
         return value, ""
@@ -82,24 +82,22 @@ def pack_value(value: Any, tagged: TaggedJson = PLAIN) -> tuple[Any, Form]:
             packed = value.astype(_WIDE[dtype.kind]).ravel()
             return packed, f"{dtype.str}[{'3,3' if value.ndim == 2 else value.size}]"
     elif isinstance(value, np.number | np.bool_ | np.str_) and value.dtype.kind in "fiubU":
-        plain, form = (
-            pack_value(value.item(), tagged) if value.dtype.char != "g" else (None, "json")
-        )
-        if not form:
+        plain = value.item()  # a long double stays one, and is not plain
+        if is_plain_value(plain):
             return plain, "<U" if value.dtype.kind == "U" else value.dtype.str
     return tagged.encode(value), "json"
 
 
-def unpack_value(stored: Any, form: Form, tagged: TaggedJson = PLAIN) -> Any:
-    if not form:
+def unpack_value(stored: Any, packing: Packing, tagged: TaggedJson = PLAIN) -> Any:
+    if not packing:
         return stored
-    if form == "<f8":
+    if packing == "<f8":
         return np.float64(stored)
-    if form == "json":
+    if packing == "json":
         return tagged.decode(stored)
-    if form == "<U":
+    if packing == "<U":
         return np.str_(stored)
-    dtype, is_array, shape = form.partition("[")
+    dtype, is_array, shape = packing.partition("[")
     values = np.array(stored, plain_dtype(dtype))
     return values.reshape((3, 3) if shape == "3,3]" else -1) if is_array else values[()]
 
@@ -114,7 +112,7 @@ def foreign_value(stored: Any) -> Any:
     return stored.copy() if isinstance(stored, np.ndarray) else stored
 
 
-def pack_column(values: Array, tagged: TaggedJson = PLAIN) -> tuple[Array, Form]:
+def pack_column(values: Array, tagged: TaggedJson = PLAIN) -> tuple[Array, Packing]:
     """A new column that MolRec can store."""
     dtype = values.dtype
     if type(values) is not np.ndarray:
@@ -143,11 +141,11 @@ def _as_json(items: list[Any], tagged: TaggedJson) -> Array:
     return np.array(rows, object)
 
 
-def unpack_column(stored: Array, form: Form, tagged: TaggedJson = PLAIN) -> Array:
+def unpack_column(stored: Array, packing: Packing, tagged: TaggedJson = PLAIN) -> Array:
     """A new, writable array."""
-    if not form:
+    if not packing:
         return stored.copy()
-    if form == "json":
+    if packing == "json":
         simple: dict[str, Any] = {}
 
         def load(text: str) -> Any:
@@ -160,14 +158,14 @@ def unpack_column(stored: Array, form: Form, tagged: TaggedJson = PLAIN) -> Arra
         return np.fromiter(map(load, stored.ravel().tolist()), object, stored.size).reshape(
             stored.shape
         )
-    if form == "masked":
+    if packing == "masked":
         return np.ma.concatenate([tagged.loads(text) for text in stored] or [np.ma.empty(0)])
-    if form.startswith("bytes:"):
-        dtype = plain_dtype(PLAIN.loads(form.removeprefix("bytes:")))
+    if packing.startswith("bytes:"):
+        dtype = plain_dtype(PLAIN.loads(packing.removeprefix("bytes:")))
         return np.frombuffer(stored.tobytes(), dtype).reshape(stored.shape[:-1]).copy()
-    dtype = np.dtype("T") if form == "T" else plain_dtype(form)
+    dtype = np.dtype("T") if packing == "T" else plain_dtype(packing)
     if dtype.itemsize * math.prod(stored.shape) > max(1 << 30, 64 * stored.nbytes):
-        raise ValueError(f"{form} is too wide a type for its column")
+        raise ValueError(f"{packing} is too wide a type for its column")
     return stored.astype(dtype)
 
 

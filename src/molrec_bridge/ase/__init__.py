@@ -1,6 +1,6 @@
 """ASE's `Atoms` as MolRec frames, and a drop-in for `ase.io.Trajectory`."""
 
-from molrec_bridge.ase.io import to_atoms, to_frame
+from molrec_bridge.ase.frames import to_atoms, to_frame
 from molrec_bridge.ase.trajectory import Trajectory
 
 __all__ = ["Trajectory", "to_atoms", "to_frame"]

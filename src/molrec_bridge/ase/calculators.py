@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from ase import Atoms
-from ase.calculators.calculator import all_changes
+from ase.calculators.calculator import BaseCalculator, all_changes
 from ase.calculators.singlepoint import SinglePointCalculator, SinglePointDFTCalculator
 
 from molrec_bridge.ase.objects import TAGGED, blank_maker
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model.tagged import PLAIN, dump_json
+
+#: The name of a calculator that has none.
+UNNAMED = "unknown"
 
 _STATE_ARRAYS = [name for name in all_changes if name not in ("cell", "pbc")]
 _ELECTRONIC = ("eFermi", "bz_kpts", "ibz_kpts", "bz2ibz", "kpts")
@@ -29,18 +32,18 @@ _new_calculator = blank_maker(SinglePointCalculator(Atoms()), but=("atoms", "res
 _new_dft_calculator = blank_maker(SinglePointDFTCalculator(Atoms()), but=("atoms", "results"))
 
 
-def current_results(atoms: Any, calculator: Any) -> Mapping[str, Any]:
+def current_results(atoms: Atoms, calculator: BaseCalculator) -> Mapping[str, object]:
     """The raw results, unless they are for another state of the atoms."""
-    results = getattr(calculator, "results", None)
+    results: Mapping[str, object] | None = getattr(calculator, "results", None)
     if not results:
         return {}
     if _has_same_bits(atoms, getattr(calculator, "atoms", None)):
-        return results  # type: ignore[no-any-return]
+        return results
     is_current = hasattr(calculator, "check_state") and not calculator.check_state(atoms)
     return results if is_current else {}
 
 
-def _has_same_bits(atoms: Any, known: Any) -> bool:
+def _has_same_bits(atoms: Atoms, known: Atoms | None) -> bool:
     """The usual case, at a twentieth of the cost of `check_state`."""
     if known is None or known is atoms or not hasattr(known, "arrays"):
         return False
@@ -55,11 +58,11 @@ def _has_same_bits(atoms: Any, known: Any) -> bool:
     return same_cell and bool(atoms.pbc.tobytes() == known.pbc.tobytes())
 
 
-def name_of(calculator: Any) -> str:
+def name_of(calculator: BaseCalculator) -> str:
     return str(getattr(calculator, "name", None) or type(calculator).__name__.lower())
 
 
-def packed_parameters(calculator: Any, notices: Notices) -> str:
+def packed_parameters(calculator: BaseCalculator, notices: Notices) -> str:
     parameters = getattr(calculator, "parameters", None)
     if not parameters or not isinstance(parameters, Mapping):
         return ""
@@ -79,7 +82,7 @@ def packed_parameters(calculator: Any, notices: Notices) -> str:
     return dump_json(list(kept.items()))
 
 
-def packed_electronic(calculator: Any) -> str:
+def packed_electronic(calculator: BaseCalculator) -> str:
     """The Fermi level, k-points, eigenvalues and occupations, which sit outside `results`."""
     if not isinstance(calculator, SinglePointDFTCalculator):
         return ""
@@ -87,12 +90,12 @@ def packed_electronic(calculator: Any) -> str:
 
 
 def single_point(
-    atoms: Any,
+    atoms: Atoms,
     name: str | None,
-    results: dict[Any, Any],
+    results: dict[Hashable, object],
     parameters: str | None,
     electronic: str | None,
-) -> Any:
+) -> SinglePointCalculator:
     """`atoms` becomes the calculator's own record of the state that the results are for."""
     calculator = (_new_dft_calculator if electronic else _new_calculator)()
     # The constructor would also refuse keys that ASE does not know, and retype the rest.
@@ -108,7 +111,7 @@ def single_point(
     return calculator
 
 
-def method_document(calculator: Any, parameters: str) -> dict[str, Any] | None:
+def method_document(calculator: BaseCalculator, parameters: str) -> dict[str, Any] | None:
     """A summary for the `method` section. The exact parameters are with each frame."""
     name = name_of(calculator)
     if name == SinglePointCalculator.name:

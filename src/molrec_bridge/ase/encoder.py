@@ -2,40 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.calculators.calculator import all_properties
 
-from molrec_bridge.adapter.packing import (
-    is_free_column,
-    is_free_key,
-    is_plain_value,
-    pack_column,
-    pack_value,
-    vector_columns,
-)
-from molrec_bridge.ase import calculators, fields
-from molrec_bridge.ase.fields import Entry, escaped
+from molrec_bridge.adapter.field_list import Entry, FieldListWriter, Form, Row
+from molrec_bridge.adapter.packing import is_plain_value
+from molrec_bridge.ase import calculators, fields, places
+from molrec_bridge.ase.conventional import STORE, Meta, store_momenta
 from molrec_bridge.ase.identity import IDENTITY_ARRAYS, Identity
 from molrec_bridge.ase.objects import TAGGED, pack_constraints
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
-from molrec_bridge.model.conventions import FORCE, IDENTITY_COLUMNS, POSITION, VELOCITY
 
 # Their length may happen to equal the number of atoms.
 _NEVER_PER_ATOM = frozenset(
     {"stress", "dipole", "polarization", "dielectric_tensor", "eigenvalues", "occupations"}
     | {"kpoint_weights", "ibz_kpoints"}
 )
-# Kept for the calculator, so that a name means one thing on every frame.
-_RESULT_NAMES = frozenset(all_properties) - {"energy", "forces"}
 _CLOCK_KEYS = frozenset({"step", "timestep", "time"})
+# The bytes of a zero cell and origin, with no periodic axis.
 _NO_BOX = bytes(72 + 24 + 3)
-_FLOAT64 = np.dtype(np.float64)
 
 
 class AtomsEncoder:
@@ -44,8 +34,8 @@ class AtomsEncoder:
     def __init__(self, notices: Notices) -> None:
         self._notices = notices
         self._identity: Identity | None = None
-        self._manifests: dict[Any, str] = {}
-        #: Keys that, with a plain value of some type, are stored as they are.
+        self._field_list = FieldListWriter(_field_list_document, TAGGED)
+        #: The entries of `info` keys that, with a plain value of some type, are stored as they are.
         self._plain_info: dict[tuple[str, type], Entry] = {}
         self._last_box: tuple[bytes, Box | None] = _NO_BOX, None
         #: A summary of the first calculator that had a name.
@@ -53,40 +43,53 @@ class AtomsEncoder:
 
     def encode(
         self,
-        atoms: Any,
-        results: Mapping[str, Any] | None = None,
+        atoms: Atoms,
+        results: Mapping[str, object] | None = None,
         own_results: bool = True,
-        info: Mapping[Any, Any] | None = None,
+        info: Mapping[Any, object] | None = None,
     ) -> Parts:
-        """`results` are added to the calculator's own, or without `own_results` replace them."""
+        """The atoms as a system, which is one object for as long as it is the same, and a state.
+
+        `results` are added to the calculator's own, or without `own_results` replace them.
+        `info` stands in for `atoms.info`.
+        """
         if not isinstance(atoms, Atoms):
             raise InputError(f"expected ase.Atoms, not {type(atoms).__name__}")
-        count, info = len(atoms), atoms.info if info is None else info
-        columns: dict[str, Array] = {}
-        meta: dict[str, Any] = {}
-        free = None
-        if atoms.constraints:
-            free, text = pack_constraints(atoms.constraints, count, self._notices)
-            if text:
-                meta[fields.CONSTRAINTS] = text
-        riding = info.get(fields.RIDING_RELATIONS)
-        lasting = {key: values for key, values in atoms.arrays.items() if key in IDENTITY_ARRAYS}
-        identity = self._identity
-        if identity is None or not identity.matches(lasting, free, riding):
-            identity = self._identity = Identity(lasting, free, riding, self._notices)
-        listed_results, name = self._calculator(atoms, results, own_results, columns, meta)
-        listed_arrays = self._arrays(atoms.arrays, count, identity, columns)
-        listed_info = self._info(info, meta) if info else ()
+        info = atoms.info if info is None else info
+        block = Block.of({}, len(atoms))
+        meta: Meta = {}
+        identity = self._identity_of(atoms, info, meta)
+        calculator_name, results = self._calculator(atoms, results, own_results, meta)
+        # Results go first, so that they keep their names where the three dicts share a key.
+        listed_results = self._results(results, block, meta)
+        listed_arrays = self._arrays(atoms.arrays, identity, block, meta)
+        listed_info = self._info(info, block, meta) if info else ()
         offset = atoms.get_celldisp()
-        signature = listed_arrays, listed_info, listed_results, name, offset.shape, offset.dtype
-        meta[fields.MANIFEST] = self._manifests.get(signature) or self._manifest(signature)
-        blocks = {"atoms": Block.of(columns, count)}
-        state = Frame.of(blocks, meta, self._box(atoms, offset))
+        meta[fields.MANIFEST] = self._field_list.text(
+            (listed_arrays, listed_info, listed_results),
+            calculator_name,
+            offset.shape,
+            offset.dtype,
+        )
+        state = Frame.of({"atoms": block}, meta, self._box(atoms, offset))
         if not _CLOCK_KEYS.isdisjoint(info):
-            state.step, state.time = _clock(info)
+            state.step, state.time = _step_in(info), _time_in(info)
         return Parts(identity.system, state)
 
-    def _box(self, atoms: Any, offset: Array) -> Box | None:
+    def _identity_of(self, atoms: Atoms, info: Mapping[Any, object], meta: Meta) -> Identity:
+        """`FixAtoms` is part of the identity. Other constraints go into `meta`."""
+        free = None
+        if atoms.constraints:
+            free, text = pack_constraints(atoms.constraints, len(atoms), self._notices)
+            if text:
+                meta[fields.CONSTRAINTS] = text
+        relations = info.get(fields.RELATIONS)
+        arrays = {key: values for key, values in atoms.arrays.items() if key in IDENTITY_ARRAYS}
+        if self._identity is None or not self._identity.matches(arrays, free, relations):
+            self._identity = Identity(arrays, free, relations, self._notices)
+        return self._identity
+
+    def _box(self, atoms: Atoms, offset: Array) -> Box | None:
         cell, pbc, origin = atoms.cell.array, atoms.pbc, offset.astype(np.float64, copy=False)
         bits = cell.tobytes() + origin.tobytes() + pbc.tobytes()
         if bits != self._last_box[0]:
@@ -94,183 +97,119 @@ class AtomsEncoder:
             self._last_box = bits, box
         return self._last_box[1]
 
-    def _manifest(self, signature: tuple[Any, ...]) -> str:
-        arrays, info, results, name, shape, dtype = signature
-        listed: dict[str, Any] = {"arrays": arrays, "info": info, "results": results}
-        listed = {place: [list(entry) for entry in entries] for place, entries in listed.items()}
-        listed |= {"calculator": name, "celldisp": [list(shape), dtype.str]}
-        text = TAGGED.dumps(listed)
-        # As dict keys 1, 1.0 and True are the same, so only string keys make a safe signature.
-        if all(type(key) is str for key, _, _ in (*arrays, *info, *results)):
-            remember(self._manifests, signature, text)
-        return text
+    def _calculator(
+        self, atoms: Atoms, extra: Mapping[str, object] | None, own_results: bool, meta: Meta
+    ) -> tuple[str | None, Mapping[str, object]]:
+        """Store what the calculator knows besides results. Return its name, and the results."""
+        calculator, results = atoms.calc, extra or {}
+        if calculator is None:
+            return calculators.UNNAMED if results else None, results
+        name = calculators.name_of(calculator)
+        own = calculators.current_results(atoms, calculator)
+        if own_results:
+            results = {**own, **results} if results else own
+        if parameters := calculators.packed_parameters(calculator, self._notices):
+            meta[fields.PARAMETERS] = parameters
+        is_stale = not own and getattr(calculator, "results", None)
+        if not is_stale and (electronic := calculators.packed_electronic(calculator)):
+            meta[fields.ELECTRONIC] = electronic
+        if self.method is None and name != calculators.UNNAMED:
+            self.method = calculators.method_document(calculator, parameters)
+        return name, results
+
+    def _results(
+        self, results: Mapping[str, object], block: Block, meta: Meta
+    ) -> tuple[Entry, ...]:
+        listed = []
+        for key, value in results.items():
+            field = fields.RESULTS.get(key)
+            entry = STORE[field.holds](field, value, block, meta) if field else None
+            if entry is None:
+                entry = self._other_result(key, value, block, meta)
+            if entry is not None:
+                listed.append(entry)
+        return tuple(listed)
+
+    def _other_result(self, key: str, value: object, block: Block, meta: Meta) -> Entry | None:
+        may_be_per_atom = key not in _NEVER_PER_ATOM
+        if may_be_per_atom and type(value) is np.ndarray and value.shape[:1] == (block.count,):
+            return places.RESULTS.add_column(block.columns, key, value, self._notices)
+        return places.RESULTS.add_value(meta, key, value, self._notices)
 
     def _arrays(
-        self, arrays: Mapping[str, Array], count: int, identity: Identity, columns: dict[str, Array]
+        self, arrays: Mapping[str, Array], identity: Identity, block: Block, meta: Meta
     ) -> tuple[Entry, ...]:
         listed = []
         for key, values in arrays.items():
             entry = identity.entries.get(key)
             if entry is None and key not in identity.absorbed:
-                if not isinstance(values, np.ndarray) or values.shape[:1] != (count,):
-                    raise InputError(f"arrays[{key!r}] needs one row for each of the {count} atoms")
-                if key == "positions" or key == "momenta":
-                    entry = self._motion(key, values, identity, columns)
-                if entry is None:
-                    is_free = key not in _RESULT_NAMES and key not in columns
-                    entry = self._column("arrays", key, values, columns, is_free)
+                entry = self._array(key, values, identity, block, meta)
             if entry is not None:
                 listed.append(entry)
         return tuple(listed)
 
-    def _motion(
-        self, key: str, values: Array, identity: Identity, columns: dict[str, Array]
+    def _array(
+        self, key: str, values: Array, identity: Identity, block: Block, meta: Meta
     ) -> Entry | None:
-        if values.shape[1:] != (3,) or values.dtype.kind not in "fiu":
-            return None
-        is_exact = values.dtype == _FLOAT64 and type(values) is np.ndarray
-        values = np.ascontiguousarray(values, np.float64)
-        if key == "positions":
-            columns |= vector_columns(POSITION, values)
-            return (key, "x", "vectors") if is_exact else None
-        velocities, correction = identity.masses.velocities(values)
-        columns |= vector_columns(VELOCITY, velocities)
-        if correction is None or not is_exact:
-            return None
-        columns[fields.MOMENTA_CORRECTION] = correction
-        return key, "vx", "momenta"
+        if not isinstance(values, np.ndarray) or values.shape[:1] != (block.count,):
+            raise InputError(f"arrays[{key!r}] needs one row for each of the {block.count} atoms")
+        field, entry = fields.ARRAYS.get(key), None
+        if field is not None and field.holds in STORE:
+            entry = STORE[field.holds](field, values, block, meta)
+        elif field is not None and field.holds is fields.Holds.MOMENTA:
+            entry = store_momenta(field, values, block, identity.masses)
+        return entry or places.ARRAYS.add_column(block.columns, key, values, self._notices)
 
-    def _column(
-        self, place: str, key: Any, values: Array, columns: dict[str, Array], is_free: bool
-    ) -> Entry | None:
-        own = (
-            is_free
-            and is_free_column(key, IDENTITY_COLUMNS)
-            and key not in ("positions", "momenta", "numbers")
-        )
-        name = key if own else escaped(place, key)
-        try:
-            TAGGED.encode(key)
-            columns[name], form = pack_column(values, TAGGED)
-        except InputError as error:
-            self._notices.lost(f"{place}[{key!r}] is not stored: it holds {error}")
-            return None
-        return key, name, f"column:{form}"
-
-    def _value(
-        self, place: str, key: Any, value: Any, meta: dict[str, Any], is_free: bool
-    ) -> Entry | None:
-        name = (
-            key if is_free and key not in meta and is_free_key(key, value) else escaped(place, key)
-        )
-        try:
-            if type(key) is not str:
-                TAGGED.encode(key)
-            meta[name], form = pack_value(value, TAGGED)
-        except InputError as error:
-            self._notices.lost(f"{place}[{key!r}] is not stored: it holds {error}", kind=name)
-            return None
-        return key, name, form
-
-    def _info(self, info: Mapping[Any, Any], meta: dict[str, Any]) -> tuple[Entry, ...]:
+    def _info(self, info: Mapping[Any, object], block: Block, meta: Meta) -> tuple[Entry, ...]:
         listed = []
         for key, value in info.items():
-            kind = type(value)
-            known = self._plain_info.get((key, kind)) if type(key) is str else None
-            if known is not None and key not in meta and is_plain_value(value):
+            entry = self._plain_info.get((key, type(value))) if type(key) is str else None
+            if entry is not None and key not in meta and is_plain_value(value):
                 meta[key] = value
-                listed.append(known)
-            elif key != fields.RIDING_RELATIONS:
-                entry = self._value("info", key, value, meta, key not in _RESULT_NAMES)
-                listed += [entry] if entry else []
-                if entry == (key, key, ""):
-                    remember(self._plain_info, (key, kind), (key, key, ""))
+            else:
+                entry = self._other_info(key, value, block, meta)
+            if entry is not None:
+                listed.append(entry)
         return tuple(listed)
 
-    def _calculator(
-        self,
-        atoms: Any,
-        extra: Mapping[str, Any] | None,
-        own_results: bool,
-        columns: dict[str, Array],
-        meta: dict[str, Any],
-    ) -> tuple[tuple[Entry, ...], str | None]:
-        calculator, results = atoms.calc, extra or {}
-        if calculator is None and not results:
-            return (), None
-        name = "unknown"
-        if calculator is not None:
-            name = calculators.name_of(calculator)
-            own = calculators.current_results(atoms, calculator)
-            if own_results:
-                results = {**own, **results} if results else own
-            if parameters := calculators.packed_parameters(calculator, self._notices):
-                meta[fields.PARAMETERS] = parameters
-            is_stale = not own and getattr(calculator, "results", None)
-            if not is_stale and (electronic := calculators.packed_electronic(calculator)):
-                meta[fields.ELECTRONIC] = electronic
-            if self.method is None and name != "unknown":
-                self.method = calculators.method_document(calculator, parameters)
-        count = len(atoms)
-        entries = [self._result(key, value, count, columns, meta) for key, value in results.items()]
-        return tuple(filter(None, entries)), name
-
-    def _result(
-        self, key: Any, value: Any, count: int, columns: dict[str, Array], meta: dict[str, Any]
-    ) -> Entry | None:
-        if key in fields.RESULTS and (
-            entry := _conventional_result(key, value, count, columns, meta)
-        ):
+    def _other_info(self, key: Any, value: object, block: Block, meta: Meta) -> Entry | None:
+        if key == fields.RELATIONS:
+            return None  # it is part of the identity
+        field = fields.INFO.get(key)
+        if field and (entry := STORE[field.holds](field, value, block, meta)):
             return entry
-        if type(value) is np.ndarray and value.shape[:1] == (count,) and key not in _NEVER_PER_ATOM:
-            return self._column("results", key, value, columns, key != "forces")
-        return self._value("results", key, value, meta, key != "energy")
+        entry = places.INFO.add_value(meta, key, value, self._notices)
+        if entry == (key, key, Form.VALUE, ""):
+            remember(self._plain_info, (key, type(value)), entry)
+        return entry
 
 
-def _conventional_result(
-    key: str, value: Any, count: int, columns: dict[str, Array], meta: dict[str, Any]
-) -> Entry | None:
-    """Fill the conventional name. Return an entry only if that gives the value back exactly."""
-    name = fields.RESULTS[key].names[0]
-    if name in ("pe", "free_energy") and type(value) in (float, np.float64):
-        meta[name] = float(value)
-        return key, name, "" if type(value) is float else "<f8"
-    if (
-        name == "fx"
-        and type(value) is np.ndarray
-        and (value.shape, value.dtype) == ((count, 3), _FLOAT64)
-    ):
-        columns |= vector_columns(FORCE, value)
-        return key, name, "vectors"
-    try:
-        numbers = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError):
+def _field_list_document(
+    arrays: list[Row],
+    info: list[Row],
+    results: list[Row],
+    calculator: str | None,
+    celldisp_shape: tuple[int, ...],
+    celldisp_dtype: np.dtype[Any],
+) -> dict[str, object]:
+    return {
+        "arrays": arrays,
+        "info": info,
+        "results": results,
+        "calculator": calculator,
+        "celldisp": [list(celldisp_shape), celldisp_dtype.str],
+    }
+
+
+def _step_in(info: Mapping[Hashable, object]) -> int | None:
+    step = info.get("timestep", info.get("step"))
+    if isinstance(step, bool) or not isinstance(step, int | np.integer):
         return None
-    if numbers.dtype.kind not in "fiu":
-        return None
-    is_exact = type(value) is np.ndarray and value.dtype.char in "dfe" and value.dtype.isnative
-    if name in ("pe", "free_energy") and numbers.size == 1:
-        meta[name] = float(numbers.item())
-        return (key, name, value.dtype.str) if isinstance(value, np.float32) else None
-    if name == "stress" and numbers.shape in ((6,), (3, 3)):
-        meta[name], form = pack_value(numbers if is_exact else numbers.astype(float))
-        return (key, name, form) if is_exact else None
-    # Always float64, so that a calculator's float32 on some frames does not change the layout.
-    if name == "fx" and numbers.shape == (count, 3):
-        columns |= vector_columns(FORCE, numbers.astype(np.float64))
-        return (key, name, f"vectors:{numbers.dtype.str}") if is_exact else None
-    if name in ("energies", "stresses") and numbers.shape[:1] == (count,):
-        columns[name] = numbers.astype(np.float64)
-        return (key, name, f"column:{numbers.dtype.str}") if is_exact else None
-    return None
+    return int(step) if abs(int(step)) < 2**62 else None
 
 
-def _clock(info: Mapping[Any, Any]) -> tuple[int | None, float | None]:
+def _time_in(info: Mapping[Hashable, object]) -> float | None:
     """A time counts only where its unit is stated, as it is on atoms read from a record."""
-    step, time = info.get("timestep", info.get("step")), info.get("time")
-    is_step = (
-        isinstance(step, int | np.integer) and not isinstance(step, bool) and abs(int(step)) < 2**62
-    )
-    unit = info.get("time_unit")
-    is_time = isinstance(time, float) and isinstance(unit, str) and unit == "ps"
-    return int(step) if is_step else None, time if is_time else None
+    time, unit = info.get("time"), info.get("time_unit")
+    is_in_ps = isinstance(unit, str) and unit == "ps"
+    return time if is_in_ps and isinstance(time, float) else None

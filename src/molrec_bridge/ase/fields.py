@@ -2,65 +2,86 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from enum import StrEnum
+from typing import Literal, NamedTuple
 
 from molrec_bridge.model.conventions import FORCE, POSITION, RESIDUE_INDEX, SEGMENT_NAME, VELOCITY
 
 #: A velocity in ASE's units times this is in Å/ps.
 VELOCITY_TO_ANGSTROM_PER_PS = 98.22694788464064
 
+PlaceName = Literal["arrays", "info", "results"]
+
+
+class Holds(StrEnum):
+    """What a field must hold to be stored under its conventional name."""
+
+    #: These three say what each atom is. They are arrays, and are stored once, in `system`.
+    ATOM_TEXT = "a string for each atom"
+    ATOM_INTEGER = "an integer for each atom"
+    ATOM_FLOAT = "a number for each atom"
+    #: The rest are stored with each frame.
+    VECTORS = "a vector for each atom"
+    MOMENTA = "a momentum for each atom"
+    ROWS = "numbers for each atom"
+    NUMBER = "one number"
+    TENSOR = "6 or 3x3 numbers"
+
 
 class Field(NamedTuple):
-    #: `arrays`, `results` or `info`
-    place: str
+    place: PlaceName
     key: str
     names: tuple[str, ...]
-    #: NumPy's kinds that the conventional name can take
-    kinds: str
-    unit: str = ""
+    holds: Holds
+
+    @property
+    def is_identity(self) -> bool:
+        return self.holds in (Holds.ATOM_TEXT, Holds.ATOM_INTEGER, Holds.ATOM_FLOAT)
+
+    @property
+    def is_per_step(self) -> bool:
+        return self.holds in (Holds.NUMBER, Holds.TENSOR)
 
 
 FIELDS = (
-    Field("arrays", "numbers", ("element",), "iu"),
-    Field("arrays", "positions", POSITION, "f", "Å"),
-    Field("arrays", "momenta", VELOCITY, "f", "Å/ps"),
-    Field("arrays", "masses", ("mass",), "fi", "amu"),
-    Field("arrays", "initial_charges", ("charge",), "f", "e"),
-    Field("arrays", "atomtypes", ("name",), "UO"),
-    Field("arrays", "residuenames", ("res_name",), "UO"),
-    Field("arrays", "residuenumbers", ("res_id",), "i"),
-    Field("arrays", "occupancy", ("occupancy",), "f"),
-    Field("arrays", "bfactor", ("b_factor",), "f"),
-    Field("arrays", "id", ("id",), "i"),
-    Field("arrays", "type", ("type_id",), "i"),
-    Field("arrays", "type_name", ("type",), "UO"),
-    Field("arrays", "mol-id", ("mol_id",), "i"),
-    *(
-        Field("arrays", n, (n,), "UO")
-        for n in ("chain", "icode", "altloc", "bead_type", SEGMENT_NAME)
-    ),
-    *(Field("arrays", n, (n,), "i") for n in ("formal_charge", RESIDUE_INDEX)),
-    Field("results", "forces", FORCE, "f", "eV/Å"),
-    Field("results", "energies", ("energies",), "f", "eV"),
-    Field("results", "stresses", ("stresses",), "f", "eV/Å³"),
-    Field("results", "energy", ("pe",), "f", "eV"),
-    Field("results", "free_energy", ("free_energy",), "f", "eV"),
-    Field("results", "stress", ("stress",), "f", "eV/Å³"),
+    Field("arrays", "numbers", ("element",), Holds.ATOM_INTEGER),
+    Field("arrays", "positions", POSITION, Holds.VECTORS),
+    Field("arrays", "momenta", VELOCITY, Holds.MOMENTA),
+    Field("arrays", "masses", ("mass",), Holds.ATOM_FLOAT),
+    Field("arrays", "initial_charges", ("charge",), Holds.ATOM_FLOAT),
+    Field("arrays", "atomtypes", ("name",), Holds.ATOM_TEXT),
+    Field("arrays", "residuenames", ("res_name",), Holds.ATOM_TEXT),
+    Field("arrays", "residuenumbers", ("res_id",), Holds.ATOM_INTEGER),
+    Field("arrays", "occupancy", ("occupancy",), Holds.ATOM_FLOAT),
+    Field("arrays", "bfactor", ("b_factor",), Holds.ATOM_FLOAT),
+    Field("arrays", "id", ("id",), Holds.ATOM_INTEGER),
+    Field("arrays", "type", ("type_id",), Holds.ATOM_INTEGER),
+    Field("arrays", "type_name", ("type",), Holds.ATOM_TEXT),
+    Field("arrays", "mol-id", ("mol_id",), Holds.ATOM_INTEGER),
+    Field("arrays", "chain", ("chain",), Holds.ATOM_TEXT),
+    Field("arrays", "icode", ("icode",), Holds.ATOM_TEXT),
+    Field("arrays", "altloc", ("altloc",), Holds.ATOM_TEXT),
+    Field("arrays", "bead_type", ("bead_type",), Holds.ATOM_TEXT),
+    Field("arrays", SEGMENT_NAME, (SEGMENT_NAME,), Holds.ATOM_TEXT),
+    Field("arrays", "formal_charge", ("formal_charge",), Holds.ATOM_INTEGER),
+    Field("arrays", RESIDUE_INDEX, (RESIDUE_INDEX,), Holds.ATOM_INTEGER),
+    Field("results", "forces", FORCE, Holds.VECTORS),
+    Field("results", "energies", ("energies",), Holds.ROWS),
+    Field("results", "stresses", ("stresses",), Holds.ROWS),
+    Field("results", "energy", ("pe",), Holds.NUMBER),
+    Field("results", "free_energy", ("free_energy",), Holds.NUMBER),
+    Field("results", "stress", ("stress",), Holds.TENSOR),
 )
 ARRAYS = {field.key: field for field in FIELDS if field.place == "arrays"}
+INFO = {field.key: field for field in FIELDS if field.place == "info"}
 RESULTS = {field.key: field for field in FIELDS if field.place == "results"}
+#: Each field by its first stored name.
+BY_NAME = {field.names[0]: field for field in FIELDS}
 
 #: The per-step string that lists a frame's ASE fields, and the keys and column beside it.
 MANIFEST, CONSTRAINTS, PARAMETERS = "ase_fields", "ase_constraints", "ase_parameters"
 ELECTRONIC, MOMENTA_CORRECTION = "ase_electronic", "ase_momenta_ulp"
 
-#: The `info` entry in which relations ride, and the array of labels that it refers to.
-RIDING_RELATIONS, LABELS = "mrec_relations", "mrec_label"
-
-#: One line of the manifest: ASE's key, the name that it is stored under, and how.
-Entry = tuple[object, str, str]
-
-
-def escaped(place: str, key: object) -> str:
-    """The name for a key whose own is taken."""
-    return f"ase_{place}_{key}" if type(key) is str else f"ase_{place}:{key!r}"
+#: The `info` entry that holds bonds and other relations, and the array of labels that it refers to.
+RELATIONS, LABELS = "mrec_relations", "mrec_label"
+RIDING_RELATIONS = RELATIONS

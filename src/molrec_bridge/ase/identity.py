@@ -3,33 +3,48 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
 
 import numpy as np
 from ase.data import atomic_masses, atomic_numbers
 
+from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.adapter.packing import pack_column
-from molrec_bridge.ase import relations
 from molrec_bridge.ase.elements import SYMBOLS
-from molrec_bridge.ase.fields import ARRAYS, LABELS, Entry, Field
+from molrec_bridge.ase.fields import ARRAYS, LABELS, Field, Holds
 from molrec_bridge.ase.momenta import Masses
+from molrec_bridge.ase.relations import (
+    LAMMPS_STRINGS,
+    block_from_strings,
+    blocks_from_info,
+    strings_from_block,
+)
 from molrec_bridge.errors import Notices
 from molrec_bridge.model import Array, Block, Frame, same_array
 from molrec_bridge.model.conventions import RESIDUE_INDEX
 from molrec_bridge.model.frame import same_value
 
-IDENTITY_ARRAYS = frozenset({*ARRAYS, *relations.LAMMPS_STRINGS, LABELS} - {"positions", "momenta"})
+IDENTITY_ARRAYS = frozenset(
+    {*(key for key, field in ARRAYS.items() if field.is_identity), *LAMMPS_STRINGS, LABELS}
+)
 _SYMBOL_OF = dict(enumerate(SYMBOLS))
+# NumPy's kinds of dtype that each sort of field takes, and the dtype that it is stored in.
+_NUMBER_TYPES = {Holds.ATOM_INTEGER: ("i", np.int64), Holds.ATOM_FLOAT: ("f", np.float64)}
+# Some of ASE's readers fill `type` with names, where its LAMMPS readers put numbers.
+_TYPE_AS_TEXT = Field("arrays", "type", ("type",), Holds.ATOM_TEXT)
+
+#: A conventional column, and whether the array can be had back from it.
+Conventional = tuple[Array, bool]
 
 
 class Identity:
     """The `system` for some atoms. `entries` has the arrays that it alone gives back exactly."""
 
     def __init__(
-        self, arrays: dict[str, Array], free: Array | None, riding: Any, notices: Notices
+        self, arrays: dict[str, Array], free: Array | None, relations: object, notices: Notices
     ) -> None:
         self._arrays = {key: values.copy() for key, values in arrays.items()}
-        self._free, self._riding = free, copy.deepcopy(riding) if riding is not None else None
+        self._free = free
+        self._relations = None if relations is None else copy.deepcopy(relations)
         self._masses: Masses | None = None
         self.entries: dict[str, Entry] = {}
         #: Arrays that only carried structure through ASE, and that the structure replaces.
@@ -37,8 +52,8 @@ class Identity:
         count = len(arrays["numbers"])
         columns: dict[str, Array] = {}
         blocks = {"atoms": Block.of(columns, count)}
-        if riding is not None:
-            blocks |= relations.blocks_from_riding(riding, arrays.get(LABELS), notices)
+        if relations is not None:
+            blocks |= blocks_from_info(relations, arrays.get(LABELS), notices)
             self.absorbed.add(LABELS)
             if len(np.unique(arrays.get(LABELS, ()))) < count:
                 # Copies of a residue would be taken for one.
@@ -46,24 +61,26 @@ class Identity:
         for key, values in self._arrays.items():
             if key in self.absorbed or type(values) is not np.ndarray or values.shape != (count,):
                 continue
-            if key in ARRAYS:
-                self._column(ARRAYS[key], values, columns)
-            elif key in relations.LAMMPS_STRINGS and values.dtype.kind == "U" and key not in blocks:
-                self._lammps_strings(key, values, blocks)
+            if key == "type" or key == "type_name":
+                self._add_type(ARRAYS[key], values, columns)
+            elif key in ARRAYS:
+                self._add_column(ARRAYS[key], values, columns)
+            elif key in LAMMPS_STRINGS and values.dtype.kind == "U" and key not in blocks:
+                self._add_lammps_strings(key, values, blocks)
         if free is not None:
             columns["free"] = free
         self.system = Frame.of(blocks, {})
 
-    def matches(self, arrays: dict[str, Array], free: Array | None, riding: Any) -> bool:
+    def matches(self, arrays: dict[str, Array], free: Array | None, relations: object) -> bool:
         if arrays.keys() != self._arrays.keys() or (free is None) != (self._free is None):
             return False
         for key, values in arrays.items():
             known = self._arrays[key]
             if values.dtype != known.dtype or not same_array(values, known):
                 return False
-        return (free is None or same_value(free, self._free)) and (
-            riding is self._riding or same_value(riding, self._riding)
-        )
+        if free is not None and not same_value(free, self._free):
+            return False
+        return relations is self._relations or same_value(relations, self._relations)
 
     @property
     def masses(self) -> Masses:
@@ -75,45 +92,72 @@ class Identity:
             self._masses = Masses(columns.get("mass", standard))
         return self._masses
 
-    def _column(self, field: Field, values: Array, columns: dict[str, Array]) -> None:
-        key, (name,), kind = field.key, field.names, values.dtype.kind
-        if key == "type" and kind in "UO":
-            name = "type"
-        elif kind not in field.kinds or values.dtype.char in "gG":
-            return
-        is_exact = True
-        if key == "numbers":
-            try:
-                stored = np.fromiter(
-                    map(_SYMBOL_OF.__getitem__, values.tolist()), object, len(values)
-                )
-            except KeyError:
-                stored = SYMBOLS[np.where((values > 0) & (values < len(SYMBOLS)), values, 0)]
-                is_exact = False
-        elif kind in "UO":
-            texts, form = pack_column(values)
-            if form == "json" or texts.dtype.kind != "O":
-                return
-            # Fixed-width formats leave blanks around names, which selections would not match.
-            stored = np.array([text.strip() for text in texts.tolist()], object)
-            is_exact = same_array(stored, texts)
+    def _add_column(self, field: Field, values: Array, columns: dict[str, Array]) -> bool:
+        """Returns whether the values are fit for the field's conventional column."""
+        if field.key == "numbers":
+            conventional = _symbols(values)
+        elif field.holds in _NUMBER_TYPES:
+            conventional = _numbers(field, values)
         else:
-            stored = values.astype(np.float64 if "f" in field.kinds else np.int64)
-        if name == "type_id":
-            columns.setdefault("type", stored.astype(str).astype(object))
-        if name == "type" and "type" in columns and key != "type_name":
-            return
-        columns[name] = stored
-        if name == "type" and self.entries.get("type", ("", ""))[1] == "type":
-            del self.entries["type"]
+            conventional = _texts(values)
+        if conventional is None:
+            return False
+        (name,) = field.names
+        columns[name], is_exact = conventional
         if is_exact:
-            self.entries[key] = key, name, "" if kind == "O" else values.dtype.str
+            dtype = "" if values.dtype.kind == "O" else values.dtype.str
+            self.entries[field.key] = Entry(field.key, name, Form.IDENTITY, dtype)
+        return True
 
-    def _lammps_strings(self, key: str, values: Array, blocks: dict[str, Block]) -> None:
-        block = relations.block_from_strings(key, values)
+    def _add_type(self, field: Field, values: Array, columns: dict[str, Array]) -> None:
+        """Two arrays can fill the column `type`. The array `type_name` has the first claim."""
+        if field.key == "type_name":
+            is_added = self._add_column(field, values, columns)
+            if is_added and "type" in self.entries and self.entries["type"].name == "type":
+                del self.entries["type"]
+        elif values.dtype.kind in "UO":
+            if "type" not in columns:
+                self._add_column(_TYPE_AS_TEXT, values, columns)
+        elif values.dtype.kind == "i":
+            columns.setdefault("type", values.astype(str).astype(object))
+            self._add_column(field, values, columns)
+
+    def _add_lammps_strings(self, key: str, values: Array, blocks: dict[str, Block]) -> None:
+        block = block_from_strings(key, values)
         if block is None:
             return
         blocks[key] = block
-        again = relations.strings_from_block(key, block, len(values))
+        again = strings_from_block(key, block, len(values))
         if again.dtype == values.dtype and same_array(again, values):
-            self.entries[key] = key, key, "lammps"
+            self.entries[key] = Entry(key, key, Form.LAMMPS)
+
+
+def _symbols(numbers: Array) -> Conventional | None:
+    if numbers.dtype.kind not in "iu":
+        return None
+    try:
+        symbols = map(_SYMBOL_OF.__getitem__, numbers.tolist())
+        return np.fromiter(symbols, object, len(numbers)), True
+    except KeyError:
+        is_element = (numbers > 0) & (numbers < len(SYMBOLS))
+        return SYMBOLS[np.where(is_element, numbers, 0)], False
+
+
+def _numbers(field: Field, values: Array) -> Conventional | None:
+    kinds, dtype = _NUMBER_TYPES[field.holds]
+    if field.key == "masses":
+        kinds += "i"  # ASE keeps whole masses as the integers that it was given
+    if values.dtype.kind not in kinds or values.dtype.char == "g":
+        return None
+    return values.astype(dtype), True
+
+
+def _texts(values: Array) -> Conventional | None:
+    if values.dtype.kind not in "UO":
+        return None
+    texts, packing = pack_column(values)
+    if packing == "json" or texts.dtype.kind != "O":
+        return None
+    # Fixed-width formats leave blanks around names, which selections would not match.
+    stripped = np.array([text.strip() for text in texts.tolist()], object)
+    return stripped, same_array(stripped, texts)

@@ -17,6 +17,9 @@ from molrec_bridge.model.conventions import ENDPOINTS, HOST_PREFIXES
 LAMMPS_STRINGS = {"bonds": (2, 0), "angles": (3, 1), "dihedrals": (4, 0)}
 _LAMMPS_ITEM = re.compile(r"(\d+(?:-\d+)*)\((\d+)\)")
 
+#: What `atoms.info` holds: the columns of each block of relations.
+RelationsInfo = dict[str, dict[str, Array]]
+
 
 def block_from_strings(name: str, strings: Array) -> Block | None:
     """The relations in strings such as `1(1),2(1)`, or None if they are not such, or are stale."""
@@ -44,7 +47,7 @@ def strings_from_block(name: str, block: Block, count: int) -> Array:
     return np.array([",".join(listed) or "_" for listed in items])
 
 
-def riding_entry(blocks: Mapping[str, Block]) -> dict[str, dict[str, Array]]:
+def relations_info(blocks: Mapping[str, Block]) -> RelationsInfo:
     """The relations as plain arrays whose endpoints are labels: the atoms' present indices."""
     entry = {}
     for name, block in blocks.items():
@@ -64,8 +67,8 @@ def _plain(values: Array) -> Array:
     return plain
 
 
-def blocks_from_riding(entry: Any, labels: Array | None, notices: Notices) -> dict[str, Block]:
-    """Renumber riding relations by where their labels are now."""
+def blocks_from_info(entry: Any, labels: Array | None, notices: Notices) -> dict[str, Block]:
+    """The relations of `relations_info`, renumbered by where the atoms with their labels are."""
     labels = np.empty(0, int) if labels is None else labels
     known, places, uses = np.unique(labels, return_index=True, return_counts=True)
     known, places = known[uses == 1], places[uses == 1]

@@ -2,23 +2,47 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from molrec_bridge.ase.io import AtomsSource
+from ase import Atoms
+
+from molrec_bridge.ase.reading import AtomsSource
 from molrec_bridge.ase.trajectory_reader import TrajectoryReader
 from molrec_bridge.ase.trajectory_writer import TrajectoryWriter
 from molrec_bridge.options import Options
 from molrec_bridge.record.session import check_mode
 from molrec_bridge.storage.locations import Location, PathLike
 
+if TYPE_CHECKING:
+    from ase.optimize.optimize import Dynamics
+
 
 def Trajectory(
-    path: PathLike, mode: str = "r", atoms: Any = None, *, dynamics: Any = None, **options: Any
+    path: PathLike,
+    mode: str = "r",
+    atoms: Atoms | None = None,
+    *,
+    dynamics: Dynamics | None = None,
+    **options: Any,
 ) -> Any:
     """Open a record as ASE's `Trajectory` opens a `.traj` file.
 
-    With `dynamics`, frames get its step and time. Besides the read and write options, a reader
-    takes `keys`, and a writer takes ASE's `properties`, `master` and `comm`.
+    Parameters
+    ----------
+    path : str or path
+    mode : {"r", "w", "x", "a"}
+        Read, replace, create, or add to.
+    atoms : ase.Atoms, optional
+        What a writer stores when `write` is called without an argument.
+    dynamics : optional
+        An optimizer or integrator, whose step and time the frames get.
+    **options
+        The read or write options. A reader also takes `keys`, the only arrays, `info` entries
+        and results to read. A writer also takes ASE's `properties`, `master` and `comm`.
+
+    Returns
+    -------
+    TrajectoryReader or TrajectoryWriter
     """
     check_mode(mode)
     location = Location.of(path)

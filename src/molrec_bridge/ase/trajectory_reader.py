@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from ase import Atoms
 
-from molrec_bridge.ase.io import AtomsSource
+from molrec_bridge.ase.reading import AtomsSource
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array

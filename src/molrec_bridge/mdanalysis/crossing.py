@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
+from MDAnalysis import AtomGroup, Universe
 from MDAnalysis.converters.base import ConverterBase
 
 from molrec_bridge.errors import InputError, Notices
@@ -15,8 +16,11 @@ from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
 
+if TYPE_CHECKING:
+    from ase import Atoms
 
-def source_of_atoms(images: Iterable[Any], notices: Notices) -> MemorySource:
+
+def source_of_atoms(images: Iterable[Atoms], notices: Notices) -> MemorySource:
     from molrec_bridge.ase.encoder import AtomsEncoder
 
     encoder, frames = AtomsEncoder(notices), []
@@ -40,7 +44,15 @@ class ASEConverter(ConverterBase):  # type: ignore[misc]
 
     lib = "ASE"
 
-    def convert(self, obj: Any, strict: bool = False) -> Any:
+    def convert(self, obj: Universe | AtomGroup, strict: bool = False) -> Atoms:
+        """Convert to ASE's units and conventions.
+
+        Parameters
+        ----------
+        obj : Universe or AtomGroup
+        strict : bool
+            Raise an error, rather than warn, if ASE cannot hold something.
+        """
         from molrec_bridge.ase.decoder import AtomsDecoder
 
         group, notices, where = atoms_of(obj), Notices(strict), "the Universe"

@@ -3,63 +3,53 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
+from MDAnalysis.coordinates.timestep import Timestep
 
-from molrec_bridge.adapter.packing import (
-    foreign_value,
-    is_private,
-    unpack_column,
-    unpack_value,
-    vectors,
-    without_nulls,
-)
-from molrec_bridge.errors import MALFORMED, FormatError, MolRecError, Notices
+from molrec_bridge.adapter.packing import is_private, unpack_value, vectors, without_nulls
+from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
 from molrec_bridge.mdanalysis import cells, fields
+from molrec_bridge.mdanalysis.placement import MOTION_COLUMNS, Placement, placement_of
 from molrec_bridge.mdanalysis.topology_decoder import topology_columns
 from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Box, Frame, Parts, same_array
-from molrec_bridge.model.conventions import FORCE, GUESSED_KEY, POSITION, TOPOLOGY_BLOCKS, VELOCITY
+from molrec_bridge.model.conventions import FITTED_KEY, IMAGE, POSITION, TOPOLOGY_BLOCKS
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.tagged import PLAIN
 
-_MOTION_COLUMNS = {*POSITION, *VELOCITY, *FORCE, "xyz"}
-_CLOCK_KEYS = ("step", "time", "time_offset")
-
-
-class _Plan(NamedTuple):
-    present: tuple[bool, bool, bool]
-    motion: list[tuple[str, tuple[str, str, str]]]
-    #: `ts.data` key, stored name and form
-    values: list[tuple[Any, str, str]]
-    columns: list[tuple[Any, str, str]]
-    #: The forms of step, time and dt, where this adapter wrote the frame.
-    clock: dict[str, str] | None
-    #: Whether the frame brings its own copy of the topology, which may differ from the first.
-    has_topology: bool
+#: A Timestep's `data`.
+Data = dict[Hashable, Any]
 
 
 class TimestepDecoder:
-    """Fills one Timestep again and again, leaving nothing of the frame before."""
+    """Fills one Timestep again and again, leaving nothing of the frame before.
 
-    def __init__(self, first: Parts, where: str, notices: Notices) -> None:
-        self._where, self._notices = where, notices
+    `first` is the frame that the Universe's topology was made from. With `unwrap_images`,
+    each atom is moved by as many lattice vectors as its image flags say.
+    """
+
+    def __init__(
+        self, first: Parts, where: str, notices: Notices, unwrap_images: bool = False
+    ) -> None:
+        self._where, self._notices, self._unwraps = where, notices, unwrap_images
         self._first, self._system = first.joined(), first.system
-        self._taken = topology_columns(self._first)
-        self._plans: dict[Any, _Plan] = {}
+        self._topology_columns = topology_columns(self._first)
+        self._placements: dict[Hashable, Placement] = {}
+        #: The last box, and its dimensions if it needs no rotation.
         self._cell: tuple[Box | None, cells.Dimensions | None] = None, None
-        self._constants: dict[str, Any] = {}
-        self._needs_join = False
-        if first.system is not None:
-            fixed = columns_of(first.system)
-            self._needs_join = first.system.box is not None or not _MOTION_COLUMNS.isdisjoint(fixed)
-            for name in fixed.keys() - self._taken - _MOTION_COLUMNS:
-                if not is_private(name):
-                    self._constants[name] = without_nulls(fixed[name])
-                    self._constants[name].flags.writeable = False
+        fixed = columns_of(first.system)
+        has_box = first.system is not None and first.system.box is not None
+        self._needs_join = has_box or not MOTION_COLUMNS.isdisjoint(fixed)
+        #: The system's columns that the topology has no attribute for, which every frame shares.
+        self._constants: Data = {}
+        for name in fixed.keys() - self._topology_columns - MOTION_COLUMNS:
+            if not is_private(name):
+                self._constants[name] = without_nulls(fixed[name])
+                self._constants[name].flags.writeable = False
 
-    def fill(self, ts: Any, parts: Parts, number: int, stride: int) -> None:
+    def fill(self, ts: Timestep, parts: Parts, number: int, stride: int) -> None:
         """`stride` is how many of the source's frames lie between two of the reader's."""
         try:
             self._fill(ts, parts, number, stride)
@@ -70,74 +60,92 @@ class TimestepDecoder:
                 f"{self._where}: frame {number} does not make a Timestep ({error!r})"
             ) from error
 
-    def _fill(self, ts: Any, parts: Parts, number: int, stride: int) -> None:
-        frame = (
-            parts.joined() if self._needs_join or parts.system is not self._system else parts.state
-        )
-        block, meta = frame.blocks.get("atoms"), frame.meta
-        columns = {} if block is None else block.columns
+    def _fill(self, ts: Timestep, parts: Parts, number: int, stride: int) -> None:
+        needs_join = self._needs_join or parts.system is not self._system
+        frame = parts.joined() if needs_join else parts.state
+        columns, meta = columns_of(frame), frame.meta
         signature = meta.get(fields.MANIFEST), *columns, None, *meta, len(frame.blocks)
-        plan = self._plans.get(signature) or self._plan(signature, frame)
+        placement = self._placements.get(signature)
+        if placement is None:
+            placement = placement_of(frame, self._topology_columns)
+            remember(self._placements, signature, placement)
+
         data = ts.data
         data.clear()
         data.update(self._constants)
-        for key, name, form in plan.values:
-            data[key] = (
-                foreign_value(meta[name]) if form == "foreign" else unpack_value(meta[name], form)
-            )
-        for key, name, form in plan.columns:
-            data[key] = (
-                without_nulls(columns[name])
-                if form == "foreign"
-                else unpack_column(columns[name], form)
-            )
-        if plan.has_topology:
+        for key, name, unpack in placement.values:
+            data[key] = unpack(meta[name])
+        for key, name, unpack in placement.columns:
+            data[key] = unpack(columns[name])
+        if placement.has_topology:
             self._note_changes(parts.joined(), data)
-        _set_clock(data, frame, plan.clock, number, stride)
-        rotation = self._set_box(ts, frame, columns, plan)
-        ts.has_positions, ts.has_velocities, ts.has_forces = plan.present
-        for name, names in plan.motion:
+        _set_clock(data, frame, placement.clock, number, stride)
+
+        if self._unwraps and fields.POSITIONS in placement.motion:
+            columns = columns | self._unwrapped(frame, data, number)
+        rotation = self._set_box(ts, frame, columns, placement)
+        for flag, is_present in placement.flags:
+            setattr(ts, flag, is_present)
+        for attribute, names, _ in placement.motion:
             if rotation is None:
-                vectors(columns, names, getattr(ts, name))
+                vectors(columns, names, getattr(ts, attribute))
             else:
-                getattr(ts, name)[...] = vectors(columns, names) @ rotation.T
+                getattr(ts, attribute)[...] = vectors(columns, names) @ rotation.T
         ts.frame = number
 
+    def _unwrapped(self, frame: Frame, data: Data, number: int) -> dict[str, Array]:
+        """The position columns, unwrapped. The flags leave `data`, so none is applied twice."""
+        # A two-dimensional run may have no third flag.
+        if IMAGE[0] not in data or IMAGE[1] not in data or frame.box is None:
+            lacks = "box" if frame.box is None else "image flags (ix, iy, iz)"
+            raise InputError(
+                f"{self._where}: frame {number} has no {lacks}, which unwrap_images needs; "
+                "use MDAnalysis's NoJump transformation, or mrec convert --unwrap"
+            )
+        flags = {name: data.pop(name) for name in IMAGE if name in data}
+        shifts = vectors(flags, IMAGE) @ frame.box.vectors.T
+        positions = vectors(columns_of(frame), POSITION) + shifts
+        return dict(zip(POSITION, positions.T, strict=True))
+
     def _set_box(
-        self, ts: Any, frame: Frame, columns: dict[str, Array], plan: _Plan
+        self, ts: Timestep, frame: Frame, columns: dict[str, Array], placement: Placement
     ) -> Array | None:
-        box, data, rotation = frame.box, ts.data, None
+        """Returns the rotation that the cell has undergone, and that every vector must too."""
+        box, rotation = frame.box, None
         known, dimensions = self._cell
         if box is not known:
             dimensions = cells.standard_dimensions(box) if box else None
             self._cell = box, dimensions
-        if plan.clock is not None and fields.RAW_DIMENSIONS in frame.meta:
+        if placement.clock is not None and fields.RAW_DIMENSIONS in frame.meta:
             dimensions = frame.meta[fields.RAW_DIMENSIONS]
         elif box is not None and dimensions is None:
             dimensions, rotation = cells.orient(
                 box, lambda: vectors(columns, POSITION), self._where, self._notices
             )
+        if rotation is not None and frame.meta.get(FITTED_KEY) is True:
+            rotation = None  # turning the atoms back would undo the fit
+            self._notices.assumed(
+                f"{self._where} is fitted, so its cell is turned, which MDAnalysis cannot express; "
+                "as after gmx trjconv -fit, distances across the boundary are not valid"
+            )
         ts.dimensions = dimensions
         if box is not None and any(box.origin.tolist()):
-            data[fields.ORIGIN] = box.origin.copy() if rotation is None else rotation @ box.origin
+            ts.data[fields.ORIGIN] = box.origin.copy()
+            if rotation is not None:
+                ts.data[fields.ORIGIN] = rotation @ box.origin
         if rotation is not None:
-            data[fields.ROTATION] = rotation
-            for key in data.keys() & {"stress", "stresses"}:
-                data[key] = cells.rotated_tensor(np.asarray(data[key]), rotation)
-            for key in data.keys() & {"dipole", "magmoms", "initial_magmoms"}:
-                if np.ndim(data[key]) == 1 + (key != "dipole") and np.shape(data[key])[-1] == 3:
-                    data[key] = data[key] @ rotation.T
+            _rotate_data(ts.data, rotation)
         return rotation
 
-    def _note_changes(self, frame: Frame, data: dict[str, Any]) -> None:
+    def _note_changes(self, frame: Frame, data: Data) -> None:
         atoms, first = frame["atoms"], self._first["atoms"]
         changed = [
-            n
-            for n in self._taken & atoms.keys()
-            if n not in first or not same_array(atoms[n], first[n])
+            name
+            for name in self._topology_columns & atoms.keys()
+            if name not in first or not same_array(atoms[name], first[name])
         ]
         data.update({name: without_nulls(atoms[name]) for name in changed})
-        changed += [n for n in TOPOLOGY_BLOCKS if frame.get(n) != self._first.get(n)]
+        changed += [name for name in TOPOLOGY_BLOCKS if frame.get(name) != self._first.get(name)]
         if changed:
             self._notices.lost(
                 f"{self._where}: {', '.join(sorted(changed))} change between frames, but a "
@@ -145,58 +153,40 @@ class TimestepDecoder:
                 kind="topology",
             )
 
-    def _plan(self, signature: tuple[Any, ...], frame: Frame) -> _Plan:
-        columns = frame["atoms"].columns if "atoms" in frame else {}
-        listed = PLAIN.loads(signature[0]) if signature[0] else None
-        values, per_atom, clock = [], [], {}
-        for key, name, form in listed or ():
-            if form.startswith("clock:"):
-                clock[key] = form.removeprefix("clock:")
-            elif form.startswith("column:") and name in columns:
-                per_atom.append((key, name, form.removeprefix("column:")))
-            elif name in frame.meta:
-                values.append((key, name, form))
-        used = {name for _, name, _ in per_atom} | self._taken | _MOTION_COLUMNS
-        per_atom += [(n, n, "foreign") for n in columns if n not in used and not is_private(n)]
-        used = {name for _, name, _ in values} | {GUESSED_KEY, "dt"}
-        values += [
-            (f"mrec_{name}" if name in _CLOCK_KEYS else name, name, "foreign")
-            for name in frame.meta
-            if name not in used and not is_private(name)
-        ]
-        present = ("x" in columns or "xyz" in columns, "vx" in columns, "fx" in columns)
-        motion = [field[:2] for field, has in zip(fields.MOTION, present, strict=True) if has]
-        has_topology = "atoms" in frame and bool(
-            self._taken & columns.keys() or TOPOLOGY_BLOCKS & frame.keys()
-        )
-        plan = _Plan(
-            present, motion, values, per_atom, None if listed is None else clock, has_topology
-        )
-        return remember(self._plans, signature, plan)
+
+def _rotate_data(data: Data, rotation: Array) -> None:
+    data[fields.ROTATION] = rotation
+    for key in data.keys() & {"stress", "stresses"}:
+        data[key] = cells.rotated_tensor(np.asarray(data[key]), rotation)
+    # Magnetic moments are vectors only where they are not collinear.
+    for key, rank in (("dipole", 1), ("magmoms", 2), ("initial_magmoms", 2)):
+        if key in data and np.ndim(data[key]) == rank and np.shape(data[key])[-1] == 3:
+            data[key] = data[key] @ rotation.T
 
 
-def _as_given(value: Any, form: str) -> Any:
-    return value if not form else int(value) if form == "int" else unpack_value(value, form)
+def _as_given(value: Any, packing: str) -> Any:
+    return int(value) if packing == fields.AS_INTEGER else unpack_value(value, packing)
 
 
 def _set_clock(
-    data: dict[Any, Any], frame: Frame, forms: dict[str, str] | None, number: int, stride: int
+    data: Data, frame: Frame, packings: dict[Hashable, str] | None, number: int, stride: int
 ) -> None:
-    interval = frame.meta.get("dt")
-    if forms is None:
-        data.update(
-            {k: v for k, v in (("step", frame.step), ("time", frame.time)) if v is not None}
-        )
+    if packings is None:
+        if frame.step is not None:
+            data["step"] = frame.step
+        if frame.time is not None:
+            data["time"] = frame.time
         return
-    if "step" in forms:
-        data["step"] = _as_given(frame.step, forms["step"])
-    if "dt" in forms:
-        interval = _as_given(interval, forms["dt"])
+    interval = frame.meta.get("dt")
+    if "step" in packings:
+        data["step"] = _as_given(frame.step, packings["step"])
+    if "dt" in packings:
+        interval = _as_given(interval, packings["dt"])
         data["dt"] = interval if stride == 1 else interval * stride
-    if "time" in forms:
-        data["time"] = _as_given(math.nan if frame.time is None else frame.time, forms["time"])
+    if "time" in packings:
+        data["time"] = _as_given(math.nan if frame.time is None else frame.time, packings["time"])
     elif "time" not in data:
-        # The source had no time, and MDAnalysis made one from a frame number that may differ now.
+        # The source had no time, and MDAnalysis made one from a frame number that may differ here.
         source = frame.meta.get(fields.SOURCE_FRAME, number)
         if source != number:
             data["time"] = (1.0 if interval is None else interval) * source

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from gridData import Grid
 
 from molrec_bridge.adapter.grids import BLOCK, DENSITY, the_grid
 from molrec_bridge.errors import InputError, Notices
@@ -25,7 +26,7 @@ _UNIT_LABELS = {
 }
 
 
-def frame_of_grid(grid: Any) -> Frame:
+def frame_of_grid(grid: Grid) -> Frame:
     """The box starts at the first sample, which for a histogram is the centre of the first bin."""
     units = dict(getattr(grid, "units", {}))
     scale = factor(units.get("length") or "angstrom", "angstrom")
@@ -56,8 +57,21 @@ def frame_of_grid(grid: Any) -> Frame:
     return Frame({BLOCK: block}, box=box, meta={_KEY: text})
 
 
-def load_density(path: PathLike, column: str | None = None, **options: Any) -> Any:
-    """The grid in a record's `frame` section, as a `MDAnalysis.analysis.density.Density`."""
+def load_density(path: PathLike, column: str | None = None, **options: Any) -> Grid:
+    """Read the grid in a record's `frame` section.
+
+    Parameters
+    ----------
+    path : str or path
+    column : str, optional
+        Which of the grid's fields to read. By default `density`, or else the first.
+    **options
+        The read options.
+
+    Returns
+    -------
+    MDAnalysis.analysis.density.Density
+    """
     from MDAnalysis.analysis.density import Density
 
     location = Location.of(path)

@@ -15,7 +15,6 @@ class Field(NamedTuple):
     block: str
     column: str
     dtype: str
-    unit: str = ""
 
 
 TOPOLOGY = (
@@ -23,8 +22,8 @@ TOPOLOGY = (
     Field("names", "atoms", "name", "string"),
     Field("types", "atoms", "type", "string"),
     Field("elements", "atoms", "element", "string"),
-    Field("masses", "atoms", "mass", "float64", "amu"),
-    Field("charges", "atoms", "charge", "float64", "e"),
+    Field("masses", "atoms", "mass", "float64"),
+    Field("charges", "atoms", "charge", "float64"),
     Field("formalcharges", "atoms", "formal_charge", "int64"),
     Field("chainIDs", "atoms", "chain", "string"),
     Field("altLocs", "atoms", "altloc", "string"),
@@ -39,16 +38,27 @@ TOPOLOGY = (
 BY_ATTRIBUTE = {field.attribute: field for field in TOPOLOGY}
 RELATIONS = {"bonds": 2, "angles": 3, "dihedrals": 4, "impropers": 4, "ureybradleys": 2, "cmaps": 5}
 
-#: The Timestep's arrays, with their columns and units.
+
+class MotionField(NamedTuple):
+    """One of the Timestep's arrays, its columns, and the flag that says whether it is there."""
+
+    attribute: str
+    columns: tuple[str, ...]
+    flag: str
+
+
+POSITIONS = MotionField("positions", POSITION, "has_positions")
 MOTION = (
-    ("positions", POSITION, "Å"),
-    ("velocities", VELOCITY, "Å/ps"),
-    ("forces", FORCE, "kJ/mol/Å"),
+    POSITIONS,
+    MotionField("velocities", VELOCITY, "has_velocities"),
+    MotionField("forces", FORCE, "has_forces"),
 )
 
 #: The strings that list a topology's attributes and a frame's `ts.data`, and the keys beside them.
 TOPOLOGY_MANIFEST, MANIFEST = "mda_topology", "mda_fields"
 SOURCE_FRAME, RAW_DIMENSIONS = "mda_frame", "mda_dimensions"
+#: The packing of a time that was given as an int.
+AS_INTEGER = "int"
 
 #: `ts.data` entries for what a Timestep has no field for.
 ORIGIN, ROTATION = "box_origin", "cell_rotation"

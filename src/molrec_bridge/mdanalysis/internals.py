@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import MDAnalysis
 import numpy as np
+from MDAnalysis import Universe
+from MDAnalysis.coordinates.base import ProtoReader
 from MDAnalysis.coordinates.DCD import DCDReader
 from MDAnalysis.coordinates.TRJ import TRJReader
 from MDAnalysis.coordinates.TXYZ import TXYZReader
@@ -17,6 +19,7 @@ from MDAnalysis.coordinates.XDR import XDRBaseReader
 from MDAnalysis.coordinates.XYZ import XYZReader
 from MDAnalysis.core import topologyattrs
 from MDAnalysis.core.groups import AtomGroup
+from MDAnalysis.core.topologyattrs import TopologyAttr
 
 from molrec_bridge.model import Array
 
@@ -58,7 +61,7 @@ def level_of(kind: type) -> str | None:
     return next((level for level, base in _LEVELS.items() if issubclass(kind, base)), None)
 
 
-def topology_contents(universe: Any) -> Iterator[Attribute | Relation]:
+def topology_contents(universe: Universe) -> Iterator[Attribute | Relation]:
     for held in universe._topology.attrs:
         # Guessing adds an attribute again, and leaves the one that it supersedes in the list.
         if getattr(universe._topology, held.attrname) is not held:
@@ -72,11 +75,12 @@ def topology_contents(universe: Any) -> Iterator[Attribute | Relation]:
             yield Attribute(held.attrname, level, getattr(held, "values", None), guessed)
 
 
-def attribute(kind: Any, values: Any, guessed: bool) -> Any:
+def attribute(kind: Any, values: Array | list[object], guessed: bool) -> TopologyAttr:
     """As `kind(values, guessed=guessed)`, with strings numbered in bulk where 2.11 allows it."""
     is_plain_text = kind.__init__ is topologyattrs.AtomStringAttr.__init__
-    is_flat = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind == "O"
-    if not (is_plain_text and hasattr(kind, "_from_lookup") and is_flat):
+    if not is_plain_text or not hasattr(kind, "_from_lookup") or isinstance(values, list):
+        return kind(values, guessed=guessed)
+    if values.ndim != 1 or values.dtype.kind != "O":
         return kind(values, guessed=guessed)
     items = values.tolist()
     numbers = {item: number for number, item in enumerate(dict.fromkeys(items))}
@@ -84,7 +88,7 @@ def attribute(kind: Any, values: Any, guessed: bool) -> Any:
     return kind._from_lookup(rows, np.fromiter(numbers, object, len(numbers)), guessed)
 
 
-def relation_attribute(kind: type, ends: Array, extras: dict[str, list[Any]]) -> Any:
+def relation_attribute(kind: type, ends: Array, extras: dict[str, list[Any]]) -> TopologyAttr:
     """As `kind(rows, **extras)`, without its check of every index: a third of the time to open."""
     held = kind([])
     if ends.shape[1] != held._n_atoms:
@@ -96,7 +100,7 @@ def relation_attribute(kind: type, ends: Array, extras: dict[str, list[Any]]) ->
     return held
 
 
-def memberships(universe: Any) -> tuple[Array, Array, int]:
+def memberships(universe: Universe) -> tuple[Array, Array, int]:
     """Each atom's residue, each residue's segment, and the number of segments."""
     table = universe._topology.tt
     return table._AR, table._RS, int(table.n_segments)
@@ -105,7 +109,7 @@ def memberships(universe: Any) -> tuple[Array, Array, int]:
 class TopologyWatch:
     """Tells, cheaply enough to ask on every frame, whether a topology has been edited."""
 
-    def __init__(self, universe: Any) -> None:
+    def __init__(self, universe: Universe) -> None:
         self._topology = universe._topology
         self._attributes = list(self._topology.attrs)
         table = self._topology.tt
@@ -128,7 +132,7 @@ class TopologyWatch:
         # Comparing the addresses in an object array is sound only while its objects live.
         self._objects = [values.copy() for values, _ in self._copies if values.dtype.hasobject]
 
-    def covers(self, universe: Any) -> bool:
+    def covers(self, universe: Universe) -> bool:
         topology = universe._topology
         if topology is not self._topology or topology.tt.n_segments != self._segments:
             return False
@@ -164,7 +168,7 @@ def without_offset_files(reader: type) -> type:
     return type(reader.__name__, (reader,), methods)
 
 
-def has_unread_end(reader: Any) -> bool:
+def has_unread_end(reader: ProtoReader) -> bool:
     """Whether anything follows the last frame that the reader counts: one that was cut."""
     if isinstance(reader, XDRBaseReader):
         reader[-1]

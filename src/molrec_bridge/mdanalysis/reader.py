@@ -2,76 +2,32 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Sequence
+import os
 from typing import Any, ClassVar
 
+import MDAnalysis
 import numpy as np
-from MDAnalysis.coordinates.base import ReaderBase
+from MDAnalysis import AtomGroup
+from MDAnalysis.coordinates.base import ReaderBase, WriterBase
+from MDAnalysis.coordinates.core import get_writer_for
+from MDAnalysis.coordinates.timestep import Timestep
+from MDAnalysis.core.topology import Topology
 from MDAnalysis.lib.util import store_init_arguments
 from MDAnalysis.topology.base import TopologyReaderBase
 
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.column_view import ColumnView
-from molrec_bridge.codec.sections.frames import Wanted
-from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.errors import InputError, warn
 from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.decoder import TimestepDecoder
+from molrec_bridge.mdanalysis.sources import MemorySource as MemorySource
+from molrec_bridge.mdanalysis.sources import frames_asked, open_source
 from molrec_bridge.mdanalysis.topology_decoder import decode_topology, is_for_frames
 from molrec_bridge.mdanalysis.writer import MRECWriter
 from molrec_bridge.model import Array, Parts
 from molrec_bridge.model.conventions import POSITION
-from molrec_bridge.model.units import MDANALYSIS_UNITS
-from molrec_bridge.options import OPTION_NAMES, Options
 from molrec_bridge.record.reader import FrameSource
-from molrec_bridge.storage.locations import Location, looks_like_record
-
-
-class MemorySource:
-    """Frames in memory, in MDAnalysis's units, standing where a record's would."""
-
-    reader = None
-
-    def __init__(self, frames: Sequence[Parts], name: str, notices: Notices) -> None:
-        self._frames, self.name, self.length, self.notices = frames, name, len(frames), notices
-
-    def __repr__(self) -> str:
-        return self.name
-
-    def read(self, number: int) -> Parts:
-        return self._frames[number]
-
-    def first(self, frames: range) -> Parts:
-        return self._frames[frames[0]]
-
-    def same_count_until(self, frames: range) -> int:
-        counts = [self._frames[number].atom_count() for number in frames]
-        return next((at for at, count in enumerate(counts) if count != counts[0]), len(counts))
-
-    def reopened(self) -> MemorySource:
-        return self
-
-    def close(self) -> None:
-        """Nothing is open."""
-
-
-def _open(
-    filename: Any, keywords: dict[str, Any], wanted: Wanted | None = None
-) -> FrameSource | MemorySource:
-    if isinstance(filename, MemorySource):
-        return filename
-    # Every keyword of a Universe reaches its parser and its reader.
-    options = Options.of({name: keywords[name] for name in keywords.keys() & OPTION_NAMES})
-    return FrameSource(Location.of(filename), options, MDANALYSIS_UNITS, None, wanted)
-
-
-def _frames(source: FrameSource | MemorySource, asked: slice | None) -> range:
-    if not isinstance(asked, slice | None):
-        raise InputError(f"frames must be a slice, such as slice(0, 10), not {asked!r}")
-    frames = range(source.length)[asked or slice(None)]
-    if source.length and not frames:
-        raise InputError(f"{source.name} has {source.length} frames, and none in {asked}")
-    return frames
+from molrec_bridge.storage.locations import PathLike, looks_like_record
 
 
 class MRECParser(TopologyReaderBase):  # type: ignore[misc]
@@ -83,17 +39,36 @@ class MRECParser(TopologyReaderBase):  # type: ignore[misc]
     def _format_hint(thing: object) -> bool:
         return looks_like_record(thing)
 
-    def parse(self, **kwargs: Any) -> Any:
-        source = _open(self.filename, kwargs)
+    def parse(self, **kwargs: Any) -> Topology:
+        """Read the topology.
+
+        Parameters
+        ----------
+        **kwargs
+            The read options, and `frames`, whose first frame gives the atoms.
+        """
+        source = open_source(self.filename, kwargs)
         try:
-            first = source.first(_frames(source, kwargs.get("frames")))
+            first = source.first(frames_asked(source, kwargs.get("frames")))
             return decode_topology(first.joined(), source.name, source.notices)
         finally:
             source.close()
 
 
 class MRECReader(ReaderBase):  # type: ignore[misc]
-    """The frames of a record. `frames=slice(...)` restricts them; the read options apply too."""
+    """The frames of a record.
+
+    Parameters
+    ----------
+    filename : str or path
+    frames : slice, optional
+        Read only these frames.
+    unwrap_images : bool
+        Move each atom by the lattice vectors that its image flags `ix`, `iy` and `iz` count,
+        as for a LAMMPS dump. The flags are then left out of `ts.data`.
+    **kwargs
+        The read options, and MDAnalysis's `dt` and `time_offset`.
+    """
 
     format = "MREC"
     units: ClassVar = {
@@ -103,20 +78,27 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         "force": "kJ/(mol*Angstrom)",
     }
     _source: FrameSource | MemorySource | None = None
-    ts: Any
+    ts: Timestep
 
     @staticmethod
     def _format_hint(thing: object) -> bool:
         return looks_like_record(thing)
 
     @store_init_arguments  # type: ignore[untyped-decorator]
-    def __init__(self, filename: Any, frames: slice | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        filename: PathLike | MemorySource,
+        frames: slice | None = None,
+        unwrap_images: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(filename, convert_units=kwargs.get("convert_units", True))
         self._asked, self._frame = frames, -1
+        self._unwraps = unwrap_images
         self._overrides = {
             name: kwargs[name] for name in ("dt", "time_offset") if kwargs.get(name) is not None
         }
-        source = _open(filename, kwargs, is_for_frames)
+        source = open_source(filename, kwargs, is_for_frames)
         # A URL may hold credentials, and MDAnalysis prints this name.
         self.filename = source.name if "://" in source.name else str(filename)
         self._attach(source)
@@ -125,7 +107,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
             self._read_frame(0)
 
     def _attach(self, source: FrameSource | MemorySource, frames: range | None = None) -> None:
-        frames = _frames(source, self._asked) if frames is None else frames
+        frames = frames_asked(source, self._asked) if frames is None else frames
         first, same = source.first(frames), source.same_count_until(frames)
         if same < len(frames):
             start, change = frames[0], frames[same]
@@ -136,7 +118,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
             )
         self._source, self._frames = source, frames
         self.n_frames, self.n_atoms = len(frames), first.atom_count() or 0
-        self._decoder = TimestepDecoder(first, source.name, source.notices)
+        self._decoder = TimestepDecoder(first, source.name, source.notices, self._unwraps)
         self._stride = 1
         self._interval: float | None = None
         if len(frames) > 1:
@@ -154,11 +136,12 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
             self._interval = second.state.time - first.state.time
 
     @classmethod
-    def parse_n_atoms(cls, filename: Any, **kwargs: Any) -> int:
+    def parse_n_atoms(cls, filename: PathLike, **kwargs: Any) -> int:
+        """The number of atoms in the record at `filename`; `kwargs` are as for the reader."""
         with cls(filename, **kwargs) as reader:
             return int(reader.n_atoms)
 
-    def _read_frame(self, frame: int) -> Any:
+    def _read_frame(self, frame: int) -> Timestep:
         assert self._source is not None
         ts = self.ts
         self._decoder.fill(ts, self._source.read(self._frames[frame]), frame, self._stride)
@@ -171,7 +154,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
             ts.data.update(self._overrides)
         return ts
 
-    def _read_next_timestep(self, ts: Any = None) -> Any:
+    def _read_next_timestep(self, ts: Timestep | None = None) -> Timestep:
         if self._frame + 1 >= self.n_frames:
             raise EOFError
         return self._read_frame(self._frame + 1)
@@ -180,6 +163,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         self._frame = -1
 
     def rewind(self) -> None:
+        """Go to the first frame, if the record has any."""
         if self.n_frames:
             super().rewind()
 
@@ -188,19 +172,36 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         assert self._source is not None
         self._source.close()
         source, count = self._source.reopened(), self.n_atoms
-        if source.first(_frames(source, self._asked)).atom_count() != count:
+        if source.first(frames_asked(source, self._asked)).atom_count() != count:
             raise InputError(f"{source.name} now holds other atoms; make a new Universe")
         self._attach(source)
 
     def close(self) -> None:
+        """Let go of open files. Reading again reopens them."""
         if self._source is not None:
             self._source.close()
 
-    def copy(self) -> Any:
-        return super().copy() if self.n_frames else type(self)(**self._kwargs)
+    def copy(self) -> MRECReader:
+        """An independent reader at the same frame."""
+        return super().copy() if self.n_frames else type(self)(**self._kwargs)  # type: ignore[no-any-return]
 
-    def Writer(self, filename: Any, n_atoms: int | None = None, **kwargs: Any) -> MRECWriter:
-        return MRECWriter(filename, self.n_atoms if n_atoms is None else n_atoms, **kwargs)
+    def Writer(self, filename: PathLike, n_atoms: int | None = None, **kwargs: Any) -> WriterBase:
+        """A writer for these atoms.
+
+        Parameters
+        ----------
+        filename : str or path
+            A record is written, unless the suffix or `format` names another of
+            MDAnalysis's formats.
+        n_atoms : int, optional
+            By default, as many as this reader has.
+        **kwargs
+            Passed to the writer.
+        """
+        n_atoms = self.n_atoms if n_atoms is None else n_atoms
+        if _is_other_format(filename, kwargs.get("format")):
+            return MDAnalysis.Writer(os.fspath(filename), n_atoms, **kwargs)
+        return MRECWriter(filename, n_atoms, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
         # The decoder holds the topology's arrays; a worker reads those from the path.
@@ -212,17 +213,30 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
 
     def timeseries(
         self,
-        asel: Any = None,
-        atomgroup: Any = None,
+        asel: AtomGroup | None = None,
+        atomgroup: AtomGroup | None = None,
         start: int | None = None,
         stop: int | None = None,
         step: int | None = None,
         order: str = "fac",
     ) -> Array:
-        """Positions over many frames, read in bulk unless each frame needs work of its own."""
+        """Positions over many frames, read in bulk unless each frame needs work of its own.
+
+        Parameters
+        ----------
+        asel : AtomGroup, optional
+            MDAnalysis's deprecated name for `atomgroup`.
+        atomgroup : AtomGroup, optional
+            By default, all atoms.
+        start, stop, step : int, optional
+            The frames, as in a slice.
+        order : str
+            The order of the axes: frames, atoms and coordinates.
+        """
         group = atomgroup if asel is None else asel
         is_usual = (asel is None or atomgroup is None) and (group is None or len(group))
-        if is_usual and sorted(order) == ["a", "c", "f"] and not self.transformations:
+        is_as_stored = not self.transformations and not self._unwraps
+        if is_usual and is_as_stored and sorted(order) == ["a", "c", "f"]:
             numbers = range(*self.check_slice_indices(start, stop, step))
             frames = self._frames.start + self._frames.step * bulk.numbers(numbers)
             positions = self._stored_positions(
@@ -231,11 +245,11 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
             if positions is not None:
                 if asel is not None:
                     message = "asel argument to timeseries is deprecated; use atomgroup"
-                    warnings.warn(message, DeprecationWarning, stacklevel=2)
+                    warn(message, DeprecationWarning)
                 return positions.transpose(["fac".index(axis) for axis in order])
         return super().timeseries(asel, atomgroup, start, stop, step, order)  # type: ignore[no-any-return]
 
-    def _stored_positions(self, frames: Array, rows: Any) -> Array | None:
+    def _stored_positions(self, frames: Array, rows: Array | slice) -> Array | None:
         source = self._source
         if not isinstance(source, FrameSource) or source.reader is None or not len(frames):
             return None
@@ -258,3 +272,15 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
                 values if scale == 1 else np.multiply(values, scale, dtype=float)
             )
         return positions
+
+
+def _is_other_format(filename: PathLike, format_name: str | None) -> bool:
+    if format_name is not None:
+        return format_name.upper() != "MREC"
+    if looks_like_record(filename):
+        return False
+    try:
+        get_writer_for(os.fspath(filename))
+    except (TypeError, ValueError):  # no suffix, or one that MDAnalysis does not know
+        return False
+    return True

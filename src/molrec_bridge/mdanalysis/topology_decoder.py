@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 from MDAnalysis.core.topology import Topology
-from MDAnalysis.guesser.tables import SYMB2Z, Z2SYMB
+from MDAnalysis.core.topologyattrs import TopologyAttr
+from MDAnalysis.guesser.tables import Z2SYMB
 
 from molrec_bridge.adapter.packing import unpack_column, without_nulls
 from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
@@ -25,7 +26,7 @@ from molrec_bridge.model.tagged import load_json
 
 # Identity for which MDAnalysis has no attribute, and which so goes to `ts.data`.
 _NO_ATTRIBUTE = {"free", "type_id", "bead_type"}
-_ATTRIBUTE_COLUMNS = IDENTITY_COLUMNS - _NO_ATTRIBUTE
+_ATTRIBUTE_COLUMNS = (IDENTITY_COLUMNS - _NO_ATTRIBUTE) | {f.column for f in fields.TOPOLOGY}
 
 
 def _manifest(frame: Frame) -> list[dict[str, Any]] | None:
@@ -53,7 +54,7 @@ def topology_columns(frame: Frame) -> set[str]:
     return taken
 
 
-def decode_topology(frame: Frame, where: str, notices: Notices) -> Any:
+def decode_topology(frame: Frame, where: str, notices: Notices) -> Topology:
     try:
         check_references(frame)
         listed = _manifest(frame)
@@ -64,7 +65,7 @@ def decode_topology(frame: Frame, where: str, notices: Notices) -> Any:
         raise FormatError(f"{where}: the atoms do not make a topology ({error!r})") from error
 
 
-def _exact(frame: Frame, listed: list[dict[str, Any]], where: str, notices: Notices) -> Any:
+def _exact(frame: Frame, listed: list[dict[str, Any]], where: str, notices: Notices) -> Topology:
     attributes = []
     for entry in listed:
         kind, block = internals.attribute_class(entry["name"]), frame[entry["block"]]
@@ -103,45 +104,17 @@ def _typed(values: Array, dtype: str) -> Array:
     )
 
 
-def _conventional(frame: Frame) -> Any:
+def _conventional(frame: Frame) -> Topology:
     """For records of other writers: residues and segments come from the atoms' own columns."""
     atoms, guessed = frame["atoms"], guessed_columns(frame)
-    found = {
-        f.attribute: _typed(atoms[f.column], f.dtype) for f in fields.TOPOLOGY if f.column in atoms
-    }
-    if "elements" not in found and "atomic_number" in atoms:
-        found["elements"] = np.array(
-            [Z2SYMB.get(z, "") for z in atoms["atomic_number"].tolist()], object
-        )
-    # Selections go by name and type, so these fall back on whatever label the atoms have.
-    labels = [
-        found.get("elements"),
-        *(_typed(atoms[n], "string") for n in ("bead_type", "type_id") if n in atoms),
-    ]
-    for attribute in ("types", "names"):
-        label = next((values for values in labels if values is not None), None)
-        if (
-            attribute not in found
-            and label is not None
-            and (attribute == "types" or {"element", "atomic_number", "bead_type"} & atoms.keys())
-        ):
-            found[attribute] = label
-    if "elements" in found:
-        found["elements"] = np.array(
-            [e if e in SYMB2Z or e != "X" else "" for e in found["elements"].tolist()], object
-        )
-    found.setdefault("ids", np.arange(1, atoms.count + 1))
-    found.setdefault("segids", found.get("chainIDs", np.full(atoms.count, "SYSTEM", object)))
+    found = _per_atom_values(atoms)
     residue_of, first_atoms = _residues(atoms, found)
-    found.setdefault(
-        "resids", found["molnums"] if "molnums" in found else np.ones(atoms.count, int)
-    )
+    if "resids" not in found:
+        found["resids"] = found.get("molnums", np.ones(atoms.count, int))
     found["resnums"] = found["resids"]
-    segments = {
-        name: index
-        for index, name in enumerate(dict.fromkeys(found["segids"][first_atoms].tolist()))
-    }
-    segment_of = [segments[name] for name in found.pop("segids")[first_atoms].tolist()]
+    segment_names = found.pop("segids")[first_atoms].tolist()
+    segments = {name: index for index, name in enumerate(dict.fromkeys(segment_names))}
+    segment_of = [segments[name] for name in segment_names]
     attributes = [internals.attribute_class("segids")(np.array(list(segments), object))]
     for name, values in found.items():
         kind, field = internals.attribute_class(name), fields.BY_ATTRIBUTE.get(name)
@@ -156,21 +129,42 @@ def _conventional(frame: Frame) -> Any:
     )
 
 
+def _per_atom_values(atoms: Block) -> dict[str, Array]:
+    """The values of each attribute, one for each atom whatever the attribute's level."""
+    found = {
+        field.attribute: _typed(atoms[field.column], field.dtype)
+        for field in fields.TOPOLOGY
+        if field.column in atoms
+    }
+    if "elements" not in found and "atomic_number" in atoms:
+        symbols = [Z2SYMB.get(number, "") for number in atoms["atomic_number"].tolist()]
+        found["elements"] = np.array(symbols, object)
+    # Selections go by name and type, so these fall back on whatever label the atoms have.
+    label = found.get("elements")
+    if label is None and "bead_type" in atoms:
+        label = _typed(atoms["bead_type"], "string")
+    if label is not None:
+        found.setdefault("types", label)
+        found.setdefault("names", label)
+    elif "type_id" in atoms:
+        found.setdefault("types", _typed(atoms["type_id"], "string"))
+    if "elements" in found:
+        # X is ASE's dummy atom. MDAnalysis leaves such an element blank.
+        found["elements"] = np.where(found["elements"] == "X", "", found["elements"])
+    found.setdefault("ids", np.arange(1, atoms.count + 1))
+    found.setdefault("segids", found.get("chainIDs", np.full(atoms.count, "SYSTEM", object)))
+    return found
+
+
 def _residues(atoms: Block, found: dict[str, Array]) -> tuple[Array, Array]:
     """Each atom's residue, and each residue's first atom."""
-    labels = [
-        found[n]
-        for n in ("segids", "chainIDs", "resids", "icodes", "resnames", "molnums")
-        if n in found
-    ]
-    if RESIDUE_INDEX in atoms:
-        _, first, residue_of = np.unique(
-            atoms[RESIDUE_INDEX], return_index=True, return_inverse=True
-        )
-        if all((values[first][residue_of] == values).all() for values in labels):
-            return residue_of, first
+    names = ("segids", "chainIDs", "resids", "icodes", "resnames", "molnums")
+    labels = [found[name] for name in names if name in found]
+    groupings = [atoms[RESIDUE_INDEX]] if RESIDUE_INDEX in atoms else []
     if "resids" not in found and "molnums" in found:
-        _, first, residue_of = np.unique(found["molnums"], return_index=True, return_inverse=True)
+        groupings.append(found["molnums"])
+    for grouping in groupings:
+        _, first, residue_of = np.unique(grouping, return_index=True, return_inverse=True)
         if all((values[first][residue_of] == values).all() for values in labels):
             return residue_of, first
     # A number that comes round again, as in a GRO file, starts a new residue.
@@ -180,7 +174,7 @@ def _residues(atoms: Block, found: dict[str, Array]) -> tuple[Array, Array]:
     return np.cumsum(starts) - 1, np.flatnonzero(starts)
 
 
-def _conventional_relation(name: str, block: Block) -> Any:
+def _conventional_relation(name: str, block: Block) -> TopologyAttr:
     extras: dict[str, Any] = {}
     if "type" in block:
         extras["types"] = [kind or None for kind in _typed(block["type"], "string").tolist()]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from MDAnalysis import Universe
 from MDAnalysis.guesser.tables import SYMB2Z
 
 from molrec_bridge.adapter.packing import is_free_column, pack_column
@@ -27,7 +29,7 @@ _BOND_TYPES = {1.0: 1, 2.0: 2, 3.0: 3, 1.5: 4}
 _MEMBERSHIP = (RESIDUE_INDEX, SEGMENT_INDEX, SEGMENT_NAME)
 
 
-def encode_topology(universe: Any, notices: Notices) -> Frame:
+def encode_topology(universe: Universe, notices: Notices) -> Frame:
     residue_of, segment_of, segments = internals.memberships(universe)
     system = Frame(
         {
@@ -60,7 +62,7 @@ def encode_topology(universe: Any, notices: Notices) -> Frame:
     return system
 
 
-def objects(items: Any) -> Array:
+def objects(items: Sequence[object]) -> Array:
     return np.fromiter(items, object, len(items))
 
 
@@ -82,8 +84,7 @@ def _attribute(
         if _is_exact(conventional, values):
             column, form = field.column, "" if values.dtype.kind == "O" else values.dtype.str
     if column is None:
-        is_free = field is None and is_free_column(held.name, _MEMBERSHIP)
-        column = held.name if is_free else f"mda_{'attr_' * (field is None)}{held.name}"
+        column = _own_column(held.name)
         block[column], form = pack_column(values)
     entry = {
         "name": held.name,
@@ -93,6 +94,13 @@ def _attribute(
         "guessed": held.guessed,
     }
     return entry | {"list": True} if isinstance(held.values, list) else entry
+
+
+def _own_column(attribute: str) -> str:
+    """The name for an attribute's exact values."""
+    if attribute in fields.BY_ATTRIBUTE:
+        return f"mda_{attribute}"
+    return attribute if is_free_column(attribute, _MEMBERSHIP) else f"mda_attr_{attribute}"
 
 
 def _conventional(field: Field, values: Array) -> Array | None:
@@ -113,7 +121,7 @@ def _texts(items: list[Any]) -> Array:
     if set(map(type, items)) <= {str} and is_text("".join(items)):
         return objects(items)
 
-    def text(item: Any) -> str:
+    def text(item: object) -> str:
         joined = "-".join(map(str, item)) if isinstance(item, tuple) else str(item)
         return "" if item is None or not is_text(joined) else joined
 

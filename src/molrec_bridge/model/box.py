@@ -2,15 +2,32 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from molrec_bridge.errors import InputError
 from molrec_bridge.model.block import Array
 
+# LAMMPS gives each axis, or each of its two faces, a letter: periodic, fixed or shrink-wrapped.
+_PERIODIC_WORDS = re.compile("pp?|periodic|t|true|1")
+_OPEN_WORDS = re.compile("[fsm]{1,2}|false|0")
+
 
 class Box:
-    """A cell: `vectors` has the lattice vectors as columns, `boundary` is true where periodic."""
+    """A simulation cell.
+
+    Parameters
+    ----------
+    vectors : array_like, shape (3, 3)
+        The lattice vectors, as columns.
+    origin : array_like, shape (3,), optional
+        The corner from which they start. Zero by default.
+    boundary : array_like, shape (3,), optional
+        True for each periodic axis, as all are by default. LAMMPS's letters will do too,
+        such as ``["p", "p", "f"]``.
+    """
 
     __slots__ = ("boundary", "origin", "vectors")
 
@@ -20,14 +37,15 @@ class Box:
         try:
             self.vectors: Array = np.array(vectors, np.float64, order="C")
             self.origin: Array = np.array((0, 0, 0) if origin is None else origin, np.float64)
-            self.boundary: Array = np.array((1, 1, 1) if boundary is None else boundary, bool)
+            flags = np.array((1, 1, 1) if boundary is None else boundary, object)
         except (TypeError, ValueError) as error:
             raise InputError(f"a box needs numbers: {error}") from None
-        shapes = self.vectors.shape, self.origin.shape, self.boundary.shape
+        shapes = self.vectors.shape, self.origin.shape, flags.shape
         if shapes != ((3, 3), (3,), (3,)):
             raise InputError(
                 f"a box needs 3x3 vectors, and 3 values each for origin and boundary, not {shapes}"
             )
+        self.boundary: Array = np.array([_is_periodic(flag) for flag in flags], bool)
 
     @classmethod
     def of(cls, vectors: Array, origin: Array, boundary: Array) -> Box:
@@ -45,7 +63,8 @@ class Box:
         return self.vectors.tobytes() + self.origin.tobytes() + self.boundary.tobytes()
 
     def copy(self) -> Box:
-        return Box(self.vectors, self.origin, self.boundary)
+        """A box with arrays of its own."""
+        return Box.of(self.vectors.copy(), self.origin.copy(), self.boundary.copy())
 
     def completed(self) -> Box:
         """This box with each zero vector replaced by an open unit vector normal to the rest.
@@ -72,6 +91,22 @@ class Box:
             f"Box(vectors={self.vectors.tolist()}, origin={self.origin.tolist()}, "
             f"boundary={self.boundary.tolist()})"
         )
+
+
+def _is_periodic(flag: object) -> bool:
+    """Any word is true to Python, so words are read for what they say."""
+    if isinstance(flag, bytes):
+        flag = flag.decode(errors="replace")
+    if not isinstance(flag, str):
+        if np.ndim(flag):  # type: ignore[arg-type]
+            raise InputError(f"a boundary is one value for each axis, not {flag!r}")
+        return bool(flag)
+    word = flag.strip().lower()
+    if _PERIODIC_WORDS.fullmatch(word):
+        return True
+    if _OPEN_WORDS.fullmatch(word):
+        return False
+    raise InputError(f"a boundary is True, False or one of LAMMPS's p, f, s and m, not {flag!r}")
 
 
 def standard_form(vectors: Array) -> tuple[Array, Array]:

@@ -7,6 +7,8 @@ MOLREC_VERSION = 1
 POSITION = ("x", "y", "z")
 VELOCITY = ("vx", "vy", "vz")
 FORCE = ("fx", "fy", "fz")
+#: How many times an atom has crossed the cell along each lattice vector.
+IMAGE = ("ix", "iy", "iz")
 ENDPOINTS = ("atomi", "atomj", "atomk", "atoml", "atomm")
 
 _NAMES_BY_DTYPE = {
@@ -44,6 +46,9 @@ TOPOLOGY_BLOCKS = frozenset(
 
 #: The key that lists the conventional columns whose values a host guessed, comma-separated.
 GUESSED_KEY = "guessed_columns"
+
+#: The key that is true on a frame that was turned onto a reference, and must not be turned back.
+FITTED_KEY = "fitted"
 
 #: Per-step numbers that are always float64.
 STEP_SCALARS = frozenset({"pe", "ke", "etotal", "temp", "press", "volume"})

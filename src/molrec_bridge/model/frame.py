@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, MutableMapping
+import math
+from collections.abc import Container, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,12 @@ from numpy.typing import ArrayLike
 from molrec_bridge.errors import InputError
 from molrec_bridge.model.block import Array, Block, same_array
 from molrec_bridge.model.box import Box
-from molrec_bridge.model.conventions import GUESSED_KEY, IDENTITY_COLUMNS, TOPOLOGY_BLOCKS
+from molrec_bridge.model.conventions import (
+    GUESSED_KEY,
+    IDENTITY_COLUMNS,
+    STEP_SCALARS,
+    TOPOLOGY_BLOCKS,
+)
 from molrec_bridge.model.units import Units, check_units, expand
 
 
@@ -108,10 +114,14 @@ class Frame(MutableMapping[str, Block]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Frame):
             return NotImplemented
+        # A frame that does not state its units equals itself as read from a record, which does.
+        if self._units and other._units and self._units.contradicts(other._units):
+            return False
         return (
-            (self.step, self.time, self.box) == (other.step, other.time, other.box)
-            and self.meta.keys() == other.meta.keys()
-            and all(same_value(value, other.meta[key]) for key, value in self.meta.items())
+            self.step == other.step
+            and same_value(_as_float(self.time), _as_float(other.time))
+            and self.box == other.box
+            and same_value(_as_stored(self.meta), _as_stored(other.meta))
             and self.blocks == other.blocks
         )
 
@@ -139,13 +149,46 @@ class Frame(MutableMapping[str, Block]):
         return Frame.of(blocks, meta, box, self.step, self.time, self._units)
 
 
-def same_value(a: Any, b: Any) -> bool:
+def _as_float(value: object) -> object:
+    is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return float(value) if is_integer else value  # type: ignore[arg-type]
+
+
+def _as_stored(meta: dict[str, Any]) -> dict[str, Any]:
+    """An energy or a temperature is a float, even when it is given as an integer."""
+    return meta | {key: _as_float(meta[key]) for key in meta.keys() & STEP_SCALARS}
+
+
+def same_value(a: object, b: object) -> bool:
+    """Whether nothing would be lost in taking one for the other.
+
+    NaN is the same as NaN. 0.0 differs from -0.0, and 1 from both 1.0 and True.
+    """
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
-        return same_array(np.asarray(a), np.asarray(b))
+        first, second = np.asanyarray(a), np.asanyarray(b)
+        if first.dtype == object and second.dtype == object:
+            return first.shape == second.shape and same_value(first.tolist(), second.tolist())
+        return same_array(first, second)
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(same_value(a[key], b[key]) for key in a)
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
         return len(a) == len(b) and all(map(same_value, a, b))
+    return _same_scalar(a, b)
+
+
+def _same_scalar(a: object, b: object) -> bool:
+    if isinstance(a, np.number | np.bool_):
+        a = a.item()
+    if isinstance(b, np.number | np.bool_):
+        b = b.item()
+    if isinstance(a, complex) and isinstance(b, complex):
+        return _same_scalar(a.real, b.real) and _same_scalar(a.imag, b.imag)
+    if isinstance(a, float) and isinstance(b, float):
+        if math.isnan(a):
+            return math.isnan(b)
+        return a == b and math.copysign(1, a) == math.copysign(1, b)
+    if any(isinstance(a, kind) != isinstance(b, kind) for kind in (bool, float, complex)):
+        return False
     return bool(a == b or (a != a and b != b))
 
 
@@ -213,7 +256,7 @@ def guessed_columns(frame: Frame) -> list[str]:
     return str(frame.meta.get(GUESSED_KEY, "")).split(",")
 
 
-def subset(block: Block, names: Any) -> Block:
+def subset(block: Block, names: Container[str]) -> Block:
     """The block with only the columns in `names`."""
     part = Block.of({n: c for n, c in block.columns.items() if n in names}, block.count, block)
     part.targets = {n: target for n, target in block.targets.items() if n in names}

@@ -27,6 +27,17 @@ def units_of(frame: Frame, otherwise: Units, override: Mapping[str, str] | None 
     return Units(units.labels | dict(override or {}), own)
 
 
+def rescaler_for_host(source: Units, host: Units, where: str, notices: Notices) -> Rescaler:
+    """A rescaler to a host's units. Reduced units have no size, so their numbers stay."""
+    if not source.is_reduced:
+        return Rescaler(source, host, where, notices)
+    notices.assumed(
+        f"{where} is in reduced (lj) units, so its numbers are given unchanged; "
+        "say what they stand for with units={...} to have them converted"
+    )
+    return Rescaler(host, host, where, notices)
+
+
 class Rescaler:
     """Converts the conventional quantities of frames, in float64, and says what it assumed."""
 

@@ -110,8 +110,7 @@ PRESETS = {
     "metal": _unit_system("angstrom ps eV eV/angstrom amu e bar K"),
     "si": _unit_system("m s J N kg C Pa K"),
     "cgs": _unit_system("cm s erg dyne g statC dyne/cm^2 K"),
-    "electron": _unit_system("bohr fs hartree hartree/bohr amu e Pa K")
-    | {"velocity": "bohr/lammps_atu"},
+    "electron": _unit_system("bohr fs hartree hartree/bohr amu e Pa K"),
     "micro": _unit_system("um us kPa*um^3 nN pg pC kPa K"),
     "nano": _unit_system("nm ns MPa*nm^3 MPa*nm^2 ag e MPa K"),
     "lj": dict.fromkeys(QUANTITIES, REDUCED),
