@@ -10,7 +10,7 @@ import pytest
 from plain_zarr import files_in, read_plain
 
 import molrec_bridge as mrec
-from molrec_bridge.record import session
+from molrec_bridge.record import lifecycle
 
 
 def frame(number, count=2, **columns):
@@ -45,8 +45,8 @@ class Disk:
             monkeypatch.setattr(os, name, self._watched(name, getattr(os, name)))
         # Syncing is checked by a test of its own, and would be most of the time of these.
         monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-        monkeypatch.setattr(session, "COMMIT_INTERVAL", float("inf"))
-        monkeypatch.setattr(session.Session, "_start_timer", lambda self: None)
+        monkeypatch.setattr(lifecycle, "COMMIT_INTERVAL", float("inf"))
+        monkeypatch.setattr(lifecycle.Lifecycle, "start_timer", lambda self: None)
 
     def _watched(self, name, call):
         def watched(*arguments, **keywords):

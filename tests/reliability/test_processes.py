@@ -17,6 +17,8 @@ import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
 from molrec_bridge.ase import Trajectory
 from molrec_bridge.codec.write.writer import SequenceWriter
+from molrec_bridge.record import lifecycle
+from molrec_bridge.storage.locations import Location
 
 PRELUDE = f"""
 import sys, time
@@ -155,7 +157,7 @@ def test_a_failed_background_commit_is_raised_by_the_next_call(path, monkeypatch
     frames = record.trajectory
     frames.extend([water(0), water(1)])
     monkeypatch.setattr(SequenceWriter, "commit", full)
-    record._session._timer.join()
+    lifecycle.writer_of(Location.of(path))._timer.join()
     with pytest.raises(mrec.StorageError, match="No space left"):
         frames.append(water(2))
     assert list(mrec.open(path).trajectory) == [water(0)]

@@ -65,12 +65,12 @@ from molrec_bridge.storage.workspace import Workspace
 
 path, committing, publish = sys.argv[1], threading.Event(), Workspace.publish
 
-def collect_in_the_background_commit(workspace):
+def collect_in_the_background_commit(workspace, readers):
     if threading.current_thread() is not threading.main_thread():
         committing.set()
         time.sleep(0.3)  # until the main thread waits to close this writer
         gc.collect()
-    publish(workspace)
+    publish(workspace, readers)
 
 Workspace.publish = collect_in_the_background_commit
 gc.disable()

@@ -17,8 +17,9 @@ from molrec_bridge.model.checks import check_labels
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.units import ASE_UNITS, Units, expand
 from molrec_bridge.options import Options
+from molrec_bridge.record.host import ASE
 from molrec_bridge.record.reader import FrameSource, with_aligned_joined
-from molrec_bridge.record.sink import FrameSink
+from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.locations import Location, PathLike
 
 HOST = "ase"
@@ -98,9 +99,9 @@ def read(
 
 def write(path: PathLike, images: Atoms | Iterable[Atoms], append: bool, **options: Any) -> None:
     mode, settings = "a" if append else "w", Options.of(options)
-    with FrameSink(Location.of(path), mode, settings, HOST, Units(ASE_UNITS), live=False) as sink:
-        encoder = AtomsEncoder(sink.notices)
+    with Writer(Location.of(path), mode, settings, ASE) as writer:
+        encoder = AtomsEncoder(writer.notices)
         for atoms in [images] if isinstance(images, Atoms) else images:
-            sink.add(encoder.encode(atoms))
+            writer.add(encoder.encode(atoms))
         if encoder.method is not None:
-            sink.describe("method", encoder.method)
+            writer.describe("method", encoder.method)

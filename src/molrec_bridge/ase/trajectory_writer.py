@@ -12,19 +12,18 @@ from molrec_bridge.adapter.packing import vectors
 from molrec_bridge.ase.calculators import plain_json
 from molrec_bridge.ase.encoder import AtomsEncoder
 from molrec_bridge.ase.fields import MANIFEST, PARAMETERS, VELOCITY_TO_ANGSTROM_PER_PS
-from molrec_bridge.ase.io import HOST
 from molrec_bridge.ase.objects import TAGGED
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts, same_array
 from molrec_bridge.model.checks import different_element
 from molrec_bridge.model.conventions import POSITION, VELOCITY
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.units import ASE_UNITS, Units
 from molrec_bridge.options import Options
-from molrec_bridge.record.sink import FrameSink
+from molrec_bridge.record.host import ASE
+from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.locations import Location
 
-_RIDING_CLOCK = ("step", "time", "time_unit")
+_CLOCK_KEYS = ("step", "time", "time_unit")
 
 
 class TrajectoryWriter:
@@ -45,17 +44,16 @@ class TrajectoryWriter:
         self.properties = None if properties is None else list(properties)
         self.master = comm.rank == 0 if master is None else master
         self.description: dict[str, Any] = {}
-        self._sink: FrameSink | None = None
+        self._writer: Writer | None = None
         self._last: Frame | None = None
         self._is_described = False
         self._dynamics: Any = None
         self._offsets = 0, 0.0
         if self.master:
-            self._sink = sink = FrameSink(
-                location, mode, options, HOST, Units(ASE_UNITS), live=True
+            self._writer = Writer(
+                location, mode, options, ASE, live=True, owner=self, reports_status=True
             )
-            self._encoder = AtomsEncoder(sink.notices)
-            sink.session.report_status()
+            self._encoder = AtomsEncoder(self._writer.notices)
         self.dynamics = dynamics
 
     @property
@@ -69,7 +67,7 @@ class TrajectoryWriter:
             return
         reached = (0, None) if self._dynamics is None else self._clock()
         self._dynamics, self._offsets = dynamics, (0, 0.0)
-        self._last = None if dynamics is None or self._sink is None else self._sink.last_frame()
+        self._last = None if dynamics is None or self._writer is None else self._writer.last_frame()
         if self._last is not None:
             # A restarted run, or the next stage of one, counts from zero again.
             step, time = self._clock()
@@ -95,11 +93,11 @@ class TrajectoryWriter:
         for image in atoms.iterimages():
             # Every rank takes part in a calculation, so this comes before the test for the master.
             asked = {name: image.calc.get_property(name, image) for name in self.properties or ()}
-            if self._sink is not None:
-                with self._sink.session.turn:
-                    self._add(self._sink, image, asked | results)
+            if self._writer is not None:
+                with self._writer.frame_lock:
+                    self._add(self._writer, image, asked | results)
 
-    def _add(self, sink: FrameSink, image: Any, results: dict[str, Any]) -> None:
+    def _add(self, writer: Writer, image: Any, results: dict[str, Any]) -> None:
         parts = self._encode(image, results)
         if self._last is not None and self._last.step == parts.state.step:
             frame = parts.joined()
@@ -110,8 +108,8 @@ class TrajectoryWriter:
                 return  # a restart's first frame, which the record already ends on
         self._last = None
         if not self._is_described:
-            self._describe(sink)
-        sink.add(parts)
+            self._describe(writer)
+        writer.add(parts)
 
     def _encode(self, image: Any, results: dict[str, Any]) -> Parts:
         if self._dynamics is None:
@@ -119,7 +117,7 @@ class TrajectoryWriter:
         (step, time), info = self._clock(), image.info
         if isinstance(unit := info.get("time_unit"), str) and unit == "ps" and "step" in info:
             # The clock of the record that the atoms were read from, which this run has left behind.
-            info = {key: value for key, value in info.items() if key not in _RIDING_CLOCK}
+            info = {key: value for key, value in info.items() if key not in _CLOCK_KEYS}
             info |= {"step": step} | ({} if time is None else {"time": time, "time_unit": "ps"})
         parts = self._encoder.encode(image, results, self.properties is None, info)
         parts.state.step, parts.state.time = step, time
@@ -129,38 +127,38 @@ class TrajectoryWriter:
         interval = getattr(self._dynamics, "dt", 0.0) / VELOCITY_TO_ANGSTROM_PER_PS
         self._offsets = self._offsets[0] + 1, self._offsets[1] + float(np.real(interval))
 
-    def _describe(self, sink: FrameSink) -> None:
+    def _describe(self, writer: Writer) -> None:
         method = self._encoder.method
         description = self.description or getattr(self._dynamics, "todict", dict)()
         if description:
             method = method or {
-                "type": HOST,
+                "type": ASE.module,
                 "description": "ASE dynamics",
                 "engine": {"name": "ase"},
             }
             method = method | {"dynamics": plain_json(description)}
         if method is not None:
-            sink.describe("method", method)
+            writer.describe("method", method)
         self._is_described = True
 
     def __len__(self) -> int:
-        return int(self.comm.sum_scalar(0 if self._sink is None else len(self._sink)))
+        return int(self.comm.sum_scalar(0 if self._writer is None else len(self._writer)))
 
     def flush(self) -> None:
         """Make every frame so far durable."""
-        if self._sink is not None:
-            self._sink.session.commit()
+        if self._writer is not None:
+            self._writer.commit()
 
     def close(self) -> None:
-        if self._sink is not None:
-            self._sink.close()
+        if self._writer is not None:
+            self._writer.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._sink is not None:
-            self._sink.close(failed=kind is not None)
+        if self._writer is not None:
+            self._writer.close(failed=kind is not None)
 
     def __repr__(self) -> str:
         return f"<Trajectory {self.filename!r} mode={self.mode!r}>"

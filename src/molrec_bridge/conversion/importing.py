@@ -7,16 +7,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from molrec_bridge.codec.read.layouts import PACKED, RAGGED
-from molrec_bridge.codec.rewrite.ladder import declared_precisions
+from molrec_bridge.codec.read.precisions import declared_precisions
 from molrec_bridge.conversion import comparing
 from molrec_bridge.conversion.exporting import Stream
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.source import Job, Source, mismatch
-from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.record.sink import FrameSink
-from molrec_bridge.storage import files, tiles
+from molrec_bridge.record.host import host_of
+from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.locations import Location
 
 
@@ -45,43 +44,47 @@ class RecordOutput:
             options = replace(options, layout=PACKED)
         elif isinstance(first, RecordSource) and first.is_ragged and not (options.layout or append):
             options = replace(options, layout=RAGGED)
-        options = replace(options, section=None)
-        with FrameSink(
-            location, "a" if append else "w", options, first.host, first.units, live=False
-        ) as sink:
-            sink.notices = self._job.notices
-            continues = sink.session.workspace.continues
+        # These two describe the inputs.
+        options = replace(options, section=None, units=None)
+        mode, host = "a" if append else "w", host_of(first.host, first.units)
+        with Writer(location, mode, options, host, notices=self._job.notices) as writer:
+            continues = writer.continues
             copied = first if isinstance(first, RecordSource) and not continues else None
             self._announce_leftovers(copied)
             if copied is not None:
-                copied.begin_copy(sink)
+                copied.begin_copy(writer)
             elif not continues:
-                sink.session.documents["meta"]["source"] = ", ".join(_provenance(self._sources))
+                writer.documents["meta"]["source"] = ", ".join(_provenance(self._sources))
             is_alone = len(self._sources) == 1 and not continues
-            earlier = len(sink)
+            earlier = len(writer)
             if is_alone and first.length == 0 and (copied or first.system):
                 if copied is None and first.system is not None:
-                    sink.write_section(
+                    writer.put_frame(
                         "system",
                         self._change(first, Parts(first.system, Frame())).system or Frame(),
                     )
             elif (
-                is_alone and copied is not None and copied.section == "frame" and sink.may_snapshot
+                is_alone
+                and copied is not None
+                and copied.section == "frame"
+                and writer.may_write_structure
             ):
                 for _ in frames():
                     pass  # counted here, and written with the other sections below
             else:
-                self._add(sink, frames())
+                self._add(writer, frames())
             if copied is not None:
-                copied.finish_copy(sink, chosen, lambda parts: self._change(first, parts), selects)
+                copied.finish_copy(
+                    writer, chosen, lambda parts: self._change(first, parts), selects
+                )
             for source in self._sources:
                 if source.method is not None:
-                    sink.describe("method", source.method)
+                    writer.describe("method", source.method)
             if tiled:
-                _retile(sink)
-            contents = sink.session.contents()
+                writer.tile()
+            contents = writer.contents()
             if verify:
-                self._verify(sink, frames, earlier)
+                self._verify(writer, frames, earlier)
             layout = contents.layout()
             return layout.kind if layout else contents.frames_section() or "no frames"
 
@@ -96,19 +99,19 @@ class RecordOutput:
                         f"only the frames of {source.name} are taken, not its {', '.join(others)}"
                     )
 
-    def _add(self, sink: FrameSink, stream: Stream) -> None:
-        current, is_continued = None, sink.session.workspace.continues
+    def _add(self, writer: Writer, stream: Stream) -> None:
+        current, is_continued = None, writer.continues
         for source, parts in stream:
             if source is not current:
                 current = source
-                sink.fit(source.host, source.units)
+                writer.switch_host(host_of(source.host, source.units))
             if parts.system is None and (is_continued or source is not self._sources[0]):
                 parts = Parts.split(parts.state)
-            sink.add(parts if source.names_atoms else _with_earlier_atoms(sink, source, parts))
-        sink.settle()
+            writer.add(parts if source.names_atoms else _with_earlier_atoms(writer, source, parts))
+        writer.end_frames()
 
-    def _verify(self, sink: FrameSink, frames: Callable[[], Stream], earlier: int) -> None:
-        contents = sink.session.contents()
+    def _verify(self, writer: Writer, frames: Callable[[], Stream], earlier: int) -> None:
+        contents = writer.contents()
         reader, snapshot = contents.sequence(), contents.frame("frame")
         if reader is not None and reader.length:
             found = (reader.read(number).joined() for number in range(earlier, reader.length))
@@ -123,22 +126,22 @@ class RecordOutput:
             if first.system is not None:
                 given = self._change(first, Parts(first.system, Frame())).joined()
                 comparing.verify_exact(
-                    [given], [contents.frame("system") or Frame()], {}, sink.session.location.name
+                    [given], [contents.frame("system") or Frame()], {}, writer.location.name
                 )
             return
 
         def expected(source: Source, parts: Parts) -> Frame:
-            sink.fit(source.host, source.units)
-            return sink.as_stored(parts).joined()
+            writer.switch_host(host_of(source.host, source.units))
+            return writer.fitted(parts).joined()
 
         comparing.verify_exact(
-            (expected(*pair) for pair in frames()), found, precisions, sink.session.location.name
+            (expected(*pair) for pair in frames()), found, precisions, writer.location.name
         )
 
 
-def _with_earlier_atoms(sink: FrameSink, source: Source, parts: Parts) -> Parts:
+def _with_earlier_atoms(writer: Writer, source: Source, parts: Parts) -> Parts:
     """Bare coordinates continue the atoms of the frames before them."""
-    earlier = None if columns_of(parts.system) else sink.earlier_system()
+    earlier = None if columns_of(parts.system) else writer.system_to_inherit()
     if earlier is None or "atoms" not in earlier:
         return parts
     if earlier["atoms"].count != parts.atom_count():
@@ -150,20 +153,3 @@ def _provenance(sources: list[Source]) -> list[str]:
     """File names without their folders, which may say more than a user meant to share."""
     names = [os.path.basename(source.name).encode(errors="replace").decode() for source in sources]
     return names if len(names) <= 20 else [*names[:19], f"and {len(names) - 19} more"]
-
-
-def _retile(sink: FrameSink) -> None:
-    session = sink.session
-    session.end_appending()
-    layout = session.contents().layout()
-    if layout is None or "atoms" not in layout.tracks:
-        raise InputError("access='series' needs a trajectory of atoms")
-    with session.guard():
-        for column in layout.tracks["atoms"].columns.values():
-            if column.array.dtype.kind == "f":
-                folder = session.workspace.path(column.array.key)
-                tiles.write_tiled(column.array, tiled := folder + files.TEMPORARY_SUFFIX)
-                column.array.close()
-                files.remove(folder)
-                os.replace(tiled, folder)
-    session.changed()

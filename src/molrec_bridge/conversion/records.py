@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from molrec_bridge.codec.read.layouts import RAGGED
-from molrec_bridge.codec.rewrite.unknown import Carrier
-from molrec_bridge.codec.sections import observables
+from molrec_bridge.codec.sections.observables import rows_of
 from molrec_bridge.conversion.source import WHOLE, Job, Source
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts
-from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
-from molrec_bridge.record.session import read_contents
-from molrec_bridge.record.sink import HOSTS, FrameSink
-from molrec_bridge.storage import nodes
+from molrec_bridge.record.host import host_module
+from molrec_bridge.record.reader import read_contents
+from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.locations import Location
-from molrec_bridge.storage.store import METADATA, Store, join
+from molrec_bridge.storage.store import METADATA, Store
 
 _REWRITTEN = ("trajectory", "frame", "system")
 
@@ -30,7 +28,7 @@ class RecordSource(Source):
         self.reader = contents.sequence() if self.section == "trajectory" else None
         self.length = self.reader.length if self.reader else int(self.section == "frame")
         self.system, self.units = contents.frame("system"), contents.units(self.section or "frame")
-        self.host = next((name for name in contents.modules if name in HOSTS), None)
+        self.host = host_module(contents.modules)
         self.method = contents.document("method")
 
     @property
@@ -54,53 +52,33 @@ class RecordSource(Source):
 
     def other_content(self) -> list[str]:
         """The top-level names that hold neither frames nor documents."""
-        folders, names = self.contents.store.listing("")
-        return [
-            name
-            for name in (*folders, *names)
-            if name not in (*_REWRITTEN, *DOCUMENT_SECTIONS, METADATA)
-        ]
+        return self.contents.other_content()
 
-    def begin_copy(self, sink: FrameSink) -> None:
+    def begin_copy(self, writer: Writer) -> None:
         """Make the new record this one again: its documents, its unknown sections, its files."""
-        store, session = self.contents.store, sink.session
-        with session.guard():
-            for name in set(DOCUMENT_SECTIONS) & set(self.contents.sections):
-                session.documents[name] = self.contents.document(name) or {}
-                if name != "meta":
-                    session.workspace.stage(name)
-                for key in store.walk(name):
-                    if key != join(name, METADATA):
-                        session.workspace.copy_in(store, key, key)
-            if self.job.options.units:
-                session.documents["meta"]["units"] = self.units.labels
-            root = nodes.group_document(store.attributes(""))
-            session.workspace.put(METADATA, nodes.serialize(root))
-            folders = store.listing("")[0]
-            for name in self.other_content():
-                session.workspace.stage(name, is_folder=name in folders)
-                for key in store.walk(name) if name in folders else [name]:
-                    session.workspace.copy_in(store, key, key)
-        session.changed()
-        if self.reader is not None:
-            sink.may_snapshot = False
-            session.ladder.follow(self.reader.layout)
+        writer.start_copy(self.contents, self.reader and self.reader.layout)
+        if self.job.options.units:
+            writer.documents["meta"]["units"] = self.units.labels
 
     def finish_copy(
-        self, sink: FrameSink, frames: slice, change: Callable[[Parts], Parts], selects: bool
+        self, writer: Writer, frames: slice, change: Callable[[Parts], Parts], selects: bool
     ) -> None:
         """After the frames: the other frame-shaped sections, and what is unknown inside any."""
-        store, session = self.contents.store, sink.session
-        has_trajectory = session.is_appending
+        written = writer.sections.names()
+        has_trajectory = "trajectory" in written
         snapshot = self.contents.frame("frame")
         if snapshot is not None and (self.section != "frame" or not has_trajectory):
             parts = change(Parts(self.system, snapshot))
-            keeps_system = not has_trajectory or session.ladder.system is not None
-            sink.write_section("frame", parts.state if keeps_system else parts.joined())
-        if self.system is not None and not (has_trajectory and session.ladder.writer.length):
-            sink.write_section(
+            keeps_system = not has_trajectory or "system" in written
+            structure = parts.state if keeps_system else parts.joined()
+        else:
+            structure = None
+        if self.system is not None and not writer.trajectory_length:
+            writer.put_frame(
                 "system", change(Parts(self.system, snapshot or Frame())).system or Frame()
             )
+        if structure is not None:
+            writer.put_frame("frame", structure)
         if (
             self.section != "trajectory"
             and "trajectory" in self.contents.sections
@@ -110,23 +88,11 @@ class RecordSource(Source):
                 f"{self.name}: the trajectory is left out, "
                 f"as the section asked for is {self.section}"
             )
-
-        def carry(carrier: Carrier) -> None:
-            if self.reader is not None:
-                carrier.sequence(self.reader.layout, ["trajectory", "system"])
-            for name in {"system", "frame"} & set(self.contents.sections):
-                carrier.frame_section(name, [name, "trajectory", "system"])
-
-        if has_trajectory:
-            with session.ladder.carrying(store) as carrier:
-                carry(carrier)
-        else:
-            with session.guard():
-                carry(Carrier(store, session.workspace))
+        writer.finish_copy(self.contents, self.reader and self.reader.layout)
         if selects:
-            self._refuse_references_to_atoms(store)
+            self._refuse_references_to_atoms(self.contents.store)
         if frames != WHOLE and self.reader is not None and "observables" in self.contents.sections:
-            self._slice_observables(sink, frames)
+            self._slice_observables(writer, frames)
 
     def _refuse_references_to_atoms(self, store: Store) -> None:
         renumbered, suffix = tuple(f"/{name}/" for name in _REWRITTEN), f"/{METADATA}"
@@ -141,16 +107,14 @@ class RecordSource(Source):
                     "renumbered"
                 )
 
-    def _slice_observables(self, sink: FrameSink, frames: slice) -> None:
-        store, session = self.contents.store, sink.session
-        with session.guard():
-            for name in observables.observable_names(store, "observables"):
-                found = observables.read_observable(store, "observables", name)
-                if found.time_dependent and found.values.shape[:1] == (self.length,):
-                    found.values = found.values[frames]
-                    observables.write_observable(session.workspace.path("observables"), name, found)
-                elif found.time_dependent:
-                    self.job.notices.lost(
-                        f"{self.name}: the observable {name!r} has no value for each frame, so it "
-                        "is kept whole, and does not follow the frames chosen"
-                    )
+    def _slice_observables(self, writer: Writer, frames: slice) -> None:
+        stored, sliced = self.contents.observables(), {}
+        for name, rows in stored.without_clock().items():
+            if rows == self.length:
+                sliced[name] = rows_of(stored[name], frames)
+            else:
+                self.job.notices.lost(
+                    f"{self.name}: the observable {name!r} has no value for each frame, so it "
+                    "is kept whole, and does not follow the frames chosen"
+                )
+        writer.sections.put_observables(sliced)

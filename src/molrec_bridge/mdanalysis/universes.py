@@ -11,15 +11,14 @@ import numpy as np
 from gridData import Grid
 
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.crossing import source_of_atoms
 from molrec_bridge.mdanalysis.densities import frame_of_grid
 from molrec_bridge.mdanalysis.encoder import GroupEncoder, each_frame
 from molrec_bridge.mdanalysis.reader import MRECParser, MRECReader
 from molrec_bridge.mdanalysis.writer import atoms_of, reads_from
-from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 from molrec_bridge.options import OPTION_NAMES, Options
-from molrec_bridge.record.sink import FrameSink
+from molrec_bridge.record.host import MDANALYSIS
+from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.locations import Location, PathLike, open_store
 from molrec_bridge.storage.store import METADATA
 
@@ -77,27 +76,25 @@ def save(
         raise InputError(f"{location.name}: there are no frames to append")
     is_own_source = group is not None and reads_from(group.universe, location)
     is_same_run = is_own_source and frames is None and _is_whole_record(group)
-    with FrameSink(
-        location, "a" if append else "w", settings, fields.HOST, Units(MDANALYSIS_UNITS), False
-    ) as sink:
+    with Writer(location, "a" if append else "w", settings, MDANALYSIS) as writer:
         if is_own_source and not append:
-            _keep_other_sections(sink, is_same_run)
-        encoder = GroupEncoder(sink.notices)
+            _keep_other_sections(writer, is_same_run)
+        encoder = GroupEncoder(writer.notices)
         if group is None:
-            sink.write_section("frame", frame_of_grid(source))
+            writer.put_frame("frame", frame_of_grid(source))
         elif reader is None or not has_frames:
-            sink.write_section("system", encoder.system(group))
+            writer.put_frame("system", encoder.system(group))
         else:
             current = reader.ts.frame
             try:
                 for _ in each_frame(
                     reader, slice(None) if frames is None else frames, str(reader.filename)
                 ):
-                    sink.add(encoder.encode(group))
+                    writer.add(encoder.encode(group))
             finally:
                 if len(reader) > 1:
                     reader[current]
-            if not len(sink):
+            if not len(writer):
                 raise InputError(f"the Universe has {len(reader)} frames, and none in {frames}")
     is_longer = append and is_own_source and len(source.atoms) == len(source.universe.atoms)
     # Any other frames would not be the ones that this Universe's atoms stand for.
@@ -116,13 +113,12 @@ def _is_whole_record(group: Any) -> bool:
     )
 
 
-def _keep_other_sections(sink: FrameSink, is_same_run: bool) -> None:
+def _keep_other_sections(writer: Writer, is_same_run: bool) -> None:
     """Saving an edited Universe over its record should not cost the results kept beside it."""
-    session = sink.session
-    store = open_store(session.location, session.options.limits, None)
+    store = open_store(writer.location, writer.options.limits, None)
     folders, names = store.listing("")
     others = sorted({*folders, *names} - {METADATA, "meta", "system", "frame", "trajectory"})
-    if is_same_run and not session.workspace.is_zip:
-        session.workspace.keep(others)
+    if is_same_run and not writer.location.is_zip:
+        writer.sections.keep(others)
     elif others:
-        sink.notices.lost(f"{store.name} is replaced, and loses its {', '.join(others)}")
+        writer.notices.lost(f"{store.name} is replaced, and loses its {', '.join(others)}")

@@ -9,13 +9,12 @@ from MDAnalysis.coordinates.base import WriterBase
 from MDAnalysis.core.groups import AtomGroup
 
 from molrec_bridge.errors import InputError
-from molrec_bridge.mdanalysis import fields, internals
+from molrec_bridge.mdanalysis import internals
 from molrec_bridge.mdanalysis.encoder import GroupEncoder
-from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 from molrec_bridge.options import Options
-from molrec_bridge.record.sink import FrameSink
+from molrec_bridge.record.host import MDANALYSIS
+from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.locations import Location, looks_like_record
-from molrec_bridge.storage.workspace import is_occupied
 
 # Generic code passes these to any writer. A record takes its times from the frames.
 _FOR_OTHER_FORMATS = ("convert_units", "dt", "start", "step", "remarks", "multiframe", "format")
@@ -46,7 +45,7 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
     multiframe = True
     singleframe = False
     _is_live = True
-    _sink: FrameSink | None = None
+    _writer: Writer | None = None
 
     def __init__(
         self, filename: Any, n_atoms: int | None = None, append: bool = False, **kwargs: Any
@@ -58,44 +57,44 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
         self.filename, self.n_atoms, self._appends = path, n_atoms, append
         options = Options.of({k: v for k, v in kwargs.items() if k not in _FOR_OTHER_FORMATS})
         is_live = self._is_live and not internals.called_by_group_write()
-        self._sink = FrameSink(
+        # Only a first frame replaces a record: this may be a mistake, on the Universe's own file.
+        self._writer = Writer(
             Location.of(path),
             "a" if append else "w",
             options,
-            fields.HOST,
-            Units(MDANALYSIS_UNITS),
-            is_live,
+            MDANALYSIS,
+            live=is_live,
+            owner=self,
+            spares_old_record=True,
         )
-        # Only a first frame replaces a record: this may be a mistake, on the Universe's own file.
-        self._sink.session.spares_when_empty = is_occupied(self._sink.session.location.address)
-        self._encoder = GroupEncoder(self._sink.notices)
+        self._encoder = GroupEncoder(self._writer.notices)
         self._universe = None
 
     def _write_next_frame(self, obj: Any) -> None:
-        assert self._sink is not None
+        assert self._writer is not None
         group = atoms_of(obj)
         if group.universe is not self._universe:
-            if not self._appends and reads_from(group.universe, self._sink.session.location):
+            if not self._appends and reads_from(group.universe, self._writer.location):
                 raise InputError(
                     f"{self.filename} is what this Universe reads its frames from; "
                     "write to another path, or use bridge.save, which can replace its source"
                 )
             self._universe = group.universe
-        with self._sink.session.turn:
-            self._sink.add(self._encoder.encode(group))
+        with self._writer.frame_lock:
+            self._writer.add(self._encoder.encode(group))
 
     def flush(self) -> None:
         """Make every frame so far durable."""
-        if self._sink is not None and self._sink.session.is_live and len(self._sink):
-            self._sink.session.commit()
+        if self._writer is not None and self._writer.is_live and len(self._writer):
+            self._writer.commit()
 
     def close(self) -> None:
-        if self._sink is not None:
-            self._sink.close()
+        if self._writer is not None:
+            self._writer.close()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._sink is not None:
-            self._sink.close(failed=kind is not None)
+        if self._writer is not None:
+            self._writer.close(failed=kind is not None)
 
 
 class MRECFrameWriter(MRECWriter):

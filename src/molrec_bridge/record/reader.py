@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from molrec_bridge.codec.read import bulk
+from molrec_bridge.codec.read.contents import Contents
+from molrec_bridge.codec.read.watching import retrying
 from molrec_bridge.codec.sections.frames import Wanted
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Frame, Parts
@@ -13,8 +14,20 @@ from molrec_bridge.model.frame import merged
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
-from molrec_bridge.record.session import read_contents
-from molrec_bridge.storage.locations import Location
+from molrec_bridge.record import lifecycle
+from molrec_bridge.storage.locations import Location, open_store
+from molrec_bridge.storage.store import DirectoryStore
+
+
+def read_contents(location: Location, options: Options) -> Contents:
+    """Open a record for reading, with everything that this process has written to it."""
+    writer = lifecycle.writer_of(location)
+    if writer is not None:
+        writer.commit_for_readers()
+    store = open_store(location, options.limits, options.storage_options)
+    if isinstance(store, DirectoryStore):
+        lifecycle.add_reader(store)
+    return Contents(store, options)
 
 
 def with_aligned_joined(frame: Frame) -> Frame:
@@ -42,6 +55,10 @@ class FrameSource:
     ) -> None:
         self._arguments = location, options, units, wanted, wanted_of_system
         self.name, self.notices = location.name, Notices(options.strict)
+        retrying(self._open)
+
+    def _open(self) -> None:
+        location, options, units, wanted, wanted_of_system = self._arguments
         self.contents = contents = read_contents(location, options)
         section = contents.frames_section()
         if section is None:
@@ -53,7 +70,7 @@ class FrameSource:
         self.units = contents.units(self.section)
         self.rescaler = Rescaler(self.units, Units(units), self.name, self.notices)
         tracks = self.reader.layout.tracks.values() if self.reader else ()
-        self._is_as_stored = self.rescaler.idle and not any(t.like.aligned_with for t in tracks)
+        self._is_as_stored = self.rescaler.idle and not any(t.template.aligned_with for t in tracks)
         if self.system is not None:
             self.system = with_aligned_joined(self.system)
             if self.reader is not None:
@@ -99,5 +116,5 @@ class FrameSource:
         """Let go of open files. Reading again reopens them."""
         self.contents.close()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[FrameSource], tuple[object, ...]]:
         return FrameSource, self._arguments

@@ -2,39 +2,53 @@
 
 from __future__ import annotations
 
-import os
-import weakref
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any, Self
 
-from molrec_bridge.codec.read.contents import Contents
-from molrec_bridge.codec.read.layouts import RAGGED
-from molrec_bridge.codec.read.reader import SequenceReader
-from molrec_bridge.codec.rewrite.ladder import write_sequence
-from molrec_bridge.codec.sections import documents, observables
-from molrec_bridge.codec.sections.frames import write_frame
+from molrec_bridge.codec.read.contents import FRAME_MARK, SEQUENCE_MARK
+from molrec_bridge.codec.sections.frames import FRAME_SECTIONS
 from molrec_bridge.codec.sections.observables import Observable
-from molrec_bridge.codec.write.schema import Schema
-from molrec_bridge.codec.write.writer import SequenceWriter
-from molrec_bridge.errors import InputError, suggestion
-from molrec_bridge.model import Block, Frame
+from molrec_bridge.errors import InputError, LossWarning, suggestion, warn
+from molrec_bridge.model import Frame
 from molrec_bridge.model.checks import check_labels, checked_copy
 from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
-from molrec_bridge.model.units import is_same_unit
 from molrec_bridge.options import Options
+from molrec_bridge.record.access import Access
 from molrec_bridge.record.display import as_html
+from molrec_bridge.record.observables import Observables
 from molrec_bridge.record.sequence import FrameSequence
-from molrec_bridge.record.session import Session, check_mode, read_contents
 from molrec_bridge.record.summary import summarize
-from molrec_bridge.storage import files, nodes
 from molrec_bridge.storage.locations import Location, PathLike
-from molrec_bridge.storage.names import Folder
-from molrec_bridge.storage.store import Document
+
+MODES = ("r", "w", "x", "a")
+_ASSIGNABLE = (*DOCUMENT_SECTIONS, *FRAME_SECTIONS, "observables")
 
 
 def open(path: PathLike, mode: str = "r", **options: Any) -> Record:
-    """Open a record: `r` to read, `w` to replace, `x` to create, `a` to add to or create."""
+    """Open a record.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A folder or a zip. For reading, also a URL.
+    mode : {"r", "w", "x", "a"}, default "r"
+        Read; replace; create, and fail if the path is taken; add to, or create.
+    **options
+        The read and write options, such as `units`, `layout`, `compression` and `precision`.
+
+    Returns
+    -------
+    Record
+    """
     return Record(Location.of(path), mode, Options.of(options))
+
+
+def check_mode(mode: str) -> None:
+    if mode not in MODES:
+        raise InputError(
+            f"mode cannot be {mode!r}; use 'r' to read, 'a' to read and add, 'x' to create, "
+            "or 'w' to erase what is there"
+        )
 
 
 class _Section:
@@ -50,12 +64,12 @@ class _Section:
             return None
         return record[self._name]
 
-    def __set__(self, record: Record, value: Any) -> None:
+    def __set__(self, record: Record, value: object) -> None:
         record[self._name] = value
 
 
 class Record:
-    """An open record. Sections are attributes, and `record[name]` reaches any other.
+    """An open record, from `open`. Sections are attributes, and `record[name]` reaches any other.
 
     Documents are dicts, whose changes a writer saves. A frame-shaped section is saved by
     assigning it. A record open for reading pickles as its path.
@@ -70,251 +84,136 @@ class Record:
 
     def __init__(self, location: Location, mode: str, options: Options) -> None:
         check_mode(mode)
-        self._location, self._options, self.mode = location, options, mode
-        self._session: Session | None = None
-        self._opened: Contents | None = None
-        self._readers: dict[str, SequenceReader] = {}
-        if mode == "r":
-            self._opened = read_contents(location, options)
-            return
-        self._session = Session(location, mode, options, live=True)
-        # Exit is the session's own business: it knows whether the program failed.
-        weakref.finalize(self, self._session.close_dropped).atexit = False
-        if options.units and not self._session.workspace.continues:
-            self.meta["units"] = options.unit_labels()
-        elif options.units:
-            with self._session.guard():
-                self._check_units(options.unit_labels())
+        self._access = Access(location, mode, options)
+        self.mode = mode
 
-    def _check_units(self, given: Mapping[str, str]) -> None:
-        """The core converts nothing, so frames in other units would get wrong labels."""
-        stated = self._contents().stated_labels()
-        for quantity, label in given.items():
-            if not is_same_unit(label, stated.get(quantity, label)):
-                raise InputError(
-                    f"{self.path} has {quantity} in {stated[quantity]}, not {label}; give values "
-                    "in the record's units, or correct record.meta['units']"
-                )
+    def __setattr__(self, name: str, value: object) -> None:
+        if not (name.startswith("_") or name == "mode" or hasattr(type(self), name)):
+            warn(
+                f"record.{name} is not a section, and is not saved; "
+                f"{suggestion(name, _ASSIGNABLE)} (record[{name!r}] = ... saves one of your own)",
+                LossWarning,
+            )
+        super().__setattr__(name, value)
 
     @property
     def path(self) -> str:
-        return self._location.name
-
-    def _contents(self) -> Contents:
-        if self._session is not None:
-            return self._session.contents()
-        if self._opened is None:
-            raise InputError(f"{self.path} is closed")
-        return self._opened
-
-    def _writer(self) -> Session:
-        if self._session is None:
-            raise InputError(f"{self.path} is open for reading; open it with mode 'a' to change it")
-        self._session.check_open()
-        return self._session
-
-    def _sequence_reader(self, name: str) -> SequenceReader:
-        if self._session is not None and name == "trajectory" and name not in self:
-            _ = self._session.ladder
-        contents, reader = self._contents(), self._readers.get(name)
-        if reader is None or reader.layout is not contents.layout(name):
-            reader = contents.sequence(name)
-            if reader is None:
-                raise InputError(f"{self.path} no longer has a section {name!r}")
-            self._readers[name] = reader
-        return reader
-
-    def _sequence_length(self, name: str) -> int:
-        if self._session is not None and name == "trajectory" and self._session.is_appending:
-            return self._session.ladder.writer.length
-        layout = self._contents().layout(name)
-        return layout.length if layout else 0
+        """The path or URL, without credentials."""
+        return self._access.location.name
 
     @property
     def sections(self) -> list[str]:
-        return sorted(
-            {*self._contents().sections, *(self._session.documents if self._session else ())}
-        )
+        """The names of the sections."""
+        documents = self._access.writer().documents if self._access.writes else {}
+        return sorted({*self._access.contents().sections, *documents})
 
     @property
     def trajectory(self) -> FrameSequence | None:
-        """The frames. A writer always has a trajectory, which is stored once it is used."""
-        if self._session is None and "trajectory" not in self:
+        """The frames. A writer always has a trajectory, which is stored once it gets a frame."""
+        if not self._access.writes and "trajectory" not in self:
             return None
-        return FrameSequence(self, "trajectory")
+        return FrameSequence(self._access, "trajectory")
 
     @property
     def observables(self) -> MutableMapping[str, Observable] | None:
         """Results by name. A writer always has this mapping, and saves what is put in it."""
-        if self._session is None and "observables" not in self:
+        if not self._access.writes and "observables" not in self:
             return None
-        return _Observables(self, "observables")
+        return Observables(self._access, "observables")
+
+    @observables.setter
+    def observables(self, observables: Mapping[str, Observable]) -> None:
+        self["observables"] = observables
 
     def __contains__(self, name: str) -> bool:
-        if self._session is not None and name in DOCUMENT_SECTIONS:
-            return name in self._writer().documents
-        return name in self._contents().sections
+        if self._access.writes and name in DOCUMENT_SECTIONS:
+            return name in self._access.writer().documents
+        return name in self._access.contents().sections
 
     def __getitem__(self, name: str) -> Any:
         """A dict, a Frame, a mapping of Observables or a FrameSequence, by the section's kind."""
+        access = self._access
         if name not in self:
             raise KeyError(
                 f"{self.path} has no section {name!r}; {suggestion(name, self.sections)}"
             )
-        if self._session is not None and name in DOCUMENT_SECTIONS:
-            return self._session.documents[name]
-        contents = self._contents()
+        if access.writes and name in access.writer().documents:
+            return access.writer().documents[name]
+        contents = access.contents()
         kind = contents.kind(name)
         if kind == "frame":
-            frame = contents.frame(name)
-            return frame and frame.copy()
+            frame = (contents.frame(name) or Frame()).copy()
+            frame.units = access.units(name)
+            return frame
         if kind == "sequence":
-            return FrameSequence(self, name)
-        return _Observables(self, name) if kind == "arrays" else contents.document(name)
+            return FrameSequence(access, name)
+        if kind == "arrays":
+            return Observables(access, name)
+        if access.writes and contents.is_group(name):
+            return access.writer().sections.document(name)
+        return contents.document(name)
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         """Write a whole section, of the kind that `value` is."""
-        session = self._writer()
-        if name in DOCUMENT_SECTIONS:
-            self._set_document(session, name, value)
-            return
+        writer = self._access.writer()
         if name == "trajectory":
             raise InputError("frames are added with record.trajectory.append()")
-        others = [n for n in session.workspace.view().listing("")[0] if n != name]
-        if not Folder({*others, *DOCUMENT_SECTIONS, "trajectory"}).is_free(name):
-            raise InputError(f"{name!r} cannot name a section: it is taken or is no folder name")
-        if name in ("frame", "system", "forcefield"):
-            check_labels(value)
-        if name == "system":
-            self._check_system(session, value)
-        system = self._contents().frame("system") if name == "frame" else None
-        with session.section(name) as key:
-            folder = session.workspace.path(key)
-            if isinstance(value, Frame):
-                write_frame(folder, value, self._options, system, typed=name != "forcefield")
-            elif not isinstance(value, Iterable) or isinstance(value, str):
-                raise InputError(f"a {type(value).__name__} is none of the four kinds of section")
-            elif not isinstance(value, Mapping):
-                schema = Schema(RAGGED, None, self._options.coordinates, {})
-                writer = SequenceWriter(session.workspace, key, schema, False)
-                write_sequence(writer, map(checked_copy, value))
-            elif name == "observables" or any(isinstance(v, Observable) for v in value.values()):
-                nodes.write_group(folder)
-                for label, observable in value.items():
-                    observables.write_observable(folder, label, observable)
-            else:
-                nodes.write_group(folder, dict(value))
-
-    def _set_document(self, session: Session, name: str, value: Any) -> None:
-        if not isinstance(value, Mapping):
+        is_mapping = isinstance(value, Mapping) and not isinstance(value, Frame)
+        if name in (*DOCUMENT_SECTIONS, "observables") and not is_mapping:
             raise InputError(f"{name} must be a mapping, not {type(value).__name__}")
-        document: Document = dict(value)
-        nodes.serialize(document)
-        if missing := documents.missing_keys(name, document):
-            raise InputError(f"{name} needs a string for {' and '.join(missing)}")
-        if name == "meta" and (problem := documents.version_problem(document)):
-            raise InputError(problem)
-        session.documents[name] = document
-        session.changed()
+        if name in FRAME_SECTIONS:
+            check_labels(value)
 
-    def _check_system(self, session: Session, system: Frame) -> None:
-        """A system is joined to every frame, so it may not contradict those already there."""
-        session.end_appending()
-        if self._sequence_length("trajectory"):
-            contents = self._contents()
-            layout, old = contents.layout(), contents.frame("system") or Frame()
-            assert layout is not None
-            for name, track in layout.tracks.items():
-                block = system.get(name, Block() if name in old else None)
-                stored = {column.name for column in track.columns.values()} - {"id"}
-                if block is not None and (track.rows != block.count or stored & block.keys()):
-                    raise InputError(
-                        f"{self.path}: the trajectory's {name} must have the rows of the "
-                        "system's, and none of its columns"
-                    )
+        if isinstance(value, Frame):
+            writer.put_frame(name, value if name == "forcefield" else writer.in_record_units(value))
+        elif isinstance(value, Mapping) and _holds_observables(name, value):
+            writer.put_observables(dict(value), name, replace=True)
+        elif isinstance(value, Mapping):
+            _check_document(name, value)
+            writer.sections.put_document(name, dict(value))
+        elif isinstance(value, Iterable) and not isinstance(value, str):
+            frames = (writer.in_record_units(checked_copy(frame)) for frame in value)
+            writer.sections.put_sequence(name, frames)
+        else:
+            raise InputError(f"a {type(value).__name__} is none of the four kinds of section")
 
     def flush(self) -> None:
         """Make everything written so far durable."""
-        self._writer().commit()
+        self._access.writer().commit()
 
     def refresh(self) -> None:
         """See what has been committed since the record was opened."""
-        if self._session is None:
-            self._contents().close()
-            self._opened = read_contents(self._location, self._options)
+        self._access.refresh()
 
     def close(self) -> None:
-        self._finish(failed=False)
-
-    def _finish(self, failed: bool) -> None:
-        self._readers.clear()
-        if self._session is not None:
-            self._session.close(failed)
-        elif self._opened is not None:
-            self._opened.close()
-            self._opened = None
+        """Commit what has been written, and let go of the files."""
+        self._access.close(failed=False)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._finish(failed=kind is not None)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self._session is not None:
-            raise InputError(f"{self.path} is open for writing, and only a reader can be pickled")
-        return Record, (self._location, "r", self._options)
-
-    def _is_closed(self) -> bool:
-        return self._session.closed if self._session else self._opened is None
+        self._access.close(failed=kind is not None)
 
     def __repr__(self) -> str:
-        if self._is_closed():
+        if self._access.is_closed:
             return f"<Record {self.path!r}, closed>"
-        frames = self._sequence_length("trajectory")
+        frames = self._access.sequence_length("trajectory")
         return f"<Record {self.path!r} mode={self.mode!r} sections={self.sections} frames={frames}>"
 
     def _repr_html_(self) -> str | None:
-        return None if self._is_closed() else as_html(summarize(self._contents()))
+        return None if self._access.is_closed else as_html(summarize(self._access.contents()))
 
 
-class _Observables(MutableMapping[str, Observable]):
-    def __init__(self, record: Record, section: str) -> None:
-        self._record, self._section = record, section
+def _holds_observables(name: str, mapping: Mapping[str, object]) -> bool:
+    if name in DOCUMENT_SECTIONS:
+        return False
+    return name == "observables" or any(isinstance(v, Observable) for v in mapping.values())
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(observables.observable_names(self._record._contents().store, self._section))
 
-    def __len__(self) -> int:
-        return len(list(iter(self)))
-
-    def __getitem__(self, name: str) -> Observable:
-        if name not in (names := list(iter(self))):
-            raise KeyError(
-                f"{self._record.path} has no observable {name!r}; {suggestion(name, names)}"
+def _check_document(name: str, document: Mapping[str, object]) -> None:
+    for key in (FRAME_MARK, SEQUENCE_MARK):
+        if key in document and name not in DOCUMENT_SECTIONS:
+            raise InputError(
+                f"{name} cannot have the key {key!r}, which marks another kind of section"
             )
-        return observables.read_observable(self._record._contents().store, self._section, name)
-
-    def __setitem__(self, name: str, observable: Observable) -> None:
-        self._edit(lambda folder: observables.write_observable(folder, name, observable))
-
-    def __delitem__(self, name: str) -> None:
-        self[name]
-
-        def remove(folder: str) -> None:
-            files.remove(os.path.join(folder, name))
-            files.remove(os.path.join(folder, "meta", name))
-
-        self._edit(remove)
-
-    def _edit(self, change: Any) -> None:
-        """Change a copy of the section, so that an array never appears without its document."""
-        session, section = self._record._writer(), self._section
-        with session.section(section) as key:
-            store = session.workspace.view()
-            for path in list(store.walk(section)):
-                session.workspace.copy_in(store, path, key + path.removeprefix(section))
-            change(session.workspace.path(key))
-
-    def __repr__(self) -> str:
-        return f"<Observables {list(self)}>"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+from typing import SupportsIndex, overload
 
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.bulk import Batch
@@ -12,27 +13,25 @@ from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import checked_copy
-
-if TYPE_CHECKING:
-    from molrec_bridge.record.session import Session
+from molrec_bridge.record.access import Access
+from molrec_bridge.record.writer import Writer
 
 
 class FrameSequence:
     """Frames, read when indexed. A slice or a list of indices gives a view."""
 
-    def __init__(self, owner: Any, section: str, frames: range | Array | None = None) -> None:
-        self._owner, self._section, self._view = owner, section, frames
+    def __init__(self, access: Access, section: str, frames: range | Array | None = None) -> None:
+        self._access, self._section, self._view = access, section, frames
 
     @property
     def _reader(self) -> SequenceReader:
-        reader: SequenceReader = self._owner._sequence_reader(self._section)
-        return reader
+        return self._access.sequence(self._section)
 
     @property
     def _frames(self) -> range | Array:
-        return (
-            range(self._owner._sequence_length(self._section)) if self._view is None else self._view
-        )
+        if self._view is not None:
+            return self._view
+        return range(self._access.sequence_length(self._section))
 
     @property
     def _numbers(self) -> Array:
@@ -45,19 +44,21 @@ class FrameSequence:
     def __getitem__(self, index: SupportsIndex) -> Frame: ...
     @overload
     def __getitem__(self, index: slice | Iterable[int]) -> FrameSequence: ...
-    def __getitem__(self, index: Any) -> Frame | FrameSequence:
+    def __getitem__(self, index: SupportsIndex | slice | Iterable[int]) -> Frame | FrameSequence:
         picked = bulk.pick(self._frames, index)
         if not isinstance(picked, int):
-            return FrameSequence(self._owner, self._section, picked)
+            return FrameSequence(self._access, self._section, picked)
         system, state = self._reader.read(picked)
         # The system's arrays are read-only and shared; everything else is the caller's own.
-        return Parts(system and system.shallow_copy(), state.copy()).joined()
+        frame = Parts(system and system.shallow_copy(), state.copy()).joined()
+        frame.units = self._access.units(self._section)
+        return frame
 
     def __iter__(self) -> Iterator[Frame]:
         return (self[number] for number in range(len(self)))
 
     def __repr__(self) -> str:
-        return f"<FrameSequence of {len(self)} frames in {self._owner.path}>"
+        return f"<FrameSequence of {len(self)} frames in {self._access.location.name}>"
 
     @property
     def layout(self) -> str:
@@ -77,11 +78,25 @@ class FrameSequence:
         return series.at_all(self._numbers) if series else None
 
     def column(self, block: str, name: str) -> ColumnView:
-        """A lazy [frame][row] array of one column."""
+        """A lazy [frame][row] array of one column.
+
+        Parameters
+        ----------
+        block : str
+            Such as ``"atoms"``.
+        name : str
+            The column, such as ``"x"``.
+        """
         return ColumnView(self._reader, self._frames, block, name)
 
     def values(self, key: str) -> Array:
-        """A per-step key on every frame, masked where a frame lacks it."""
+        """A per-step key on every frame, masked where a frame lacks it.
+
+        Parameters
+        ----------
+        key : str
+            Such as ``"pe"``.
+        """
         return bulk.key_values(self._reader, self._numbers, key)
 
     def boxes(self) -> tuple[Array, Array, Array]:
@@ -91,24 +106,62 @@ class FrameSequence:
     def batch(
         self, columns: Iterable[str] = (), keys: Iterable[str] = (), block: str = "atoms"
     ) -> Batch:
-        """Columns end to end with per-frame offsets, and per-step keys, in the record's units."""
+        """Columns end to end with per-frame offsets, and per-step keys, in the record's units.
+
+        Parameters
+        ----------
+        columns : iterable of str
+        keys : iterable of str
+        block : str, default "atoms"
+            The block that has the columns.
+        """
         return bulk.batch(self._reader, self._numbers, columns, keys, block)
 
-    def _session(self) -> Session:
+    def _writer(self) -> Writer:
         if self._view is not None or self._section != "trajectory":
-            raise InputError("only record.trajectory itself can be appended to")
-        session: Session = self._owner._writer()
-        return session
+            raise InputError("only record.trajectory itself can be appended to or truncated")
+        return self._access.writer()
 
     def append(self, frame: Frame) -> None:
-        session = self._session()
-        own = checked_copy(frame)
-        with session.turn:
-            session.append(session.ladder.parts_of(own))
+        """Add a copy of a frame. If the record held one structure, that becomes the frame before.
+
+        Parameters
+        ----------
+        frame : Frame
+            If it states other units than the record's, it is converted.
+        """
+        self._writer().append(checked_copy(frame))
 
     def extend(self, frames: Iterable[Frame]) -> None:
+        """Add each of some frames.
+
+        Parameters
+        ----------
+        frames : iterable of Frame
+        """
         for frame in frames:
             self.append(frame)
 
+    def truncate(self, n: int) -> None:
+        """Keep only the first frames, as for a restart. The record changes all at once.
+
+        Observables with a row for each frame are cut with them, and series on a clock of their
+        own end at the last frame that is kept. The kept frames are copied, which takes their room
+        on the disk a second time until it is done.
+
+        Parameters
+        ----------
+        n : int
+            How many frames to keep, from 0 to the number that there are.
+        """
+        writer = self._writer()
+        is_integer = isinstance(n, SupportsIndex) and not isinstance(n, bool)
+        if not is_integer or not 0 <= operator.index(n) <= len(self):
+            raise InputError(
+                f"{writer.location.name} has {len(self)} frames, and cannot be truncated to {n!r}"
+            )
+        writer.truncate(operator.index(n))
+
     def flush(self) -> None:
-        self._session().commit()
+        """Make everything written so far durable."""
+        self._writer().commit()

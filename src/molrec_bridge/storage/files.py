@@ -86,6 +86,18 @@ def sync_tree(path: str) -> None:
         sync_directory(folder)
 
 
+def link_tree(source: str, target: str) -> None:
+    """Copy a tree, sharing the bytes of its files where the file system can."""
+
+    def link_or_copy(file: str, copy: str) -> None:
+        try:
+            os.link(file, copy)
+        except OSError:
+            shutil.copyfile(file, copy)
+
+    shutil.copytree(source, target, symlinks=True, copy_function=link_or_copy, dirs_exist_ok=True)
+
+
 def remove(path: str) -> None:
     """Remove a file or a tree if it is there. A link goes, and what it points to stays."""
     if os.path.isdir(path) and not os.path.islink(path):

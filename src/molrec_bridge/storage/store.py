@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from molrec_bridge.errors import DamageError, FormatError
 from molrec_bridge.limits import Limits
@@ -21,6 +21,11 @@ OURS = "molrec_bridge"
 STAGING, NEXT, REMOVALS = "__staging", "__next", "__removals.json"
 
 Document = dict[str, Any]
+
+
+class Stamp(NamedTuple):
+    inode: int
+    modified: int
 
 
 def join(*parts: str) -> str:
@@ -55,6 +60,10 @@ class Store(abc.ABC):
     def watch(self, key: str, identity: Callable[[Document | None], object]) -> Callable[[], bool]:
         """A cheap test of whether the node at `key` still has the identity that it has now."""
         return lambda: True
+
+    def stamp(self, key: str) -> Stamp | None:
+        """Something that changes when the file or folder at `key` is replaced, if known."""
+        return None
 
     def walk(self, key: str = "") -> Iterator[str]:
         folders, names = self.listing(key)
@@ -121,16 +130,20 @@ class DirectoryStore(Store):
 
     def __init__(self, root: str, name: str, limits: Limits, overlay: str | None = None) -> None:
         super().__init__(name, limits)
-        self._root = root
-        self._overlay = overlay or os.path.join(root, NEXT)
+        self.root = root
+        self._own_overlay = overlay
         self._overlaid = os.path.isdir(self._overlay)
+
+    @property
+    def _overlay(self) -> str:
+        return self._own_overlay or f"{self.root}/{NEXT}"
 
     def _hidden(self) -> set[str]:
         return read_removals(self._overlay, self.name, self.limits) if self._overlaid else set()
 
     def _paths(self, key: str) -> list[str]:
         """Where to look, in order: a section may be moved out of the overlay at any moment."""
-        plain = f"{self._root}/{key}"
+        plain = f"{self.root}/{key}"
         if self._overlaid and key:
             section = key.partition("/")[0]
             if os.path.lexists(f"{self._overlay}/{section}"):
@@ -164,10 +177,17 @@ class DirectoryStore(Store):
                 for name in (STAGING, NEXT, REMOVALS):
                     entries.pop(name, None)
             for name in (name for name, folder in entries.items() if folder is None):
-                if not _is_inside(f"{self._root}/{join(key, name)}", self._root):
+                if not _is_inside(f"{self.root}/{join(key, name)}", self.root):
                     raise FormatError(f"{self.name}: {join(key, name)} links outside the record")
         names = sorted(name for name in entries if not name.endswith(files.TEMPORARY_SUFFIX))
         return [n for n in names if entries[n]], [n for n in names if not entries[n]]
+
+    def stamp(self, key: str) -> Stamp | None:
+        # A replacement counts from its commit, though its sections are moved in one by one.
+        self._overlaid = os.path.isdir(self._overlay)
+        with files.reporting(self.name, f"read {key}"):
+            status = self._find(key, os.stat)
+        return None if status is None else Stamp(status.st_ino, status.st_mtime_ns)
 
     def watch(self, key: str, identity: Callable[[Document | None], object]) -> Callable[[], bool]:
         def stamp() -> object:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from molrec_bridge.errors import InputError, LockedError, RecordExistsError
-from molrec_bridge.limits import Limits
+from molrec_bridge.errors import InputError, LockedError, RecordExistsError, StorageError
 from molrec_bridge.model.tagged import dump_json
+from molrec_bridge.options import Options
 from molrec_bridge.storage import files, nodes, zips
 from molrec_bridge.storage.locations import Location, describe_plain_file
+from molrec_bridge.storage.places import beside, is_occupied, is_record_directory
 from molrec_bridge.storage.store import (
     METADATA,
     NEXT,
@@ -23,32 +24,20 @@ from molrec_bridge.storage.store import (
 )
 
 _COPY_BYTES = 8 << 20
+_SCRATCH_PREFIX = "__"
 
 
-def beside(path: str, suffix: str) -> str:
-    folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name}.{suffix}")
-
-
-def is_record_directory(path: str) -> bool:
-    def has(*parts: str) -> bool:
-        return any(os.path.isfile(os.path.join(path, at, *parts)) for at in ("", NEXT))
-
-    return has(METADATA) and has("meta", METADATA)
-
-
-def is_occupied(path: str) -> bool:
-    """Whether replacing `path` would lose anything."""
-    if os.path.isdir(path):
-        return bool(set(os.listdir(path)) - {STAGING})
-    return os.path.exists(path) and os.path.getsize(path) > 0
+def scratch_key(section: str) -> str:
+    """A name to build a section under. No real section can have it."""
+    return _SCRATCH_PREFIX + section
 
 
 class Workspace:
     """Sections are written in place, or staged out of readers' sight until `publish`."""
 
-    def __init__(self, location: Location, mode: str, limits: Limits) -> None:
-        self.name, self._root, self._limits = location.name, location.address, limits
+    def __init__(self, location: Location, mode: str, options: Options) -> None:
+        self.name, self._root = location.name, location.address
+        self._limits, self._syncs = options.limits, options.sync
         self.is_zip = location.is_zip
         self._staged: set[str] = set()
         self._removed: set[str] = set()
@@ -66,6 +55,7 @@ class Workspace:
         try:
             self._check(location, mode)
             self._clear_scratch()
+            files.remove(self._previous)
             if self._exists:
                 self._finish_swap()
             if follows_a_kill and mode == "a":
@@ -109,6 +99,10 @@ class Workspace:
     def _staging(self) -> str:
         return os.path.join(self._root, STAGING) if self._exists else beside(self._root, "partial")
 
+    @property
+    def _previous(self) -> str:
+        return beside(self._root, "previous")
+
     def _clear_scratch(self) -> None:
         files.remove(beside(self._root, "partial"))
         files.remove(beside(self._root, "packing"))
@@ -116,9 +110,13 @@ class Workspace:
             files.remove(os.path.join(self._root, STAGING))
 
     def is_public(self, key: str) -> bool:
-        """Whether readers see `key` where it is written, so that each change must be durable."""
+        """Whether readers see `key` where it is written, so that each change must be atomic."""
         section = key.partition("/")[0]
         return self._exists and section not in self._staged and section not in self._removed
+
+    def is_durable(self, key: str) -> bool:
+        """Whether each change to `key` must reach the disk before the next is made."""
+        return self._syncs and self.is_public(key)
 
     def path(self, key: str) -> str:
         return f"{self._root if self.is_public(key) else self._staging}/{key}"
@@ -148,14 +146,39 @@ class Workspace:
     @contextlib.contextmanager
     def building(self, section: str) -> Iterator[str]:
         """A key to build under. It becomes `section` only if all goes well."""
-        scratch = f"__{section}"
+        scratch = scratch_key(section)
         self.stage(scratch)
         try:
             yield scratch
-            os.replace(self.path(scratch), self._vacate(section))
+            self.rename(scratch, section)
         finally:
+            self.drop(scratch)
+
+    @property
+    def is_building(self) -> bool:
+        return any(section.startswith(_SCRATCH_PREFIX) for section in self._staged)
+
+    def rename(self, scratch: str, section: str) -> None:
+        """Stage what was built under `scratch` as `section`."""
+        os.replace(self.path(scratch), self._vacate(section))
+        self.drop(scratch)
+
+    def drop(self, scratch: str) -> None:
+        """Forget what was built under `scratch`."""
+        if scratch in self._staged:
             files.remove(self.path(scratch))
-            self._staged.discard(scratch)
+        self._staged.discard(scratch)
+        self._removed.discard(scratch)
+
+    def stage_copy(self, section: str) -> str:
+        """The folder of a staged copy of `section`. Its files may be removed, but not changed."""
+        current = self.path(section)
+        if not os.path.isdir(current):
+            return self.stage(section)
+        if self.is_public(section):
+            with self.building(section) as scratch:
+                files.link_tree(current, self.path(scratch))
+        return self.path(section)
 
     def keep(self, sections: Iterable[str]) -> None:
         """Spare these from the replacement of the whole record."""
@@ -168,7 +191,7 @@ class Workspace:
 
     def put(self, key: str, data: bytes) -> None:
         path = self.path(key)
-        if not self.is_public(key):
+        if not self.is_durable(key):
             files.replace(path, data, durable=False)
             return
         is_new = not os.path.exists(path)
@@ -182,7 +205,11 @@ class Workspace:
             while len(path := os.path.dirname(path)) >= len(self._root):
                 folders.add(path)
         for folder in sorted(folders, reverse=True):
-            files.sync_directory(folder)
+            self._sync(files.sync_directory, folder)
+
+    def _sync(self, sync: Callable[[str], None], path: str) -> None:
+        if self._syncs:
+            sync(path)
 
     def copy_in(self, source: Store, key: str, target: str) -> None:
         """Copy one file byte for byte into a staged section."""
@@ -197,35 +224,47 @@ class Workspace:
         names = dump_json(sorted(self._removed - self._staged))
         files.replace(os.path.join(self._staging, REMOVALS), names.encode(), durable=False)
 
-    def publish(self) -> None:
-        """Make every staged change visible at once."""
+    def publish(self, readers: Iterable[DirectoryStore] = ()) -> None:
+        """Make every staged change visible at once.
+
+        If that replaces the whole record, `readers` go on reading the old one until `release`.
+        """
         if not (self._staged or self._removed or self.is_zip):
             return
         if self.is_zip:
             packing = beside(self._root, "packing")
             zips.pack(self._staging, packing)
-            files.sync(packing)
+            self._sync(files.sync, packing)
             os.replace(packing, self._root)
         elif self._exists:
+            self._check_removable(self._staged | self._removed)
             self._write_removals()
-            files.sync_tree(self._staging)
+            self._sync(files.sync_tree, self._staging)
             os.replace(self._staging, os.path.join(self._root, NEXT))
-            files.sync_directory(self._root)
-            self._finish_swap()
+            self._sync(files.sync_directory, self._root)
+            self._finish_swap(list(readers) if METADATA in self._staged else [])
         else:
-            files.sync_tree(self._staging)
+            self._sync(files.sync_tree, self._staging)
             files.remove(self._root)  # at most an empty file, such as mkstemp leaves
             os.replace(self._staging, self._root)
             self._exists = True
-        files.sync_directory(os.path.dirname(self._root))
+        self._sync(files.sync_directory, os.path.dirname(self._root))
         self._staged, self._removed = set(), set()
+
+    def _check_removable(self, sections: set[str]) -> None:
+        """A swap cannot be taken back, so whatever would stop it halfway is found first."""
+        for section in sorted(sections):
+            for folder, _, _ in os.walk(os.path.join(self._root, section)):
+                if not os.access(folder, os.W_OK):
+                    key = os.path.relpath(folder, self._root)
+                    raise StorageError(f"{self.name}: cannot write it: {key} is write-protected")
 
     @property
     def is_swapping(self) -> bool:
         """Whether a committed replacement is only partly moved in, so that nothing is in place."""
         return os.path.isdir(os.path.join(self._root, NEXT))
 
-    def _finish_swap(self) -> None:
+    def _finish_swap(self, readers: Sequence[DirectoryStore] = ()) -> None:
         """Move a committed replacement into place. Any step of this can be repeated."""
         pending, trash = os.path.join(self._root, NEXT), os.path.join(self._root, STAGING)
         if not self.is_swapping:
@@ -239,9 +278,15 @@ class Workspace:
                 os.replace(place, os.path.join(trash, name))
             if name in arriving:
                 os.replace(os.path.join(pending, name), place)
-        files.sync_directory(self._root)
+        self._sync(files.sync_directory, self._root)
         os.replace(pending, os.path.join(trash, NEXT))
-        shutil.rmtree(trash)
+        if not readers:
+            shutil.rmtree(trash)
+            return
+        shutil.rmtree(os.path.join(trash, NEXT))
+        shutil.move(trash, self._previous)
+        for store in readers:
+            store.root = self._previous
 
     def unstage(self) -> None:
         self._clear_scratch()
@@ -252,6 +297,7 @@ class Workspace:
         try:
             with contextlib.suppress(OSError):
                 self._clear_scratch()
+                files.remove(self._previous)
             # Unlinked while still held, so that the file never names a lock that someone else has.
             with contextlib.suppress(OSError):
                 os.unlink(self._lock.lock_file)

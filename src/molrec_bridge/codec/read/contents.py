@@ -2,106 +2,173 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import contextlib
+from collections.abc import Iterator
 
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.read.reader import SequenceReader
+from molrec_bridge.codec.read.watching import Watch, retrying
 from molrec_bridge.codec.sections import documents
-from molrec_bridge.codec.sections.frames import Wanted, read_frame
+from molrec_bridge.codec.sections.frames import FRAME_SECTIONS, META_TYPES, Wanted, read_frame
+from molrec_bridge.codec.sections.observables import ObservableSection
 from molrec_bridge.errors import DamageError, FormatError, InputError
 from molrec_bridge.model import Frame
 from molrec_bridge.model.conventions import CONTENT_SECTIONS, DOCUMENT_SECTIONS
 from molrec_bridge.model.units import Units, expand
 from molrec_bridge.options import Options
 from molrec_bridge.storage.array import parsing
-from molrec_bridge.storage.store import Document, Store
+from molrec_bridge.storage.store import METADATA, Document, Stamp, Store
 
-_KINDS = dict.fromkeys(DOCUMENT_SECTIONS, "document") | {
-    **dict.fromkeys(("frame", "system", "forcefield"), "frame"),
+#: The attributes that show the kind of a section under a name of the user's.
+FRAME_MARK, SEQUENCE_MARK = META_TYPES, "sequence_schema"
+
+_FRAME_HOLDERS = ("trajectory", "frame", "system")
+_KINDS = {
+    **dict.fromkeys(DOCUMENT_SECTIONS, "document"),
+    **dict.fromkeys(FRAME_SECTIONS, "frame"),
     "trajectory": "sequence",
     "observables": "arrays",
-    "metrics": "other",
 }
 
 
 class Contents:
-    def __init__(
-        self,
-        store: Store,
-        options: Options,
-        complete: bool = True,
-        trajectory: Layout | None = None,
-    ) -> None:
-        """A record that is not `complete` is its writer's view, with that writer's `trajectory`."""
+    """Whatever it gives is of one version of the record. If that is gone, it raises."""
+
+    def __init__(self, store: Store, options: Options, is_writers_view: bool = False) -> None:
+        """A writer's view may still lack what a record needs, and nobody else changes it."""
         self.store, self.options = store, options
+        self._is_writers_view = is_writers_view
+        self._watch: Watch | None = None
+        self._has_read = self._has_read_frames = False
         self._frames: dict[str, Frame | None] = {}
         self._layouts: dict[str, Layout | None] = {}
+        self._units: dict[str, Units] = {}
+        self._observables: dict[str, tuple[Stamp | None, ObservableSection]] = {}
+        self._open()
+
+    def use_trajectory(self, layout: Layout) -> None:
+        """In a writer's view: the frames so far, of which some may not be committed."""
+        self._layouts["trajectory"] = layout
+        self.sections = sorted({*self.sections, "trajectory"})
+
+    def _open(self) -> None:
+        if self._is_writers_view:
+            self._list_sections()
+            return
+
+        def attempt() -> None:
+            self._watch = Watch(self.store)
+            with self._watch.reading("trajectory", holds_frames=True):
+                self._list_sections()
+
+        retrying(attempt)
+
+    def _list_sections(self) -> None:
+        store, must_be_whole = self.store, not self._is_writers_view
         meta = store.attributes("meta")
-        folders = store.listing("")[0]
-        self.sections = [
-            name for name in folders if name in _KINDS or store.open(f"{name}/zarr.json")
+        self.sections: list[str] = [
+            name
+            for name in store.listing("")[0]
+            if name in _KINDS or name == "metrics" or store.open(f"{name}/zarr.json")
         ]
-        if trajectory is not None:
-            self._layouts["trajectory"] = trajectory
-            self.sections = sorted({*self.sections, "trajectory"})
-        if complete and (meta is None or store.node("") is None):
+        if must_be_whole and (meta is None or store.node("") is None):
             missing = "meta section" if store.open("zarr.json") else "zarr.json at its root"
             raise FormatError(f"{store.name} is not a MolRec record: it has no {missing}")
         self.meta: Document = meta or {}
         with parsing(store, "meta"):
-            problem = documents.version_problem(self.meta) or documents.module_problem(self.modules)
+            problem = documents.version_problem(self.meta)
+            if problem is None:
+                self.modules = self._modules()
+                problem = documents.module_problem(self.modules)
         if problem:
             raise FormatError(f"{store.name}: {problem}")
-        if complete and not set(self.sections) & set(CONTENT_SECTIONS):
+        if must_be_whole and not set(self.sections) & set(CONTENT_SECTIONS):
             raise FormatError(
                 f"{store.name} has none of the sections {', '.join(CONTENT_SECTIONS)}"
             )
 
-    @cached_property
-    def modules(self) -> Document:
+    @contextlib.contextmanager
+    def reading(self, section: str) -> Iterator[None]:
+        """Read a section, which must go with what was read before."""
+        holds_frames = section in _FRAME_HOLDERS
+        if self._watch is None:
+            yield
+            return
+        # While nothing depends on the version that was opened, the present one does as well.
+        if not self._has_read and self._watch.is_replaced():
+            self._open()
+        elif holds_frames and not self._has_read_frames and self._watch.is_restructured():
+            if not self._watch.is_replaced():
+                self._open()
+        self._has_read = True
+        self._has_read_frames |= holds_frames
+        with self._watch.reading(section, holds_frames):
+            yield
+
+    def _modules(self) -> Document:
         """The declared modules, whether as attributes or as the specification's subgroups."""
         groups = {}
         if "modules" in self.store.listing("meta")[0]:
             groups = self.store.children("meta/modules", "group")
         return {**{n: g["attributes"] for n, g in groups.items()}, **self.meta.get("modules", {})}
 
+    def other_content(self) -> list[str]:
+        """The top-level names that hold neither frames nor the standard documents."""
+        folders, names = self.store.listing("")
+        known = (*_FRAME_HOLDERS, *DOCUMENT_SECTIONS, METADATA)
+        return [name for name in (*folders, *names) if name not in known]
+
     def document(self, name: str) -> Document | None:
-        if name not in self.sections:
-            return None
         if (layout := self._layouts.get(name)) is not None:
             return layout.attributes
+        with self.reading(name):
+            return self._attributes(name)
+
+    def _attributes(self, name: str) -> Document | None:
+        if name not in self.sections:
+            return None
         attributes = self.store.attributes(name)
         if attributes is None:
             raise DamageError(f"{self.store.name}: {name} is damaged (its zarr.json is missing)")
         return attributes
 
+    def is_group(self, name: str) -> bool:
+        return (self.store.node(name) or {}).get("node_type") == "group"
+
     def kind(self, name: str) -> str:
         """Which of the four kinds a section is; for one of the user's own, by its looks."""
         if name in _KINDS:
             return _KINDS[name]
-        document = self.store.node(name) or {}
-        if document.get("node_type") != "group":
+        if not self.is_group(name):
             return "other"
-        if document["attributes"].keys() & {"nstep", "sequence_schema"}:
+        attributes = self.store.attributes(name) or {}
+        folders = self.store.listing(name)[0]
+        if SEQUENCE_MARK in attributes or ("nstep" in attributes and folders):
             return "sequence"
+        # MolRec's own `metrics` has a layout of its own, which we keep and do not read.
+        if name == "metrics" and FRAME_MARK not in attributes and "meta" not in folders:
+            return "other"
         if self.store.children(name, "array"):
             return "arrays"
-        is_frame = "_meta_types" in document["attributes"] or self.store.children(name, "group")
+        is_frame = FRAME_MARK in attributes or self.store.children(name, "group")
         return "frame" if is_frame else "document"
 
     def frame(self, name: str, wanted: Wanted | None = None) -> Frame | None:
         """A frame-shaped section. It is read once, so the first call settles what is `wanted`."""
         if name not in self._frames:
-            around = self.frame("system") if name == "frame" else None
-            exists = self.document(name) is not None
-            self._frames[name] = read_frame(self.store, name, around, wanted) if exists else None
+            with self.reading(name):
+                around = self.frame("system") if name == "frame" else None
+                exists = self._attributes(name) is not None
+                frame = read_frame(self.store, name, around, wanted) if exists else None
+            self._frames[name] = frame
         return self._frames[name]
 
     def layout(self, name: str = "trajectory") -> Layout | None:
         if name not in self._layouts:
-            layout = None if self.document(name) is None else Layout(self.store, name)
-            if layout and layout.notes.get("system") and "system" not in self.sections:
-                raise DamageError(f"{self.store.name}: system is missing, and {name} needs it")
+            with self.reading(name):
+                layout = None if self._attributes(name) is None else Layout(self.store, name)
+                if layout and layout.notes.get("system") and "system" not in self.sections:
+                    raise DamageError(f"{self.store.name}: system is missing, and {name} needs it")
             self._layouts[name] = layout
         return self._layouts[name]
 
@@ -111,6 +178,13 @@ class Contents:
         layout = self.layout(name)
         system = self.frame("system") if name == "trajectory" else None
         return SequenceReader(layout, system, wanted) if layout else None
+
+    def observables(self, section: str = "observables") -> ObservableSection:
+        """The observables of a section. A record without it has none."""
+        stamp = self.store.stamp(section)
+        if section not in self._observables or self._observables[section][0] != stamp:
+            self._observables[section] = stamp, ObservableSection(self.store, section)
+        return self._observables[section][1]
 
     def frames_section(self) -> str | None:
         """Where hosts take frames from: the section asked for, or the first that has any."""
@@ -131,6 +205,13 @@ class Contents:
 
     def units(self, section: str = "trajectory") -> Units:
         """The units of a section's frames: what `meta` and its arrays state, then the option."""
+        if section not in self._units:
+            with self.reading(section):
+                units = self._read_units(section)
+            self._units[section] = units
+        return self._units[section]
+
+    def _read_units(self, section: str) -> Units:
         labels = self.stated_labels() | self.options.unit_labels()
         paths = []
         for name in {"system", section} & set(self.sections) - {"trajectory"}:

@@ -1,9 +1,8 @@
-"""Carrying what the codec does not understand from an old section into its rewritten form."""
+"""Copying what the codec does not understand from an old section into its rewritten form."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from molrec_bridge.codec.read.layouts import BOX_PARTS, LEGACY, Layout
 from molrec_bridge.storage import nodes
@@ -72,76 +71,91 @@ def has_annotated_short_forms(layout: Layout) -> bool:
     )
 
 
-class Carrier:
-    """Copies unknown files, and the unknown attributes of known nodes, into staged sections."""
+def copy_from_section(
+    source: Store, key: str, workspace: Workspace, targets: Sequence[str]
+) -> None:
+    """Copy what is unknown in a frame-shaped section into the staged ones among `targets`."""
+    # The section's own attributes are its meta, which travels with the frame.
+    _Copy(source, key, workspace, targets, frame_nodes(source, key), {""}).run()
 
-    def __init__(self, source: Store, workspace: Workspace) -> None:
-        self._source, self._workspace, self._view = source, workspace, workspace.view()
-        self._targets: list[str] = []
 
-    def _aim(self, targets: list[str]) -> None:
-        """Files go to the first staged target; attributes to the first that has the node."""
-        self._targets = [
-            t for t in targets if not self._workspace.is_public(t) and self._view.node(t)
-        ]
+def copy_from_sequence(layout: Layout, workspace: Workspace, targets: Sequence[str]) -> None:
+    """Copy what is unknown in a sequence into the staged sections among `targets`."""
+    known = sequence_nodes(layout)
+    # A frame of the layout before version 1 has its meta as attributes, like a section.
+    frames = {path for path in known if path.startswith("frames/") and path.count("/") == 1}
+    copy = _Copy(layout.store, layout.key, workspace, targets, known, frames)
+    if layout.notes:
+        copy.skipped = set(leftovers(layout.store, layout.key, known))
+    copy.run()
+    document = workspace.view().node(copy.targets[0]) or {}
+    attributes = document.get("attributes", {})
+    declaration = attributes.get("packed_schema", attributes.get("sequence_schema"))
+    if layout.declaration is not None and isinstance(declaration, dict):
+        _copy_declaration(layout, declaration)
+        copy.put(copy.targets[0], document)
 
-    def frame_section(self, key: str, targets: list[str]) -> None:
-        self._aim(targets)
-        # The section's own attributes are its meta, which travels with the frame.
-        self._carry(key, frame_nodes(self._source, key), set(), "", skip_root=True)
 
-    def sequence(self, layout: Layout, targets: list[str]) -> None:
-        self._aim(targets)
-        known = sequence_nodes(layout)
-        junk = set(leftovers(self._source, layout.key, known)) if layout.notes else set()
-        self._carry(layout.key, known, junk, "", skip_root=False)
-        document = self._view.node(self._targets[0]) or {}
-        attributes = document.get("attributes", {})
-        declaration = attributes.get("packed_schema", attributes.get("sequence_schema"))
-        if layout.declaration is not None and isinstance(declaration, dict):
-            _carry_declaration(layout, declaration)
-            self._put(self._targets[0], document)
+class _Copy:
+    """Unknown files go to the first target, and unknown attributes to the first with the node.
 
-    def _carry(self, key: str, known: set[str], junk: set[str], path: str, skip_root: bool) -> None:
-        document = self._source.node(join(key, path)) if path in known else None
+    `known` are the paths that the codec has read, and `frames` those whose attributes it has too.
+    """
+
+    def __init__(
+        self,
+        source: Store,
+        key: str,
+        workspace: Workspace,
+        targets: Sequence[str],
+        known: set[str],
+        frames: set[str],
+    ) -> None:
+        self._source, self._key, self._known, self._frames = source, key, known, frames
+        self._workspace, self._view = workspace, workspace.view()
+        self.targets = [t for t in targets if not workspace.is_public(t) and self._view.node(t)]
+        self.skipped: set[str] = set()
+
+    def run(self, path: str = "") -> None:
+        here = join(self._key, path)
+        document = self._source.node(here) if path in self._known else None
         is_array = document is not None and document["node_type"] == "array"
-        # A frame of the layout before version 1 has its meta as attributes, like a section.
-        is_frame = (skip_root and not path) or (path.startswith("frames/") and path.count("/") == 1)
-        if document is not None and not is_frame:
-            self._attributes(path, document["attributes"])
-        folders, names = self._source.listing(join(key, path))
+        if document is not None and path not in self._frames:
+            self._copy_attributes(path, document["attributes"])
+        folders, names = self._source.listing(here)
         for name in names:
+            is_metadata = document is not None and name == METADATA
             is_chunk = is_array and name.replace(".", "").lstrip("c").isdigit()
-            if not (document is not None and name == METADATA) and not is_chunk:
-                self._workspace.copy_in(
-                    self._source, join(key, path, name), join(self._targets[0], path, name)
-                )
+            if not is_metadata and not is_chunk:
+                target = join(self.targets[0], path, name)
+                self._workspace.copy_in(self._source, join(here, name), target)
         for name in folders:
-            if join(path, name) not in junk and not (is_array and (name == "c" or name.isdigit())):
-                self._carry(key, known, junk, join(path, name), skip_root)
+            holds_chunks = is_array and (name == "c" or name.isdigit())
+            if not holds_chunks and join(path, name) not in self.skipped:
+                self.run(join(path, name))
 
-    def _attributes(self, path: str, attributes: Document) -> None:
+    def _copy_attributes(self, path: str, attributes: Document) -> None:
         unknown = {k: v for k, v in attributes.items() if k not in _LAYOUT_ATTRIBUTES}
         if not unknown:
             return
-        for target in self._targets:
+        for target in self.targets:
             document = self._view.node(join(target, path))
             if document is not None:
                 document["attributes"] = unknown | document["attributes"]
-                self._put(join(target, path), document)
+                self.put(join(target, path), document)
                 return
-        document = self._view.node(self._targets[0]) or nodes.group_document()
+        document = self._view.node(self.targets[0]) or nodes.group_document()
         document["attributes"].setdefault(ORPHANS, {})[path] = unknown
-        self._put(self._targets[0], document)
+        self.put(self.targets[0], document)
 
-    def _put(self, key: str, document: Document) -> None:
+    def put(self, key: str, document: Document) -> None:
         self._workspace.put(join(key, METADATA), nodes.serialize(document))
 
 
-def _carry_declaration(layout: Layout, new: Document) -> None:
+def _copy_declaration(layout: Layout, new: Document) -> None:
     """Keep unknown facts, other writers' fills, and blocks that are declared but not yet used."""
 
-    def unknown(old: Document) -> dict[str, Any]:
+    def unknown(old: Document) -> Document:
         return {key: value for key, value in old.items() if key not in _DECLARED}
 
     old = layout.declaration or {}

@@ -8,6 +8,7 @@ from typing import Any
 
 from molrec_bridge._version import __version__
 from molrec_bridge.model.conventions import MOLREC_VERSION
+from molrec_bridge.storage import nodes
 from molrec_bridge.storage.store import Document
 
 #: The version of each module that this release writes. A newer major version is refused.
@@ -45,6 +46,11 @@ def module_problem(modules: Document) -> str | None:
 
 def declare_module(meta: Document, name: str) -> None:
     meta.setdefault("modules", {}).setdefault(name, {"version": list(MODULES[name])})
+
+
+def serialized(document: Document) -> bytes:
+    """The file that holds a document."""
+    return nodes.serialize(nodes.group_document(document))
 
 
 def missing_keys(section: str, document: Document) -> list[str]:

@@ -38,6 +38,7 @@ from molrec_bridge.storage.store import OURS, Document, Store
 #: Given a block's name (None for per-step keys) and a column's or key's, whether to read it.
 Wanted = Callable[[str | None, str], bool]
 
+FRAME_SECTIONS = ("frame", "system", "forcefield")
 META_TYPES = "_meta_types"
 BOX_GROUPS = ("box", "simbox")
 _RESERVED_KEYS = keys.CODEC_KEYS | {META_TYPES, "step", "time"}
@@ -217,11 +218,18 @@ def spill_text(spilled: Document) -> str:
 
 
 def write_frame(
-    folder: str, frame: Frame, options: Options, system: Frame | None = None, typed: bool = True
+    folder: str,
+    frame: Frame,
+    options: Options,
+    system: Frame | None = None,
+    *,
+    typed: bool = True,
+    marked: bool = False,
 ) -> Frame:
     """Write a section, and return the frame in its conventional dtypes.
 
-    Without `typed`, its meta is a plain document, as in `forcefield`.
+    Without `typed`, its meta is a plain document, as in `forcefield`. A `marked` section shows
+    that it is frame-shaped even if it is empty, which one under a name of the user's must.
     """
     conformed = conform(frame)
     frame = with_coordinates(conformed, options.coordinates)
@@ -231,6 +239,8 @@ def write_frame(
         claim_block(names, name)
     box, box_keys = (None, {}) if frame.box is None else storable_box(frame.box)
     attributes = _attributes(frame, box_keys, typed)
+    if marked:
+        attributes.setdefault(META_TYPES, {})
     options.limits.check("metadata_bytes", len(nodes.serialize(attributes)) + 99, "a frame's meta")
     nodes.write_group(folder, attributes)
     for name, block in frame.blocks.items():
@@ -261,9 +271,9 @@ def _write_block(folder: str, name: str, block: Block, options: Options) -> None
         if column in precisions:
             attributes["precision"] = precisions[column]
             values = quantize(values, precisions[column])
-        compress = column in precisions or options.compression == "zstd"
+        compression = options.compression or "none"
         dimensions = dimension_names(name, stored, values.shape[1:])
-        nodes.write_array(os.path.join(folder, stored), values, attributes, dimensions, compress)
+        nodes.write_array(os.path.join(folder, stored), values, attributes, dimensions, compression)
     nodes.write_group(folder, {"count": block.count} | description(block, targets))
 
 

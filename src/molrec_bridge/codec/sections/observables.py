@@ -1,27 +1,58 @@
-"""Array sections: named arrays, each beside a document that says what it is."""
+"""Array sections: named arrays, each beside a document that says what it is.
+
+The times and steps of a series are arrays in the group `_clocks`, named by a digest of their
+values, so that series on one clock share them.
+"""
 
 from __future__ import annotations
 
+import hashlib
 import os
-from dataclasses import dataclass, field
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from molrec_bridge.errors import InputError
+from molrec_bridge.errors import DamageError, InputError
 from molrec_bridge.model import Array
-from molrec_bridge.model.checks import conform_column
+from molrec_bridge.model.checks import conform_column, is_text
 from molrec_bridge.storage import files, nodes
-from molrec_bridge.storage.array import StoredArray
+from molrec_bridge.storage.array import StoredArray, open_array, parsing
 from molrec_bridge.storage.names import Folder
-from molrec_bridge.storage.store import OURS, Store
+from molrec_bridge.storage.store import METADATA, OURS, Document, Store, is_safe_name
 
 _DOCUMENTED = ("description", "unit", "time_dependent", "axes", "target", "kind")
+_CLOCKS = "_clocks"
+_CLOCK_DTYPES = {"times": np.dtype(np.float64), "steps": np.dtype(np.int64)}
 
 
 @dataclass(eq=False)
 class Observable:
-    """A result kept with the record. A time-dependent one has frames along its first axis."""
+    """A result kept with the record.
+
+    Parameters
+    ----------
+    values : array_like
+        A single value, or an array of any shape.
+    description : str
+    unit : str, optional
+    time_dependent : bool, default False
+        Whether the first axis is time. Without `times` or `steps`, it has a row for each frame.
+    axes : list of str, optional
+        The names of the trailing axes.
+    target : str, optional
+        The block whose rows the values belong to, such as ``/system/atoms``.
+    kind : str, optional
+        ``scalar`` or ``vector``. By default it follows from the shape.
+    extra : dict, optional
+        Further keys for the observable's document.
+    times : array_like, optional
+        For a series on a clock of its own: the time of each row, in the record's unit of time.
+    steps : array_like, optional
+        Likewise, the step of each row. Either of the two makes the observable time-dependent.
+    """
 
     values: Array
     description: str
@@ -35,45 +66,195 @@ class Observable:
     steps: Array | None = None
 
 
-def observable_names(store: Store, key: str) -> list[str]:
-    return list(store.children(key, "array"))
+def rows_of(observable: Observable, rows: slice | Array) -> Observable:
+    """Some rows of a time-dependent observable, with their times and steps."""
+    times, steps = observable.times, observable.steps
+    return replace(
+        observable,
+        values=observable.values[rows],
+        times=None if times is None else times[rows],
+        steps=None if steps is None else steps[rows],
+    )
 
 
-def read_observable(store: Store, key: str, name: str) -> Observable:
-    array = StoredArray(store, f"{key}/{name}", store.node(f"{key}/{name}") or {})
-    facts = store.attributes(f"{key}/meta/{name}") or {}
-    values = array.read_whole()
-    if array.notes.get("dtype") in ("float16", "float32"):
-        values = values.astype(array.notes["dtype"])
-    known: dict[str, Any] = {"description": ""} | {k: facts[k] for k in _DOCUMENTED if k in facts}
-    return Observable(values, **known, extra={k: v for k, v in facts.items() if k not in known})
+class Encoded(NamedTuple):
+    """An observable that has been checked, in the form that is stored."""
+
+    values: Array
+    notes: Document
+    document: Document
+    clocks: dict[str, Array]
 
 
-def write_observable(folder: str, name: str, observable: Observable) -> None:
-    """Add an observable to the section in `folder`, or replace the one of that name."""
+def encode(name: str, observable: Observable) -> Encoded:
+    if not isinstance(name, str) or not name or not is_text(name):
+        raise InputError(f"{name!r} cannot name an observable")
     if not isinstance(observable, Observable):
         raise InputError(f"{name!r} must be a molrec_bridge.Observable, not {type(observable)}")
-    present = os.listdir(folder) if os.path.isdir(folder) else []
-    if not Folder(["meta", *(other for other in present if other != name)]).is_free(name):
-        raise InputError(f"{name!r} cannot name an observable: it is taken or is no folder name")
     if np.ma.isMaskedArray(observable.values):
         raise InputError(f"observable {name!r} cannot be masked; fill it with NaN first")
     given = np.asarray(observable.values)
     values = conform_column("observable", np.atleast_1d(given)).reshape(given.shape)
-    if observable.time_dependent and not values.ndim:
-        raise InputError(f"observable {name!r} is time-dependent, but is a single value")
-    notes = {}
+    notes: Document = {}
     if values.dtype.kind == "f" and values.dtype.itemsize < 8:
-        notes, values = {"dtype": values.dtype.name}, values.astype(np.float64)
+        notes["dtype"] = values.dtype.name
+        values = values.astype(np.float64)
+
+    clocks = {}
+    for clock in _CLOCK_DTYPES:
+        if getattr(observable, clock) is not None:
+            ticks = _checked_clock(name, clock, getattr(observable, clock), values)
+            notes[clock] = f"{clock}_{hashlib.sha256(ticks.tobytes()).hexdigest()[:16]}"
+            clocks[notes[clock]] = ticks
+
     facts = {k: getattr(observable, k) for k in _DOCUMENTED if getattr(observable, k) is not None}
-    facts.setdefault("kind", "scalar" if values.ndim <= observable.time_dependent else "vector")
-    if observable.time_dependent:
-        facts.setdefault("axes", ["timestep", *(f"axis_{n}" for n in range(1, values.ndim))])
+    facts["time_dependent"] = is_series = bool(observable.time_dependent or clocks)
+    if is_series and not values.ndim:
+        raise InputError(f"observable {name!r} is time-dependent, but is a single value")
+    facts.setdefault("kind", "scalar" if values.ndim <= is_series else "vector")
+    if is_series and len(facts.get("axes", ())) == values.ndim:
+        # MolRec names only the axes after time, so a name for that one is a note of ours.
+        notes["time_axis"], *facts["axes"] = facts["axes"]
     document = nodes.group_document(observable.extra | facts)
     nodes.serialize(document)
-    for group in (folder, os.path.join(folder, "meta")):
-        if not os.path.exists(os.path.join(group, "zarr.json")):
-            nodes.write_group(group)
-    files.remove(os.path.join(folder, name))
-    nodes.write_array(os.path.join(folder, name), values, {OURS: notes})
-    nodes.write_node(os.path.join(folder, "meta", name), document)
+    return Encoded(values, notes, document, clocks)
+
+
+def _checked_clock(name: str, clock: str, given: Array, values: Array) -> Array:
+    ticks = np.asarray(given)
+    if ticks.ndim != 1 or ticks.shape != values.shape[:1]:
+        raise InputError(
+            f"observable {name!r} has values of shape {values.shape} and {clock} of shape "
+            f"{ticks.shape}; it needs one for each row"
+        )
+    if ticks.dtype.kind not in "iuf":
+        raise InputError(f"the {clock} of observable {name!r} must be numbers, not {ticks.dtype}")
+    with np.errstate(invalid="ignore"):
+        stored = ticks.astype(_CLOCK_DTYPES[clock])
+    if clock == "steps" and (stored != ticks).any():
+        raise InputError(f"the steps of observable {name!r} must be whole numbers")
+    return stored
+
+
+class _Stored(NamedTuple):
+    folder: str
+    #: The length of its first axis. None for a single value.
+    rows: int | None
+    clocks: tuple[str, ...]
+
+
+def _clocks_in(notes: Document) -> tuple[str, ...]:
+    names = tuple(notes[clock] for clock in _CLOCK_DTYPES if clock in notes)
+    if not all(map(is_safe_name, names)):
+        raise ValueError("the name of a clock would reach outside the record")
+    return names
+
+
+class ObservableSection(Mapping[str, Observable]):
+    """The observables of one section by name. Opening reads the list, and no values."""
+
+    def __init__(self, store: Store, key: str = "observables") -> None:
+        self.store, self._key = store, key
+        self._stored: dict[str, _Stored] = {}
+        for folder, document in store.children(key, "array").items():
+            array = StoredArray(store, f"{key}/{folder}", document)
+            with parsing(store, array.key):
+                rows = array.shape[0] if array.shape else None
+                name = str(array.notes.get("name", folder))
+                self._stored[name] = _Stored(folder, rows, _clocks_in(array.notes))
+        self._folders = Folder(["meta", _CLOCKS, *store.listing(key)[0]])
+        self._clock_users = Counter(c for each in self._stored.values() for c in each.clocks)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._stored))
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._stored
+
+    def __getitem__(self, name: str) -> Observable:
+        array = self._array(self._stored[name].folder)
+        values = array.read_whole()
+        if array.notes.get("dtype") in ("float16", "float32"):
+            values = values.astype(array.notes["dtype"])
+        facts = self._facts(name)
+        known: Document = {"description": ""} | {k: facts[k] for k in _DOCUMENTED if k in facts}
+        extra = {key: value for key, value in facts.items() if key not in known}
+        with parsing(self.store, array.key):
+            if "time_axis" in array.notes:
+                known["axes"] = [array.notes["time_axis"], *known.get("axes", ())]
+            for clock in _CLOCK_DTYPES.keys() & array.notes.keys():
+                known[clock] = self._array(f"{_CLOCKS}/{array.notes[clock]}").read_whole()
+                if known[clock].shape != values.shape[:1]:
+                    raise ValueError(f"its {clock} do not match its rows")
+        return Observable(values, **known, extra=extra)
+
+    def _array(self, path: str) -> StoredArray:
+        key = f"{self._key}/{path}"
+        array = open_array(self.store, key)
+        if array is None:
+            raise DamageError(f"{self.store.name}: {key} is damaged (its {METADATA} is missing)")
+        return array
+
+    def _facts(self, name: str) -> Document:
+        return self.store.attributes(f"{self._key}/meta/{self._stored[name].folder}") or {}
+
+    def with_own_clock(self) -> list[str]:
+        """The names of the series that have times or steps."""
+        return [name for name in self if self._stored[name].clocks]
+
+    def without_clock(self) -> dict[str, int]:
+        """The number of rows of each time-dependent observable that has no times or steps."""
+        return {
+            name: stored.rows
+            for name, stored in sorted(self._stored.items())
+            if stored.rows is not None
+            and not stored.clocks
+            and self._facts(name).get("time_dependent")
+        }
+
+    def write(self, root: str, name: str, encoded: Encoded) -> None:
+        """Add or replace an observable in `root`, the folder of a staged copy of the section."""
+        folder = self._stored[name].folder if name in self else self._folders.claim(name)
+        self.remove(root, name)
+        _ensure_group(root)
+        _ensure_group(os.path.join(root, "meta"))
+        for clock, ticks in encoded.clocks.items():
+            path = os.path.join(root, _CLOCKS, clock)
+            if not os.path.exists(path):
+                _ensure_group(os.path.dirname(path))
+                nodes.write_array(path, ticks)
+        notes = encoded.notes if folder == name else encoded.notes | {"name": name}
+        nodes.write_array(os.path.join(root, folder), encoded.values, {OURS: notes})
+        files.remove(os.path.join(root, "meta", folder))
+        nodes.write_node(os.path.join(root, "meta", folder), encoded.document)
+        rows = len(encoded.values) if encoded.values.ndim else None
+        self._stored[name] = _Stored(folder, rows, tuple(encoded.clocks))
+        self._clock_users.update(self._stored[name].clocks)
+
+    def remove(self, root: str, name: str) -> None:
+        """Remove an observable from `root`, with any clock that only it used."""
+        stored = self._stored.pop(name, None)
+        if stored is None:
+            return
+        files.remove(os.path.join(root, stored.folder))
+        files.remove(os.path.join(root, "meta", stored.folder))
+        self._clock_users.subtract(stored.clocks)
+        for clock in stored.clocks:
+            if not self._clock_users[clock]:
+                files.remove(os.path.join(root, _CLOCKS, clock))
+
+
+def _ensure_group(folder: str) -> None:
+    if not os.path.exists(os.path.join(folder, METADATA)):
+        nodes.write_group(folder)
+
+
+def observable_names(store: Store, key: str) -> list[str]:
+    return list(ObservableSection(store, key))
+
+
+def read_observable(store: Store, key: str, name: str) -> Observable:
+    return ObservableSection(store, key)[name]

@@ -10,6 +10,7 @@ import numpy as np
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.layouts import PACKED, RESERVED_BLOCKS, Layout
+from molrec_bridge.codec.read.precisions import Precisions
 from molrec_bridge.codec.sections.frames import claim_column, column_names, spill_text
 from molrec_bridge.codec.storable import (
     AS_STORED,
@@ -30,8 +31,6 @@ from molrec_bridge.storage.names import Folder
 
 #: Past this many columns, or keys, new ones share one string, so that files stay few.
 MOST_ARRAYS = 256
-
-Precisions = dict[tuple[str, str], float]
 
 
 class Outgrown(Exception):
@@ -103,18 +102,12 @@ class Schema:
         declared = (layout.declaration or {})["blocks"]
         for name, track in layout.tracks.items():
             self._block_names.claim(name)
-            block = self.blocks[name] = BlockSpec(track.like, track.rows or 0)
+            block = self.blocks[name] = BlockSpec(track.template, track.rows or 0)
             for stored, column in track.columns.items():
                 block.names.claim(stored)
                 precision = declared[name]["columns"][stored].get("precision")
-                asked = self._precisions.get((name, column.name), precision)
-                if asked != precision:
-                    raise InputError(
-                        f"{layout.store.name} holds {name}/{stored} with precision {precision}, "
-                        f"which appending cannot change to {asked}"
-                    )
                 form = column.name, stored, column.array.dtype, column.trailing, precision
-                self._own(block, track.like, *form)
+                self._own(block, track.template, *form)
         for stored, key in layout.keys.items():
             self._key_names.claim(stored)
             self.keys[key.column.name] = KeySpec(key.column.name, stored, key.tag or "json")

@@ -1,0 +1,237 @@
+"""Keeping `system` and `trajectory` able to hold whatever frame comes next."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+from molrec_bridge.codec.read.layouts import LEGACY, PACKED, RAGGED, Layout
+from molrec_bridge.codec.read.reader import SequenceReader
+from molrec_bridge.codec.rewrite import unknown
+from molrec_bridge.codec.rewrite.form import Form
+from molrec_bridge.codec.sections.frames import read_frame, write_frame
+from molrec_bridge.codec.write.schema import Outgrown, Schema
+from molrec_bridge.codec.write.writer import SequenceWriter, can_resume
+from molrec_bridge.errors import InputError
+from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model.checks import conform
+from molrec_bridge.options import Options
+from molrec_bridge.storage import files
+from molrec_bridge.storage.workspace import Workspace
+
+
+class Guard(Protocol):
+    """Entered around all work on files, which a committing thread must not overlap."""
+
+    def __call__(
+        self, harmless: type[BaseException] | tuple[()] = ()
+    ) -> contextlib.AbstractContextManager[None]: ...
+
+
+class Keys(NamedTuple):
+    """Where the two sections are written."""
+
+    trajectory: str = "trajectory"
+    system: str = "system"
+
+
+def write_sequence(
+    workspace: Workspace, key: str, form: Form, system: Frame | None, frames: Iterable[Frame]
+) -> None:
+    """Write a whole sequence under a staged key."""
+    writer = _sequence_writer(workspace, key, form, system)
+    for frame in frames:
+        if writer.add(frame):
+            writer.drain()
+    writer.commit()
+
+
+def check_storable(frame: Frame, system: Frame | None = None) -> None:
+    """Refuse a frame that no layout can hold."""
+    Schema(RAGGED, system, None, {}).prepare(frame)
+
+
+def _sequence_writer(
+    workspace: Workspace, key: str, form: Form, system: Frame | None
+) -> SequenceWriter:
+    schema = Schema(form.kind, system, form.coordinates, form.precisions)
+    return SequenceWriter(workspace, key, schema, form.compression, form.short_forms)
+
+
+class GrowingTrajectory:
+    """Takes frames, and rewrites those before in a more general form when one does not fit.
+
+    It moves one way only: from packed to ragged, and from having a `system` to having none.
+    A frame that is refused changes nothing.
+    """
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        form: Form,
+        options: Options,
+        guard: Guard,
+        system: Frame | None,
+        keys: Keys,
+    ) -> None:
+        """Follow this with `start` or `resume`."""
+        self._workspace, self._options, self._guard, self._keys = workspace, options, guard, keys
+        self.form = form
+        self.system = None if system is None else conform(system)
+        #: Whether the first frame gave the system, which then is no default for later frames.
+        self.made_system = False
+        self._matched_system: Frame | None = None
+        self._has_uncommitted_rows = False
+        self._writer: SequenceWriter
+
+    @property
+    def length(self) -> int:
+        return self._writer.length
+
+    def start(self) -> None:
+        """Begin an empty trajectory."""
+        self._workspace.stage(self._keys.trajectory)
+        self._writer = self._new_writer()
+
+    def resume(self, stored: Layout) -> None:
+        """Continue a stored trajectory: in place if it is ours and has our form."""
+        if stored.length and stored.kind != PACKED:
+            self.form = replace(self.form, kind=RAGGED)
+        current = Form.of(stored)
+        is_same_form = (stored.kind, current.compression) == (self.form.kind, self.form.compression)
+        if is_same_form and can_resume(stored):
+            self._continue(stored)
+            return
+        keep_system = self._system_describes(stored)
+        try:
+            self._rewrite(stored, self.form, keep_system)
+        except Outgrown as reason:
+            if self._options.layout == PACKED:
+                raise InputError(f"{self._workspace.name} cannot stay packed: {reason}") from None
+            self._rewrite(stored, replace(self.form, kind=RAGGED), keep_system)
+
+    def _system_describes(self, stored: Layout) -> bool:
+        """Whether the system fits every frame of another writer's sequence."""
+        if stored.kind == LEGACY:
+            reader = SequenceReader(stored, self.system)
+            return all(reader.read(n).system is self.system for n in range(stored.length))
+        return not any(track.is_padded for track in stored.tracks.values())
+
+    def _new_writer(self) -> SequenceWriter:
+        return _sequence_writer(self._workspace, self._keys.trajectory, self.form, self.system)
+
+    def _continue(self, stored: Layout) -> None:
+        key = self._keys.trajectory
+        for path in list(unknown.leftovers(stored.store, key, unknown.sequence_nodes(stored))):
+            files.remove(self._workspace.path(f"{key}/{path}"))
+        self._writer = self._new_writer()
+        if stored.length:
+            self._writer.resume(stored)
+        else:
+            self._writer.inherit(stored.attributes)
+        stored.close()
+
+    def reload(self) -> None:
+        """Go on from the files, after they were changed from outside."""
+        self._continue(Layout(self._workspace.view(), self._keys.trajectory))
+
+    def add(self, parts: Parts) -> None:
+        """Append a frame whose arrays nobody will change. Without a system, it has ours."""
+        system, state = parts
+        if system is None or system is self._matched_system or system is self.system:
+            self._queue(state)
+        elif self.system is not None and conform(system) == self.system:
+            self._matched_system = system
+            self._queue(state)
+        elif self.system is not None:
+            if not self.length:
+                raise InputError(f"{self._workspace.name}: the first frame does not match `system`")
+            self._generalize(parts.joined(), "the atoms or their topology change", False)
+        elif not self.length and (system.blocks or system.meta):
+            self._add_first(system, state)
+        else:
+            self._queue(parts.joined())
+
+    def _queue(self, state: Frame) -> None:
+        try:
+            is_full = self._writer.add(state)
+        except Outgrown as reason:
+            self._generalize(state, str(reason), keep_system=True)
+            return
+        if is_full:
+            with self._guard():
+                self._writer.drain()
+
+    def _add_first(self, system: Frame, state: Frame) -> None:
+        """The first frame gives the record its `system`."""
+        workspace = self._workspace
+        with self._guard(harmless=BaseException), workspace.building(self._keys.system) as key:
+            written = write_frame(workspace.path(key), system, self._options)
+            check_storable(state, written)
+        self.system = self._writer.schema.system = written
+        self._matched_system, self.made_system = system, True
+        self._queue(state)
+
+    def _generalize(self, frame: Frame, reason: str, keep_system: bool) -> None:
+        """Move to the ragged layout for a frame that does not fit, and add that frame."""
+        if self._options.layout == PACKED:
+            raise InputError(
+                f"{self._workspace.name}: frame {self.length} does not fit "
+                f"layout='packed', because {reason}; leave the layout to 'auto', "
+                "and do without --access series"
+            )
+        # This spares the long rewrite for most frames that it would end by refusing.
+        check_storable(frame, self.system if keep_system else None)
+        with self._guard(harmless=InputError):
+            self._rewrite(self.snapshot(), replace(self.form, kind=RAGGED), keep_system, [frame])
+
+    def _rewrite(
+        self, old: Layout, form: Form, keep_system: bool, new_frames: Iterable[Frame] = ()
+    ) -> None:
+        """Stream the ordinary reader into the ordinary writer, beside the old section."""
+        workspace = self._workspace
+        system = self.system if keep_system else None
+        loses_system = self.system is not None and not keep_system
+        frames = itertools.chain(self._frames_of(old, keep_system), new_frames)
+        with workspace.building(self._keys.trajectory) as scratch:
+            write_sequence(workspace, scratch, form, system, frames)
+            unknown.copy_from_sequence(old, workspace, [scratch])
+            if loses_system:
+                unknown.copy_from_section(old.store, self._keys.system, workspace, [scratch])
+            old.close()
+        if loses_system:
+            workspace.remove(self._keys.system)
+            self.system = self._matched_system = None
+        self.form = form
+        self.reload()
+
+    def _frames_of(self, old: Layout, keep_system: bool) -> Iterator[Frame]:
+        reader = SequenceReader(old, self.system)
+        for number in range(old.length):
+            parts = reader.read(number)
+            yield parts.state if keep_system else parts.joined()
+
+    def snapshot(self) -> Layout:
+        """Every frame so far, readable, without committing any."""
+        self._has_uncommitted_rows |= self._workspace.is_public(self._keys.trajectory)
+        attributes = self._writer.prepare_commit()
+        return Layout(self._workspace.view(), self._keys.trajectory, attributes)
+
+    def commit(self) -> None:
+        self._writer.commit()
+
+    def discard(self) -> None:
+        """Give up what is staged or uncommitted, and the space that it took."""
+        workspace = self._workspace
+        if workspace.is_public(self._keys.trajectory):
+            self._writer.discard()
+        workspace.unstage()
+        if self._has_uncommitted_rows and not workspace.is_swapping:
+            # Arrays that grew for a snapshot are cut back, for readers that ignore `nstep`.
+            committed = Layout(workspace.view(), self._keys.trajectory)
+            self.form, self.system = Form.of(committed), read_frame(committed.store, "system")
+            self._continue(committed)
+            self._writer.commit()

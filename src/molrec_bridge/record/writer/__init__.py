@@ -1,0 +1,5 @@
+"""The one writer of a record. Nothing outside this package touches a workspace."""
+
+from molrec_bridge.record.writer.writer import Writer
+
+__all__ = ["Writer"]

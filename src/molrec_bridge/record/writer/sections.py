@@ -1,0 +1,171 @@
+"""Writing the sections other than the trajectory. Each change is staged until the next commit."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+
+from molrec_bridge.codec.read.layouts import RAGGED
+from molrec_bridge.codec.rewrite.form import Form
+from molrec_bridge.codec.rewrite.trajectory import write_sequence
+from molrec_bridge.codec.sections import documents, observables
+from molrec_bridge.codec.sections.frames import FRAME_SECTIONS, write_frame
+from molrec_bridge.codec.sections.observables import Observable, ObservableSection
+from molrec_bridge.errors import InputError
+from molrec_bridge.model import Block, Frame
+from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
+from molrec_bridge.options import Options
+from molrec_bridge.record.writer.transaction import Transaction
+from molrec_bridge.storage import nodes
+from molrec_bridge.storage.names import Folder
+from molrec_bridge.storage.store import Document
+
+# What `meta` says of the stored values. Frames would be misread without it.
+_KEPT_IN_META = ("molrec_version", "units")
+
+
+class Sections:
+    """`writer.sections`."""
+
+    def __init__(self, transaction: Transaction, options: Options) -> None:
+        self._transaction, self._options = transaction, options
+        self._workspace = transaction.workspace
+        self._observables: dict[str, ObservableSection] = {}
+
+    def names(self) -> list[str]:
+        with self._transaction.guard(harmless=BaseException):
+            folders = self._workspace.view().listing("")[0]
+        return sorted({*folders, *self._transaction.documents})
+
+    @contextlib.contextmanager
+    def building(self, name: str) -> Iterator[str]:
+        """An empty folder to write a section in. It replaces `name` only if all goes well."""
+        with self._building(name) as key:
+            yield self._workspace.path(key)
+
+    @contextlib.contextmanager
+    def editing(self, name: str) -> Iterator[str]:
+        """The folder of a copy of a section, or an empty one. Remove a file before writing it anew.
+
+        Check the input first: after any failure in here, the writer ends without a commit.
+        """
+        self._check_name(name)
+        with self._transaction.guard():
+            yield self._workspace.stage_copy(name)
+        self._transaction.changed_section()
+
+    @contextlib.contextmanager
+    def _building(self, name: str) -> Iterator[str]:
+        self._check_name(name)
+        with self._transaction.guard(harmless=BaseException):
+            with self._workspace.building(name) as key:
+                yield key
+            self._transaction.documents.forget(name)
+            self._observables.pop(name, None)
+        self._transaction.changed_section()
+
+    def _check_name(self, name: str) -> None:
+        others = [other for other in self.names() if other != name]
+        if not Folder([*others, *DOCUMENT_SECTIONS, "trajectory"]).is_free(name):
+            raise InputError(f"{name!r} cannot name a section: it is taken or is no folder name")
+
+    def put_frame(self, name: str, frame: Frame) -> None:
+        """Write a frame-shaped section."""
+        system = None
+        if name == "system":
+            self._check_system(frame)
+        elif name == "frame" and "system" in self.names():
+            system = self._transaction.contents().frame("system")
+        with self.building(name) as folder:
+            typed = name != "forcefield"
+            marked = name not in FRAME_SECTIONS
+            write_frame(folder, frame, self._options, system, typed=typed, marked=marked)
+
+    def _check_system(self, system: Frame) -> None:
+        """A system is joined to every frame, so it may not contradict those already there."""
+        self._transaction.close_trajectory()
+        if "trajectory" not in self.names():
+            return
+        contents = self._transaction.contents()
+        layout, old = contents.layout(), contents.frame("system") or Frame()
+        if layout is None or not layout.length:
+            return
+        for name, track in layout.tracks.items():
+            block = system.get(name, Block() if name in old else None)
+            stored = {column.name for column in track.columns.values()} - {"id"}
+            if block is not None and (track.rows != block.count or stored & block.keys()):
+                raise InputError(
+                    f"{self._workspace.name}: the trajectory's {name} must have the rows of the "
+                    "system's, and none of its columns"
+                )
+
+    def put_sequence(self, name: str, frames: Iterable[Frame]) -> None:
+        """Write a sequence other than the trajectory, of frames that nobody will change."""
+        form = Form(RAGGED, self._options.coordinates, self._options.compression or "none")
+        with self._building(name) as key:
+            write_sequence(self._workspace, key, form, None, frames)
+
+    def put_document(self, name: str, document: Document) -> None:
+        nodes.serialize(document)
+        if name not in DOCUMENT_SECTIONS:
+            with self.building(name) as folder:
+                nodes.write_group(folder, document)
+            return
+        if missing := documents.missing_keys(name, document):
+            raise InputError(f"{name} needs a string for {' and '.join(missing)}")
+        if name == "meta":
+            document = _replacing_meta(self._transaction.documents["meta"], document)
+        self._transaction.documents[name] = document
+        self._transaction.changed()
+
+    def document(self, name: str) -> Document:
+        """A document of the record. Changes to it are saved by the next commit."""
+        open_documents = self._transaction.documents
+        if name not in open_documents:
+            open_documents.track(name, self._transaction.contents().document(name) or {})
+        return open_documents[name]
+
+    def reading(self, section: str) -> contextlib.AbstractContextManager[None]:
+        """Keeps a commit from moving the section while it is read."""
+        return self._transaction.guard(harmless=BaseException)
+
+    def observables(self, section: str = "observables") -> ObservableSection:
+        """The observables as they are now, for reading at once."""
+        with self._transaction.guard(harmless=BaseException):
+            store = self._workspace.view()
+            if section not in self._observables:
+                self._observables[section] = ObservableSection(store, section)
+            self._observables[section].store = store
+            return self._observables[section]
+
+    def put_observables(
+        self, given: Mapping[str, Observable], section: str = "observables", replace: bool = False
+    ) -> None:
+        """Add observables, or replace those of the same names. With `replace`, drop all others."""
+        encoded = {name: observables.encode(name, each) for name, each in given.items()}
+        with self._transaction.guard(harmless=BaseException):
+            if replace:
+                with self.building(section) as folder:
+                    nodes.write_group(folder)
+            stored = self.observables(section)
+            with self.editing(section) as folder:
+                for name, observable in encoded.items():
+                    stored.write(folder, name, observable)
+
+    def remove_observable(self, name: str, section: str = "observables") -> None:
+        stored = self.observables(section)
+        with self.editing(section) as folder:
+            stored.remove(folder, name)
+
+    def keep(self, names: Iterable[str]) -> None:
+        """Spare these sections of the record that is being replaced."""
+        self._workspace.keep(names)
+        self._observables.clear()
+
+
+def _replacing_meta(old: Document, new: Document) -> Document:
+    if problem := documents.version_problem(new):
+        raise InputError(problem)
+    kept = {key: old[key] for key in _KEPT_IN_META if key in old}
+    modules = old.get("modules", {}) | new.get("modules", {})
+    return kept | new | ({"modules": modules} if modules else {})

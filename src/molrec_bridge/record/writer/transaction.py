@@ -1,0 +1,184 @@
+"""The changes to a record since its last commit, and the commit that publishes them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+
+from molrec_bridge.codec.read.contents import Contents
+from molrec_bridge.codec.read.layouts import PACKED
+from molrec_bridge.codec.rewrite.form import Form
+from molrec_bridge.codec.rewrite.trajectory import GrowingTrajectory, Keys
+from molrec_bridge.codec.sections import documents
+from molrec_bridge.errors import InputError, MolRecError
+from molrec_bridge.model.conventions import CONTENT_SECTIONS, MOLREC_VERSION
+from molrec_bridge.options import Options
+from molrec_bridge.record import lifecycle
+from molrec_bridge.record.writer.documents import Documents
+from molrec_bridge.storage import files
+from molrec_bridge.storage.locations import Location
+from molrec_bridge.storage.workspace import Workspace
+
+
+class Transaction:
+    """Holds the workspace, the documents and the open trajectory for the rest of the writer."""
+
+    def __init__(
+        self,
+        location: Location,
+        mode: str,
+        options: Options,
+        is_live: bool,
+        finish: Callable[[bool], None],
+    ) -> None:
+        """Takes the lock. Follow this with `begin`. `finish` is called on closing."""
+        self._location, self._options, self._finish = location, options, finish
+        earlier_writer = lifecycle.writer_of(location)
+        if earlier_writer is not None and mode != "x":
+            earlier_writer.give_way()
+        with files.reporting(location.name, "write it"):
+            self.workspace = Workspace(location, mode, options)
+        self.life = lifecycle.Lifecycle(location, is_live, self)
+        self.guard = self.life.guard
+        # A zip is packed anew for each commit, which is too slow to do unasked.
+        self.commits_unasked = is_live and not self.workspace.is_zip
+        self.has_changes = False
+        #: How a trajectory is stored when it is next opened.
+        self.form = Form()
+        self.trajectory: GrowingTrajectory | None = None
+        self.documents: Documents
+        self._contents: Contents | None = None
+        self._has_placeholder = False
+
+    def begin(self, owner: object | None) -> Contents | None:
+        """Returns the record that is continued, if there is one."""
+        self.life.begin(owner)
+        with self.guard():
+            stored = self.contents() if self.workspace.continues else None
+            self.documents = Documents(self.workspace, stored)
+        return stored
+
+    def changed(self) -> None:
+        self.has_changes, self._contents = True, None
+
+    def changed_section(self) -> None:
+        self.changed()
+        if self.commits_unasked:
+            self.life.start_timer()
+
+    def contents(self) -> Contents:
+        """The record as this writer has it so far."""
+        with self.guard():
+            if self._contents is None:
+                if self.commits_unasked and self.has_changes:
+                    self.commit()
+                layout = None if self.trajectory is None else self.trajectory.snapshot()
+                self._contents = self._view()
+                if layout is not None:
+                    self._contents.use_trajectory(layout)
+            return self._contents
+
+    def _view(self) -> Contents:
+        return Contents(self.workspace.view(), self._options, is_writers_view=True)
+
+    def open_trajectory(self) -> GrowingTrajectory:
+        """The trajectory, ready for frames. A record without one gets an empty one."""
+        if self.trajectory is None:
+            with self.guard(harmless=InputError):
+                stored = self._contents or self._view()
+                system, layout = stored.frame("system"), stored.layout()
+                trajectory = GrowingTrajectory(
+                    self.workspace, self.form, self._options, self.guard, system, Keys()
+                )
+                if layout is None:
+                    trajectory.start()
+                else:
+                    trajectory.resume(layout)
+                self.trajectory, self._contents = trajectory, None
+        return self.trajectory
+
+    def close_trajectory(self) -> None:
+        """Write out the frames so far, so that they or the sections around them can be replaced."""
+        with self.guard():
+            if self.trajectory is not None:
+                self._declare_layout()
+                self.trajectory.commit()
+                self.form = self.trajectory.form
+                self.trajectory = self._contents = None
+
+    def commit(self, is_last: bool = False) -> None:
+        """Make everything so far durable, and visible at the path."""
+        with self.guard():
+            self.life.stop_timer()
+            if self.workspace.is_building:
+                return  # the stream that fills a section has asked; that section ends in a change
+            self._ensure_content()
+            self._declare_layout()
+            self._mark_as_changed()
+            # A document that cannot be written must not cost the frames, so it is reported last.
+            problem = self.documents.save()
+            if self.trajectory is not None:
+                self.trajectory.commit()
+            self.workspace.publish([] if is_last else lifecycle.readers_of(self._location))
+            if self._withdraw_packed_module():
+                self.documents.save()
+            self._contents = None
+            if is_last:
+                self.trajectory = None
+        if problem is not None:
+            raise problem
+
+    def commit_for_readers(self) -> None:
+        if self.has_changes:
+            self.commit()
+
+    def _ensure_content(self) -> None:
+        """MolRec wants more than `meta`, so an empty trajectory stands in until there is more."""
+        trajectory = self.trajectory
+        if trajectory is not None and trajectory.length:
+            self._has_placeholder = False
+            return
+        sections = {*self.workspace.view().listing("")[0], *self.documents} & {*CONTENT_SECTIONS}
+        if not sections:
+            self.open_trajectory()
+            self._has_placeholder = True
+        elif self._has_placeholder and sections != {"trajectory"}:
+            self.workspace.remove("trajectory")
+            self.trajectory, self._has_placeholder = None, False
+            self.documents["meta"]["modules"].pop(PACKED, None)
+
+    def _mark_as_changed(self) -> None:
+        if self.has_changes or self.documents.any_changed():
+            meta = self.documents["meta"]
+            meta.pop("content_hash", None)
+            meta.setdefault("molrec_version", MOLREC_VERSION)
+
+    def _declare_layout(self) -> None:
+        if self.trajectory is None:
+            return
+        meta = self.documents["meta"]
+        documents.declare_module(meta, "fields")
+        if self.trajectory.form.kind == PACKED:
+            documents.declare_module(meta, PACKED)
+        elif not self.workspace.is_public("meta"):
+            self._withdraw_packed_module()
+
+    def _withdraw_packed_module(self) -> bool:
+        """Where readers can see `meta`, this waits until they see the ragged trajectory."""
+        if self.trajectory is None or self.trajectory.form.kind == PACKED:
+            return False
+        return self.documents["meta"]["modules"].pop(PACKED, None) is not None
+
+    def finish(self, failed: bool) -> None:
+        self._finish(failed)
+
+    def release(self) -> None:
+        """Leave the record as its last commit left it, and let go of the lock."""
+        trajectory = self.trajectory
+        self.trajectory = self._contents = None
+        try:
+            if trajectory is not None:
+                with contextlib.suppress(OSError, ValueError, MolRecError):
+                    trajectory.discard()
+        finally:
+            self.workspace.release()
