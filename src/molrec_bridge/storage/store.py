@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -30,6 +31,11 @@ class Stamp(NamedTuple):
 
 def join(*parts: str) -> str:
     return "/".join(part for part in parts if part)
+
+
+def is_chunk_name(name: str) -> bool:
+    """Whether a file in the folder of an array is named as a chunk is."""
+    return re.fullmatch(r"c|(c\.)?\d+(\.\d+)*", name) is not None
 
 
 def is_safe_name(name: object) -> bool:
@@ -121,8 +127,10 @@ class Store(abc.ABC):
         return found
 
     def _was_node(self, key: str) -> bool:
-        folders = self.listing(key)[0]
-        return "c" in folders or any(self.open(join(key, name, METADATA)) for name in folders)
+        folders, names = self.listing(key)
+        if "c" in folders or any(map(is_chunk_name, names)):
+            return True
+        return any(self.open(join(key, name, METADATA)) for name in folders)
 
 
 class DirectoryStore(Store):

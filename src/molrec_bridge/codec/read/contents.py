@@ -95,10 +95,12 @@ class Contents:
             yield
             return
         # While nothing depends on the version that was opened, the present one does as well.
-        if not self._has_read and self._watch.is_replaced():
-            self._open()
-        elif holds_frames and not self._has_read_frames and self._watch.is_restructured():
-            if not self._watch.is_replaced():
+        if not self._has_read_frames:
+            if self._watch.is_replaced():
+                may_reopen = not self._has_read
+            else:
+                may_reopen = holds_frames and self._watch.is_restructured()
+            if may_reopen:
                 self._open()
         self._has_read = True
         self._has_read_frames |= holds_frames

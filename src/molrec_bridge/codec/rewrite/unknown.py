@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from molrec_bridge.codec.read.layouts import BOX_PARTS, LEGACY, Layout
 from molrec_bridge.storage import nodes
-from molrec_bridge.storage.store import METADATA, OURS, Document, Store, join
+from molrec_bridge.storage.store import METADATA, OURS, Document, Store, is_chunk_name, join
 from molrec_bridge.storage.workspace import Workspace
 
 _LAYOUT_ATTRIBUTES = {
@@ -53,13 +53,18 @@ def leftovers(store: Store, key: str, known: set[str], path: str = "") -> Iterat
         if document is not None and document["node_type"] == "array":
             if child not in known and OURS in document["attributes"]:
                 yield child
-        elif document is None and store.listing(join(key, child)) in ((["c"], []), ([], [])):
+        elif document is None and _holds_only_chunks(store, join(key, child)):
             yield child
         elif child.count("/") < 2:
             inner = list(leftovers(store, key, known, child))
             folders, names = store.listing(join(key, child))
             is_spent = {join(child, n) for n in folders} == set(inner) and set(names) <= {METADATA}
             yield from [child] if inner and is_spent and child not in known else inner
+
+
+def _holds_only_chunks(store: Store, key: str) -> bool:
+    folders, names = store.listing(key)
+    return folders in ([], ["c"]) and all(map(is_chunk_name, names))
 
 
 def has_annotated_short_forms(layout: Layout) -> bool:
@@ -125,7 +130,7 @@ class _Copy:
         folders, names = self._source.listing(here)
         for name in names:
             is_metadata = document is not None and name == METADATA
-            is_chunk = is_array and name.replace(".", "").lstrip("c").isdigit()
+            is_chunk = is_array and is_chunk_name(name)
             if not is_metadata and not is_chunk:
                 target = join(self.targets[0], path, name)
                 self._workspace.copy_in(self._source, join(here, name), target)
