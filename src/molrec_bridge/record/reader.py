@@ -11,7 +11,7 @@ from molrec_bridge.codec.sections.frames import Wanted
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.frame import merged
-from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.rescale import rescaler_for_host
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record import lifecycle
@@ -68,7 +68,7 @@ class FrameSource:
         self.reader = contents.sequence(wanted=wanted) if self.section == "trajectory" else None
         self.length = self.reader.length if self.reader else int(self.section == "frame")
         self.units = contents.units(self.section)
-        self.rescaler = Rescaler(self.units, Units(units), self.name, self.notices)
+        self.rescaler = rescaler_for_host(self.units, Units(units), self.name, self.notices)
         tracks = self.reader.layout.tracks.values() if self.reader else ()
         self._is_as_stored = self.rescaler.idle and not any(t.template.aligned_with for t in tracks)
         if self.system is not None:

@@ -12,7 +12,7 @@ from molrec_bridge.model.tagged import dump_json
 from molrec_bridge.options import Options
 from molrec_bridge.storage import files, nodes, zips
 from molrec_bridge.storage.locations import Location, describe_plain_file
-from molrec_bridge.storage.places import beside, is_occupied, is_record_directory
+from molrec_bridge.storage.occupancy import beside, is_occupied, is_record_directory
 from molrec_bridge.storage.store import (
     METADATA,
     NEXT,

@@ -27,7 +27,7 @@ from molrec_bridge.record.writer import alignment
 from molrec_bridge.record.writer.sections import Sections
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.storage.locations import Location
-from molrec_bridge.storage.places import is_occupied
+from molrec_bridge.storage.occupancy import is_occupied
 from molrec_bridge.storage.store import Document
 
 
