@@ -46,7 +46,7 @@ def test_small_frames_share_their_reads(tmp_path, reads):
 @pytest.mark.parametrize("layout", ["packed", "ragged"])
 def test_opening_does_not_read_more_for_more_frames(tmp_path, reads, layout):
     counts = []
-    for frames in (50, 5000):
+    for frames in (4200, 9000):
         path = write(tmp_path / f"{frames}.mrec", frames, 3, layout=layout)
         reads.clear()
         bridge.universe(path)
@@ -66,14 +66,14 @@ def test_frames_are_written_in_batches(tmp_path, monkeypatch):
 
 def test_a_late_column_does_not_rewrite_earlier_frames(tmp_path):
     path = write(tmp_path / "a.mrec", 600, 3000)
-    shard = path / "trajectory/atoms/x/c/0/0"
+    shard = path / "trajectory/atoms/x/c.0.0"
     before = shard.stat()
     frame = water(600, 3000)
     frame["atoms"]["fx"] = np.ones(3000)
     with mrec.open(path, "a") as record:
         record.trajectory.append(frame)
     assert (shard.stat().st_ino, shard.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
-    assert [folder.name for folder in (path / "trajectory/atoms/fx/c").iterdir()] == ["2"]
+    assert sorted(os.listdir(path / "trajectory/atoms/fx")) == ["c.2.0", "zarr.json"]
 
 
 def test_keys_limit_what_is_read(tmp_path, reads):

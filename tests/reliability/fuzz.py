@@ -143,14 +143,13 @@ def metadata(cases, rng):
 
 def indexes(cases, rng):
     """Entries that lie under a checksum that holds."""
-    shards = [f for path in records() for f in sorted(path.glob("trajectory/**/c/**/*"))]
-    shards = [file for file in shards if file.is_file()]
+    shards = [f for path in records() for f in sorted(path.glob("trajectory/**/0*"))]
     for _ in range(cases):
         file = rng.choice(shards)
         data = bytearray(file.read_bytes())
-        number = rng.choice([0, 1, 4, 4084, len(data), 2**31, 2**40, 2**63, 2**64 - 2, 2**64 - 1])
+        number = rng.choice([0, 1, 4, 80, len(data), 2**31, 2**40, 2**63, 2**64 - 2, 2**64 - 1])
         struct.pack_into("<Q", data, rng.choice([0, 8]), number)
-        struct.pack_into("<I", data, 4080, google_crc32c.value(bytes(data[:4080])))
+        struct.pack_into("<I", data, 64, google_crc32c.value(bytes(data[:64])))
         with holding(file, data):
             attempt(lambda: ase.io.read(file.parts[0], ":"), f"{file}: {number}")  # noqa: B023
 
@@ -205,11 +204,11 @@ def absurdities(*_):
     stated = b"\x28\xb5\x2f\xfd\xc0\x38" + struct.pack("<Q", 8 << 30) + bomb[6:]
     for data in (bomb, stated):
         checked = data + struct.pack("<I", google_crc32c.value(data))
-        refuses(frame, {"frame/atoms/element/c/0": checked})
+        refuses(frame, {"frame/atoms/element/c.0": checked})
     with zipfile.ZipFile("bomb.mrec.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for file in (file for file in frame.rglob("*") if file.is_file()):
             with archive.open(file.relative_to(frame).as_posix(), "w") as entry:
-                is_bomb = file.match("atoms/x/c/0")
+                is_bomb = file.match("atoms/x/c.0")
                 entry.writelines([bytes(1 << 20)] * 520 if is_bomb else [file.read_bytes()])
     refuses(Path("bomb.mrec.zip"), {})
 

@@ -1,6 +1,5 @@
 """Damage is loud, says where it is, and spares the other frames."""
 
-import shutil
 import struct
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import molrec_bridge.mdanalysis
 
 # With 256 atoms, a chunk of float64 holds four frames.
 FRAMES = [water(number, 256) for number in range(12)]
-X = Path("a.mrec/trajectory/atoms/x/c/0/0")
+X = Path("a.mrec/trajectory/atoms/x/0.0")
 
 
 def write(path, frames, **options):
@@ -102,7 +101,7 @@ def test_every_folder_of_the_trajectory_missing(record):
 def test_validate_lists_all_the_damage(record):
     for chunk in (0, 2):
         flip_in_chunk(chunk)
-    shutil.rmtree(record / "trajectory/meta/pe/c")
+    (record / "trajectory/meta/pe/0").unlink()
     errors = "\n".join(mrec.validate(record).errors)
     for place in ("x is damaged in frames 0-3", "x is damaged in frames 8-11", "pe is damaged"):
         assert place in errors

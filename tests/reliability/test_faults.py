@@ -199,4 +199,4 @@ def test_many_commits_across_shards(tmp_path, disk):
                 record.flush()
     assert np.array_equal(read_plain(tmp_path / "a.mrec", "trajectory/atoms/xyz"), rows)
     assert read_plain(tmp_path / "a.mrec", "trajectory/meta/pe").tolist() == list(range(520))
-    assert (tmp_path / "a.mrec/trajectory/meta/pe/c/0").stat().st_size < 100_000
+    assert sum(map(len, files_in(tmp_path / "a.mrec").values())) < rows.nbytes + 100_000

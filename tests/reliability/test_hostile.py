@@ -98,7 +98,7 @@ def test_nothing_is_unpickled_or_imported(record):
         document["codecs"] = [{"name": "numcodecs.pickle"}]
 
     edit(record / "system/atoms/element/zarr.json", pickled)
-    (record / "system/atoms/element/c/0").write_bytes(b"cos\nmkdir\n(Vunpickled\ntR.")
+    (record / "system/atoms/element/c.0").write_bytes(b"cos\nmkdir\n(Vunpickled\ntR.")
     with pytest.raises(mrec.FormatError):
         ase.io.read(record)
     assert not Path("unpickled").exists()

@@ -21,7 +21,7 @@ from molrec_bridge.model.conventions import COLUMN_DTYPES, COLUMN_QUANTITIES, KE
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.units import ASE_UNITS, Units, factor
 from molrec_bridge.options import Options
-from molrec_bridge.record.session import read_contents
+from molrec_bridge.record.reader import read_contents
 from molrec_bridge.storage.array import StoredArray
 from molrec_bridge.storage.locations import Location, PathLike, open_store
 from molrec_bridge.storage.pipeline import data_type

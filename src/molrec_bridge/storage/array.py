@@ -2,113 +2,44 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from molrec_bridge.errors import (
-    MALFORMED,
-    DamageError,
-    FormatError,
-    LimitError,
-    MolRecError,
-    StorageError,
-)
+from molrec_bridge.errors import DamageError, FormatError, LimitError, MolRecError, StorageError
 from molrec_bridge.storage import shards
-from molrec_bridge.storage.blobs import Blob
+from molrec_bridge.storage.blobs import Blob, FileBlob, MemoryBlob
 from molrec_bridge.storage.codecs import missing_package
-from molrec_bridge.storage.compressors import Oversized, is_intact
-from molrec_bridge.storage.pipeline import (
-    BYTES,
-    CRC32C,
-    DATA_TYPES,
-    chunk_decoder,
-    named,
-    through_zarr,
-)
-from molrec_bridge.storage.store import OURS, Document, Store
+from molrec_bridge.storage.compressors import Oversized, checksum, is_intact
+from molrec_bridge.storage.metadata import ArrayMetadata, Coordinates, parsing, whole_numbers
+from molrec_bridge.storage.pipeline import BYTES, CRC32C, chunk_decoder
+from molrec_bridge.storage.shards import Shard
+from molrec_bridge.storage.store import Document, Store
+from molrec_bridge.storage.written import FILL_CHECKSUM, fill_checksum
 
-Coordinates = tuple[int, ...]
+__all__ = ["StoredArray", "open_array", "parsing", "whole_numbers"]
+
+_LARGEST_SHARD_READ_WHOLE = 64 << 10
 
 _read_entry = shards.ENTRY.unpack_from
 
 
-@contextlib.contextmanager
-def parsing(store: Store, key: str) -> Iterator[None]:
-    """Report metadata of the wrong form, wherever the code that reads it trips."""
-    try:
-        yield
-    except MALFORMED as error:
-        cause = error if isinstance(error, ValueError) else repr(error)
-        raise FormatError(f"{store.name}: {key} has malformed metadata ({cause})") from None
-
-
-def whole_numbers(values: Any, least: int = 0) -> tuple[int, ...]:
-    if type(values) is not list or not all(type(v) is int and least <= v < 2**63 for v in values):
-        raise ValueError(f"expected whole numbers from {least}, found {values!r:.80}")
-    return tuple(values)
-
-
-def _float_fill(fill: str | float, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A float in Zarr's JSON: a number, a name such as "NaN", or its bits in hexadecimal."""
-    if isinstance(fill, str) and fill.startswith("0x"):
-        bits = np.frombuffer(bytes.fromhex(fill[2:]), dtype.newbyteorder(">"))
-        return bits.astype(dtype).reshape(())
-    with np.errstate(over="ignore"):
-        return np.array(float(fill), dtype)
-
-
-class StoredArray:
+class StoredArray(ArrayMetadata):
     """One array. Chunks come back read-only, and may be shared."""
 
     def __init__(self, store: Store, key: str, document: Document) -> None:
-        self.store, self.key, self.document = store, key, document
-        self.attributes: Document = document["attributes"]
+        self._shards: shards.OpenShards = {}
+        super().__init__(store, key, document)
         #: Set by the sequence that owns the array: how to name rows, and whether it still exists.
         self.describe_rows: Callable[[int, int], str] = lambda start, stop: ""
         self.unchanged: Callable[[], bool] = lambda: True
-        self._shards: dict[Coordinates | int, tuple[Blob, bytes]] = {}
+        self._successor: StoredArray | None = None
+        self._most = store.limits.chunk_bytes
         with parsing(store, key):
-            self._read_metadata(document)
-
-    def _read_metadata(self, document: Document) -> None:
-        self.shape = whole_numbers(document["shape"])
-        grid, settings = named(document["chunk_grid"])
-        if grid != "regular" or document.get("storage_transformers") or len(self.shape) > 32:
-            raise ValueError("only regular chunk grids without storage transformers can be read")
-        outer = self.chunks = whole_numbers(settings["chunk_shape"], least=min((*self.shape, 1)))
-        self.codecs = document["codecs"]
-        self._per_shard: Coordinates | None = None
-        name, sharding = named(self.codecs[0])
-        if name == "sharding_indexed" and len(self.codecs) == 1:
-            index_codecs = [named(codec) for codec in sharding["index_codecs"]]
-            if index_codecs in ([named(BYTES)], [named(BYTES), named(CRC32C)]):
-                self.chunks = whole_numbers(sharding["chunk_shape"], least=1)
-                self.codecs = sharding["codecs"]
-                self._per_shard = tuple(a // b for a, b in zip(outer, self.chunks, strict=True))
-                if any(a % b or not a for a, b in zip(outer, self.chunks, strict=True)):
-                    raise ValueError("its shards are not made of whole chunks")
-                at_start = {"start": True, "end": False}[sharding.get("index_location", "end")]
-                self._index_form = math.prod(self._per_shard), at_start, len(index_codecs) == 2
-                self._check("chunk_bytes", shards.ENTRY.size * self._index_form[0], "an index")
-        if len(self.chunks) != len(self.shape):
-            raise ValueError("its chunks and its shape differ in rank")
-        self.chunks = tuple(max(1, length) for length in self.chunks)
-        encoding, settings = named(document["chunk_key_encoding"])
-        self._separator = settings.get("separator", {"default": "/", "v2": "."}[encoding])
-        if self._separator not in ("/", "."):
-            raise ValueError(f"{self._separator!r} is not a chunk key separator")
-        self._key_start = ["c"] if encoding == "default" else []
-        self.fill = self._read_fill(document)
-        self.dtype: np.dtype[Any] = self.fill.dtype
-        self._check("chunk_bytes", math.prod(self.chunks) * self._item_bytes, "a chunk")
-        self._most = self.store.limits.chunk_bytes
-        self._decode = chunk_decoder(document, self.codecs, self.chunks, self.dtype, self._most)
+            self._decode = chunk_decoder(document, self.codecs, self.chunks, self.dtype, self._most)
         self._zeros = (0,) * (len(self.shape) - 1)
         # How many chunks a shard holds, where they lie along the first axis alone.
         per_shard = self._per_shard or (0,)
@@ -116,35 +47,6 @@ class StoredArray:
         is_plain = self.codecs == [BYTES, CRC32C] and self.dtype == self.dtype.newbyteorder("<")
         is_plain &= self._stacked > 0 and self.dtype.kind in "biufc"
         self._plain_length = math.prod(self.chunks) * self.dtype.itemsize + 4 if is_plain else 0
-        self.notes: Document = dict(self.attributes.get(OURS, {}))
-        self._written = whole_numbers(self.notes.get("written", [0, 0]))
-        if len(self._written) != 2 or not isinstance(self.notes.get("name", ""), str):
-            raise ValueError(f"its {OURS} attribute is not as this package writes it")
-
-    def _read_fill(self, document: Document) -> NDArray[Any]:
-        kind, fill = document["data_type"], document["fill_value"]
-        dtype = DATA_TYPES.get(kind) if isinstance(kind, str) else None
-        if dtype is not None:
-            self._item_bytes = dtype.itemsize
-            if dtype.kind == "c":
-                real, imaginary = (_float_fill(part, np.finfo(dtype).dtype) for part in fill)
-                fill = np.array([real, imaginary]).view(dtype)
-            elif dtype.kind == "f" and fill is not None:
-                fill = _float_fill(fill, dtype)
-            elif fill is None or (dtype.kind == "O" and not isinstance(fill, str)):
-                raise ValueError(f"{fill!r} is not a fill value for {kind}")
-            with np.errstate(over="ignore"):
-                return np.array(fill, dtype).reshape(())
-        self._item_bytes = max(16, named(kind)[1].get("length_bytes", 0))
-        self._check("chunk_bytes", self._item_bytes, "a value")
-        try:
-            plain = {"name": "vlen-bytes"} if kind == "variable_length_bytes" else BYTES
-            return np.array(through_zarr(document, (), [plain], None))
-        except Exception as error:  # zarr-python's errors for unknown types vary by release
-            raise ValueError(f"zarr-python cannot read its data type: {error}") from None
-
-    def _check(self, limit: str, asked: int, what: str) -> None:
-        self.store.limits.check(limit, asked, f"{self.store.name}: {what} of {self.key}")
 
     def __del__(self) -> None:
         # The pool of open shards refers to this cache, and would keep its files open.
@@ -152,61 +54,119 @@ class StoredArray:
 
     def close(self) -> None:
         self._shards.clear()
+        self._successor = None
 
-    @property
-    def has_checksums(self) -> bool:
-        return any(named(codec)[0].endswith("crc32c") for codec in self.codecs)
-
-    def file_key(self, coordinates: Coordinates) -> str:
-        name = self._separator.join([*self._key_start, *map(str, coordinates)])
-        return f"{self.key}/{name or '0'}"
+    def _plain_chunk(self, number: int) -> tuple[Blob, int] | None:
+        """Where a chunk of uncompressed numbers is, if its shard is open and in order."""
+        shard = self._shards.get(number // self._stacked) if self._plain_length else None
+        if shard is None or shard.lacks_from is not None:
+            return None
+        offset, length = _read_entry(shard.index, 16 * (number % self._stacked))
+        return (shard.blob, offset) if length == self._plain_length else None
 
     def slab(self, number: int, shape: tuple[int, ...]) -> NDArray[Any]:
         """Chunk `number` of an array that is one chunk wide, in the given shape.
 
+        It is cut short where an outdated shard ends; `chunk` raises the error for that.
         Uncompressed numbers in an open shard are most of all reading, so they take a short cut.
-        If anything about them is amiss, `chunk` tries again and says what.
+        If anything about them is amiss, the long way says what.
         """
-        if self._plain_length and (shard := self._shards.get(number // self._stacked)):
-            offset, length = _read_entry(shard[1], 16 * (number % self._stacked))
+        if place := self._plain_chunk(number):
             try:
-                data = shard[0].read(offset, length) if length == self._plain_length else b""
+                data = place[0].read(place[1], self._plain_length)
             except (OSError, OverflowError, MolRecError):
                 data = b""
             if len(data) == self._plain_length and is_intact(data):
                 return np.ndarray(shape, self.dtype, data)
-        return self.chunk((number, *self._zeros)).reshape(shape)
+        values, lacks_from = self._load((number, *self._zeros))
+        if lacks_from is None:
+            return values.reshape(shape)
+        return values[: max(0, lacks_from - number * self.chunks[0])].reshape(-1, *shape[1:])
 
-    def chunk(self, coordinates: Coordinates) -> NDArray[Any]:
-        """One whole chunk, with its padding."""
+    def read_slab_into(self, number: int, target: NDArray[Any]) -> bool:
+        """Like `slab`, with no copy. False means that `slab` is needed, and `target` is spoilt."""
+        place = self._plain_chunk(number)
+        is_alike = target.dtype == self.dtype and target.nbytes + 4 == self._plain_length
+        if not (place and is_alike and target.flags.c_contiguous):
+            return False
+        blob, offset = place
+        data, stored_checksum = target.reshape(-1).view(np.uint8), bytearray(4)
+        return (
+            isinstance(blob, FileBlob)
+            and blob.read_into(offset, data.data, stored_checksum) == self._plain_length
+            and checksum(data) == stored_checksum
+        )
+
+    def chunk(self, coordinates: Coordinates, until: int | None = None) -> NDArray[Any]:
+        """One whole chunk, with its padding. Rows of the array from `until` are not needed."""
+        values, lacks_from = self._load(coordinates)
+        if lacks_from is not None:
+            stop = min((coordinates[0] + 1) * self.chunks[0], self.shape[0])
+            if lacks_from < (stop if until is None else min(stop, until)):
+                shard_rows = self.chunks[0] * (self._per_shard or (1,))[0]
+                end = (lacks_from // shard_rows + 1) * shard_rows
+                reason = "its file is older than its metadata, as in a copy made during a commit"
+                raise self._damage((lacks_from, end), reason)
+        return values
+
+    def _load(self, coordinates: Coordinates) -> tuple[NDArray[Any], int | None]:
+        """A chunk, and the row from which it may hold padding in place of data, if any."""
         try:
-            data = self._stored_bytes(coordinates)
-            if data is not None:
-                return self._decode(data)
-            if self._was_written(coordinates[0] if coordinates else 0):
-                raise ValueError("a chunk is missing")
-            return np.broadcast_to(self.fill, self.chunks)
+            return self._load_unexplained(coordinates)
         except DamageError as error:
-            raise self._damage(
-                coordinates, str(error).removeprefix(f"{self.store.name}: ")
-            ) from None
+            reason = str(error).removeprefix(f"{self.store.name}: ")
+            # A successor's error says all that there is to say.
+            if reason.startswith(f"{self.key} is damaged"):
+                raise
         except MolRecError:
             raise
         except Oversized as error:
             self._check("chunk_bytes", error.args[0], "a decoded chunk")
-            raise self._damage(coordinates, "it decodes to more than a chunk holds") from None
+            reason = "it decodes to more than a chunk holds"
         except ImportError as error:
-            advice = missing_package(named(codec)[0] for codec in self.codecs) or f"fails: {error}"
+            advice = missing_package(self.codec_names) or f"fails: {error}"
             raise FormatError(f"{self.store.name}: reading {self.key} {advice}") from None
         except MemoryError:
             raise LimitError(f"{self.store.name}: a chunk of {self.key} exceeds memory") from None
         except OSError as error:
             raise StorageError(f"{self.store.name}: cannot read {self.key}: {error}") from error
         except Exception as error:  # each compressor fails in a way of its own
-            raise self._damage(coordinates, str(error)) from None
+            reason = str(error)
+        raise self._damage(self._rows_of(coordinates) if coordinates else None, reason)
 
-    def _open(self, coordinates: Coordinates) -> Blob | None:
-        blob = self.store.open(self.file_key(coordinates))
+    def _load_unexplained(self, coordinates: Coordinates) -> tuple[NDArray[Any], int | None]:
+        data, shard = self._stored_bytes(coordinates)
+        lacks_from = None if shard is None else shard.lacks_from
+        # An intact index vouches for what it leaves out, unless its writer left out nothing.
+        is_vouched_for = shard is not None and self.written.gaps is not None
+        is_lost = data is None and not is_vouched_for and self._was_written(coordinates)
+        if (is_lost or lacks_from is not None) and (successor := self._find_successor()):
+            values, lacks_from = successor._load(coordinates)
+            return values, successor.shape[0] if lacks_from is None else lacks_from
+        if is_lost:
+            raise ValueError("a chunk is missing")
+        if data is not None:
+            return self._decode(data), lacks_from
+        if FILL_CHECKSUM in self.notes and self.notes[FILL_CHECKSUM] != fill_checksum(self.fill):
+            raise ValueError("checksum mismatch in its fill value")
+        return np.broadcast_to(self.fill, self.chunks), lacks_from
+
+    def _find_successor(self) -> StoredArray | None:
+        """The array as it is now, if a live writer has since moved or cut back its chunks."""
+        if self._successor is None and self.shape:
+            current = open_array(self.store, self.key)
+            is_changed = current is not None and current.document != self.document
+            if (
+                current
+                and is_changed
+                and (current.chunks, current.dtype) == (self.chunks, self.dtype)
+            ):
+                current.describe_rows, current.unchanged = self.describe_rows, self.unchanged
+                self._successor = current
+        return self._successor
+
+    def _open(self, place: Coordinates) -> Blob | None:
+        blob = self.store.open(self.file_key(place))
         if not self.unchanged():
             raise StorageError(
                 f"{self.store.name} was replaced or restructured after it was opened; "
@@ -214,15 +174,31 @@ class StoredArray:
             )
         return blob
 
-    def _stored_bytes(self, coordinates: Coordinates) -> bytes | None:
-        per_shard = self._per_shard
+    def _open_shard(self, place: Coordinates) -> Shard | None:
+        blob = self._open(place)
+        if blob is None:
+            return None
+        is_small = self._stacked == shards.CHUNKS_PER_SMALL_SHARD and isinstance(blob, FileBlob)
+        if is_small and blob.size() <= _LARGEST_SHARD_READ_WHOLE:
+            # Each commit replaces this file, which Windows allows only while it is closed.
+            blob = MemoryBlob(blob.read(0, blob.size()))
+        index, stamped_rows = shards.read_index(blob, *self._index_form)
+        if stamped_rows is not None and self._per_shard:
+            end = (place[0] + 1) * self._per_shard[0] * self.chunks[0]
+            if stamped_rows < min(end, self.written.last):
+                return Shard(blob, index, stamped_rows)
+        return Shard(blob, index, None)
+
+    def _stored_bytes(self, coordinates: Coordinates) -> tuple[bytes | None, Shard | None]:
+        """A chunk's bytes unless it is absent, and its shard if it has one that exists."""
+        per_shard, shard = self._per_shard, None
         if per_shard is None:
             blob = self._open(coordinates)
             if blob is None:
-                return None
+                return None, None
             offset, length = 0, blob.size()
         else:
-            key: Coordinates | int
+            key: Hashable
             if self._stacked and coordinates[1:] == self._zeros:
                 key, slot = divmod(coordinates[0], self._stacked)
                 place = (key, *self._zeros)
@@ -231,75 +207,39 @@ class StoredArray:
                 key, slot = place, int(np.ravel_multi_index(inner, per_shard))
             shard = self._shards.get(key)
             if shard is None:
-                blob = self._open(place)
-                if blob is None:
-                    return None
-                shard = blob, shards.read_index(blob, *self._index_form)
+                shard = self._open_shard(place)
+                if shard is None:
+                    return None, None
                 shards.keep_open(self._shards, key, shard)
-            blob, index = shard
-            offset, length = _read_entry(index, 16 * slot)
+            blob = shard.blob
+            offset, length = _read_entry(shard.index, 16 * slot)
             if offset == length == shards.ABSENT:
-                return None
+                return None, shard
         if length > self._most + 1024:
             self._check("chunk_bytes", length, "a stored chunk")
         data = blob.read(offset, length)
         if len(data) != length:
             raise ValueError("the file is cut short")
-        return data
+        return data, shard
 
-    def _was_written(self, number: int) -> bool:
+    def _rows_of(self, coordinates: Coordinates) -> tuple[int, int]:
+        if not coordinates:
+            return 0, 1
+        return coordinates[0] * self.chunks[0], (coordinates[0] + 1) * self.chunks[0]
+
+    def _was_written(self, coordinates: Coordinates) -> bool:
         """Whether we wrote this chunk, so that its absence is damage and not fill values."""
-        first, last = self._written
-        rows, length = (self.chunks[0], self.shape[0]) if self.shape else (1, 1)
-        start, stop = number * rows, (number + 1) * rows
+        start, stop = self._rows_of(coordinates)
         # Another writer that grew the array may have dropped our partly filled last chunk.
-        return max(start, first) < min(stop, last) and not last < min(stop, length)
+        has_grown = self.written.last < min((stop, *self.shape[:1])) and bool(self.shape)
+        return self.written.needs_file(start, stop) and not has_grown
 
-    def _damage(self, coordinates: Coordinates, reason: str) -> DamageError:
-        where = ""
-        if coordinates:
-            start = coordinates[0] * self.chunks[0]
-            where = self.describe_rows(start, min(start + self.chunks[0], self.shape[0]))
+    def _damage(self, rows: tuple[int, int] | None, reason: str) -> DamageError:
+        where = "" if rows is None else self.describe_rows(rows[0], min(rows[1], self.shape[0]))
         place, _, advice = where.partition(";")
         return DamageError(
             f"{self.store.name}: {self.key} is damaged{place} ({reason}){advice and ';' + advice}"
         )
-
-    def grid(self, *bounds: tuple[int, int]) -> Iterator[Coordinates]:
-        """The chunks that touch the given ranges of the first axes."""
-        spans = [*bounds, *((0, length) for length in self.shape[len(bounds) :])]
-        ranges = [
-            range(start // size, -(-stop // size) if stop > start else 0)
-            for (start, stop), size in zip(spans, self.chunks, strict=True)
-        ]
-        if not all(ranges):
-            return iter([])
-        if ranges:
-            self._check("chunks", math.prod(map(len, ranges[1:])), "a row of chunks")
-        # The first axis stays lazy: product() would make a list of it.
-        firsts = zip(ranges[0]) if ranges else [()]
-        return (first + rest for first in firsts for rest in itertools.product(*ranges[1:]))
-
-    def stored_chunks(self) -> Iterator[Coordinates]:
-        """The chunks that have a file or should have one, however vast and empty the array."""
-        if self._written[1]:
-            yield from self.grid(*[(0, min(self._written[1], n)) for n in self.shape[:1]])
-        prefix = len(self._key_start)
-        for key in self.store.walk(self.key):
-            parts = key.removeprefix(f"{self.key}/").split(self._separator)[prefix:]
-            if self.shape and len(parts) == len(self.shape) and all(map(str.isdecimal, parts)):
-                spans = [
-                    (int(part) * chunks * size, min((int(part) + 1) * chunks * size, length))
-                    for part, chunks, size, length in zip(
-                        parts,
-                        self._per_shard or [1] * len(parts),
-                        self.chunks,
-                        self.shape,
-                        strict=True,
-                    )
-                ]
-                spans[0] = max(spans[0][0], self._written[1]), spans[0][1]
-                yield from self.grid(*spans)
 
     def read(self, *bounds: tuple[int, int]) -> NDArray[Any]:
         """A new array of the given ranges of the first axes; the whole array if none is given."""
@@ -319,7 +259,7 @@ class StoredArray:
                 source.append(slice(low - index * size, high - index * size))
                 target.append(slice(low - start, high - start))
             source, target = (*source, ...), (*target, ...)
-            values[target] = self.chunk(coordinates)[source]
+            values[target] = self.chunk(coordinates, spans[0][1] if spans else None)[source]
         return values
 
     def read_whole(self) -> NDArray[Any]:

@@ -38,6 +38,13 @@ class FileBlob:
     def read(self, offset: int, length: int, until: int | None = None) -> bytes:
         return _read_at(self._descriptor, length, offset)
 
+    def read_into(self, offset: int, *targets: memoryview | bytearray) -> int:
+        """Fill the targets in turn, and return how many bytes that took: 0 if it cannot be done."""
+        try:
+            return os.preadv(self._descriptor, targets, offset) if hasattr(os, "preadv") else 0
+        except (OSError, OverflowError):
+            return 0
+
 
 _SEEKING = threading.Lock()
 

@@ -142,12 +142,15 @@ def describe(name: str, dtype: np.dtype[Any]) -> Document:
     return {"name": name, "configuration": settings} if settings else {"name": name}
 
 
-def codecs_for(dtype: np.dtype[Any], compression: str) -> list[Document]:
-    """The pipeline that this package writes. Only floats are a matter of choice."""
+def codecs_for(dtype: np.dtype[Any], compression: str, padded: bool = False) -> list[Document]:
+    """The pipeline that this package writes. Only floats are a matter of choice.
+
+    `padded` chunks hold many fill values, which are not worth their room even uncompressed.
+    """
     names: tuple[str, ...]
     if dtype.kind == "O":
         names = ("vlen-utf8", "zstd")
-    elif dtype.kind not in "fc":
+    elif dtype.kind not in "fc" or (padded and compression == "none"):
         names = ("bytes", "zstd")
     elif dtype.kind in CODECS[COMPRESSIONS[compression][0]].kinds:
         names = COMPRESSIONS[compression]
@@ -159,7 +162,7 @@ def codecs_for(dtype: np.dtype[Any], compression: str) -> list[Document]:
 def compression_of(codecs: list[Document]) -> str:
     """The value of the option `compression` that gave this pipeline of floats."""
     names = tuple(codec["name"] for codec in codecs if codec["name"] != "crc32c")
-    return next(option for option, pipeline in COMPRESSIONS.items() if pipeline == names)
+    return next((option for option, own in COMPRESSIONS.items() if own == names), "none")
 
 
 def at_least_zstd(compression: str) -> str:
@@ -172,7 +175,10 @@ def missing_package(names: Iterable[str]) -> str | None:
     for name in names:
         package = CODECS[name].package if name in CODECS else None
         if package is not None and importlib.util.find_spec(package) is None:
-            return f"needs {package}; install it with: pip install 'molrec-bridge[{package}]'"
+            return (
+                f"needs {package}; "
+                f"install it from the project's folder with: pip install '.[{package}]'"
+            )
     return None
 
 

@@ -14,8 +14,13 @@ from numpy.typing import NDArray
 from molrec_bridge.errors import InputError
 from molrec_bridge.storage import files
 from molrec_bridge.storage.codecs import at_least_zstd, codecs_for
+from molrec_bridge.storage.metadata import chunk_key, fill_value
 from molrec_bridge.storage.pipeline import BYTES, CRC32C, chunk_encoder, data_type
-from molrec_bridge.storage.store import METADATA, OURS, Document
+from molrec_bridge.storage.store import METADATA, Document
+from molrec_bridge.storage.written import Span, Written, is_all, with_gap
+
+#: A fill value in Zarr's JSON.
+Fill = bool | int | float | str | list[str] | None
 
 _FIXED_CHUNK_BYTES = 4 << 20
 
@@ -49,9 +54,15 @@ def write_group(folder: str, attributes: Document | None = None) -> None:
     write_node(folder, group_document(attributes))
 
 
-def blank(dtype: np.dtype[Any]) -> Any:
-    """The fill value for a dtype, in Zarr's JSON. NaN keeps a gap from passing for a number."""
-    return {"f": "NaN", "c": ["NaN", "NaN"], "b": False, "O": ""}.get(dtype.kind, 0)
+def blank(dtype: np.dtype[Any]) -> Fill:
+    """The fill value for a dtype: where it has one, a value that real data would not.
+
+    So a gap does not pass for a number, and no tool leaves out a chunk for being all zeros.
+    """
+    if dtype.kind in "iu":
+        return int(np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max)
+    fills: dict[str, Fill] = {"f": "NaN", "c": ["NaN", "NaN"], "b": False, "O": ""}
+    return fills[dtype.kind]
 
 
 def array_document(
@@ -61,7 +72,7 @@ def array_document(
     codecs: list[Document],
     attributes: Document,
     dimensions: Sequence[str | None] | None = None,
-    fill: Any = None,
+    fill: Fill = None,
 ) -> Document:
     document = {
         "zarr_format": 3,
@@ -69,7 +80,7 @@ def array_document(
         "shape": list(shape),
         "data_type": data_type(dtype),
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(chunks)}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
         "fill_value": blank(dtype) if fill is None else fill,
         "codecs": codecs,
         "attributes": attributes,
@@ -91,16 +102,12 @@ def sharded(document: Document, shard: Sequence[int]) -> Document:
     }
 
 
-def with_written(attributes: Document, first: int, last: int) -> Document:
-    return attributes | {OURS: attributes.get(OURS, {}) | {"written": [first, last]}}
-
-
 def write_array(
     folder: str,
     values: NDArray[Any],
     attributes: Document | None = None,
     dimensions: Sequence[str | None] | None = None,
-    compression: str | bool = "none",
+    compression: str = "none",
 ) -> None:
     """Write an array in chunks along its first axis."""
     rows = np.atleast_1d(values)
@@ -109,20 +116,20 @@ def write_array(
     pieces = max(1, -(-len(rows) * row_bytes // _FIXED_CHUNK_BYTES))
     length = max(1, -(-len(rows) // pieces))
     chunks = (length, *(max(1, n) for n in rows.shape[1:])) if values.ndim else ()
-    if isinstance(compression, bool):
-        compression = "zstd" if compression else "none"
     if attributes and "precision" in attributes:
         compression = at_least_zstd(compression)
     codecs = codecs_for(values.dtype, compression)
     encode = chunk_encoder(codecs, chunks, values.dtype)
+    document = array_document(values.shape, values.dtype, chunks, codecs, {}, dimensions)
+    fill = fill_value(document["fill_value"], values.dtype)
+    gaps: tuple[Span, ...] = ()
     for number, start in enumerate(range(0, len(rows) if rows.size else 0, length)):
         chunk = rows[start : start + length]
+        if is_all(chunk, fill):
+            gaps = with_gap(gaps, start, start + len(chunk))
         if len(chunk) < length:
             chunk = np.concatenate([chunk, np.repeat(chunk[-1:], length - len(chunk), axis=0)])
         place = (number, *(0 for _ in chunks[1:])) if chunks else ()
-        path = os.path.join(folder, "c", *map(str, place))
-        files.write(path, b"".join(encode(chunk)))
-    attributes = with_written(attributes or {}, 0, len(rows))
-    write_node(
-        folder, array_document(values.shape, values.dtype, chunks, codecs, attributes, dimensions)
-    )
+        files.write(os.path.join(folder, chunk_key(document, place)), b"".join(encode(chunk)))
+    document["attributes"] = Written(0, len(rows), gaps).noted_in(attributes or {})
+    write_node(folder, document)

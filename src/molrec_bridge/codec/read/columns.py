@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import OrderedDict
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -55,8 +55,10 @@ class Column:
             low = start - start % size
             if stop <= low + size:
                 slab = self.array.slab(low // size, self._slab_shape)
-                self._last = low, min(low + size, self.length), slab
-                return slab[start - low : stop - low]
+                high = min(low + len(slab), self.length)
+                self._last = low, high, slab
+                if stop <= high:
+                    return slab[start - low : stop - low]
         return self._joined(start, stop)
 
     def _joined(self, start: int, stop: int) -> Array:
@@ -76,8 +78,18 @@ class Column:
         for number in range(start // size, -(-stop // size)):
             if not low <= number * size < high:
                 low, high, slab = self._load(number)
+            if high < min(stop, low + size):
+                self._refuse_outdated(number)
             pieces.append(slab[max(start - low, 0) : stop - low])
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def read_into(self, start: int, stop: int, target: Array) -> None:
+        """Put the rows in `target`, straight from the file where they are one plain chunk."""
+        number, rest = divmod(start, self._slab_rows or 1)
+        is_a_chunk = self._is_direct and not rest and stop == start + self._slab_rows <= self.length
+        is_same_shape = target.shape == self._slab_shape
+        if not (is_a_chunk and is_same_shape and self.array.read_slab_into(number, target)):
+            target[...] = self.rows(start, stop)
 
     def item(self, row: int) -> Any:
         """One single value, as a Python object."""
@@ -94,7 +106,9 @@ class Column:
 
     def _holding(self, row: int) -> tuple[int, int, Array]:
         if self._kept is not None and row < self.length:
-            return self._load(row // self._slab_rows)
+            low, high, slab = self._load(row // self._slab_rows)
+            if row < high:
+                return low, high, slab
         return row, row + 1, self.rows(row, row + 1)
 
     def gather(self, starts: Array, stops: Array) -> Array:
@@ -125,16 +139,21 @@ class Column:
             if self._kept is not None and (not number or number * self._slab_rows != self._last[1]):
                 self._keep(self._kept, number, slab)
         low = number * self._slab_rows
-        self._last = last = low, min(low + self._slab_rows, self.length), slab
+        self._last = last = low, min(low + len(slab), self.length), slab
         return last
 
     def _keep(self, kept: OrderedDict[int, Array], number: int, slab: Array) -> None:
         # Strings that differ can be of any size, where one repeated string costs nothing.
-        varied = slab.dtype.kind == "O" and slab.flat[0] is not slab.flat[-1]
+        varied = slab.dtype.kind == "O" and slab.size and slab.flat[0] is not slab.flat[-1]
         if not varied or len(slab.flat[0]) < 1024:
             kept[number] = slab
         if len(kept) > (_KEPT_TEXT_SLABS if varied else _KEPT_SLABS):
             kept.popitem(last=False)
+
+    def _refuse_outdated(self, number: int) -> NoReturn:
+        """Have the array say why a slab ends early."""
+        self.array.chunk((number, *(0 for _ in self.array.shape[1:])))
+        raise self._too_short(self.length + 1)
 
     def _too_short(self, needed: int) -> DamageError:
         return DamageError(

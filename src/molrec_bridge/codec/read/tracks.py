@@ -74,7 +74,7 @@ class Track:
         self, template: Block, updates: Updates, rows: int | None, offset: Column | None = None
     ) -> None:
         #: An empty block with the shape, targets and units that every frame's has.
-        self.template = self.like = template
+        self.template = template
         self.updates, self.rows, self.offset = updates, rows, offset
         self.columns: dict[str, Column] = {}
         #: In another writer's padded block: how many rows are in use, and which.

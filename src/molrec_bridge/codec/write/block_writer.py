@@ -185,6 +185,8 @@ class BlockWriter:
             self._position,
             attributes=attributes,
             dimensions=dimensions,
+            # Earlier rows read as the null rows of later frames do.
+            fill=0 if self._position and spec.dtype.kind in "iu" else None,
             compression=compression,
             rows_per_chunk=rows,
         )

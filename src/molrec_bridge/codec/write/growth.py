@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.storage import nodes
-from molrec_bridge.storage.appender import Appender, appendable_document
+from molrec_bridge.storage.appender import Appender
 from molrec_bridge.storage.array import StoredArray
+from molrec_bridge.storage.forms import ArraySpec
 from molrec_bridge.storage.store import METADATA, Document
 from molrec_bridge.storage.workspace import Workspace
 
@@ -37,8 +38,8 @@ def chunk_rows(dtype: np.dtype[Any], row: Sequence[int], compressed: bool, text:
 class Growth:
     """Creates and resumes appenders, and commits them with their groups in a safe order."""
 
-    def __init__(self, workspace: Workspace, key: str, compression: str) -> None:
-        self.key, self.compression = key, compression
+    def __init__(self, workspace: Workspace, key: str, compression: str, packed: bool) -> None:
+        self.key, self.compression, self._packed = key, compression, packed
         self._workspace, self._store = workspace, workspace.view()
         self._appenders: list[Appender] = []
         self._groups: dict[str, Document] = {}
@@ -53,26 +54,30 @@ class Growth:
         *,
         attributes: Document | None = None,
         dimensions: Sequence[str | None] | None = None,
-        fill: Any = None,
+        fill: nodes.Fill = None,
         compression: str | None = None,
         rows_per_chunk: int | None = None,
     ) -> Appender:
         """A new array whose first `start` rows have no chunks, and so read as `fill`."""
         compression = compression or self.compression
         chunks = (rows_per_chunk or chunk_rows(dtype, row, compression != "none"), *row)
-        document = appendable_document(
-            dtype, chunks, attributes or {}, compression, dimensions, fill
-        )
-        array = StoredArray(self._store, f"{self.key}/{path}", document)
+        fill = nodes.blank(dtype) if fill is None else fill
+        spec = ArraySpec(dtype, chunks, compression, fill, attributes or {}, dimensions)
         parent = path
         while parent := parent.rpartition("/")[0]:
             self.group(parent)
-        self._appenders.append(Appender(self._workspace, array, start, new=True))
-        return self._appenders[-1]
+        return self._keep(
+            Appender.create(self._workspace, f"{self.key}/{path}", spec, start), dtype
+        )
 
     def resume(self, array: StoredArray, rows: int) -> Appender:
-        self._appenders.append(Appender(self._workspace, array, rows, new=False))
-        return self._appenders[-1]
+        return self._keep(Appender.resume(self._workspace, array, rows), array.dtype)
+
+    def _keep(self, appender: Appender, dtype: np.dtype[Any]) -> Appender:
+        # molrs, which appends to ragged sequences, takes an empty string for any fill value.
+        appender.allows_constant = self._packed or dtype.kind != "O"
+        self._appenders.append(appender)
+        return appender
 
     def group(self, path: str, **changes: Any) -> None:
         """Make sure that a group exists, and set its attributes; None removes one."""

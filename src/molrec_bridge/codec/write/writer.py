@@ -19,7 +19,8 @@ from molrec_bridge.codec.write.series_writer import SeriesWriter
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import block_of
 from molrec_bridge.storage import nodes
-from molrec_bridge.storage.appender import Appender, is_appendable
+from molrec_bridge.storage.appender import Appender
+from molrec_bridge.storage.forms import is_appendable
 from molrec_bridge.storage.store import METADATA, OURS, Document
 from molrec_bridge.storage.workspace import Workspace
 
@@ -46,14 +47,12 @@ class SequenceWriter:
         workspace: Workspace,
         key: str,
         schema: Schema,
-        compression: str | bool = "none",
+        compression: str = "none",
         short_forms: bool = True,
     ) -> None:
         self.schema, self.length = schema, 0
         self._workspace, self._packed = workspace, schema.kind == PACKED
-        if isinstance(compression, bool):
-            compression = "zstd" if compression else "none"
-        self._growth = Growth(workspace, key, compression)
+        self._growth = Growth(workspace, key, compression, self._packed)
         self._queue: deque[Entry] = deque()
         self._queued_bytes = self._written = 0
         self._attributes: Document = {OURS: {"id": uuid.uuid4().hex}}
@@ -174,8 +173,6 @@ class SequenceWriter:
             if series.progression is not None:
                 attributes[f"{name}_progression"] = series.progression
         return copy.deepcopy(attributes)
-
-    land = prepare_commit
 
     def commit(self) -> None:
         attributes = self.prepare_commit()
