@@ -49,6 +49,30 @@ def finely_sampled_universe():
     )
 
 
+def water_universe():
+    """128 consecutive frames, 0.1 ps apart, of 346 rigid waters at 300 K, with no cycling."""
+    import openmm
+    from openmm import app
+
+    field, water = app.ForceField("tip3p.xml"), app.Modeller(app.Topology(), [])
+    water.addSolvent(field, boxSize=openmm.Vec3(2.2, 2.2, 2.2))
+    system = field.createSystem(water.topology, app.CutoffPeriodic, nonbondedCutoff=0.9)
+    integrator = openmm.LangevinMiddleIntegrator(300, 1, 0.002)
+    simulation = app.Simulation(water.topology, system, integrator)
+    simulation.context.setPositions(water.positions)
+    simulation.minimizeEnergy(maxIterations=50)
+    simulation.context.setVelocitiesToTemperature(300)
+    simulation.step(500)
+    frames = []
+    for _ in range(128):
+        simulation.step(50)
+        state = simulation.context.getState(getPositions=True, enforcePeriodicBox=True)
+        frames.append(state.getPositions(asNumpy=True).value_in_unit(openmm.unit.angstrom))
+    return mda.Universe.empty(len(frames[0])).load_new(
+        np.array(frames, np.float32), format=MemoryReader, dimensions=[22, 22, 22, 90, 90, 90]
+    )
+
+
 def ase_md(frames=10_000):
     atoms, dynamics = copper_dynamics(3, 5)
     real = [

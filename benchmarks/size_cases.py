@@ -1,0 +1,140 @@
+"""How much room records take, and what making them small costs in time."""
+
+import os
+
+import ase.io
+import MDAnalysis as mda
+import numpy as np
+import workloads
+from ase.build import molecule
+from ase.calculators.emt import EMT
+from mdanalysis_cases import read_in_order, reader_of, write
+from MDAnalysisTests import datafiles
+from measuring import remove, size
+
+import molrec_bridge as mrec
+
+FIXTURES = os.path.join(os.path.dirname(__file__), "..", "fixtures")
+
+
+def compare_sizes(bench, workload, measure, ours, peer):
+    detail = f"{size(ours) / 1e3:,.0f} vs {size(peer) / 1e3:,.0f} kB"
+    bench.row(workload, f"size, {measure}", f"{size(ours) / size(peer):.2f}x", detail)
+
+
+def from_xtc(path, atoms):
+    """The numbers that an XTC file holds, in memory."""
+    universe = mda.Universe.empty(atoms).load_new(str(path))
+    universe.transfer_to_memory()
+    return universe
+
+
+def assert_same_positions(record, universe):
+    stored = reader_of(record, len(universe.atoms)).timeseries(order="fac")
+    assert np.array_equal(stored, universe.trajectory.timeseries(order="fac"))
+
+
+def pcodec_against_xtc(bench):
+    name, source = "large MD", workloads.md_universe("large MD")
+    atoms, frames = len(source.atoms), len(source.trajectory)
+    paths = {"pcodec": bench.folder / "run.mrec", "XTC": bench.folder / "run.xtc"}
+    write(source, paths["XTC"])
+    write(source, bench.folder / "lossy.mrec", compression="pcodec", precision=0.01)
+    universe = from_xtc(paths["XTC"], atoms)
+    writes = {
+        "pcodec": lambda: write(universe, paths["pcodec"], compression="pcodec"),
+        "XTC": lambda: write(universe, paths["XTC"]),
+    }
+    seconds = bench.race(writes, before=lambda label: remove(paths[label]))
+    bench.ratio(name, "write", seconds, "pcodec", "XTC", frames)
+    assert_same_positions(paths["pcodec"], universe)
+    readers = {label: reader_of(path, atoms) for label, path in paths.items()}
+    seconds = bench.race({n: lambda r=r: read_in_order(r) for n, r in readers.items()})
+    bench.ratio(name, "read in order", seconds, "pcodec", "XTC", frames)
+    compare_sizes(bench, name, "XTC's numbers with pcodec, against XTC", *paths.values())
+    measure = "precision=0.01 with pcodec, against XTC"
+    compare_sizes(bench, name, measure, bench.folder / "lossy.mrec", paths["XTC"])
+
+
+def series_against_xtc(bench):
+    universe = workloads.water_universe()
+    xtc, plain, tiled = (bench.folder / name for name in ("w.xtc", "w.mrec", "series.mrec"))
+    write(universe, xtc)
+    universe = from_xtc(xtc, len(universe.atoms))
+    write(universe, plain)
+    mrec.convert(plain, tiled, access="series", compression="pcodec")
+    assert_same_positions(tiled, universe)
+    measure = "XTC's numbers with pcodec and access=series, against XTC"
+    compare_sizes(bench, "water every 0.1 ps", measure, tiled, xtc)
+
+
+def converting_xtc(bench):
+    universe = workloads.md_universe("small MD")
+    xtc, topology, record = (bench.folder / name for name in ("run.xtc", "run.gro", "run.mrec"))
+    write(universe, xtc)
+    universe.atoms.write(topology)
+    contestants = {
+        "mrec": lambda: mrec.convert(xtc, record, topology=topology),
+        "reading": lambda: read_in_order(mda.Universe(topology, xtc).trajectory),
+    }
+    seconds = bench.race(contestants, before=lambda label: remove(record))
+    ratio = np.median(np.divide(seconds["mrec"], seconds["reading"]))
+    each = (np.median(s) / len(universe.trajectory) * 1e6 for s in seconds.values())
+    detail = " vs ".join(f"{microseconds:,.0f} µs" for microseconds in each)
+    bench.row("small MD", "time to convert XTC, against only reading it", f"{ratio:.2f}x", detail)
+
+
+def set_from_text(bench):
+    text, plain, small = (bench.folder / name for name in ("set.xyz", "a.mrec", "b.mrec"))
+    ase.io.write(text, workloads.dataset(5000))
+    mrec.convert(text, plain)
+    mrec.convert(text, small, compression="pcodec")
+    measure = "from extended XYZ with pcodec, against our default"
+    compare_sizes(bench, "dataset", measure, small, plain)
+
+
+def mixed_intervals(bench, atoms):
+    """Positions on every frame, velocities on every fifth, and forces on every tenth."""
+    group = mda.Universe(datafiles.GRO, datafiles.TRR).atoms[:atoms]
+    step, rng = group.universe.trajectory.ts, np.random.default_rng(0)
+    trr, topology, record = (bench.folder / name for name in ("a.trr", "a.gro", "a.mrec"))
+    group.write(topology)
+    start = group.positions
+    with mda.Writer(str(trr), atoms) as writer:
+        for number in range(max(100, 1_000_000 // atoms)):
+            step.has_velocities, step.has_forces = not number % 5, not number % 10
+            step.time, step.data["step"] = 0.1 * number, 50 * number
+            group.positions = workloads.moved(start, number)
+            if step.has_velocities:
+                group.velocities = rng.normal(0, 5, (atoms, 3))
+            if step.has_forces:
+                group.forces = rng.normal(0, 50, (atoms, 3))
+            writer.write(group)
+    mrec.convert(trr, record, topology=topology)
+    compare_sizes(bench, f"{atoms:,} atoms, mixed intervals", "against TRR", record, trr)
+
+
+def small_records(bench):
+    images = [molecule("NH3", vacuum=4, calculator=EMT()) for _ in range(6)]
+    for number, atoms in enumerate(images):
+        atoms.rattle(0.05, seed=number)
+        atoms.get_forces()
+    folder, zipped, example = (bench.folder / n for n in ("a.mrec", "a.mrec.zip", "b.mrec"))
+    ase.io.write(folder, images)
+    ase.io.write(zipped, images)
+    bench.row("six frames of four atoms", "size, zipped", f"{size(zipped) / 1e3:.0f} kB")
+    bench.row("six frames of four atoms", "inodes", 1 + len(list(folder.rglob("*"))))
+    xtc, topology = (os.path.join(FIXTURES, f"solvated.{suffix}") for suffix in ("xtc", "pdb"))
+    mrec.convert(xtc, example, topology=topology)
+    bench.row("the README's example", "size", f"{size(example) / 1e3:.0f} kB")
+
+
+CASES = [
+    (pcodec_against_xtc,),
+    (series_against_xtc,),
+    (converting_xtc,),
+    (set_from_text,),
+    (mixed_intervals, 20_000),
+    (mixed_intervals, 300),
+    (small_records,),
+]
