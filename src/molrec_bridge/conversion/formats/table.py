@@ -9,14 +9,15 @@ from collections.abc import Callable
 from typing import Any
 
 from molrec_bridge.conversion.formats import others
-from molrec_bridge.conversion.formats import xyz_rows as xyz
 from molrec_bridge.conversion.formats.amber import rows as amber
+from molrec_bridge.conversion.formats.databases import rows as databases
 from molrec_bridge.conversion.formats.energies import rows as energies
 from molrec_bridge.conversion.formats.lammps import rows as lammps
 from molrec_bridge.conversion.formats.molecules import rows as molecules
 from molrec_bridge.conversion.formats.row import OWN, Format
 from molrec_bridge.conversion.formats.simulations import rows as simulations
 from molrec_bridge.conversion.formats.vasp import rows as vasp
+from molrec_bridge.conversion.formats.xyz import rows as xyz
 from molrec_bridge.conversion.source import Job, Source, Stream
 from molrec_bridge.errors import InputError
 
@@ -32,6 +33,7 @@ TABLE: tuple[Format, ...] = (
     *simulations.ROWS,
     *molecules.ROWS,
     *energies.ROWS,
+    *databases.ROWS,
     *others.ROWS,
 )
 

@@ -37,7 +37,7 @@ def read_header(line: str) -> Header:
     written = {key: value for key, equals, value in pairs if equals}
     has_lone_words = len(written) < len(pairs)
     header = Header({} if pairs or not line else {"comment": line})
-    reserved = _reserved_keys(tuple(written))
+    reserved = reserved_keys(tuple(written))
     if "Properties" in reserved and (
         ":" in written[reserved["Properties"]] or "Properties" in written
     ):
@@ -48,7 +48,7 @@ def read_header(line: str) -> Header:
         header.pbc = _PERIODIC
         del written[reserved["Lattice"]]
     if "pbc" in reserved:
-        header.pbc = _periodicity(written.pop(reserved["pbc"]))
+        header.pbc = periodicity(written.pop(reserved["pbc"]))
     info = header.info
     for key, value in written.items():
         info[unquoted(key)] = unquoted(value) if key.lower() == "uid" else value_of(value)
@@ -63,7 +63,7 @@ def read_header(line: str) -> Header:
 
 
 @lru_cache(maxsize=256)
-def _reserved_keys(keys: tuple[str, ...]) -> dict[str, str]:
+def reserved_keys(keys: tuple[str, ...]) -> dict[str, str]:
     """How each reserved key is spelled. Beside the usual spelling, any other is a plain key."""
     found = {_RESERVED[key.lower()]: key for key in keys if key.lower() in _RESERVED}
     return found | {key: key for key in keys if key in _RESERVED.values()}
@@ -87,7 +87,7 @@ def _cell(written: str, key: str) -> Array | None:
 
 
 @lru_cache(maxsize=64)
-def _periodicity(written: str) -> tuple[bool, ...]:
+def periodicity(written: str) -> tuple[bool, ...]:
     words = unquoted(written).strip("[]()").replace(",", " ").lower().split()
     if len(words) == 1 and set(words[0]) <= {"t", "f"}:
         words = list(words[0])
@@ -109,6 +109,8 @@ def _add_lone_words(header: Header, pairs: list[tuple[str, str, str]], line: str
     is_mostly_pairs = bool(pairs[0][1]) and 2 * len(words) <= len(pairs)
     are_names = all(word.replace("-", "_").isidentifier() for word in words)
     if are_names and (is_extended or is_mostly_pairs):
-        header.info |= {word: True for word in words if word not in header.info}
+        flagged = dict.fromkeys(words, True) | header.info
+        in_order = (unquoted(key) for key, _, _ in pairs)
+        header.info = {key: flagged[key] for key in in_order if key in flagged} | flagged
     else:
         header.info.setdefault("comment", " ".join(words) if is_extended else line)

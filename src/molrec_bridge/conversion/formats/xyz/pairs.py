@@ -46,18 +46,16 @@ def value_of(written: str) -> Any:
     if written[:1] == "[" and written[-1] == "]":
         return _bracketed(written)
     text = unquoted(written)
-    if text[:1].isalpha() and (word := _word(text)) is not None:
-        return word
     if text.startswith("_JSON "):
         return _array_if_regular(json.loads(text[6:]))
     return _items(text)
 
 
 @lru_cache(maxsize=1024)
-def _word(text: str) -> str | None:
-    """Names such as a `config_type` come again and again, and failing to be a number is slow."""
-    value = _items(text)
-    return value if type(value) is str else None
+def word_of(written: str) -> str | None:
+    """The value if it is plain text. Names such as a `config_type` come again and again."""
+    value = value_of(written)
+    return value if type(value) is str and "_JSON" not in written else None
 
 
 def _items(text: str) -> Any:

@@ -20,7 +20,7 @@ _CP2K = re.compile(
 )
 _LAMMPS = re.compile(rf"Atoms\. Timestep: *(\d+)(?: +Time: *({_NUMBER}))?")
 _IPI_CELL = re.compile(r"CELL[(\[{](abcABC|H|GENH)[)\]}]:([-+\d.eE\s]*)")
-_IPI_UNIT = re.compile(r"(?<![\w=])(\w++)(?:\([^()]*+\))?\{([\w/]*+)\}")
+_IPI_UNIT = re.compile(r"(?<![\w=])(?!CELL)(\w++)(?:\([^()]*+\))?\{([\w/]*+)\}")
 _IPI_COUNTER = re.compile(r"\b(Step|Bead):\s*(\d+)", re.IGNORECASE)
 _IPI_VECTORS = {
     **dict.fromkeys(("positions", "x_centroid"), "positions"),
@@ -58,7 +58,7 @@ def _cp2k(found: re.Match[str], source: Source) -> Header:
     if time and "*" not in time:
         header.info |= {"time": float(time) / 1000, "time_unit": "ps"}
     if "*" not in energy:
-        header.info["energy"] = float(energy) * to_standard("energy", "hartree")
+        header.info["energy"] = np.float64(energy) * to_standard("energy", "hartree")
     words = re.findall("[a-z]+", os.path.basename(source.name).lower())
     header.vector = next((_CP2K_VECTORS[w] for w in words[::-1] if w in _CP2K_VECTORS), "positions")
     if header.vector != "positions":

@@ -1,25 +1,35 @@
-"""Files of the XYZ family, a frame at a time."""
+"""Files of the XYZ family."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
 from molrec_bridge.ase.io import HOST
-from molrec_bridge.conversion.formats.text import check_unended_table, open_text
-from molrec_bridge.conversion.formats.xyz.header import Header, read_header
+from molrec_bridge.conversion.formats.xyz.batches import cut_up
+from molrec_bridge.conversion.formats.xyz.header import Header, read_header, reserved_keys
+from molrec_bridge.conversion.formats.xyz.pairs import split_pairs
 from molrec_bridge.conversion.formats.xyz.programs import program_header
+from molrec_bridge.conversion.formats.xyz.splitting import (
+    FrameText,
+    check_for_next_frame,
+    frame_texts,
+    malformed,
+)
 from molrec_bridge.conversion.formats.xyz.structure import Structures
-from molrec_bridge.conversion.formats.xyz.table import PLAIN_PROPERTIES, BadRow, table_for
+from molrec_bridge.conversion.formats.xyz.table import BadRow, table_for
+from molrec_bridge.conversion.formats.xyz.units import unit_keys
 from molrec_bridge.conversion.source import Job, Source
-from molrec_bridge.errors import InputError
+from molrec_bridge.errors import InputError, MolRecError
 from molrec_bridge.model import Parts
 from molrec_bridge.model.units import ASE_UNITS, Units
 
+#: Frames are read ahead until they have this many lines.
+_WINDOW_LINES = 8192
 _GPUMD_DUMP = re.compile(r'Time=\S+ pbc="[TF ]+" Lattice="[^"]+" energy=\S+ virial="')
 
 
@@ -32,64 +42,69 @@ class XyzSource(Source):
         self._structures = Structures(self)
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
-        with open_text(self.path) as lines:
-            line, at = next(lines, ""), 1
-            while line:
-                if line.isspace():
-                    line, at = next(lines, ""), at + 1
-                    continue
-                count = self._atom_count(line, at)
-                comment = next(lines, "")
-                rows = list(itertools.islice(lines, count))
-                if not comment or len(rows) < count:
-                    raise self._ends_early(count, rows, at)
-                if rows and not rows[-1].endswith("\n"):
-                    self._check_last_row(comment, rows)
-                vectors = []
-                while (line := next(lines, "")).lstrip().startswith("VEC"):
-                    vectors.append(line)
-                yield functools.partial(self._frame, at, comment.strip(), rows, vectors)
-                at += 2 + count + len(vectors)
+        return (functools.partial(self._frame, text) for text in frame_texts(self))
 
-    def _malformed(self, at: int, problem: str) -> InputError:
-        return InputError(f"{self.name}, line {at}: {problem}")
+    def read(self, frames: slice) -> Iterator[Parts]:
+        for window in self._windows(frames):
+            batched = self._batched(window)
+            for text in window:
+                yield batched.get(text.at) or self._frame(text)
 
-    def _atom_count(self, line: str, at: int) -> int:
-        text = line.strip()
-        if not (text.isdecimal() and len(text) < 100):
-            advice = (
-                "if this is no XYZ file, name its format with --input-format"
-                if at == 1
-                else "the frame before it may have more atoms than it says"
-            )
-            raise self._malformed(at, f"{text[:60]!r} is not a number of atoms; {advice}")
-        self.job.options.limits.check("rows", int(text), f"{self.name}, line {at}: a frame")
-        return int(text)
-
-    def _ends_early(self, count: int, rows: list[str], at: int) -> Exception:
-        """Where another frame begins among the atoms, the count is wrong and nothing is cut."""
-        for number, row in enumerate(rows[:-1]):
-            if row.strip().isdecimal():
-                return self._too_few(count, number, at)
-        return EOFError(f"it has {len(rows)} of its {count} lines of atoms")
-
-    def _too_few(self, count: int, found: int, at: int) -> InputError:
-        return self._malformed(
-            at, f"it announces {count} atoms, but the next frame begins after {found}"
-        )
-
-    def _check_last_row(self, comment: str, rows: list[str]) -> None:
-        """A file without a final line end may have been cut anywhere in that line."""
-        found = re.search(r"(?i)\bproperties\s*=\s*\"?([^\s\"]+:\d+)", comment)
-        if len(rows[-1].split()) < table_for(found[1] if found else PLAIN_PROPERTIES).width:
-            raise EOFError("its last line stops early")
-        check_unended_table(rows, self.job, self.name)
-
-    def _frame(self, at: int, comment: str, rows: list[str], vectors: list[str]) -> Parts:
+    def _windows(self, frames: slice) -> Iterator[list[FrameText]]:
+        wanted, number = range(2**62)[frames], 0
+        window: list[FrameText] = []
+        lines = 0
         try:
-            header = self._header(comment, vectors)
-            table = table_for(header.properties or PLAIN_PROPERTIES)
-            arrays, has_more = table.read(rows)
+            for text in itertools.islice(frame_texts(self), frames.stop):
+                if number in wanted:
+                    window.append(text)
+                    lines += len(text.rows) + 2
+                number += 1
+                if lines >= _WINDOW_LINES:
+                    yield window
+                    window, lines = [], 0
+        except Exception as error:  # each decompressor fails in a way of its own
+            yield window  # the frames before the fault are whole
+            if isinstance(error, MolRecError):
+                raise
+            raise self.unreadable(number, error) from error
+        yield window
+
+    def _batched(self, window: list[FrameText]) -> dict[int, Parts]:
+        """The frames that can be read together with others, by their line numbers."""
+        groups: dict[Hashable, list[tuple[FrameText, tuple[str, ...]]]] = {}
+        for text in window:
+            # Constraints are spelled out for each frame's own atoms.
+            if text.rows and not text.vectors and "move_mask" not in text.comment:
+                schema, values = _schema(text.comment)
+                groups.setdefault(schema, []).append((text, values))
+        batched: dict[int, Parts] = {}
+        for schema, group in groups.items():
+            if len(group) == 1:
+                continue
+            texts, rows_of_values = zip(*group, strict=True)
+            keys = schema[0] if isinstance(schema, tuple) else ()
+            columns = zip(keys, zip(*rows_of_values, strict=True), strict=True)
+            varying = {key: column for key, column in columns if len(set(column)) > 1}
+            try:
+                batched |= self._batch(texts, varying)
+            except ValueError:
+                continue  # one at a time, which also finds the line at fault
+        return batched
+
+    def _batch(
+        self, texts: tuple[FrameText, ...], varying: dict[str, tuple[str, ...]]
+    ) -> dict[int, Parts]:
+        rows = list(itertools.chain.from_iterable(text.rows for text in texts))
+        whole = self._frame(texts[0]._replace(rows=rows))
+        frames = cut_up(whole, [len(text.rows) for text in texts], varying)
+        return {text.at: parts for text, parts in zip(texts, frames, strict=True)}
+
+    def _frame(self, text: FrameText) -> Parts:
+        try:
+            header = self._header(text)
+            table = table_for(header.properties)
+            arrays, has_more = table.read(text.rows)
             if has_more:
                 self.job.notices.lost(
                     f"{self.name} has columns after the first {table.width} that no Properties "
@@ -97,19 +112,18 @@ class XyzSource(Source):
                 )
             return self._structures.frame(header, arrays)
         except BadRow as error:
-            if rows[error.row].strip().isdecimal():
-                raise self._too_few(len(rows), error.row, at) from None
-            raise self._malformed(at + 2 + error.row, str(error)) from None
+            check_for_next_frame(self.name, text.at, len(text.rows), text.rows[: error.row + 1])
+            raise malformed(self.name, text.at + 2 + error.row, str(error)) from None
         except InputError:
             raise
         except (ValueError, OverflowError, RecursionError) as error:
-            raise self._malformed(at + 1, str(error)) from None
+            raise malformed(self.name, text.at + 1, str(error)) from None
 
-    def _header(self, comment: str, vectors: list[str]) -> Header:
-        if vectors:
-            return _with_vectors(comment, vectors)
-        header = program_header(comment, self) or read_header(comment)
-        if _GPUMD_DUMP.match(comment) and isinstance(header.info["Time"], np.number):
+    def _header(self, text: FrameText) -> Header:
+        if text.vectors:
+            return _with_vectors(text.comment, text.vectors)
+        header = program_header(text.comment, self) or read_header(text.comment)
+        if _GPUMD_DUMP.match(text.comment) and isinstance(header.info["Time"], np.number):
             header.time = float(header.info["Time"]) / 1000
             if "stress" in header.info:
                 self.job.notices.assumed(
@@ -118,6 +132,24 @@ class XyzSource(Source):
                     "stress=pressure,virial=stress gives ASE's"
                 )
         return header
+
+
+def _schema(comment: str) -> tuple[Hashable, tuple[str, ...]]:
+    """What the frames of a batch must share, and this frame's values, as written."""
+    if "roperties=" in comment:
+        keys, signs, values = zip(*split_pairs(comment), strict=True)
+        if "" not in signs and (place := _place_of_properties(keys)) is not None:
+            return (keys, values[place]), values
+    return comment, ()
+
+
+@functools.lru_cache(maxsize=256)
+def _place_of_properties(keys: tuple[str, ...]) -> int | None:
+    """None where the values of these keys are not simply what they say."""
+    spelled = reserved_keys(keys).get("Properties")
+    if spelled is None or unit_keys(keys).keys() - {"time_unit"} or len(set(keys)) < len(keys):
+        return None
+    return keys.index(spelled)
 
 
 def _with_vectors(comment: str, lines: list[str]) -> Header:

@@ -25,7 +25,7 @@ _RESULTS = frozenset(all_properties)
 _WHOLE_SYSTEM = {"energy", "free_energy", "magmom", "stress"}
 _WHOLE_SYSTEM |= {"dipole", "polarization", "dielectric_tensor"}
 _KEPT_AS_READ = {"energy", "free_energy", "magmom"}
-_VOIGT, _VOIGT_BELOW = np.array([0, 4, 8, 5, 2, 1]), np.array([0, 4, 8, 7, 6, 3])
+VOIGT, _VOIGT_BELOW = np.array([0, 4, 8, 5, 2, 1]), np.array([0, 4, 8, 7, 6, 3])
 _ELEMENTS = {
     spelling: number
     for symbol, number in atomic_numbers.items()
@@ -41,7 +41,7 @@ _NO_CELL, _NO_ORIGIN = np.zeros((3, 3)), np.zeros((3, 1))
 
 
 class Structures:
-    """Fills one `Atoms` again and again, since making one costs more than parsing its frame."""
+    """Fills one `Atoms` again and again, since making one costs more than parsing a frame."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._notices = source, source.job.notices
@@ -151,15 +151,19 @@ class Structures:
     def _voigt(self, stress: Array) -> Array:
         if stress.ndim == 1:
             return stress
-        above, below = stress.take(_VOIGT), stress.take(_VOIGT_BELOW)
-        if (
-            above.tobytes() != below.tobytes()
-            and abs(above - below).max() > 1e-3 * abs(above).max()
-        ):
+        if not is_symmetric(stress.reshape(1, 9)):
             self._notices.lost(
                 f"{self._source.name} has a stress that is not symmetric; one triangle is kept"
             )
-        return above
+        return stress.take(VOIGT)
+
+
+def is_symmetric(tensors: Array) -> bool:
+    """Whether each row of nine numbers is, but for rounding."""
+    above, below = tensors.take(VOIGT, axis=1), tensors.take(_VOIGT_BELOW, axis=1)
+    if above.tobytes() == below.tobytes():
+        return True
+    return not (abs(above - below).max(axis=1) > 1e-3 * abs(above).max(axis=1)).any()
 
 
 @lru_cache(maxsize=4096)

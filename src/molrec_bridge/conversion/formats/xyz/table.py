@@ -10,7 +10,6 @@ import numpy as np
 from molrec_bridge.conversion.formats.xyz.pairs import with_plain_exponents
 from molrec_bridge.model import Array
 
-PLAIN_PROPERTIES = "species:S:1:pos:R:3"
 MOST_COLUMNS = 100_000
 
 _ASE_NAMES = {"Z": "numbers", "charge": "charges"}
@@ -92,8 +91,8 @@ class Table:
 
 
 @lru_cache(maxsize=64)
-def table_for(properties: str) -> Table:
-    return Table(properties)
+def table_for(properties: str | None) -> Table:
+    return Table(properties or "species:S:1:pos:R:3")
 
 
 def _parsed(word: str, kind: str, row: int) -> object:

@@ -1,0 +1,1 @@
+"""ASE's databases: SQLite, JSON and LMDB."""
