@@ -10,9 +10,10 @@ from ase.calculators.calculator import all_properties
 from ase.data import atomic_masses, atomic_numbers
 
 from molrec_bridge.adapter import packing
-from molrec_bridge.ase import fields
+from molrec_bridge.adapter.field_list import Entry, Form
+from molrec_bridge.ase import fields, places
 from molrec_bridge.ase.objects import TAGGED
-from molrec_bridge.errors import InputError
+from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block, Frame, Parts
 from molrec_bridge.model.conventions import (
     COLUMN_DTYPES,
@@ -39,13 +40,15 @@ class Label(NamedTuple):
     is_per_atom: bool
     #: The name that it had in the frame, which tells whether it is a conventional quantity.
     stored: str
+    #: A column's own unit, where the frame gives one.
+    unit: str | None = None
 
 
 class _Slot(NamedTuple):
     names: tuple[str, ...]
     is_per_atom: bool
     #: How ASE's value was packed, or None where no list of ASE's fields says.
-    form: str | None
+    packed_as: str | None
 
 
 @lru_cache(maxsize=256)
@@ -54,10 +57,13 @@ def _slots(manifest: str, columns: tuple[str, ...], keys: tuple[str, ...]) -> di
     slots: dict[str, _Slot] = {}
     listed = TAGGED.loads(manifest) if manifest else {}
     for place in _PLACES:
-        for key, name, form in listed.get(place, ()):
-            is_per_atom = place == "arrays" or form.startswith(("column:", "vectors"))
-            if key not in FIXED and name in (columns if is_per_atom else keys):
-                slots.setdefault(key, _Slot(FORCE if name == "fx" else (name,), is_per_atom, form))
+        for row in listed.get(place, ()):
+            entry = Entry.parse(row, Form.IDENTITY if place == "arrays" else Form.VALUE)
+            if entry.key not in FIXED and entry.name in (keys if entry.is_per_step else columns):
+                stored = FORCE if entry.form is Form.VECTORS else (entry.name,)
+                slots.setdefault(
+                    str(entry.key), _Slot(stored, not entry.is_per_step, entry.packing)
+                )
     for names, is_per_atom in ((columns, True), (keys, False)):
         for name in names:
             if name in _KEY_OF and set(CONVENTIONAL[_KEY_OF[name]]) <= set(names):
@@ -90,6 +96,7 @@ class LabelledFrame:
         system, state = parts
         self._lasting, self._moving = dict(columns_of(system)), dict(columns_of(state))
         self._meta = dict(state.meta)
+        self._units = dict(state["atoms"].units) if "atoms" in state else {}
         self._count = parts.atom_count() or 0
         self._manifest: str = state.meta.get(fields.MANIFEST, "")
         self._slots = _slots(self._manifest, (*self._lasting, *self._moving), tuple(self._meta))
@@ -101,29 +108,36 @@ class LabelledFrame:
         return {*self._slots, *(name for name, now in self._clock.items() if now is not None)}
 
     def has(self, name: str) -> bool:
-        """Whether a label, which has not been taken, goes by this name."""
+        """Whether a label that has not been taken goes by this name."""
         if name in self._slots:
             return self._slots[name].names[0] not in self._removed
         return self._clock.get(name) is not None
 
     def take(self, name: str) -> Label:
         if name not in self._slots:
-            value, self._clock[name] = self._clock[name], None
-            return Label(value, False, name)
-        stored, is_per_atom, form = self._slots[name]
+            return self._take_clock(name)
+        stored, is_per_atom, packed_as = self._slots[name]
         self._removed.add(stored[0])
         if not is_per_atom:
             value = self._meta.pop(stored[0])
-            if form is not None:
-                value = packing.unpack_value(value, form, TAGGED)
+            if packed_as is not None:
+                value = packing.unpack_value(value, packed_as, TAGGED)
+            if name in self._clock and not np.ndim(value) and value == self._clock[name]:
+                return self._take_clock(name)
             return Label(value, False, stored[0])
         columns = {n: (self._moving if n in self._moving else self._lasting).pop(n) for n in stored}
         if stored == VELOCITY:
             self._moving.pop(fields.MOMENTA_CORRECTION, None)
         value = packing.vectors(columns, stored) if len(stored) == 3 else columns[stored[0]]
-        if form is not None and len(stored) == 1:
-            value = packing.unpack_column(value, form.removeprefix("column:"), TAGGED)
-        return Label(value, True, stored[0])
+        if packed_as is not None and len(stored) == 1:
+            value = packing.unpack_column(value, packed_as, TAGGED)
+        return Label(value, True, stored[0], self._units.pop(stored[0], None))
+
+    def _take_clock(self, name: str) -> Label:
+        value, self._clock[name] = self._clock[name], None
+        if name == "time":
+            self._meta.pop("time_unit", None)
+        return Label(value, False, name)
 
     def conventional_names(self, name: str, literally: bool) -> tuple[str, ...] | None:
         """Where a new name leads. ASE can hold an array called `mass` beside its `masses`."""
@@ -162,21 +176,19 @@ class LabelledFrame:
 
     def put(self, key: str, label: Label) -> None:
         """Under a name that means nothing to the conventions."""
-        place = "arrays" if label.is_per_atom else "info"
-        place = "results" if key in all_properties else place
+        place = places.ARRAYS if label.is_per_atom else places.INFO
+        place = places.RESULTS if key in all_properties else place
+        strict = Notices(strict=True)
         if label.is_per_atom:
-            is_free = packing.is_free_column(key, IDENTITY_COLUMNS)
-            name = key if is_free else fields.escaped(place, key)
-            self._moving[name], form = label.value, ""
-            if self._manifest:
-                self._moving[name], form = packing.pack_column(label.value, TAGGED)
-            form = f"column:{form}"
+            entry = place.add_column(self._moving, key, label.value, strict)
         else:
-            name = key if packing.is_free_key(key, label.value) else fields.escaped(place, key)
-            self._meta[name], form = label.value, ""
-            if self._manifest:
-                self._meta[name], form = packing.pack_value(label.value, TAGGED)
-        self._added.append((place, key, name, form))
+            entry = place.add_value(self._meta, key, label.value, strict)
+        assert entry is not None
+        self._added.append((place.label, *entry.row()))
+        if label.unit:
+            self._units[entry.name] = label.unit
+        if not self._manifest:  # nothing would say how to unpack it
+            (self._moving if label.is_per_atom else self._meta)[entry.name] = label.value
 
     def set_clock(self, name: str, value: float, unit: str) -> None:
         self._clock[name] = value
@@ -195,6 +207,8 @@ class LabelledFrame:
             self._meta[fields.MANIFEST] = _edited(self._manifest, removed, added)
         state = _with_atoms(state, self._moving, self._count)
         state.meta = self._meta
+        if "atoms" in state:
+            state["atoms"].units = self._units
         state.step, state.time = self._clock["step"], self._clock["time"]  # type: ignore[assignment]
         return Parts(system and _with_atoms(system, self._lasting, self._count), state)
 

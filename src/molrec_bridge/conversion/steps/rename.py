@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from molrec_bridge.adapter.packing import unescaped
-from molrec_bridge.conversion.labels import CUSTOMARY_UNITS, standard_name
+from molrec_bridge.conversion.formats.lammps.common import UNIT_STYLE
+from molrec_bridge.conversion.labels import CUSTOMARY_UNITS, Hint, standard_name
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.conversion.steps.step import Step, Stream
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Box, Frame, Parts
 from molrec_bridge.model.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
-from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.units import ASE_UNITS, Units, factor
+from molrec_bridge.model.units import ASE_UNITS, PRESETS, Units, factor
 
 if TYPE_CHECKING:
     from molrec_bridge.conversion.labelled import Label, LabelledFrame
 
 _QUANTITIES = COLUMN_QUANTITIES | KEY_QUANTITIES | {"time": "time"}
-_COLUMN_OF = {"forces": "fx", "velocities": "vx", "masses": "mass"}
-_KEY_OF = {"energy": "pe", "stress": "stress"}
 
 
 def parse_renames(renames: Mapping[str, str] | str) -> dict[str, str]:
@@ -69,7 +66,7 @@ class Rename(Step):
                 raise InputError(f"{min(fixed)!r} cannot take part in renaming{advice}")
 
     def __call__(self, stream: Stream) -> Stream:
-        hint = _Hint(self._renames.values())
+        hint = Hint(self._renames.values())
         for source, parts in stream:
             parts = self.applied(source, parts)
             if not self._exporting and source.format_name != "mrec":
@@ -99,7 +96,7 @@ class Rename(Step):
                     raise InputError(f"{given[new]!r} of the same frame gets that name too")
                 if frame.has(new):
                     raise InputError(f"that name is taken; free it with {new}=old_{new}")
-                self._put(frame, old, new, label, source, parts.state.box)
+                self._put(frame, old, new, label, source, parts)
             except InputError as error:
                 raise InputError(
                     f"{source.name}: cannot rename {old!r} to {new!r}: {error}"
@@ -112,32 +109,22 @@ class Rename(Step):
         return Parts(self._system, state)
 
     def _put(
-        self,
-        frame: LabelledFrame,
-        old: str,
-        new: str,
-        label: Label,
-        source: Source,
-        box: Box | None,
+        self, frame: LabelledFrame, old: str, new: str, label: Label, source: Source, parts: Parts
     ) -> None:
         names = frame.conventional_names(new, literally=self._exporting)
         was, becomes = standard_name(old), standard_name(new)
         units = Units(ASE_UNITS) if self._exporting and names is None else source.units
-        if quantity := _QUANTITIES.get(label.stored):
-            unit = source.units.label(quantity, label.stored)[0]
-            wanted = CUSTOMARY_UNITS.get(new.lower()) or units.label(quantity)[0]
-            if new.lower() in CUSTOMARY_UNITS and quantity in ("velocity", "time"):
-                self._job.notices.assumed(
-                    f"{new} is written in {wanted}, as GPUMD and QUIP read it"
-                )
-            label = _scaled(label, factor(unit, wanted))
-        elif new in ("velocities", "time"):
-            wanted = source.units.label("time" if new == "time" else "velocity")[0]
-            unit = CUSTOMARY_UNITS.get(old.lower(), wanted)
-            self._job.notices.assumed(f"{source.name}: {old} is taken to be in {unit}")
-            label = _scaled(label, factor(unit, wanted))
+        style = self._lammps_style(source, parts) if label.is_per_atom else None
+        if label.stored in _QUANTITIES:
+            label = self._from_standard(label, new, source, units)
+            # Without its unit, it would pass for one of the columns that LAMMPS wrote.
+            label = label if style else label._replace(unit=None)
+        elif (target := names[0] if names else new) in _QUANTITIES and (names or new == "time"):
+            label = self._to_standard(label, old, target, source, style)
         if {was, becomes} == {"virial", "stress"}:
-            label = self._across_volume(label, box, units, to_stress=becomes == "stress")
+            label = self._across_volume(
+                label, parts.state.box, units, to_stress=becomes == "stress"
+            )
         if new in ("step", "time"):
             kinds = "iu" if new == "step" else "iuf"
             if np.ndim(label.value) or np.asarray(label.value).dtype.kind not in kinds:
@@ -148,6 +135,33 @@ class Rename(Step):
             frame.put_conventional(names, label)
         else:
             frame.put(new, label)
+
+    def _lammps_style(self, source: Source, parts: Parts) -> str | None:
+        """The readers of LAMMPS's files convert what they know, and leave the other columns."""
+        stated = parts.joined().meta.get(UNIT_STYLE)
+        return stated or (self._job.lammps_units if "lammps" in source.format_name else None)
+
+    def _from_standard(self, label: Label, new: str, source: Source, units: Units) -> Label:
+        quantity = _QUANTITIES[label.stored]
+        unit, wanted = source.units.label(quantity, label.stored)[0], units.label(quantity)[0]
+        if new != "time" and new.lower() in CUSTOMARY_UNITS and quantity in ("velocity", "time"):
+            wanted = CUSTOMARY_UNITS[new.lower()]
+            self._job.notices.assumed(f"{new} is written in {wanted}, as GPUMD and QUIP read it")
+        return _scaled(label, factor(unit, wanted))._replace(unit=wanted)
+
+    def _to_standard(
+        self, label: Label, old: str, stored: str, source: Source, style: str | None
+    ) -> Label:
+        quantity = _QUANTITIES[stored]
+        unit = wanted = source.units.label(quantity, stored)[0]
+        if label.unit:
+            unit = label.unit
+        elif style:
+            unit = Units(PRESETS[style]).label(quantity)[0]
+        elif quantity in ("velocity", "time") or "lammps" in source.format_name:
+            unit = CUSTOMARY_UNITS.get(old.lower(), wanted)
+            self._job.notices.assumed(f"{source.name}: {old} is taken to be in {unit}")
+        return _scaled(label, factor(unit, wanted))
 
     def _across_volume(self, label: Label, box: Box | None, units: Units, to_stress: bool) -> Label:
         """A virial is an energy, and has the other sign. Its numbers are never a stress."""
@@ -169,40 +183,3 @@ def _scaled(label: Label, scale: float) -> Label:
     if np.asarray(label.value).dtype.kind not in "iuf":
         raise InputError("it must hold numbers")
     return label._replace(value=np.multiply(label.value, scale, dtype=np.float64))
-
-
-class _Hint:
-    """Gathers the labels that are under a well-known other name, where the standard one is free."""
-
-    def __init__(self, chosen: Iterable[str]) -> None:
-        self._chosen = set(chosen)
-        self._schema: object = None
-        self._found: dict[str, str] = {}
-        self._where = ""
-
-    def note(self, source: Source, parts: Parts) -> None:
-        state = parts.state
-        schema = tuple(state.meta), tuple(columns_of(state))
-        if schema == self._schema:
-            return
-        self._schema = schema
-        free_keys = {name for name, key in _KEY_OF.items() if key not in state.meta}
-        free_keys |= {"time"} if state.time is None else set()
-        free_keys |= {"virial"} if "stress" in free_keys else set()
-        free_columns = {name for name, column in _COLUMN_OF.items() if parts.column(column) is None}
-        for names, free in zip(schema, (free_keys, free_columns), strict=True):
-            for name in map(unescaped, names):
-                standard = standard_name(name)
-                if standard in free and name not in self._chosen:
-                    self._found.setdefault("stress" if standard == "virial" else standard, name)
-                    self._where = self._where or source.name
-
-    def message(self) -> str | None:
-        # A time or a virial alone is no surprise to anyone.
-        if all(standard_name(old) in ("time", "virial") for old in self._found.values()):
-            return None
-        pairs = ",".join(f"{old}={new}" for new, old in self._found.items())
-        return (
-            f"{self._where}: {', '.join(self._found.values())} keep their names, so readers "
-            f"will not find them as {', '.join(self._found)}; for that, add --rename {pairs}"
-        )
