@@ -6,82 +6,45 @@ import contextlib
 import os
 import shutil
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from molrec_bridge.conversion import comparing
-from molrec_bridge.conversion.formats import detection as formats
-from molrec_bridge.conversion.formats.detection import Format
-from molrec_bridge.conversion.formats.lammps import common as lammps
+from molrec_bridge.conversion.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
+from molrec_bridge.conversion.formats.row import ASE, MDANALYSIS, Format
+from molrec_bridge.conversion.formats.table import TABLE, open_source, write_format
 from molrec_bridge.conversion.formats.text import open_bytes, split_compression
-from molrec_bridge.conversion.inputs import open_source
+from molrec_bridge.conversion.formats.writers import in_units, on_single_lines
 from molrec_bridge.conversion.losses import Losses
-from molrec_bridge.conversion.source import WHOLE, Job, Source, only_one
+from molrec_bridge.conversion.source import WHOLE, Job, Source, Stream
 from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
-from molrec_bridge.model import Parts
-from molrec_bridge.model.rescale import Rescaler
-from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, PRESETS, Units
-from molrec_bridge.record.reader import with_aligned_joined
 from molrec_bridge.storage import files
-from molrec_bridge.storage.workspace import beside
-
-Stream = Iterator[tuple[Source, Parts]]
+from molrec_bridge.storage.occupancy import beside
 
 # The LAMMPS unit style that each host's own writers use.
 _HOST_STYLES = {
-    Format(formats.ASE, "lammps-data"): "metal",
-    Format(formats.MDANALYSIS, "DATA"): "real",
-    Format(formats.MDANALYSIS, "LAMMPS"): "real",
+    Format(ASE, "lammps-data"): "metal",
+    Format(MDANALYSIS, "DATA"): "real",
+    Format(MDANALYSIS, "LAMMPS"): "real",
 }
-
-
-def _in_units(stream: Stream, units: Units, job: Job) -> Iterator[Parts]:
-    current = None
-    for source, parts in stream:
-        if source is not current:
-            current, rescale = source, Rescaler(source.units, units, source.name, job.notices)
-        if parts.atom_count() is None and not any(block.shape for block in parts.state.values()):
-            raise InputError(
-                f"{source.name} has no atoms; it holds the blocks {list(parts.joined())}"
-            )
-        yield rescale(
-            Parts(
-                parts.system and with_aligned_joined(parts.system), with_aligned_joined(parts.state)
-            )
-        )
-
-
-def _write(path: str, target: Format, stream: Stream, name: str, job: Job) -> None:
-    if target.engine == formats.MDANALYSIS:
-        from molrec_bridge.conversion.formats.mdanalysis_writer import write_with_mdanalysis
-
-        write_with_mdanalysis(
-            path, target.name, _in_units(stream, Units(MDANALYSIS_UNITS), job), name, job
-        )
-    elif target.engine == formats.ASE:
-        from molrec_bridge.conversion.formats.ase_writer import write_with_ase
-
-        write_with_ase(path, target.name, _in_units(stream, Units(ASE_UNITS), job), name, job)
-    elif target == formats.LAMMPS_DATA:
-        from molrec_bridge.conversion.formats.lammps.writer import write_data
-
-        source, parts = only_one(stream, target.name)
-        stated = "lj" if source.units.labels.get("length") == "lj" else None
-        needed_for = ["velocities"] * (parts.column("vx") is not None)
-        style = lammps.style_of(name, stated, needed_for, job)
-        converted = next(_in_units(iter([(source, parts)]), Units(PRESETS[style]), job))
-        write_data(path, converted.joined(), style, job.notices)
-    else:
-        from molrec_bridge.conversion.formats.volumetric import write_grid
-
-        parts = only_one(_in_units(stream, Units(ASE_UNITS), job), target.name)
-        write_grid(path, target.name, parts, name, job)
+# These can spell a line break inside a string, or are not made of lines.
+_ANY_TEXT = {"extxyz", "traj", "db", "json", "bundletrajectory"}
+_WRITTEN_CIF = Format(ASE, "cif", reader="written_cif:WrittenCif")
 
 
 def export(
-    output: str, target: Format, frames: Callable[[], Stream], name: str, verify: bool, job: Job
+    output: str,
+    target: Format,
+    frames: Callable[[], Stream],
+    name: str,
+    verify: bool,
+    job: Job,
+    left_behind: Sequence[str] = (),
 ) -> None:
-    """`frames` gives the input afresh on each call; `name` is what messages call it."""
-    if target == formats.LAMMPS_DUMP:
+    """`frames` gives the input afresh on each call; `name` is what messages call it.
+
+    `left_behind` names what the input holds besides frames, such as its observables.
+    """
+    if target == LAMMPS_DUMP:
         raise InputError("neither host writes LAMMPS dumps; try .dcd, .xyz, or .data for one frame")
     if (style := _HOST_STYLES.get(target)) and job.lammps_units not in (None, style):
         raise InputError(f"{target.engine} writes {target.name} in {style} units only")
@@ -90,11 +53,14 @@ def export(
         raise RecordExistsError(f"{output} is a directory, and is never replaced by a file")
     if not os.path.isdir(os.path.dirname(destination)):
         raise InputError(f"{output}: the folder that should hold it does not exist")
+    if left_behind:
+        job.notices.lost(f"{output} gets only the frames; left behind: {', '.join(left_behind)}")
     losses, atoms = Losses(), None
 
     def noted() -> Stream:
         nonlocal atoms
-        for source, parts in frames():
+        stream = frames() if target.name in _ANY_TEXT else on_single_lines(frames(), job)
+        for source, parts in stream:
             losses.note(parts, source.units)
             atoms = parts.atom_count()
             yield source, parts
@@ -104,14 +70,14 @@ def export(
     stem, compression = split_compression(os.path.basename(output))
     # Some also change a suffix that they do not expect.
     path = os.path.join(
-        folder, stem if target.engine != formats.MDANALYSIS else f"output.{target.name.lower()}"
+        folder, stem if target.engine != MDANALYSIS else f"output.{target.name.lower()}"
     )
     try:
         with files.reporting(output, "write it"):
             files.remove(folder)
             os.mkdir(folder)
             with _as_our_error(f"{output} cannot be written as {target.name}"):
-                _write(path, target, noted(), name, job)
+                write_format(path, target, noted(), name, job)
             _check(path, output, target, losses, atoms, frames if verify else None, job)
             if compression:
                 with open(path, "rb") as plain, open_bytes(path + compression, "wb") as packed:
@@ -151,8 +117,10 @@ def _as_our_error(what: str) -> Iterator[None]:
 
 def _reopened(path: str, output: str, target: Format, atoms: int | None, job: Job) -> Source:
     job.lammps_units = _HOST_STYLES.get(target, job.lammps_units)
-    if target.name in ("DATA", formats.LAMMPS_DATA.name):
-        target = formats.LAMMPS_DATA
+    if target.name in ("DATA", LAMMPS_DATA.name):
+        target = LAMMPS_DATA
+    # The row that wrote the file may be a host's, where a row of ours reads it better.
+    target = next((row for row in (_WRITTEN_CIF, *TABLE) if row == target and row.reader), target)
     return open_source(path, output, target, job, atoms if target.name == "TRZ" else None)
 
 
@@ -182,8 +150,13 @@ def _check(
             return
         if lost:
             job.notices.lost(f"{output} ({target.name}) does not hold: {', '.join(lost)}")
+        if losses.has_invented_times:
+            job.notices.assumed(
+                f"{target.name} needs a time for each frame, and the input lacks some or all, so "
+                f"the times in {output} are made up"
+            )
         if frames is not None:
-            expected = (parts.joined() for parts in _in_units(frames(), written.units, job))
+            expected = (parts.joined() for parts in in_units(frames(), written.units, job))
             comparing.verify_geometry(
                 expected, (parts.joined() for parts in written.read(WHOLE)), output
             )

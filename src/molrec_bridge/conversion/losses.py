@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from molrec_bridge.adapter.packing import is_private, unescaped
+from molrec_bridge.adapter.packing import foreign_value, is_private, unescaped
 from molrec_bridge.conversion.comparing import same_cell
 from molrec_bridge.conversion.source import Source
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import different_element
-from molrec_bridge.model.conventions import FORCE, GUESSED_KEY, POSITION, RESIDUE_INDEX, VELOCITY
+from molrec_bridge.model.conventions import (
+    FORCE,
+    GUESSED_KEY,
+    POSITION,
+    RESIDUE_INDEX,
+    SEGMENT_NAME,
+    VELOCITY,
+)
 from molrec_bridge.model.frame import columns_of, same_value
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.units import Units
@@ -28,8 +37,17 @@ _LABELS = {
 }
 _DERIVED = {GUESSED_KEY, RESIDUE_INDEX, "residues", "segments", "atoms"}
 _DERIVED |= {"dt", "time_unit", "type_id", "resnums"}
+_DERIVED |= {"lammps_units", "lammps_types", "lammps_atom_style"}
 _CONSTRAINT = re.compile(r'"name":"(\w+)","kwargs"')
 _MOST_SAMPLES = 32
+#: Formats of fixed width cut these short, or put something of their own in their place.
+_NAMING = {
+    "chain": "chain identifiers",
+    SEGMENT_NAME: "segment names",
+    "name": "atom names",
+    "res_name": "residue names",
+    "res_id": "residue numbers",
+}
 
 
 def fields_of(frame: Frame) -> set[str]:
@@ -53,6 +71,7 @@ def fields_of(frame: Frame) -> set[str]:
 class _Sample(NamedTuple):
     fields: set[str]
     elements: dict[str, Array]
+    naming: dict[str, Array]
     #: A frame of only the box, step and time, in `units`.
     outline: Frame
     units: Units
@@ -64,18 +83,24 @@ class Losses:
     def __init__(self) -> None:
         self._samples: dict[int, _Sample] = {}
         self._seen: set[str] = set()
-        self._count = 0
+        self._count = self._step = 0
+        #: Set by `missing_from`: whether the output gives a time to a frame that had none.
+        self.has_invented_times = False
 
     def note(self, parts: Parts, units: Units) -> None:
         frame, number = parts.joined(), self._count
         self._count += 1
         # Frames that were never given steps are numbered.
-        fields = fields_of(frame) - ({"step"} if frame.step == number else set())
+        is_numbered = frame.step == number or (frame.step == self._step + 1 and _is_stepless(frame))
+        fields = fields_of(frame) - ({"step"} if is_numbered else set())
+        self._step = frame.step or 0
         elements = {name: c for name, c in columns_of(frame).items() if name == "element"}
+        naming = {name: c for name, c in columns_of(frame).items() if name in _NAMING}
         sample = _Sample(
-            fields, elements, Frame.of({}, {}, frame.box, frame.step, frame.time), units
+            fields, elements, naming, Frame.of({}, {}, frame.box, frame.step, frame.time), units
         )
         news = fields | self._changes(sample, number)
+        news |= {"no time"} if frame.time is None else set()
         if number < 2 or (not news <= self._seen and len(self._samples) < _MOST_SAMPLES):
             self._samples[number] = sample
             self._seen |= news
@@ -98,12 +123,11 @@ class Losses:
 
     def missing_from(self, written: Source) -> list[str]:
         lost: set[str] = set()
-        for number, sample in self._samples.items():
-            parts = next(written.read(slice(number, number + 1)), None)
-            if parts is None:
-                raise InputError(f"it has no frame {number}")
-            found = parts.joined()
-            lost |= sample.fields - fields_of(found)
+        for number, found in _frames_at(written, list(self._samples)):
+            sample = self._samples[number]
+            lost |= sample.fields - fields_of(found) - _kept_as_data(found)
+            lost |= _altered(sample.naming, columns_of(found))
+            self.has_invented_times |= sample.outline.time is None and found.time is not None
             rescale = Rescaler(sample.units, written.units, written.name, Notices(silent=True))
             given = rescale(Parts(None, sample.outline)).state
             for clock in sample.fields & {"step", "time"} - lost:
@@ -114,6 +138,46 @@ class Losses:
             if number and sample.elements and _has_other_elements(found, sample.elements):
                 lost.add("elements that change between frames")
         return sorted(lost)
+
+
+def _is_stepless(frame: Frame) -> bool:
+    """Whether these were ASE's atoms, and had no step of their own."""
+    return "ase_fields" in frame.meta and {"step", "timestep"}.isdisjoint(
+        map(unescaped, frame.meta)
+    )
+
+
+def _frames_at(written: Source, numbers: list[int]) -> Iterator[tuple[int, Frame]]:
+    """The first two frames in one pass, since some readers go through the whole file for each."""
+    runs = [numbers[:2], *([number] for number in numbers[2:])]
+    for run in filter(None, runs):
+        frames = written.read(slice(run[0], run[-1] + 1))
+        for number, parts in itertools.zip_longest(run, frames):
+            if parts is None:
+                raise InputError(f"it has no frame {number}")
+            yield number, parts.joined()
+
+
+def _kept_as_data(frame: Frame) -> set[str]:
+    """What a database holds in its rows' `data`, by ASE's names and by the stored ones."""
+    data = foreign_value(frame.meta.get("data"))
+    if not isinstance(data, dict):
+        return set()
+    from molrec_bridge.ase.fields import ARRAYS
+
+    return {*data, *(name for key in data.keys() & ARRAYS for name in ARRAYS[key].names)}
+
+
+def _altered(given: dict[str, Array], found: dict[str, Array]) -> set[str]:
+    """The names that came back as others. A blank that the format fills in is no loss."""
+    altered = set()
+    for name in given.keys() & found.keys():
+        pairs = zip(given[name].tolist(), found[name].tolist(), strict=False)
+        for ours, theirs in pairs if len(given[name]) == len(found[name]) else ():
+            if ours != theirs and ours is not None and str(ours).strip() not in ("", theirs):
+                altered.add(f"the {_NAMING[name]} as they were ({ours!r} became {theirs!r})")
+                break
+    return altered
 
 
 def _is_near(a: float, b: float) -> bool:

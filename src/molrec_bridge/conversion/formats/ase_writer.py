@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-import ase.db
 import ase.io
 from ase.io.formats import ioformats
 
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.decoder import AtomsDecoder
+from molrec_bridge.conversion.formats.xyz import writing
 from molrec_bridge.conversion.source import Job, only_one
 from molrec_bridge.model import Parts
 
 # Their writers take frames one at a time; the others want a list.
-_STREAMING = {"extxyz", "xyz", "traj", "db", "bundletrajectory"}
+_STREAMING = {"extxyz", "xyz", "traj", "bundletrajectory"}
 
 
 def write_with_ase(
@@ -33,17 +33,8 @@ def write_with_ase(
 
 def _for_files(atoms: Any, format_name: str) -> Any:
     """Without what would bloat the file or break its columns. The list of losses names it."""
-    atoms.info.pop(fields.RIDING_RELATIONS, None)
+    atoms.info.pop(fields.RELATIONS, None)
     atoms.arrays.pop(fields.LABELS, None)
     if format_name == "extxyz":
-        results = getattr(atoms.calc, "results", {})
-        for key, values in list(atoms.arrays.items()):
-            words = values.ravel().tolist() if values.dtype.kind not in "biuf" else []
-            is_tabular = values.ndim <= 2 and all(map(_is_word, [key, *words]))
-            if not is_tabular or key in results:
-                del atoms.arrays[key]
+        writing.prepare(atoms)
     return atoms
-
-
-def _is_word(value: Any) -> bool:
-    return isinstance(value, str) and value.split() == [value]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
@@ -67,10 +68,17 @@ def write_with_mdanalysis(
 
 
 def _dcd_clock(first: Frame, second: Frame, ts: Any) -> dict[str, Any]:
-    """Frame n of a DCD file is at the time (n + istart / nsavc) * dt."""
+    """Frame n of a DCD file is at step istart + n * nsavc, and time (n + istart / nsavc) * dt."""
+    steps = {}
+    if first.step is not None and second.step is not None and 0 <= first.step < second.step < 2**31:
+        steps = {"istart": first.step, "nsavc": second.step - first.step}
     if first.time is None or second.time is None:
-        return {}
+        return steps
     interval = second.time - first.time if second.time > first.time else ts.dt
+    if steps and math.isclose(
+        first.time * steps["nsavc"], steps["istart"] * interval, rel_tol=1e-5
+    ):
+        return {"dt": interval, **steps}
     start = Fraction(first.time / interval if interval else 0).limit_denominator(1000)
     if abs(start.numerator) >= 2**31:
         return {"dt": interval}

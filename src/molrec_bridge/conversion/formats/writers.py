@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
+
+from molrec_bridge.adapter.packing import unescaped
 from molrec_bridge.conversion.source import Job, Stream, only_one
 from molrec_bridge.errors import InputError
-from molrec_bridge.model import Parts
+from molrec_bridge.model import Block, Frame, Parts
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
 from molrec_bridge.record.reader import with_aligned_joined
+
+_LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
 def in_units(stream: Stream, units: Units, job: Job) -> Iterator[Parts]:
@@ -24,6 +31,38 @@ def in_units(stream: Stream, units: Units, job: Job) -> Iterator[Parts]:
             )
         system = parts.system and with_aligned_joined(parts.system)
         yield rescale(Parts(system, with_aligned_joined(parts.state)))
+
+
+def on_single_lines(stream: Stream, job: Job) -> Stream:
+    """The frames with a blank for each line break in their text, which would end a line early."""
+    given = flat = None
+    for source, parts in stream:
+        if parts.system is not given:
+            given, flat = parts.system, parts.system and _flattened(parts.system, job)
+        yield source, Parts(flat, _flattened(parts.state, job))
+
+
+def _flattened(frame: Frame, job: Job) -> Frame:
+    def changes(values: dict[str, Any]) -> dict[str, Any]:
+        changed: dict[str, Any] = {}
+        for name, value in values.items():
+            if isinstance(value, str) and _LINE_BREAK.search(value):
+                changed[name] = _LINE_BREAK.sub(" ", value)
+            elif isinstance(value, np.ndarray) and value.dtype.kind in "OU":
+                texts = [str(text) for text in np.asarray(value).ravel().tolist()]
+                if _LINE_BREAK.search("".join(texts)):
+                    flat = [_LINE_BREAK.sub(" ", text) for text in texts]
+                    changed[name] = np.array(flat, value.dtype).reshape(value.shape)
+        for name in changed:
+            job.notices.lost(f"the line breaks in {unescaped(name)} are written as blanks")
+        return changed
+
+    flat = frame.with_blocks(dict(frame.blocks))
+    flat.meta = frame.meta | changes(frame.meta)
+    for name, block in frame.items():
+        if columns := changes(block.columns):
+            flat[name] = Block.of(block.columns | columns, block.count, block)
+    return flat
 
 
 def with_ase(path: str, format_name: str, stream: Stream, name: str, job: Job) -> None:
