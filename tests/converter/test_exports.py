@@ -12,8 +12,7 @@ from ase.build import bulk, molecule
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 from comparing import assert_identical, assert_same_atoms
-
-import molrec_bridge as mrec
+from MDAnalysis.lib.formats.libmdaxdr import TRRFile
 
 
 @pytest.mark.parametrize("suffix", ["db", "json", "aselmdb"])
@@ -109,6 +108,23 @@ def test_a_dcd_file_gets_the_steps(command):
     Path("a.xyz").write_text("".join(frames))
     command("convert", "a.xyz", "a.dcd")
     assert np.frombuffer(Path("a.dcd").read_bytes()[8:20], "i4").tolist() == [2, 100, 50]
+
+
+def test_trr_keeps_the_velocities_of_a_frame_without_positions(command):
+    cell = "# CELL(abcABC): 10 20 30 90 90 90 cell{angstrom}"
+    units = "positions{angstrom}", "velocities{m/s}", "forces{ev/ang}"
+    Path("a.xyz").write_text(
+        "".join(f"1\n{cell} Step: {n}0 {u}\nH 1 2 3\n" for n, u in enumerate(units))
+    )
+    command("convert", "a.xyz", "a.trr")
+    with TRRFile("a.trr") as file:
+        first, second, third = list(file)
+    assert (first.hasv, second.hasx, second.hasf, third.step) == (False, False, False, 20)
+    assert first.x[0] == pytest.approx([0.1, 0.2, 0.3]) and first.box == pytest.approx(
+        np.diag([1, 2, 3])
+    )
+    assert second.v[0] == pytest.approx([0.001, 0.002, 0.003])
+    assert third.f[0] == pytest.approx(np.array([1, 2, 3]) * 964.85333)
 
 
 def test_any_text_comes_back_from_extended_xyz(command):

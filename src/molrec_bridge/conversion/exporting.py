@@ -6,7 +6,7 @@ import contextlib
 import os
 import shutil
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from molrec_bridge.conversion import comparing
 from molrec_bridge.conversion.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
@@ -32,18 +32,9 @@ _WRITTEN_CIF = Format(ASE, "cif", reader="written_cif:WrittenCif")
 
 
 def export(
-    output: str,
-    target: Format,
-    frames: Callable[[], Stream],
-    name: str,
-    verify: bool,
-    job: Job,
-    left_behind: Sequence[str] = (),
+    output: str, target: Format, frames: Callable[[], Stream], name: str, verify: bool, job: Job
 ) -> None:
-    """`frames` gives the input afresh on each call; `name` is what messages call it.
-
-    `left_behind` names what the input holds besides frames, such as its observables.
-    """
+    """`frames` gives the input afresh on each call; `name` is what messages call it."""
     if target == LAMMPS_DUMP:
         raise InputError("neither host writes LAMMPS dumps; try .dcd, .xyz, or .data for one frame")
     if (style := _HOST_STYLES.get(target)) and job.lammps_units not in (None, style):
@@ -53,8 +44,6 @@ def export(
         raise RecordExistsError(f"{output} is a directory, and is never replaced by a file")
     if not os.path.isdir(os.path.dirname(destination)):
         raise InputError(f"{output}: the folder that should hold it does not exist")
-    if left_behind:
-        job.notices.lost(f"{output} gets only the frames; left behind: {', '.join(left_behind)}")
     losses, atoms = Losses(), None
 
     def noted() -> Stream:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
+import struct
 from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
 
 import MDAnalysis
+import numpy as np
 
 from molrec_bridge.conversion.formats.mdanalysis_files import PDB
 from molrec_bridge.conversion.source import Job, only_one
@@ -48,7 +51,7 @@ def write_with_mdanalysis(
         keywords = {"multiframe": len(first) > 1}
     if format_name in ("DCD", "LAMMPS"):
         keywords = _dcd_clock(first[0].state, first[-1].state, ts)
-    kind = multi.get(format_name) or single[format_name]
+    kind = _TrrWriter if format_name == "TRR" else multi.get(format_name) or single[format_name]
     with kind(path, n_atoms=ts.n_atoms, **keywords) as writer:
         for number, parts in enumerate(itertools.chain(first, rest)):
             if parts.atom_count() != ts.n_atoms:
@@ -65,6 +68,30 @@ def write_with_mdanalysis(
             if format_name in PDB:
                 _prepare_model(universe, writer, number)
             writer.write(universe.atoms)
+
+
+class _TrrWriter(contextlib.AbstractContextManager["_TrrWriter"]):
+    """MDAnalysis's own writes zeros for the velocities and forces of a frame without positions."""
+
+    def __init__(self, path: str, n_atoms: int) -> None:
+        self._file, self._count = open(path, "wb"), n_atoms  # noqa: SIM115
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def write(self, atoms: Any) -> None:
+        ts = atoms.ts
+        # GROMACS counts in nm. An array that the frame lacks has the size 0.
+        vectors = [
+            getattr(ts, name) * np.float32(scale) if getattr(ts, f"has_{name}") else np.empty(0)
+            for name, scale in (("positions", 0.1), ("velocities", 0.1), ("forces", 10))
+        ]
+        cell = np.zeros((3, 3)) if ts.dimensions is None else ts.triclinic_dimensions / 10
+        sizes = 0, 0, 36, 0, 0, 0, 0, *(4 * array.size for array in vectors)
+        counts = self._count, ts.data.get("step", ts.frame), 0
+        self._file.write(struct.pack(">3i12s13i", 1993, 13, 12, b"GMX_trn_file", *sizes, *counts))
+        for numbers in ([ts.time, ts.data.get("lambda", 0)], cell, *vectors):
+            self._file.write(np.asarray(numbers, ">f4").tobytes())
 
 
 def _dcd_clock(first: Frame, second: Frame, ts: Any) -> dict[str, Any]:
