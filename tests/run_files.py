@@ -1,10 +1,11 @@
 """Tiny runs for the tests of joining and of the steps."""
 
 import shutil
+import struct
 from pathlib import Path
 
 import numpy as np
-from MDAnalysis.lib.formats.libmdaxdr import TRRFile, XTCFile
+from MDAnalysis.lib.formats.libmdaxdr import XTCFile
 
 import molrec_bridge as mrec
 
@@ -27,11 +28,14 @@ def write_xtc(path, steps, mark=0.0, atoms=12, start=0.0, timestep=0.002):
 
 def write_trr(path, steps, mark=0.0, without_positions=()):
     """The velocities are the step, in nm/ps."""
-    with TRRFile(path, "w") as file:
+    # By hand, because MDAnalysis writes zeros for the velocities of a frame without positions.
+    with open(path, "wb") as file:
         for step in steps:
-            positions = None if step in without_positions else np.full((12, 3), mark, np.float32)
-            velocities = np.full((12, 3), step, np.float32)
-            file.write(positions, velocities, None, CUBE / 2, step, step * 0.002, 0, 12)
+            positions = [] if step in without_positions else [mark] * 36
+            sizes = 0, 0, 36, 0, 0, 0, 0, 4 * len(positions), 144, 0
+            file.write(struct.pack(">3i12s13i", 1993, 13, 12, b"GMX_trn_file", *sizes, 12, step, 0))
+            numbers = [step * 0.002, 0, *(CUBE / 2).flat, *positions, *[step] * 36]
+            file.write(np.array(numbers, ">f4").tobytes())
     return path
 
 
@@ -61,4 +65,5 @@ def vectors(frame, names="x y z"):
 
 
 def frames_of(path):
-    return list(mrec.open(path).trajectory)
+    record = mrec.open(path)
+    return [record.frame] if record.trajectory is None else list(record.trajectory)

@@ -89,6 +89,7 @@ def test_time_decides_when_a_restart_counts_its_steps_afresh():
     assert marks() == [1, 1, 2, 2, 2]
 
 
+@pytest.mark.filterwarnings("ignore:.*left out. dt")
 def test_a_float32_time_meets_the_same_time_in_another_unit():
     frames = [frame(np.full((12, 3), 10), time=time) for time in (0.0, 100.0, 200.0, 300.0)]
     join(write_xtc("b.xtc", [150, 200], 2), write_record("a.mrec", frames, units="real"))
@@ -218,7 +219,9 @@ class TestAppending:
 
     def test_a_failure_after_the_cut_leaves_the_record_as_it_was(self, command):
         cells = [np.eye(3) * 50, np.eye(3) * 50, None]
-        frames = [frame(np.ones((12, 3)), cell, time=0.06 + 0.02 * n) for n, cell in enumerate(cells)]
+        frames = [
+            frame(np.ones((12, 3)), cell, time=0.06 + 0.02 * n) for n, cell in enumerate(cells)
+        ]
         flags = "run.mrec", "--join", "time", "--append"
         said = command.fails("convert", write_record("b.mrec", frames), *flags, "--unwrap")
         assert "needs a periodic box" in said

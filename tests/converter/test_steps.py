@@ -101,7 +101,9 @@ def test_having_keeps_the_frames_with_all_that_is_named():
 
 def test_times_are_made_from_steps_before_a_span_is_taken():
     run = write_xtc("a.xtc", range(0, 500, 100), timestep=1)
-    assert_allclose([each.time for each in converted(run, timestep="4fs", time="0.8:")], [0.8, 1.2, 1.6])
+    assert_allclose(
+        [each.time for each in converted(run, timestep="4fs", time="0.8:")], [0.8, 1.2, 1.6]
+    )
     assert MDAnalysis.Universe("out.mrec", to_guess=()).trajectory.dt == pytest.approx(0.4)
 
 
@@ -116,7 +118,9 @@ def test_a_molecule_longer_than_a_tilted_box_is_made_whole():
     flags = columns("ix iy iz", images.astype(np.int32))
     [whole] = converted([frame(wrapped, TILTED, bonds, **flags)], whole=True, verify=True)
     assert_allclose(vectors(whole), straight[order], atol=1e-12)
-    assert_allclose(vectors(whole) + vectors(whole, "ix iy iz") @ TILTED, straight[order], atol=1e-12)
+    assert_allclose(
+        vectors(whole) + vectors(whole, "ix iy iz") @ TILTED, straight[order], atol=1e-12
+    )
     assert mrec.open("out.mrec").meta["processing"] == [{"whole": True}]
 
 
@@ -229,7 +233,11 @@ def test_jumps_are_counted_over_the_frames_that_a_range_leaves_out():
 
 def test_unwrapping_follows_a_cell_that_changes_or_is_swapped():
     cells = [[10, 0, 0], [5, 10, 0], [0, 0, 10]], [[10, 0, 0], [-5, 10, 0], [0, 0, 10]]
-    frames = [frame([[6, 9, 0]], cells[0]), frame([[1, 1, 0]], cells[0]), frame([[1, 2, 0]], cells[1])]
+    frames = [
+        frame([[6, 9, 0]], cells[0]),
+        frame([[1, 1, 0]], cells[0]),
+        frame([[1, 2, 0]], cells[1]),
+    ]
     frames.append(frame([[1.1, 2.2, 0]], np.multiply(cells[1], 1.1)))
     found = [vectors(each)[0, :2] for each in converted(frames, unwrap=True)]
     assert_allclose(found, [[6, 9], [6, 11], [6, 12], [6.6, 13.2]])

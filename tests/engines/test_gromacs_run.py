@@ -142,4 +142,6 @@ def test_mdrun_reruns_the_extracted_input_on_exported_frames(tmp_path):
     rerun = pyedr.edr_to_dict(str(again / "rerun.edr"))
     stored = mrec.open("run.mrec").observables["Potential"]
     assert len(rerun["Time"]) == 7
-    np.testing.assert_allclose(rerun["Potential"], stored.values[stored.steps % 100 == 0], atol=0.02)
+    np.testing.assert_allclose(
+        rerun["Potential"], stored.values[stored.steps % 100 == 0], atol=0.02
+    )

@@ -1,97 +1,87 @@
-"""Writing frames into a record, all or nothing."""
+"""Writing a conversion into a record, all or nothing."""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
 
 from molrec_bridge.codec.read.layouts import PACKED, RAGGED
 from molrec_bridge.codec.read.precisions import declared_precisions
 from molrec_bridge.conversion import comparing
-from molrec_bridge.conversion.exporting import Stream
+from molrec_bridge.conversion.formats.energies.methods import merged_methods
 from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.source import Job, Source, mismatch
+from molrec_bridge.conversion.run import Run
+from molrec_bridge.conversion.series.gathering import Gathering
+from molrec_bridge.conversion.source import Job, Source, Stream, mismatch
+from molrec_bridge.errors import InputError, StorageError
 from molrec_bridge.model import Frame, Parts
-from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.frame import columns_of, same_value
+from molrec_bridge.options import Options
 from molrec_bridge.record.host import host_of
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.locations import Location
 
+_SERIES_ARRAYS = ("values", "times", "steps")
+
 
 class RecordOutput:
-    """`change` applies the topology and the selection to a frame of a source."""
+    """`processing` says what the run does to the frames, for a note in the record."""
 
-    def __init__(
-        self, sources: list[Source], change: Callable[[Source, Parts], Parts], job: Job
-    ) -> None:
-        self._sources, self._change, self._job = sources, change, job
+    def __init__(self, run: Run, processing: Mapping[str, object], job: Job) -> None:
+        self._run, self._processing, self._job = run, processing, job
+        self._sources = run.inputs.sources
+        candidates = run.inputs.with_frames or self._sources
+        records = [source for source in candidates if isinstance(source, RecordSource)]
+        #: The input whose units a new record gets. If it is a record, the new one is a copy of it.
+        self._first = records[0] if run.join and records else candidates[0]
+        #: `packed` or `ragged`, or the section that a single state went to.
+        self.layout = "no frames"
+        self.observables = self.dropped_samples = 0
 
-    def write(
-        self,
-        location: Location,
-        frames: Callable[[], Stream],
-        chosen: slice,
-        *,
-        append: bool,
-        tiled: bool,
-        verify: bool,
-        selects: bool,
-    ) -> str:
-        """Returns the layout: `packed` or `ragged`, or the section that a single state went to."""
-        first, options = self._sources[0], self._job.options
+    def write(self, location: Location, *, append: bool, tiled: bool, verify: bool) -> None:
+        first, run = self._first, self._run
+        mode, host = "a" if append else "w", host_of(first.host, first.units)
+        options = self._options(append, tiled)
+        with Writer(location, mode, options, host, notices=self._job.notices) as writer:
+            if len(writer) != (run.continued.count() if run.continued else 0):
+                raise StorageError(f"{location.name} was changed by another program; try again")
+            copied = first if isinstance(first, RecordSource) and not writer.continues else None
+            self._announce_leftovers(copied)
+            if copied is not None:
+                copied.begin_copy(writer)
+            elif not writer.continues:
+                writer.documents["meta"]["source"] = ", ".join(_provenance(self._sources))
+            self._write_frames(writer, copied)
+            if copied is not None:
+                change = functools.partial(run.change, copied)
+                copied.finish_copy(writer, change, selects="select" in run.steps)
+            self._write_observables(writer, copied or run.continued, verify)
+            self._describe(writer)
+            if tiled:
+                writer.tile()
+            if verify:
+                self._verify(writer)
+            contents = writer.contents()
+            layout = contents.layout()
+            if len(writer) or not self.observables:
+                self.layout = layout.kind if layout else contents.frames_section() or self.layout
+
+    def _options(self, append: bool, tiled: bool) -> Options:
+        first, options = self._first, self._job.options
         if tiled:
             options = replace(options, layout=PACKED)
         elif isinstance(first, RecordSource) and first.is_ragged and not (options.layout or append):
             options = replace(options, layout=RAGGED)
         # These two describe the inputs.
-        options = replace(options, section=None, units=None)
-        mode, host = "a" if append else "w", host_of(first.host, first.units)
-        with Writer(location, mode, options, host, notices=self._job.notices) as writer:
-            continues = writer.continues
-            copied = first if isinstance(first, RecordSource) and not continues else None
-            self._announce_leftovers(copied)
-            if copied is not None:
-                copied.begin_copy(writer)
-            elif not continues:
-                writer.documents["meta"]["source"] = ", ".join(_provenance(self._sources))
-            is_alone = len(self._sources) == 1 and not continues
-            earlier = len(writer)
-            if is_alone and first.length == 0 and (copied or first.system):
-                if copied is None and first.system is not None:
-                    writer.put_frame(
-                        "system",
-                        self._change(first, Parts(first.system, Frame())).system or Frame(),
-                    )
-            elif (
-                is_alone
-                and copied is not None
-                and copied.section == "frame"
-                and writer.may_write_structure
-            ):
-                for _ in frames():
-                    pass  # counted here, and written with the other sections below
-            else:
-                self._add(writer, frames())
-            if copied is not None:
-                copied.finish_copy(
-                    writer, chosen, lambda parts: self._change(first, parts), selects
-                )
-            for source in self._sources:
-                if source.method is not None:
-                    writer.describe("method", source.method)
-            if tiled:
-                writer.tile()
-            contents = writer.contents()
-            if verify:
-                self._verify(writer, frames, earlier)
-            layout = contents.layout()
-            return layout.kind if layout else contents.frames_section() or "no frames"
+        return replace(options, section=None, units=None)
 
     def _announce_leftovers(self, copied: RecordSource | None) -> None:
         for source in self._sources:
             if isinstance(source, RecordSource) and source is not copied:
-                others = source.other_content()
+                others = [name for name in source.other_content() if name != "observables"]
                 if source.section == "trajectory" and "frame" in source.contents.sections:
                     others.append("frame")
                 if others:
@@ -99,44 +89,88 @@ class RecordOutput:
                         f"only the frames of {source.name} are taken, not its {', '.join(others)}"
                     )
 
+    def _write_frames(self, writer: Writer, copied: RecordSource | None) -> None:
+        first, run = self._first, self._run
+        if not run.inputs.with_frames:
+            return
+        is_alone = len(run.inputs.with_frames) == 1 and not writer.continues
+        if is_alone and first.length == 0 and (copied or first.system):
+            if copied is None and first.system is not None:
+                changed = run.change(first, Parts(first.system, Frame()))
+                writer.put_frame("system", changed.system or Frame())
+        elif is_alone and copied and copied.section == "frame" and writer.may_write_structure:
+            for _ in run.frames():
+                pass  # counted here, and written with the copy's other sections
+        else:
+            self._add(writer, run.frames())
+
     def _add(self, writer: Writer, stream: Stream) -> None:
-        current, is_continued = None, writer.continues
+        # The first frame decides where a record that is continued must be cut.
+        stream = itertools.chain(list(itertools.islice(stream, 1)), stream)
+        if self._run.untouched < len(writer):
+            writer.replace_frames(itertools.islice(writer.stored_frames(), self._run.untouched))
+        current = None
         for source, parts in stream:
             if source is not current:
                 current = source
                 writer.switch_host(host_of(source.host, source.units))
-            if parts.system is None and (is_continued or source is not self._sources[0]):
+            if parts.system is None and (writer.continues or source is not self._first):
                 parts = Parts.split(parts.state)
             writer.add(parts if source.names_atoms else _with_earlier_atoms(writer, source, parts))
         writer.end_frames()
 
-    def _verify(self, writer: Writer, frames: Callable[[], Stream], earlier: int) -> None:
-        contents = writer.contents()
+    def _write_observables(self, writer: Writer, base: RecordSource | None, verify: bool) -> None:
+        gathering = Gathering(self._run, base, writer.units, self._job.notices)
+        if observables := gathering.observables():
+            writer.put_observables(observables)
+        for name, given in observables.items() if verify else ():
+            stored = writer.sections.observables()[name]
+            if not all(same_value(getattr(given, a), getattr(stored, a)) for a in _SERIES_ARRAYS):
+                raise InputError(
+                    f"{writer.location.name} was not written: {name!r} reads back differently"
+                )
+        self.observables = gathering.count_from_inputs()
+        self.dropped_samples = gathering.clocked.dropped
+
+    def _describe(self, writer: Writer) -> None:
+        if method := merged_methods(source.method for source in self._sources):
+            writer.describe("method", method)
+        if self._processing:
+            meta = writer.documents["meta"]
+            earlier = meta.get("processing", [])
+            notes = earlier if isinstance(earlier, list) else [earlier]
+            meta["processing"] = [*notes, dict(self._processing)]
+        for keyword, step in self._run.steps.items():
+            if step.follows_on and self._run.untouched:
+                self._job.notices.assumed(
+                    f"--{keyword} starts afresh at the first frame added, and does not follow on "
+                    f"from those that {writer.location.name} has; convert the whole run for that"
+                )
+
+    def _verify(self, writer: Writer) -> None:
+        contents, run, name = writer.contents(), self._run, writer.location.name
         reader, snapshot = contents.sequence(), contents.frame("frame")
+        if not run.inputs.with_frames:
+            return
         if reader is not None and reader.length:
-            found = (reader.read(number).joined() for number in range(earlier, reader.length))
+            found = (reader.read(number).joined() for number in range(run.untouched, reader.length))
             precisions = declared_precisions(reader.layout)
         elif snapshot is not None:
             found = (Parts(contents.frame("system"), frame).joined() for frame in [snapshot])
             precisions = {
-                ("atoms", name): p for name, p in self._job.options.column_precisions().items()
+                ("atoms", column): p for column, p in self._job.options.column_precisions().items()
             }
         else:
-            first = self._sources[0]
-            if first.system is not None:
-                given = self._change(first, Parts(first.system, Frame())).joined()
-                comparing.verify_exact(
-                    [given], [contents.frame("system") or Frame()], {}, writer.location.name
-                )
+            if self._first.system is not None:
+                given = run.change(self._first, Parts(self._first.system, Frame())).joined()
+                comparing.verify_exact([given], [contents.frame("system") or Frame()], {}, name)
             return
 
         def expected(source: Source, parts: Parts) -> Frame:
             writer.switch_host(host_of(source.host, source.units))
             return writer.fitted(parts).joined()
 
-        comparing.verify_exact(
-            (expected(*pair) for pair in frames()), found, precisions, writer.location.name
-        )
+        comparing.verify_exact(itertools.starmap(expected, run.frames()), found, precisions, name)
 
 
 def _with_earlier_atoms(writer: Writer, source: Source, parts: Parts) -> Parts:

@@ -8,7 +8,7 @@ from molrec_bridge.conversion.formats.checks import checked_frames
 from molrec_bridge.conversion.formats.detection import input_format
 from molrec_bridge.conversion.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
 from molrec_bridge.conversion.formats.row import ASE
-from molrec_bridge.conversion.formats.table import open_source
+from molrec_bridge.conversion.formats.table import RECORD, open_source
 from molrec_bridge.conversion.source import Job, Source, mismatch
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts, same_array
@@ -72,8 +72,10 @@ class Topology:
             raise InputError(
                 f"{source.name} and the topology {self.source.name} have different atom ids"
             )
-        # ASE's own columns stay, since its frames list them with their exact types.
-        return (Parts(given, own) if source.host == ASE else Parts(own, given)).joined()
+        # ASE's own columns stay, since its frames list them with their exact types. So do a
+        # dump's, whose charges and types may have changed since the data file was written.
+        own_wins = source.host == ASE or (source.format == LAMMPS_DUMP and "type_id" in theirs)
+        return (Parts(given, own) if own_wins else Parts(own, given)).joined()
 
 
 class Inputs:
@@ -86,6 +88,7 @@ class Inputs:
         asked: str | None,
         engine: str | None,
         job: Job,
+        continued: Source | None,
     ) -> None:
         rows = [input_format(path, asked, engine) for path in paths]
         logs = {
@@ -100,13 +103,18 @@ class Inputs:
         self._topologies: dict[Source, Topology | None] = {}
         named: Source | None = None
         inherited: Topology | None = None
+        earlier = continued
         for place, (path, row) in enumerate(zip(paths, rows, strict=True)):
             if not self.topology and not inherited and named is not None and row.bare:
                 inherited = Topology(named, job, last=True)
             own = self.topology or (inherited if row.bare else None)
+            # A restart's dump takes its bonds, masses and unit style from what came before.
+            atoms_from = own.source if own else earlier if row == LAMMPS_DUMP else None
             source = logs.get(place) or open_source(
-                path, path, row, job, own.atoms if own else None, topology=own and own.source
+                path, path, row, job, own.atoms if own else None, topology=atoms_from
             )
+            if row in (RECORD, LAMMPS_DATA) or (row == LAMMPS_DUMP and earlier is None):
+                earlier = source
             self._topologies[source] = own
             if source.has_frames and source.names_atoms:
                 named, inherited = source, None

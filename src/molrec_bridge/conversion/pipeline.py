@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from molrec_bridge.conversion.exporting import export
@@ -14,13 +14,14 @@ from molrec_bridge.conversion.formats.row import ASE, ENGINES, Format
 from molrec_bridge.conversion.formats.table import RECORD
 from molrec_bridge.conversion.importing import RecordOutput
 from molrec_bridge.conversion.inputs import Inputs
+from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run, parse_frames
 from molrec_bridge.conversion.source import Job, Source
-from molrec_bridge.conversion.steps.table import steps_for
+from molrec_bridge.conversion.steps.table import NOTED, STEPS, is_asked_for, steps_for
 from molrec_bridge.errors import InputError, Notices, RecordExistsError, suggestion
 from molrec_bridge.options import Options
 from molrec_bridge.storage.locations import Location, PathLike
-from molrec_bridge.storage.workspace import is_occupied
+from molrec_bridge.storage.occupancy import is_occupied
 
 ACCESS = ("frames", "series")
 JOINS = ("time",)
@@ -163,31 +164,45 @@ def convert(
     job = Job(settings, Notices(settings.strict), style, force)
     with job.cleanup:
         steps = steps_for(keywords, job, exporting=target != RECORD)
-        opened = Inputs(paths, topology and os.fspath(topology), input_format, engine, job)
-        sources = opened.sources
-        continued = None
-        if append and join:
-            raise InputError("--join cannot be used with --append")
+        continued = _record_to_continue(location, job) if append else None
+        given = None if topology is None else os.fspath(topology)
+        opened = Inputs(paths, given, input_format, engine, job, continued)
+        asked = [name for name in ("topology", "frames", *STEPS) if is_asked_for(keywords[name])]
+        if not opened.with_frames:
+            _check_without_frames(opened.sources, asked, target)
         if not append:
             _explain_missing_topology(opened.without_topology(), target, job)
         run = Run(
             opened, chosen, steps, job, join=bool(join), continued=continued, progress=progress
         )
+        layout, series = target.name, (0, 0)
         if target == RECORD:
-            layout = RecordOutput(sources, run.change, job).write(
-                location,
-                run.frames,
-                chosen,
-                append=append,
-                tiled=access == "series",
-                verify=verify,
-                selects=select is not None,
-            )
+            record = RecordOutput(run, _processing(keywords), job)
+            record.write(location, append=append, tiled=access == "series", verify=verify)
+            layout, series = record.layout, (record.observables, record.dropped_samples)
         else:
-            layout = target.name
-            export(location.name, target, run.frames, sources[0].name, verify, job)
+            _announce_left_behind(opened.sources, location, job)
+            export(location.name, target, run.frames, opened.with_frames[0].name, verify, job)
     size = size_on_disk(location.address)
-    return Conversion(location.name, run.count, run.atoms or (0, 0), layout, size, run.dropped)
+    atoms = run.atoms or (0, 0)
+    return Conversion(location.name, run.count, atoms, layout, size, run.dropped, *series)
+
+
+def _record_to_continue(location: Location, job: Job) -> RecordSource | None:
+    if not is_occupied(location.address):
+        return None
+    # These two describe the inputs.
+    options = replace(job.options, section=None, units=None)
+    return RecordSource(location.address, replace(job, options=options))
+
+
+def _processing(keywords: Mapping[str, object]) -> dict[str, object]:
+    """The keywords that make the frames differ from the engine's own."""
+    return {
+        name: value if isinstance(value, bool | str) else str(value)
+        for name in NOTED
+        if is_asked_for(value := keywords[name])
+    }
 
 
 def _check_output(
@@ -218,6 +233,26 @@ def _check_output(
             "--access series writes a new, packed record, "
             "so it excludes --append and --layout ragged"
         )
+
+
+def _check_without_frames(sources: list[Source], asked: list[str], target: Format) -> None:
+    problem = f"{sources[0].name} has observables and no frames"
+    if target != RECORD:
+        raise InputError(f"{problem}, and only a record can hold those")
+    if idle := [f"--{name}" for name in asked if name not in ("time", "timestep")]:
+        raise InputError(f"{problem}, so there is no use for {' or '.join(idle)}")
+
+
+def _announce_left_behind(sources: list[Source], output: Location, job: Job) -> None:
+    for source in sources:
+        if isinstance(source, RecordSource):
+            names = source.other_content()
+        else:
+            names = ["observables"] if source.observables() else []
+        if names:
+            job.notices.lost(
+                f"{output.name} holds only frames, and not the {', '.join(names)} of {source.name}"
+            )
 
 
 def _explain_missing_topology(sources: list[Source], target: Format, job: Job) -> None:

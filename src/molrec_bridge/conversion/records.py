@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from molrec_bridge.codec.read.layouts import RAGGED
-from molrec_bridge.codec.sections.observables import rows_of
-from molrec_bridge.conversion.source import WHOLE, Job, Source
+from molrec_bridge.codec.sections.observables import ObservableSection
+from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.record.host import host_module
@@ -30,6 +30,8 @@ class RecordSource(Source):
         self.system, self.units = contents.frame("system"), contents.units(self.section or "frame")
         self.host = host_module(contents.modules)
         self.method = contents.document("method")
+        has_observables = "observables" in contents.sections
+        self.has_frames = bool(self.length or self.system is not None or not has_observables)
 
     @property
     def is_ragged(self) -> bool:
@@ -46,6 +48,9 @@ class RecordSource(Source):
             )
             yield parts if parts.system or keeps_form else Parts.split(parts.state)
 
+    def observables(self) -> ObservableSection:  # type: ignore[override]
+        return self.contents.observables()
+
     def no_frames(self) -> InputError:
         sections = ", ".join(self.contents.sections)
         return InputError(f"{self.name} has no frames; it holds the sections {sections}")
@@ -60,9 +65,7 @@ class RecordSource(Source):
         if self.job.options.units:
             writer.documents["meta"]["units"] = self.units.labels
 
-    def finish_copy(
-        self, writer: Writer, frames: slice, change: Callable[[Parts], Parts], selects: bool
-    ) -> None:
+    def finish_copy(self, writer: Writer, change: Callable[[Parts], Parts], selects: bool) -> None:
         """After the frames: the other frame-shaped sections, and what is unknown inside any."""
         written = writer.sections.names()
         has_trajectory = "trajectory" in written
@@ -91,8 +94,6 @@ class RecordSource(Source):
         writer.finish_copy(self.contents, self.reader and self.reader.layout)
         if selects:
             self._refuse_references_to_atoms(self.contents.store)
-        if frames != WHOLE and self.reader is not None and "observables" in self.contents.sections:
-            self._slice_observables(writer, frames)
 
     def _refuse_references_to_atoms(self, store: Store) -> None:
         renumbered, suffix = tuple(f"/{name}/" for name in _REWRITTEN), f"/{METADATA}"
@@ -106,15 +107,3 @@ class RecordSource(Source):
                     f"cannot select atoms: {node} of {self.name} refers to rows that would be "
                     "renumbered"
                 )
-
-    def _slice_observables(self, writer: Writer, frames: slice) -> None:
-        stored, sliced = self.contents.observables(), {}
-        for name, rows in stored.without_clock().items():
-            if rows == self.length:
-                sliced[name] = rows_of(stored[name], frames)
-            else:
-                self.job.notices.lost(
-                    f"{self.name}: the observable {name!r} has no value for each frame, so it "
-                    "is kept whole, and does not follow the frames chosen"
-                )
-        writer.sections.put_observables(sliced)

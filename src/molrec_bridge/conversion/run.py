@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import re
+from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -18,7 +20,7 @@ from molrec_bridge.conversion.source import WHOLE, Job, Source, Stream
 from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.conversion.steps.times import TimeRange
 from molrec_bridge.errors import InputError
-from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model import Array, Frame, Parts
 
 # Steps may leave frames out, so each frame takes its number through them, under this key.
 _NUMBER = "mrec_number"
@@ -71,6 +73,40 @@ class Run:
         self.ends: list[tuple[Source, Parts]] = []
         #: The fewest and the most atoms in a frame.
         self.atoms: tuple[int, int] | None = None
+        #: For each record, pairs of a place among the frames written and a frame of that record.
+        self._taken: defaultdict[Source, array[int]] = defaultdict(lambda: array("q"))
+        self._written = 0
+
+    @property
+    def untouched(self) -> int:
+        """How many frames of the continued record stay as they are. Known from the first frame."""
+        if self.continuation is not None:
+            return self.continuation.untouched
+        return self.continued.count() if self.continued else 0
+
+    @property
+    def length_of_output(self) -> int:
+        return self.untouched + self._written
+
+    @property
+    def keeps_every_frame(self) -> bool:
+        """Whether the frames come out in the number, order and times that they go in with."""
+        is_picked = any(step.picks_frames for step in self.steps.values())
+        return self.chosen == WHOLE and not self.join and not is_picked
+
+    @property
+    def cut_ends(self) -> tuple[bool, bool]:
+        """Whether the range leaves out frames at the start, and at the end."""
+        start, stop = self.chosen.start, self.chosen.stop
+        if (self.chosen.step or 1) < 0:
+            return stop is not None, start not in (None, -1)
+        return bool(start), stop is not None
+
+    def frames_taken(self, record: Source) -> tuple[Array, Array]:
+        """Where the frames of a record are in the output, and which of its frames those are."""
+        places, numbers = np.array(self._taken[record], np.intp).reshape(-1, 2).T
+        own = np.arange(self.untouched if record is self.continued else 0)
+        return np.append(own, places + self.untouched), np.append(own, numbers)
 
     @property
     def dropped(self) -> int:
@@ -79,14 +115,20 @@ class Run:
         return of_inputs + (self.continuation.dropped if self.continuation else 0)
 
     def frames(self) -> Stream:
-        return ((source, parts) for source, parts, _ in self.traced_frames())
-
-    def traced_frames(self) -> Iterator[Traced]:
-        """The frames, each with the inputs that it is from and its number in those."""
         numbered = self._numbered_frames()
-        if self.continuation is not None:
-            return self.continuation.around(numbered)
-        return ((s, parts, self.sequence.origins(s, number)) for s, parts, number in numbered)
+        traced: Iterator[Traced]
+        if self.continuation is None:
+            traced = ((s, parts, self.sequence.origins(s, n)) for s, parts, n in numbered)
+        else:
+            traced = self.continuation.around(numbered)
+        self._taken.clear()
+        self._written = 0
+        for source, parts, origins in traced:
+            for origin, number in origins:
+                if isinstance(origin, RecordSource):
+                    self._taken[origin].extend((self._written, number))
+            self._written += 1
+            yield source, parts
 
     def change(self, source: Source, parts: Parts) -> Parts:
         """Do to a `system` or a snapshot what is done to the frames."""

@@ -35,11 +35,11 @@ class Continuation:
         self._merger = Merger(notices)
         #: How many of the record's frames stay where they are. Known from the first frame on.
         self.untouched = len(self._part.rows)
-        self.dropped = self.rewritten = 0
+        self.dropped = 0
 
     def around(self, frames: Iterator[Numbered]) -> Iterator[Traced]:
         instants, kept = self._part.instants, self._part.kept
-        self.dropped = self.rewritten = 0
+        self.dropped = 0
         row = None
         for source, parts, number in frames:
             instant = self._joined.instants[number]
@@ -66,7 +66,6 @@ class Continuation:
         return self._record, next(self._record.read(slice(row, row + 1)))
 
     def _again(self, row: int) -> Traced:
-        self.rewritten += 1
         return *self._frame(row), [(self._record, row)]
 
     def _warn_of_lost_columns(self) -> None:

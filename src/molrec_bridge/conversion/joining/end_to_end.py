@@ -110,28 +110,30 @@ class EndToEnd:
         return Numbered(record, next(record.read(slice(last, None))), last)
 
     def _check_clock(self, before: Numbered, after: Numbered) -> None:
+        names = before.source.name, after.source.name
         ours, theirs = before.parts.state, after.parts.state
         if ours.time is not None and theirs.time is not None:
             end = ours.time * picoseconds(before.source.units)
             start = theirs.time * picoseconds(after.source.units)
-            is_stuck = start <= end + TIME_TOLERANCE * abs(end)
-            what = "time"
-        elif (end := _own_step(before)) is not None and (start := _own_step(after)) is not None:
-            is_stuck, what = start <= end, "step"
-        else:
-            return
-        # Structures that are no part of a run all say zero.
-        if is_stuck and end > 0:
-            self._notices.assumed(
-                f"{before.source.name} ends at {what} {end:.7g}, and {after.source.name} starts "
-                f"at {start:.7g}; the frames are put end to end. If these are parts of one run, "
-                "use --join time",
-                kind="clock",
-            )
+            warn_of_clock(names, "time", end, start, self._notices)
+        elif ours.step is not None and theirs.step is not None and not _is_counted(before):
+            warn_of_clock(names, "step", ours.step, theirs.step, self._notices)
 
 
-def _own_step(frame: Numbered) -> int | None:
+def _is_counted(frame: Numbered) -> bool:
     """A record numbers the frames that came without a step."""
-    step = frame.parts.state.step
-    is_made_up = isinstance(frame.source, RecordSource) and step == frame.number > 0
-    return None if is_made_up else step
+    return isinstance(frame.source, RecordSource) and frame.parts.state.step == frame.number
+
+
+def warn_of_clock(
+    names: tuple[str, str], clock: str, end: float, start: float, notices: Notices
+) -> None:
+    """Warn if the second of two inputs does not start after the first one ends."""
+    tolerance = TIME_TOLERANCE * end if clock == "time" else 0
+    # Structures that are no part of a run all say zero.
+    if end > 0 and start <= end + tolerance:
+        notices.assumed(
+            f"{names[0]} ends at {clock} {end:.7g}, and {names[1]} starts at {start:.7g}, yet they "
+            "are put end to end; if they are parts of one run, use --join time",
+            kind="clock",
+        )

@@ -13,10 +13,9 @@ from molrec_bridge.conversion.source import Source
 from molrec_bridge.conversion.steps.step import Step, Stream
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Block, Box, Parts
-from molrec_bridge.model.conventions import POSITION
+from molrec_bridge.model.conventions import IMAGE, POSITION
 from molrec_bridge.model.frame import columns_of
 
-IMAGES = ("ix", "iy", "iz")
 #: A LAMMPS dump may hold these beside `x`, `y` and `z`.
 UNWRAPPED = ("xu", "yu", "zu")
 SCALED = ("xs", "ys", "zs"), ("xsu", "ysu", "zsu")
@@ -72,9 +71,9 @@ def in_other_images(
     """Move the atoms `rows` by whole cells, and their image flags the other way."""
     positions[:, rows] += cell.vectors @ images
     columns, others = columns_of(parts.state), {}
-    if (flags := stacked(columns, IMAGES)) is not None:
+    if (flags := stacked(columns, IMAGE)) is not None:
         flags[:, rows] -= images.astype(flags.dtype)
-        others = unstacked(flags, IMAGES, columns)
+        others = unstacked(flags, IMAGE, columns)
     return with_positions(parts, positions, others)
 
 

@@ -22,6 +22,8 @@ STEPS = {
     "fit": "fit:Fit",
     "select": "select:Selection",
 }
+#: Those that a record lists in `meta.processing`, because nothing else would show them.
+NOTED = ("unwrap", "timestep", "time", "having", "whole", "center", "fit")
 
 
 def is_asked_for(value: object) -> bool:

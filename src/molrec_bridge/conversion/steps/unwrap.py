@@ -10,6 +10,7 @@ from molrec_bridge.conversion.steps.geometry import Cell, MovesAtoms
 from molrec_bridge.conversion.steps.step import Stream
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Parts, same_array
+from molrec_bridge.model.conventions import IMAGE
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.units import factor
 
@@ -25,7 +26,6 @@ class Unwrap(MovesAtoms):
     """
 
     flag = "--unwrap"
-    follows_on = True
 
     def __init__(self, _: bool, job: Job) -> None:
         self._notices = job.notices
@@ -45,6 +45,7 @@ class Unwrap(MovesAtoms):
         return geometry.in_other_images(parts, positions, rows, images[:, rows], cell)
 
     def _counted_images(self, source: Source, parts: Parts, positions: Array, cell: Cell) -> Array:
+        self.follows_on = True
         if self._before is None:
             return np.zeros(positions.shape)
         earlier_source, earlier, earlier_cell, images = self._before
@@ -73,7 +74,7 @@ def _stated_images(parts: Parts, positions: Array, cell: Cell) -> Array | None:
     columns = columns_of(parts.state)
     unwrapped = geometry.stacked(columns, geometry.UNWRAPPED)
     if unwrapped is None:
-        return geometry.stacked(columns, geometry.IMAGES)
+        return geometry.stacked(columns, IMAGE)
     images: Array = np.rint(cell.to_fractions @ (unwrapped - positions))
     return images
 

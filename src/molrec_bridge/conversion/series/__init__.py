@@ -1,0 +1,1 @@
+"""The observables of a conversion: joined, appended and cut with the frames."""
