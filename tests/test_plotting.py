@@ -8,7 +8,14 @@ from generators import water
 
 import molrec_bridge as mrec
 from molrec_bridge.cli import main
+from molrec_bridge.options import Options
+from molrec_bridge.record.reader import read_contents
+from molrec_bridge.storage.locations import Location
 from molrec_bridge.views.plotting import draw
+
+
+def contents_of(path):
+    return read_contents(Location.of(path), Options())
 
 
 @pytest.fixture
@@ -24,7 +31,7 @@ def path(tmp_path):
 
 
 def test_values_and_units(path):
-    panels = draw(mrec.open(path)._contents(), ["pe", "volume", "rmsd", "rdf", "stress"]).axes
+    panels = draw(contents_of(path), ["pe", "volume", "rmsd", "rdf", "stress"]).axes
     assert [(panel.get_xlabel(), panel.get_ylabel()) for panel in panels] == [
         ("time (fs)", "pe (kcal/mol)"),
         ("time (fs)", "volume (Å³)"),
@@ -37,6 +44,17 @@ def test_values_and_units(path):
     )
     assert panels[3].lines[0].get_xydata().tolist() == [[1, 0], [2, 3]]
     assert [text.get_text() for text in panels[4].get_legend().texts][3] == "yz"
+
+
+def test_a_series_is_drawn_against_its_own_clock(path):
+    with mrec.open(path, "a") as record:
+        # As many samples as there are frames, at other times.
+        record.observables["Kinetic En."] = mrec.Observable([5.0, 6, 7], "", times=[0, 10, 30])
+        record.observables["Fmax"] = mrec.Observable([2.0, 1], "", steps=[0, 50])
+    timed, stepped = draw(contents_of(path), ["Kinetic En.", "Fmax"]).axes
+    assert (timed.get_xlabel(), stepped.get_xlabel()) == ("time (fs)", "step")
+    assert timed.lines[0].get_xydata().tolist() == [[0, 5], [10, 6], [30, 7]]
+    assert stepped.lines[0].get_xydata().tolist() == [[0, 2], [50, 1]]
 
 
 def test_command(path, tmp_path):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from MDAnalysisTests import datafiles
 from numpy.testing import assert_allclose, assert_array_equal
 from run_files import copy_sample_run, frame, write_record, write_xtc
 
@@ -35,6 +36,7 @@ def per_frame(values, unit="angstrom"):
     return mrec.Observable(np.array(values), "a value for each frame", unit, time_dependent=True)
 
 
+@pytest.mark.filterwarnings("ignore:.*left out. dt")
 def test_energies_alone_make_a_valid_record_that_takes_frames_later(command):
     said = command("convert", write_xvg("a.xvg", [0, 1, 2], 5), "run.mrec", "--verify")
     assert "1 observable" in said and "atom" not in said.splitlines()[0]
@@ -163,6 +165,5 @@ def test_the_sample_run_keeps_the_energies_of_the_restart(command):
 
 
 def test_the_summary_names_pcodec_only_for_a_record_that_has_grown(command):
-    write_xtc("a.xtc", range(10), atoms=3000)
-    assert "--compression pcodec" in command("convert", "a.xtc", "run.mrec")
+    assert "--compression pcodec" in command("convert", datafiles.XTC, "run.mrec", "-n", ":8")
     assert "pcodec" not in command("convert", "run.mrec", "copy.mrec")

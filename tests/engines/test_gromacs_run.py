@@ -7,11 +7,9 @@ from pathlib import Path
 import numpy as np
 import pyedr
 import pytest
-from click.testing import CliRunner
 from MDAnalysis.lib.formats.libmdaxdr import TRRFile, XTCFile
 
 import molrec_bridge as mrec
-from molrec_bridge.cli import main
 
 pytestmark = [pytest.mark.engines, pytest.mark.filterwarnings("ignore::molrec_bridge.LossWarning")]
 
@@ -132,11 +130,12 @@ def test_a_span_of_time_is_as_with_trjconv():
     np.testing.assert_allclose(ours(time="280fs:1.32ps"), theirs, atol=3e-5)
 
 
-def test_mdrun_reruns_the_extracted_input_on_exported_frames(tmp_path):
+def test_mdrun_reruns_the_input_on_exported_frames(tmp_path):
     inputs = [*XTC, *TRR, *EDR]
-    mrec.convert(inputs, "run.mrec", topology="md.tpr", join="time", attach=["md.tpr"])
+    mrec.convert(inputs, "run.mrec", topology="md.tpr", join="time")
     again = tmp_path / "again"
-    assert CliRunner().invoke(main, ["extract", "run.mrec", "-o", str(again)]).exit_code == 0
+    again.mkdir()
+    shutil.copy("md.tpr", again)
     mrec.convert("run.mrec", again / "frames.trr", having="forces")
     gmx(again, "mdrun -nt 1 -s md.tpr -rerun frames.trr -e rerun.edr")
     rerun = pyedr.edr_to_dict(str(again / "rerun.edr"))

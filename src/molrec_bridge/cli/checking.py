@@ -20,7 +20,7 @@ from molrec_bridge.record.display import as_text
 @reads_records
 def info(record: str, as_json: bool, **options: Any) -> None:
     """Show what RECORD holds, from its metadata."""
-    from molrec_bridge.record.session import read_contents
+    from molrec_bridge.record.reader import read_contents
     from molrec_bridge.record.summary import summarize
     from molrec_bridge.storage.locations import Location
 

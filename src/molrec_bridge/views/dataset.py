@@ -23,7 +23,7 @@ from molrec_bridge.model import Array
 from molrec_bridge.model.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.options import Options
-from molrec_bridge.record.session import read_contents
+from molrec_bridge.record.reader import read_contents
 from molrec_bridge.storage.locations import Location, PathLike
 
 _DASK_CHUNK_BYTES = 32 << 20

@@ -14,12 +14,11 @@ from matplotlib.figure import Figure
 from molrec_bridge.adapter.packing import is_private
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.contents import Contents
-from molrec_bridge.codec.sections import observables
 from molrec_bridge.errors import InputError, printable, suggestion
 from molrec_bridge.model import Array
 from molrec_bridge.model.conventions import KEY_QUANTITIES
 from molrec_bridge.options import Options
-from molrec_bridge.record.session import read_contents
+from molrec_bridge.record.reader import read_contents
 from molrec_bridge.storage import files
 from molrec_bridge.storage.locations import Location, PathLike
 
@@ -45,14 +44,17 @@ class _Curves:
     def __init__(self, contents: Contents) -> None:
         self._contents, self._reader, self._units = contents, contents.sequence(), contents.units()
         self._frames = np.arange(self._reader.length if self._reader else 0)
-        self._observables = observables.observable_names(contents.store, "observables")
+        self._observables = contents.observables()
+
+    def _time_label(self) -> str:
+        return _labelled("time", self._units.stated("time", "time"))
 
     def _clock(self) -> tuple[str, Array]:
         assert self._reader is not None
         layout = self._reader.layout
         times = layout.times.at_all(self._frames) if layout.times else None
         if times is not None and (np.diff(times) > 0).all():
-            return _labelled("time", self._units.stated("time", "time")), times
+            return self._time_label(), times
         steps = layout.steps.at_all(self._frames) if layout.steps else self._frames
         return "frame" if np.array_equal(steps, self._frames) else "step", steps
 
@@ -80,13 +82,18 @@ class _Curves:
         return Curve(label, values, *self._clock(), components)
 
     def _observable(self, name: str) -> Curve:
-        found = observables.read_observable(self._contents.store, "observables", name)
+        found = self._observables[name]
         label, values = _labelled(name, found.unit), np.atleast_1d(found.values)
+        if found.times is not None:
+            return Curve(label, values, self._time_label(), found.times)
+        if found.steps is not None:
+            return Curve(label, values, "step", found.steps)
         if found.time_dependent and self._reader is not None and len(values) == len(self._frames):
             return Curve(label, values, *self._clock())
-        axis = found.axes[0] if found.axes else "index"
+        # The names of the axes may leave out that of time.
+        axis = found.axes[0] if found.axes and len(found.axes) == values.ndim else "index"
         if axis in self._observables:
-            along = observables.read_observable(self._contents.store, "observables", axis)
+            along = self._observables[axis]
             if along.values.shape == values.shape[:1]:
                 return Curve(label, values, _labelled(axis, along.unit), along.values)
         return Curve(label, values, _labelled(str(axis), None), np.arange(len(values)))
@@ -97,7 +104,8 @@ def draw(contents: Contents, keys: Sequence[str]) -> Figure:
     source = _Curves(contents)
     curves = [source.curve(key) for key in keys]
     figure = Figure(figsize=(7, 0.9 + 2 * len(curves)), layout="constrained")
-    is_shared = all(c.x_label == curves[0].x_label and len(c.x) == len(curves[0].x) for c in curves)
+    x_labels = {curve.x_label for curve in curves}
+    is_shared = len(x_labels) == 1 and "index" not in x_labels
     panels = figure.subplots(len(curves), squeeze=False, sharex=is_shared)[:, 0]
     for key, curve, panel in zip(keys, curves, panels, strict=True):
         if curve.values.dtype.kind not in "biuf" or not curve.values.size:
