@@ -26,8 +26,11 @@ _HOST_STYLES = {
     Format(MDANALYSIS, "DATA"): "real",
     Format(MDANALYSIS, "LAMMPS"): "real",
 }
-# These can spell a line break inside a string, or are not made of lines.
-_ANY_TEXT = {"extxyz", "traj", "db", "json", "bundletrajectory"}
+# These see to line breaks inside a string themselves, or are not made of lines.
+_ANY_TEXT = {
+    *(Format(ASE, n) for n in ("extxyz", "traj", "db", "json", "bundletrajectory")),
+    LAMMPS_DATA,
+}
 _WRITTEN_CIF = Format(ASE, "cif", reader="written_cif:WrittenCif")
 
 
@@ -48,7 +51,7 @@ def export(
 
     def noted() -> Stream:
         nonlocal atoms
-        stream = frames() if target.name in _ANY_TEXT else on_single_lines(frames(), job)
+        stream = frames() if target in _ANY_TEXT else on_single_lines(frames(), job)
         for source, parts in stream:
             losses.note(parts, source.units)
             atoms = parts.atom_count()

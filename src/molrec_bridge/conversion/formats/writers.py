@@ -58,7 +58,9 @@ def _flattened(frame: Frame, job: Job) -> Frame:
         return changed
 
     flat = frame.with_blocks(dict(frame.blocks))
-    flat.meta = frame.meta | changes(frame.meta)
+    # LAMMPS's coefficients are lines by nature, and no other format takes them.
+    keys = {key: value for key, value in frame.meta.items() if not key.startswith("lammps_")}
+    flat.meta = frame.meta | changes(keys)
     for name, block in frame.items():
         if columns := changes(block.columns):
             flat[name] = Block.of(block.columns | columns, block.count, block)
