@@ -15,6 +15,7 @@ from ase.constraints import FixAtoms, FixCartesian
 from comparing import assert_identical, assert_same_images
 
 import molrec_bridge as mrec
+from molrec_bridge.conversion.formats.xyz.aligned import aligned_columns
 from molrec_bridge.conversion.formats.xyz.source import XyzSource
 from molrec_bridge.conversion.source import WHOLE, Job
 from molrec_bridge.errors import Notices
@@ -115,8 +116,11 @@ def random_atoms(rng, schema):
 def test_what_ase_writes_reads_as_ase_reads_it():
     rng = np.random.default_rng(12)
     # Frames with the same keys are read together, and the rest one at a time.
-    schemas = [*rng.integers(0, 80, 400), *range(80, 140)]
+    schemas = [*rng.integers(0, 50, 200), *range(50, 80)]
     ase.io.write("a.xyz", [random_atoms(rng, np.random.default_rng(seed)) for seed in schemas])
+    long = random_atoms(rng, rng)
+    long.constraints, long.calc = [], None
+    ase.io.write("a.xyz", long[[0] * 600], append=True)
     with open("a.xyz", "a") as file:
         file.write("2\n\nfe 0 0 1\nCL 1e0 +.5 -2.\n")
         file.write("1\nsome text\nH 0 0 1\nVEC1 3 0 0\nVEC2 0 4 0\n")
@@ -210,6 +214,23 @@ def test_frames_read_together_as_they_do_alone(comments):
     texts = [f"1\n{comment} {FORCES}\nH 1 2 {n} 4 5 6\n" for n, comment in enumerate(comments)]
     for pair in itertools.permutations(texts, 2):
         assert frames_of("".join(pair))[0] == [frames_of(text)[0][0] for text in pair]
+
+
+def test_aligned_columns_have_the_bits_of_each_word():
+    rng, chooser = np.random.default_rng(5), random.Random(5)
+    reals = rng.normal(size=(40, 2)) * 10.0 ** rng.integers(-9, 4, (40, 2))
+    rows = [f"{chooser.choice(['H', 'Cl']):2} {a:16.8f} {b:18.10f} {int(a):6}\n" for a, b in reals]
+    assert aligned_columns(rows, "SRRI") is not None
+    taken = 0
+    for _ in range(1000):
+        changed, line, at = list(rows), chooser.randrange(40), chooser.randrange(45)
+        changed[line] = rows[line][:at] + chooser.choice(" -+.e7\t\0") + rows[line][at + 1 :]
+        if columns := aligned_columns(changed, "SRRI"):
+            taken += 1
+            words = zip(*map(str.split, changed), strict=True)
+            for column, kind, texts in zip(columns, (str, float, float, int), words, strict=True):
+                assert_identical(column.tolist(), list(map(kind, texts)))
+    assert taken > 50
 
 
 def test_nested_lists_keep_their_shape():

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from molrec_bridge.conversion.formats.xyz.aligned import aligned_columns
 from molrec_bridge.conversion.formats.xyz.pairs import with_plain_exponents
 from molrec_bridge.model import Array
 
 MOST_COLUMNS = 100_000
+#: For fewer, setting out the columns costs more than it saves.
+_MANY_ROWS = 500
 
 _ASE_NAMES = {"Z": "numbers", "charge": "charges"}
 _ANY_CASE = {"species": "symbols", "pos": "positions"}
@@ -48,7 +51,7 @@ class Table:
             ]
         )
         self._flags = [column.name for column in self.properties if column.kind == "L"]
-        self._used = list(range(self.width))
+        self._kinds = "".join(kind * width for _, kind, width in self.properties)
 
     def read(self, rows: list[str]) -> tuple[dict[str, Array], bool]:
         """The arrays, and whether the lines have more columns than those."""
@@ -56,18 +59,30 @@ class Table:
         if found < self.width:
             return self._read_carefully(rows)
         try:
-            used = self._used if found > self.width else None
-            table = np.loadtxt(rows, self._dtype, comments=None, usecols=used, ndmin=1)
-            arrays = {name: table[name] for name, _, _ in self.properties}
+            arrays = self._read_aligned(rows) or self._read_spaced(rows, found)
             for name in self._flags:
                 truth = [_TRUTH[word.lower()] for word in arrays[name].ravel().tolist()]
                 arrays[name] = np.array(truth).reshape(arrays[name].shape)
-        except (ValueError, KeyError, DeprecationWarning):
+        except (ValueError, KeyError):
             return self._read_carefully(rows)
-        # NumPy passes over blank lines.
-        return (
-            (arrays, found > self.width) if len(table) == len(rows) else self._read_carefully(rows)
-        )
+        return arrays, found > self.width
+
+    def _read_aligned(self, rows: list[str]) -> dict[str, Array] | None:
+        columns = aligned_columns(rows, self._kinds) if len(rows) >= _MANY_ROWS else None
+        if columns is None:
+            return None
+        rest = iter(columns)
+        return {
+            name: np.stack([next(rest) for _ in range(width)], axis=1) if width > 1 else next(rest)
+            for name, _, width in self.properties
+        }
+
+    def _read_spaced(self, rows: list[str], found: int) -> dict[str, Array]:
+        used = range(self.width) if found > self.width else None
+        table = np.loadtxt(rows, self._dtype, comments=None, usecols=used, ndmin=1)
+        if len(table) < len(rows):
+            raise ValueError("NumPy has passed over a blank line")
+        return {name: table[name] for name, _, _ in self.properties}
 
     def _read_carefully(self, rows: list[str]) -> tuple[dict[str, Array], bool]:
         """Word by word, to read the rarer spellings or to say which line is wrong."""
