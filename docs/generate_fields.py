@@ -5,6 +5,7 @@ from pathlib import Path
 from molrec_bridge.ase import fields as ase_fields
 from molrec_bridge.mdanalysis import fields as mda_fields
 from molrec_bridge.model import conventions, units
+from molrec_bridge.openmm import fields as openmm_fields
 
 PAGE = Path(__file__).with_name("fields.md")
 
@@ -47,6 +48,10 @@ def page():
         [f"`{name}`", code(conventions.ENDPOINTS[:arity]), name, ""]
         for name, arity in mda_fields.RELATIONS.items()
     ]
+    openmm = [
+        [f"`State.{f.getter}`", code(f.columns), unit(f.columns[0], openmm_fields.UNITS)]
+        for f in openmm_fields.FIELDS
+    ]
     dtypes = conventions.COLUMN_DTYPES
     by_dtype = [
         [d, code(n for n in dtypes if dtypes[n] == d)] for d in dict.fromkeys(dtypes.values())
@@ -82,7 +87,16 @@ Other arrays become columns, and other `info` entries and results become per-ste
 Residue and segment fields also get a column in `atoms`. Relations have `type` and `order`, and
 bonds a `bond_type` when every order is known. `ts.dimensions` is the box, `ts.time` the time and
 `ts.data["step"]` the step. Other attributes and per-atom `ts.data` become columns, and the rest of
-`ts.data` becomes per-step keys.
+`ts.data` becomes per-step keys. Each auxiliary becomes an observable with its own times.
+
+## OpenMM
+
+{table(["OpenMM", "MolRec", "unit"], openmm)}
+
+Each frame also has its step, its time, `pe`, `ke`, `etotal` and `temp`, and in a periodic system
+the box and `volume`. The `Topology` gives `element`, `name`, `id`, `res_name`, `res_id`,
+`res_index`, `chain`, `icode`, `formal_charge` and the block `bonds`. The `System` gives `mass`,
+and its `NonbondedForce` gives `charge`.
 
 ## Dtypes
 

@@ -140,3 +140,18 @@ def test_warnings_point_at_the_callers_line(waters, tmp_path):
             call()
         places = {(w.filename, w.lineno) for w in caught if issubclass(w.category, UserWarning)}
         assert places == {(__file__, call.__code__.co_firstlineno)}
+
+
+def test_xtcs_precision_does_not_move_atoms(here):
+    universe = mda.Universe("solvated.pdb")
+    with pytest.warns(mrec.AssumptionWarning, match="precision=3 is taken .* 0.01 Å"):
+        writer = mda.Writer("a.mrec", precision=3)
+    with writer:
+        writer.write(universe)
+    error = np.abs(bridge.universe("a.mrec").atoms.positions - universe.atoms.positions).max()
+    assert 0 < error <= 0.005
+
+
+def test_units_on_a_new_record_from_ase_are_named(tmp_path):
+    with pytest.warns(mrec.LossWarning, match="units= has no effect"):
+        ase.io.write(tmp_path / "a.mrec", molecule("H2"), units={"length": "nm"})

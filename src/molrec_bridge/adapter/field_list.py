@@ -116,7 +116,8 @@ class Entry(NamedTuple):
 
 def unlisted(frame: Frame, listed: Iterable[Entry]) -> list[Entry]:
     """The atom columns and per-step keys that no entry speaks for, under their own names."""
-    keys, columns = {GUESSED_KEY}, set()
+    keys = {GUESSED_KEY}
+    columns: set[str] = set()
     for entry in listed:
         (keys if entry.is_per_step else columns).add(entry.name)
     found = [Entry(n, n, Form.FOREIGN_COLUMN) for n in columns_of(frame) if n not in columns]

@@ -159,7 +159,8 @@ def unpack_column(stored: Array, packing: Packing, tagged: TaggedJson = PLAIN) -
             stored.shape
         )
     if packing == "masked":
-        return np.ma.concatenate([tagged.loads(text) for text in stored] or [np.ma.empty(0)])
+        rows: Array = np.ma.concatenate([tagged.loads(text) for text in stored] or [np.ma.empty(0)])
+        return rows
     if packing.startswith("bytes:"):
         dtype = plain_dtype(PLAIN.loads(packing.removeprefix("bytes:")))
         return np.frombuffer(stored.tobytes(), dtype).reshape(stored.shape[:-1]).copy()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
-from molrec_bridge.adapter.field_list import Entry, FieldListWriter, Form, Row
+from molrec_bridge.adapter.field_list import Entry, FieldListWriter, Row
 from molrec_bridge.adapter.packing import is_plain_value
 from molrec_bridge.ase import calculators, fields, places
 from molrec_bridge.ase.conventional import STORE, Meta, store_momenta
@@ -179,7 +179,7 @@ class AtomsEncoder:
         if field and (entry := STORE[field.holds](field, value, block, meta)):
             return entry
         entry = places.INFO.add_value(meta, key, value, self._notices)
-        if entry == (key, key, Form.VALUE, ""):
+        if entry is not None and entry.name == key and not entry.packing:
             remember(self._plain_info, (key, type(value)), entry)
         return entry
 

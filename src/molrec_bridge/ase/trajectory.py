@@ -10,7 +10,7 @@ from molrec_bridge.ase.reading import AtomsSource
 from molrec_bridge.ase.trajectory_reader import TrajectoryReader
 from molrec_bridge.ase.trajectory_writer import TrajectoryWriter
 from molrec_bridge.options import Options
-from molrec_bridge.record.session import check_mode
+from molrec_bridge.record.record import check_mode
 from molrec_bridge.storage.locations import Location, PathLike
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 from ase import Atoms
 
@@ -26,13 +26,11 @@ class TrajectoryReader:
     def __len__(self) -> int:
         return len(self._frames)
 
-    def __getitem__(self, index: Any = -1) -> Any:
+    def __getitem__(self, index: SupportsIndex | slice | Iterable[int] = -1) -> Atoms | Self:
         picked = bulk.pick(self._frames, index)
-        return (
-            self._source.read(picked)
-            if isinstance(picked, int)
-            else type(self)(self._source, picked)
-        )
+        if isinstance(picked, int):
+            return self._source.read(picked)
+        return type(self)(self._source, picked)
 
     def __iter__(self) -> Iterator[Atoms]:
         return map(self._source.read, map(int, self._frames))
@@ -43,7 +41,15 @@ class TrajectoryReader:
         return (self._source.frames.contents.document("method") or {}).get("dynamics")
 
     def batch(self, columns: Iterable[str] = (), keys: Iterable[str] = ()) -> bulk.Batch:
-        """Stored columns and per-step keys of these frames, without building any `Atoms`."""
+        """Stored columns and per-step keys of these frames, without building any `Atoms`.
+
+        Parameters
+        ----------
+        columns : iterable of str
+            Atom columns by their stored names, such as ``x`` or ``fx``.
+        keys : iterable of str
+            Per-step keys by their stored names, such as ``pe``.
+        """
         reader = self._source.frames.reader
         if reader is None:
             raise InputError(f"{self._source.frames.name} is one structure, and has no trajectory")
@@ -55,6 +61,7 @@ class TrajectoryReader:
         self._source = self._source.reopened()
 
     def close(self) -> None:
+        """Let go of open files. Reading again reopens them."""
         self._source.frames.close()
 
     def __enter__(self) -> Self:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from ase import Atoms
 from ase.parallel import world
 
 from molrec_bridge.adapter.packing import vectors
@@ -23,6 +24,9 @@ from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.locations import Location
 
+if TYPE_CHECKING:
+    from ase.optimize.optimize import Dynamics
+
 _CLOCK_KEYS = ("step", "time", "time_unit")
 
 
@@ -33,8 +37,8 @@ class TrajectoryWriter:
         self,
         location: Location,
         mode: str,
-        atoms: Any,
-        dynamics: Any,
+        atoms: Atoms | None,
+        dynamics: Dynamics | None,
         options: Options,
         properties: Iterable[str] | None = None,
         master: bool | None = None,
@@ -57,12 +61,12 @@ class TrajectoryWriter:
         self.dynamics = dynamics
 
     @property
-    def dynamics(self) -> Any:
+    def dynamics(self) -> Dynamics | None:
         """Assign this when the dynamics is made after its trajectory."""
         return self._dynamics
 
     @dynamics.setter
-    def dynamics(self, dynamics: Any) -> None:
+    def dynamics(self, dynamics: Dynamics | None) -> None:
         if dynamics is self._dynamics:
             return
         reached = (0, None) if self._dynamics is None else self._clock()
@@ -82,13 +86,27 @@ class TrajectoryWriter:
         return step, self._dynamics.get_time() / VELOCITY_TO_ANGSTROM_PER_PS + self._offsets[1]
 
     def set_description(self, description: Mapping[str, Any]) -> None:
+        """Say what the dynamics is. It is stored in `method` with the first frame.
+
+        Parameters
+        ----------
+        description : mapping
+        """
         self.description.update(description)
 
-    def write(self, atoms: Any = None, **results: Any) -> None:
-        """Add the atoms, or each image of a band. `results` are stored as the calculator's."""
+    def write(self, atoms: Atoms | None = None, **results: object) -> None:
+        """Add a frame, or one for each image of a band.
+
+        Parameters
+        ----------
+        atoms : ase.Atoms, optional
+            By default, those of the trajectory or of its dynamics.
+        **results
+            Stored as the calculator's, such as ``energy=-1.5``.
+        """
         if atoms is None:
             atoms = self.atoms if self.atoms is not None else getattr(self._dynamics, "atoms", None)
-        if not hasattr(atoms, "iterimages"):
+        if atoms is None or not hasattr(atoms, "iterimages"):
             raise InputError(f"{self.filename}: write() needs Atoms, and was given {atoms!r:.60}")
         for image in atoms.iterimages():
             # Every rank takes part in a calculation, so this comes before the test for the master.
@@ -97,7 +115,7 @@ class TrajectoryWriter:
                 with self._writer.frame_lock:
                     self._add(self._writer, image, asked | results)
 
-    def _add(self, writer: Writer, image: Any, results: dict[str, Any]) -> None:
+    def _add(self, writer: Writer, image: Atoms, results: dict[str, object]) -> None:
         parts = self._encode(image, results)
         if self._last is not None and self._last.step == parts.state.step:
             frame = parts.joined()
@@ -111,7 +129,7 @@ class TrajectoryWriter:
             self._describe(writer)
         writer.add(parts)
 
-    def _encode(self, image: Any, results: dict[str, Any]) -> Parts:
+    def _encode(self, image: Atoms, results: dict[str, object]) -> Parts:
         if self._dynamics is None:
             return self._encoder.encode(image, results, self.properties is None)
         (step, time), info = self._clock(), image.info
@@ -150,6 +168,7 @@ class TrajectoryWriter:
             self._writer.commit()
 
     def close(self) -> None:
+        """Commit, mark the run as succeeded, and let go of the record."""
         if self._writer is not None:
             self._writer.close()
 

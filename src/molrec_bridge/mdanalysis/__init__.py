@@ -3,6 +3,7 @@
 from molrec_bridge.mdanalysis.crossing import ASEConverter
 from molrec_bridge.mdanalysis.densities import load_density
 from molrec_bridge.mdanalysis.reader import MRECParser, MRECReader
+from molrec_bridge.mdanalysis.results import save_results
 from molrec_bridge.mdanalysis.universes import save, universe
 from molrec_bridge.mdanalysis.writer import MRECFrameWriter, MRECWriter
 
@@ -14,5 +15,6 @@ __all__ = [
     "MRECWriter",
     "load_density",
     "save",
+    "save_results",
     "universe",
 ]

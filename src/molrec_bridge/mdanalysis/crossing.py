@@ -10,10 +10,11 @@ from MDAnalysis.converters.base import ConverterBase
 
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.mdanalysis.encoder import GroupEncoder
-from molrec_bridge.mdanalysis.reader import MemorySource
+from molrec_bridge.mdanalysis.host import host_for
+from molrec_bridge.mdanalysis.sources import MemorySource
 from molrec_bridge.mdanalysis.writer import atoms_of
 from molrec_bridge.model import Frame, Parts
-from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.rescale import Rescaler, rescaler_for_host
 from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
 
 if TYPE_CHECKING:
@@ -58,5 +59,7 @@ class ASEConverter(ConverterBase):  # type: ignore[misc]
         group, notices, where = atoms_of(obj), Notices(strict), "the Universe"
         if not hasattr(group.universe, "trajectory"):
             raise InputError(f"{where} has no coordinates, and ASE needs them")
-        rescale = Rescaler(Units(MDANALYSIS_UNITS), Units(ASE_UNITS), where, notices)
-        return AtomsDecoder(where, notices).decode(rescale(GroupEncoder(notices).encode(group)))
+        units = host_for(group.universe.trajectory).units
+        rescale = rescaler_for_host(units, Units(ASE_UNITS), where, notices)
+        decoder = AtomsDecoder(where, notices, is_reduced=units.is_reduced)
+        return decoder.decode(rescale(GroupEncoder(notices).encode(group)))

@@ -20,8 +20,8 @@ from molrec_bridge.codec.read.column_view import ColumnView
 from molrec_bridge.errors import InputError, warn
 from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.decoder import TimestepDecoder
+from molrec_bridge.mdanalysis.sources import DirectPositions, frames_asked, open_source
 from molrec_bridge.mdanalysis.sources import MemorySource as MemorySource
-from molrec_bridge.mdanalysis.sources import frames_asked, open_source
 from molrec_bridge.mdanalysis.topology_decoder import decode_topology, is_for_frames
 from molrec_bridge.mdanalysis.writer import MRECWriter
 from molrec_bridge.model import Array, Parts
@@ -119,6 +119,8 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         self._source, self._frames = source, frames
         self.n_frames, self.n_atoms = len(frames), first.atom_count() or 0
         self._decoder = TimestepDecoder(first, source.name, source.notices, self._unwraps)
+        self._direct = DirectPositions.of(source)
+        self._is_reduced = isinstance(source, FrameSource) and source.units.is_reduced
         self._stride = 1
         self._interval: float | None = None
         if len(frames) > 1:
@@ -143,8 +145,9 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
 
     def _read_frame(self, frame: int) -> Timestep:
         assert self._source is not None
-        ts = self.ts
-        self._decoder.fill(ts, self._source.read(self._frames[frame]), frame, self._stride)
+        ts, number = self.ts, self._frames[frame]
+        parts = self._source.read(number) if self._direct is None else self._direct.read(number, ts)
+        self._decoder.fill(ts, parts, frame, self._stride)
         self._frame = frame
         if self._interval is not None:
             ts.data.setdefault("dt", self._interval)
@@ -204,8 +207,8 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         return MRECWriter(filename, n_atoms, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        # The decoder holds the topology's arrays; a worker reads those from the path.
-        return {name: value for name, value in vars(self).items() if name != "_decoder"}
+        # These hold the topology's arrays and open files; a worker gets those from the path.
+        return {k: value for k, value in vars(self).items() if k not in ("_decoder", "_direct")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -235,8 +238,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         """
         group = atomgroup if asel is None else asel
         is_usual = (asel is None or atomgroup is None) and (group is None or len(group))
-        is_as_stored = not self.transformations and not self._unwraps
-        if is_usual and is_as_stored and sorted(order) == ["a", "c", "f"]:
+        if is_usual and self._gives_stored_positions() and sorted(order) == ["a", "c", "f"]:
             numbers = range(*self.check_slice_indices(start, stop, step))
             frames = self._frames.start + self._frames.step * bulk.numbers(numbers)
             positions = self._stored_positions(
@@ -248,6 +250,9 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
                     warn(message, DeprecationWarning)
                 return positions.transpose(["fac".index(axis) for axis in order])
         return super().timeseries(asel, atomgroup, start, stop, step, order)  # type: ignore[no-any-return]
+
+    def _gives_stored_positions(self) -> bool:
+        return not self.transformations and not self._unwraps
 
     def _stored_positions(self, frames: Array, rows: Array | slice) -> Array | None:
         source = self._source

@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+from MDAnalysis.coordinates.timestep import Timestep
+
+from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.codec.sections.frames import Wanted
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Parts
+from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.units import MDANALYSIS_UNITS
 from molrec_bridge.options import OPTION_NAMES, Options
 from molrec_bridge.record.reader import FrameSource
@@ -40,6 +45,41 @@ class MemorySource:
 
     def close(self) -> None:
         """Nothing is open."""
+
+
+class DirectPositions:
+    """Reads the frames of a record that has `xyz`, putting those straight into the Timestep."""
+
+    def __init__(self, reader: SequenceReader, rescaler: Rescaler) -> None:
+        self._rescale = rescaler
+        self._reader = SequenceReader(
+            reader.layout, reader.system, lambda block, name: (block, name) != ("atoms", "xyz")
+        )
+
+    @classmethod
+    def of(cls, source: FrameSource | MemorySource) -> DirectPositions | None:
+        """None unless every frame has its positions as float32 `xyz`, among the atoms' own columns."""
+        if isinstance(source, MemorySource) or source.reader is None:
+            return None
+        if any(track.template.aligned_with for track in source.reader.layout.tracks.values()):
+            return None
+        column = source.reader.plain_column("atoms", "xyz")
+        # Wider numbers would be rounded before any rotation or unwrapping, and not after it.
+        is_narrow = column is not None and column.rows(0, 0).dtype == np.float32
+        return cls(source.reader, source.rescaler) if is_narrow else None
+
+    def read(self, number: int, ts: Timestep) -> Parts:
+        """The frame, whose `xyz` is the Timestep's own array. NumPy skips a copy onto itself."""
+        parts = self._reader.read(number)
+        ts.has_positions = True
+        positions = ts.positions
+        try:
+            self._reader.read_into(number, "atoms", "xyz", positions)
+        except BaseException:
+            positions[...] = np.nan  # what was read may have failed its checksum
+            raise
+        parts.state.blocks["atoms"].columns["xyz"] = positions
+        return self._rescale(parts)
 
 
 def open_source(

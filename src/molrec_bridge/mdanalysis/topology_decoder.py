@@ -15,6 +15,7 @@ from molrec_bridge.mdanalysis import fields, internals
 from molrec_bridge.model import Array, Block, Frame
 from molrec_bridge.model.checks import check_references
 from molrec_bridge.model.conventions import (
+    BOND_TYPES,
     ENDPOINTS,
     IDENTITY_COLUMNS,
     RESIDUE_INDEX,
@@ -183,6 +184,6 @@ def _conventional_relation(name: str, block: Block) -> TopologyAttr:
             o if o == o else None for o in _typed(block["order"], "float64").tolist()
         ]
     elif "bond_type" in block:
-        orders = {1: 1.0, 2: 2.0, 3: 3.0, 4: 1.5}
+        orders = {kind: order for order, kind in BOND_TYPES.items()}
         extras["order"] = [orders.get(kind) for kind in block["bond_type"].tolist()]
     return internals.relation_attribute(internals.attribute_class(name), _ends(block), extras)

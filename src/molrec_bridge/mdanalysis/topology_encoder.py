@@ -16,6 +16,7 @@ from molrec_bridge.mdanalysis.fields import Field
 from molrec_bridge.model import Array, Block, Frame, same_array
 from molrec_bridge.model.checks import is_text
 from molrec_bridge.model.conventions import (
+    BOND_TYPES,
     ENDPOINTS,
     GUESSED_KEY,
     RESIDUE_INDEX,
@@ -25,7 +26,6 @@ from molrec_bridge.model.conventions import (
 from molrec_bridge.model.tagged import dump_json
 
 _NAMED_ORDERS = {"ar": 1.5, "am": 1.0}
-_BOND_TYPES = {1.0: 1, 2.0: 2, 3.0: 3, 1.5: 4}
 _MEMBERSHIP = (RESIDUE_INDEX, SEGMENT_INDEX, SEGMENT_NAME)
 
 
@@ -148,8 +148,8 @@ def _relation(held: internals.Relation) -> tuple[Block, dict[str, Any]]:
             entry["types"] = ["mda_type", form]
     if any(order is not None for order in held.order):
         block["order"], entry["order"] = np.array([_order(o) for o in held.order]), ["order", ""]
-        if held.name == "bonds" and set(block["order"].tolist()) <= _BOND_TYPES.keys():
-            block["bond_type"] = [_BOND_TYPES[order] for order in block["order"].tolist()]
+        if held.name == "bonds" and set(block["order"].tolist()) <= BOND_TYPES.keys():
+            block["bond_type"] = [BOND_TYPES[order] for order in block["order"].tolist()]
         if set(map(type, held.order)) != {float}:
             block["mda_order"], form = pack_column(objects(held.order))
             entry["order"] = ["mda_order", form]

@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import MDAnalysis
 import numpy as np
 from gridData import Grid
+from MDAnalysis import AtomGroup, Universe
 
 from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.mdanalysis.auxiliaries import Auxiliaries
 from molrec_bridge.mdanalysis.crossing import source_of_atoms
 from molrec_bridge.mdanalysis.densities import frame_of_grid
 from molrec_bridge.mdanalysis.encoder import GroupEncoder, each_frame
+from molrec_bridge.mdanalysis.host import host_for
 from molrec_bridge.mdanalysis.reader import MRECParser, MRECReader
 from molrec_bridge.mdanalysis.writer import atoms_of, reads_from
 from molrec_bridge.options import OPTION_NAMES, Options
-from molrec_bridge.record.host import MDANALYSIS
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.locations import Location, PathLike, open_store
 from molrec_bridge.storage.store import METADATA
 
+if TYPE_CHECKING:
+    from ase import Atoms
+
 _FOR_UNIVERSE = {
     "frames",
+    "unwrap_images",
     "dt",
     "time_offset",
     "transformations",
@@ -35,10 +40,19 @@ _FOR_UNIVERSE = {
 }
 
 
-def universe(source: Any, **options: Any) -> Any:
+def universe(source: PathLike | Atoms | Iterable[Atoms], **options: Any) -> Universe:
     """A Universe from a record, an `ase.Atoms` or several. Nothing is guessed.
 
-    Takes the read options, `frames=slice(...)`, and Universe keywords such as `in_memory`.
+    Parameters
+    ----------
+    source : str, path, ase.Atoms or iterable of ase.Atoms
+    **options
+        The read options; `frames`, a slice of the frames to read; `unwrap_images`, to move
+        atoms by their image flags; and Universe keywords such as `in_memory`.
+
+    Returns
+    -------
+    MDAnalysis.Universe
     """
     settings = Options.of({name: options[name] for name in options.keys() - _FOR_UNIVERSE})
     if not isinstance(source, str | os.PathLike):
@@ -51,13 +65,13 @@ def universe(source: Any, **options: Any) -> Any:
     # Parsed here, because a Universe would replace our errors with its own.
     for_parser = {name: options[name] for name in options.keys() & {*OPTION_NAMES, "frames"}}
     topology = MRECParser(source).parse(**for_parser)
-    made = MDAnalysis.Universe(topology, source, format=MRECReader, **({"to_guess": ()} | options))
+    made = Universe(topology, source, format=MRECReader, **({"to_guess": ()} | options))
     made.filename = made.trajectory.filename
     return made
 
 
 def save(
-    source: Any,
+    source: Universe | AtomGroup | Grid,
     path: PathLike,
     *,
     frames: slice | Iterable[int] | None = None,
@@ -66,7 +80,19 @@ def save(
 ) -> None:
     """Write a Universe or a group, with its topology and all frames, or a density grid.
 
-    The path changes all at once when everything is written, or not at all.
+    The path changes all at once when everything is written, or not at all. A Universe's
+    auxiliaries become observables with their own times.
+
+    Parameters
+    ----------
+    source : Universe, AtomGroup or gridData.Grid
+    path : str or path
+    frames : slice or iterable of int, optional
+        Write only these frames, and the part of each auxiliary that they span.
+    append : bool
+        Add the frames to the record, rather than replace it.
+    **options
+        The write options.
     """
     location, settings = Location.of(path), Options.of(options)
     group = None if isinstance(source, Grid) else atoms_of(source)
@@ -76,39 +102,49 @@ def save(
         raise InputError(f"{location.name}: there are no frames to append")
     is_own_source = group is not None and reads_from(group.universe, location)
     is_same_run = is_own_source and frames is None and _is_whole_record(group)
-    with Writer(location, "a" if append else "w", settings, MDANALYSIS) as writer:
+    with Writer(location, "a" if append else "w", settings, host_for(reader)) as writer:
         if is_own_source and not append:
             _keep_other_sections(writer, is_same_run)
-        encoder = GroupEncoder(writer.notices)
         if group is None:
             writer.put_frame("frame", frame_of_grid(source))
         elif reader is None or not has_frames:
-            writer.put_frame("system", encoder.system(group))
+            writer.put_frame("system", GroupEncoder(writer.notices).system(group))
         else:
-            current = reader.ts.frame
-            try:
-                for _ in each_frame(
-                    reader, slice(None) if frames is None else frames, str(reader.filename)
-                ):
-                    writer.add(encoder.encode(group))
-            finally:
-                if len(reader) > 1:
-                    reader[current]
-            if not len(writer):
-                raise InputError(f"the Universe has {len(reader)} frames, and none in {frames}")
+            _write_frames(group, frames, writer, append)
     is_longer = append and is_own_source and len(source.atoms) == len(source.universe.atoms)
     # Any other frames would not be the ones that this Universe's atoms stand for.
     if isinstance(reader, MRECReader) and (is_same_run or is_longer):
         reader.refresh()
 
 
-def _is_whole_record(group: Any) -> bool:
+def _write_frames(
+    group: AtomGroup, frames: slice | Iterable[int] | None, writer: Writer, append: bool
+) -> None:
+    reader = group.universe.trajectory
+    encoder, auxiliaries = GroupEncoder(writer.notices), Auxiliaries(reader)
+    current = reader.ts.frame
+    try:
+        for _ in each_frame(
+            reader, slice(None) if frames is None else frames, str(reader.filename)
+        ):
+            parts = encoder.encode(group)
+            writer.add(parts)
+            auxiliaries.note(parts.state)
+    finally:
+        if len(reader) > 1:
+            reader[current]
+    if not len(writer):
+        raise InputError(f"the Universe has {len(reader)} frames, and none in {frames}")
+    auxiliaries.store(writer, append)
+
+
+def _is_whole_record(group: AtomGroup) -> bool:
     """Whether the group has all atoms in order, and its reader all frames as they are stored."""
     reader = group.universe.trajectory
     return (
         isinstance(reader, MRECReader)
         and reader._asked is None
-        and not reader.transformations
+        and reader._gives_stored_positions()
         and np.array_equal(group.ix, np.arange(reader.n_atoms))
     )
 

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import os
+from numbers import Integral
 from typing import Any
 
+from MDAnalysis import Universe
 from MDAnalysis.coordinates.base import WriterBase
 from MDAnalysis.core.groups import AtomGroup
 
-from molrec_bridge.errors import InputError
+from molrec_bridge.errors import AssumptionWarning, InputError, warn
 from molrec_bridge.mdanalysis import internals
+from molrec_bridge.mdanalysis.auxiliaries import Auxiliaries
 from molrec_bridge.mdanalysis.encoder import GroupEncoder
+from molrec_bridge.mdanalysis.host import host_for
 from molrec_bridge.options import Options
-from molrec_bridge.record.host import MDANALYSIS
+from molrec_bridge.record.host import MDANALYSIS, Host
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.locations import Location, looks_like_record
+from molrec_bridge.storage.locations import Location, PathLike, looks_like_record
 
 # Generic code passes these to any writer. A record takes its times from the frames.
 _FOR_OTHER_FORMATS = ("convert_units", "dt", "start", "step", "remarks", "multiframe", "format")
 
 
-def atoms_of(thing: Any) -> Any:
+def atoms_of(thing: Universe | AtomGroup) -> AtomGroup:
     """The atoms of a Universe or a group. An updating group stays one."""
     if isinstance(thing, AtomGroup):
         return thing
@@ -29,7 +33,7 @@ def atoms_of(thing: Any) -> Any:
     return thing.atoms
 
 
-def reads_from(universe: Any, location: Location) -> bool:
+def reads_from(universe: Universe, location: Location) -> bool:
     reader = getattr(universe, "trajectory", None)
     paths = [getattr(each, "filename", None) for each in getattr(reader, "readers", [reader])]
     is_lazy = not hasattr(reader, "coordinate_array")
@@ -38,8 +42,33 @@ def reads_from(universe: Any, location: Location) -> bool:
     )
 
 
+def _as_length(precision: object) -> object:
+    """To MDAnalysis's XTC writer, an integer `precision` is a number of decimal places in nm."""
+    if not isinstance(precision, Integral) or int(precision) < 2:
+        return precision  # one decimal place is 1 Å, so there the two meanings agree
+    length = 10.0 ** (1 - int(precision))
+    warn(
+        f"precision={precision} is taken as in an XTC file, to mean {length:g} Å; a record's "
+        f"precision is a length, so write precision={length:g}",
+        AssumptionWarning,
+    )
+    return length
+
+
 class MRECWriter(WriterBase):  # type: ignore[misc]
-    """Writes topology and frames, committing as it goes. Takes `append` and the write options."""
+    """Writes topology and frames, committing as it goes. Auxiliaries are added on closing.
+
+    Parameters
+    ----------
+    filename : str or path
+    n_atoms : int, optional
+        Not needed, since the number of atoms may change.
+    append : bool
+        Add to the record, rather than replace it.
+    **kwargs
+        The write options. `precision` is a length in Å; an integer is taken as XTC's number
+        of decimal places, with a warning.
+    """
 
     format = "MREC"
     multiframe = True
@@ -48,40 +77,64 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
     _writer: Writer | None = None
 
     def __init__(
-        self, filename: Any, n_atoms: int | None = None, append: bool = False, **kwargs: Any
+        self, filename: PathLike, n_atoms: int | None = None, append: bool = False, **kwargs: Any
     ) -> None:
         path = os.fspath(filename)
         # This is what AtomGroup.write makes of a name that ends in a slash.
         if os.path.basename(path).lower() == ".mrec" and looks_like_record(os.path.dirname(path)):
             path = os.path.dirname(path)
         self.filename, self.n_atoms, self._appends = path, n_atoms, append
-        options = Options.of({k: v for k, v in kwargs.items() if k not in _FOR_OTHER_FORMATS})
-        is_live = self._is_live and not internals.called_by_group_write()
+        given = {name: value for name, value in kwargs.items() if name not in _FOR_OTHER_FORMATS}
+        self._options = Options.of(given | {"precision": _as_length(given.get("precision"))})
+        self._is_live = self._is_live and not internals.called_by_group_write()
+        self._universe: Universe | None = None
+        self._auxiliaries: dict[Universe, Auxiliaries] = {}
+        self._open(MDANALYSIS)
+
+    def _open(self, host: Host) -> None:
         # Only a first frame replaces a record: this may be a mistake, on the Universe's own file.
         self._writer = Writer(
-            Location.of(path),
-            "a" if append else "w",
-            options,
-            MDANALYSIS,
-            live=is_live,
+            Location.of(self.filename),
+            "a" if self._appends else "w",
+            self._options,
+            host,
+            live=self._is_live,
             owner=self,
             spares_old_record=True,
         )
-        self._encoder = GroupEncoder(self._writer.notices)
-        self._universe = None
+        self._host, self._encoder = host, GroupEncoder(self._writer.notices)
 
-    def _write_next_frame(self, obj: Any) -> None:
-        assert self._writer is not None
+    def _write_next_frame(self, obj: Universe | AtomGroup) -> None:
         group = atoms_of(obj)
         if group.universe is not self._universe:
-            if not self._appends and reads_from(group.universe, self._writer.location):
-                raise InputError(
-                    f"{self.filename} is what this Universe reads its frames from; "
-                    "write to another path, or use bridge.save, which can replace its source"
-                )
-            self._universe = group.universe
+            self._take_frames_from(group.universe)
+        assert self._writer is not None
         with self._writer.frame_lock:
-            self._writer.add(self._encoder.encode(group))
+            parts = self._encoder.encode(group)
+            self._writer.add(parts)
+        if self._auxiliaries and self._universe in self._auxiliaries:
+            self._auxiliaries[self._universe].note(parts.state)
+
+    def _take_frames_from(self, universe: Universe) -> None:
+        assert self._writer is not None
+        self._writer.check_open()
+        if not self._appends and reads_from(universe, self._writer.location):
+            raise InputError(
+                f"{self.filename} is what this Universe reads its frames from; "
+                "write to another path, or use bridge.save, which can replace its source"
+            )
+        reader = universe.trajectory
+        host = host_for(reader)
+        if host is not self._host and self._universe is None:
+            # A new record takes the units of its first frames, which only now are known.
+            self._writer.close(failed=True)
+            self._open(host)
+        elif host is not self._host:
+            self._writer.switch_host(host)
+            self._host = host
+        if reader.aux_list:
+            self._auxiliaries.setdefault(universe, Auxiliaries(reader))
+        self._universe = universe
 
     def flush(self) -> None:
         """Make every frame so far durable."""
@@ -89,12 +142,19 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
             self._writer.commit()
 
     def close(self) -> None:
-        if self._writer is not None:
-            self._writer.close()
+        """Commit, and let go of the record."""
+        if self._writer is None:
+            return
+        with self._writer as writer:
+            if not writer.is_closed:
+                for auxiliaries in self._auxiliaries.values():
+                    auxiliaries.store(writer, appends=True)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._writer is not None:
-            self._writer.close(failed=kind is not None)
+        if kind is None:
+            self.close()
+        elif self._writer is not None:
+            self._writer.close(failed=True)
 
 
 class MRECFrameWriter(MRECWriter):

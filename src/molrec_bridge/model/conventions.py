@@ -26,6 +26,9 @@ COLUMN_DTYPES = {
     name: dtype for dtype, names in _NAMES_BY_DTYPE.items() for name in names.split()
 } | {"xyz": "float64"}
 
+#: The `bond_type` of each bond order.
+BOND_TYPES = {1.0: 1, 2.0: 2, 3.0: 3, 1.5: 4}
+
 #: Unsigned on disk, yet negative in some sources: these are stored shifted.
 SHIFTABLE = frozenset({"id", "res_id", "mol_id", "type_id"})
 

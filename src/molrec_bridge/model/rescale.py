@@ -108,8 +108,8 @@ class Rescaler:
         if time is not None:
             time *= self.factor("time", "time")
         meta = self._scaled(frame.meta, KEY_QUANTITIES)
-        units = None if frame.units is None else self._target
-        return Frame.of(blocks, meta, box, frame.step, time, units)
+        stated = None if frame.units is None else self._target
+        return Frame.of(blocks, meta, box, frame.step, time, stated)
 
     def _scaled(self, values: dict[str, Any], quantities: Mapping[str, str]) -> dict[str, Any]:
         scaled = dict(values)

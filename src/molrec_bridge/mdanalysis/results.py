@@ -1,0 +1,124 @@
+"""The results of an analysis as observables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gridData import Grid
+
+from molrec_bridge.codec.sections.observables import Observable
+from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.mdanalysis.host import in_record_time
+from molrec_bridge.model import Array
+from molrec_bridge.model.units import MDANALYSIS_UNITS
+from molrec_bridge.options import Options
+from molrec_bridge.record.writer import Writer
+from molrec_bridge.storage.locations import Location, PathLike
+
+if TYPE_CHECKING:
+    from MDAnalysis.analysis.base import AnalysisBase
+
+# Their arrays run over lags, bins, atoms or events, even where those are as many as the frames.
+_NOT_BY_FRAME = frozenset(
+    {"AverageStructure", "DensityAnalysis", "DielectricConstant", "EinsteinMSD", "InterRDF"}
+    | {"HydrogenBondAnalysis", "InterRDF_s", "LinearDensity", "PCA", "PersistenceLength", "RMSF"}
+)
+
+
+def save_results(
+    analysis: AnalysisBase, path: PathLike, *, name: str | None = None, **options: Any
+) -> None:
+    """Add the results of an analysis to a record, as observables.
+
+    Each array in `analysis.results` becomes the observable ``<name>.<key>``, such as
+    ``RMSD.rmsd``. One with a row for each analysed frame has their times, and
+    ``<name>.frames`` holds the numbers of those frames.
+
+    Parameters
+    ----------
+    analysis : MDAnalysis.analysis.base.AnalysisBase
+        An analysis that has been run.
+    path : str or path
+        A record, which is created if there is none. It changes all at once or not at all.
+    name : str, optional
+        By default, the name of the analysis's class. Earlier results of this name are replaced.
+    **options
+        The write options.
+    """
+    kind = type(analysis).__name__
+    if not isinstance(getattr(analysis, "results", None), Mapping):
+        raise InputError(f"expected an MDAnalysis analysis, not {kind}")
+    if not hasattr(analysis, "frames"):
+        raise InputError(f"the {kind} has no results yet; call its run() first")
+    name = name or kind
+    with Writer(Location.of(path), "a", Options.of(options)) as writer:
+        if not writer.continues:
+            writer.documents["meta"].setdefault("units", dict(MDANALYSIS_UNITS))
+        found = _observables(analysis, name, writer)
+        stored = writer.sections.observables()
+        earlier = [label for label in stored if label.startswith(f"{name}.")]
+        earlier = [label for label in earlier if stored[label].extra.get("analysis") == name]
+        if earlier:
+            writer.notices.lost(
+                f"{writer.location.name} has earlier results named {name!r}, which are replaced; "
+                "pass name=... to keep both"
+            )
+        for label in earlier:
+            writer.sections.remove_observable(label)
+        writer.put_observables(found)
+
+
+def _observables(analysis: AnalysisBase, name: str, writer: Writer) -> dict[str, Observable]:
+    frames, kind = np.asarray(analysis.frames), type(analysis).__name__
+    times = in_record_time(np.asarray(analysis.times), writer)
+    may_be_series = _NOT_BY_FRAME.isdisjoint(base.__name__ for base in type(analysis).__mro__)
+    found = {}
+    for key, values in _arrays(analysis.results, "results", writer.notices):
+        is_series = may_be_series and values.shape[:1] == frames.shape
+        found[name + key.removeprefix("results")] = Observable(
+            values,
+            f"{key} of MDAnalysis's {kind}",
+            time_dependent=is_series,
+            times=times if is_series else None,
+            extra={"analysis": name},
+        )
+    if not found:
+        raise InputError(f"the results of the {kind} hold no arrays to store")
+    label = f"{name}.analysed_frames" if f"{name}.frames" in found else f"{name}.frames"
+    found[label] = Observable(
+        frames,
+        f"the frames that MDAnalysis's {kind} analysed",
+        time_dependent=True,
+        times=times,
+        extra={"analysis": name},
+    )
+    return found
+
+
+def _arrays(value: object, key: str, notices: Notices) -> Iterator[tuple[str, Array]]:
+    """The arrays in a result, which may be a dict, a grid, or a list of unlike arrays."""
+    if isinstance(value, Grid):
+        value = {"grid": value.grid, "edges": dict(zip("xyz", value.edges, strict=False))}
+    if isinstance(value, Mapping):
+        for inner, item in value.items():
+            yield from _arrays(item, f"{key}.{inner}", notices)
+    elif (array := _as_array(value)) is not None:
+        yield key, array
+    elif isinstance(value, list | tuple) and all(isinstance(v, np.ndarray) for v in value):
+        yield from _arrays(dict(enumerate(value)), key, notices)
+    elif value is not None:
+        notices.lost(f"{key} is not stored: it is a {type(value).__name__}, and no regular array")
+
+
+def _as_array(value: object) -> Array | None:
+    if not isinstance(value, np.ndarray | np.generic | list | tuple | int | float | complex | str):
+        return None
+    try:
+        array = np.asarray(value)
+        if array.dtype == object:
+            array = np.array(array.tolist())
+    except ValueError:  # its rows differ in length
+        return None
+    return array if array.dtype.kind in "biufcU" else None
