@@ -84,4 +84,3 @@ ELECTRONIC, MOMENTA_CORRECTION = "ase_electronic", "ase_momenta_ulp"
 
 #: The `info` entry that holds bonds and other relations, and the array of labels that it refers to.
 RELATIONS, LABELS = "mrec_relations", "mrec_label"
-RIDING_RELATIONS = RELATIONS
