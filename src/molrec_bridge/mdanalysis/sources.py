@@ -58,7 +58,7 @@ class DirectPositions:
 
     @classmethod
     def of(cls, source: FrameSource | MemorySource) -> DirectPositions | None:
-        """None unless every frame has its positions as float32 `xyz`, among the atoms' own columns."""
+        """None unless every frame has its positions as a float32 `xyz` column."""
         if isinstance(source, MemorySource) or source.reader is None:
             return None
         if any(track.template.aligned_with for track in source.reader.layout.tracks.values()):
