@@ -47,10 +47,10 @@ class Topology:
         if source not in self._last or system is not self._last[source][0]:
             self._last[source] = system, self._merged(source, conform(system))
         merged = self._last[source][1]
-        if "atoms" in state and state["atoms"].keys() & merged["atoms"].keys():
+        moving, fixed = columns_of(state).keys(), columns_of(merged).keys()
+        if not moving.isdisjoint(fixed):
             state = state.with_blocks(
-                state.blocks
-                | {"atoms": subset(state["atoms"], state["atoms"].keys() - merged["atoms"].keys())}
+                state.blocks | {"atoms": subset(state["atoms"], moving - fixed)}
             )
         return Parts(merged, state)
 

@@ -25,9 +25,10 @@ def stacked(columns: Mapping[str, Array], names: Sequence[str]) -> Array | None:
     """Three columns as one array, or None. A two-dimensional run has no third."""
     if names[0] not in columns or names[1] not in columns:
         return None
-    flat = np.zeros_like(columns[names[0]])
-    rows = [columns.get(name, flat) for name in names]
-    if any(np.ma.is_masked(row) for row in rows):
+    rows = [columns[name] for name in names if name in columns]
+    if len(rows) == 2:
+        rows.append(np.zeros_like(rows[0]))
+    if any(type(row) is not np.ndarray and np.ma.is_masked(row) for row in rows):
         raise InputError(f"atoms cannot be moved when only some of them have {', '.join(names)}")
     return np.array(rows)
 
@@ -55,7 +56,7 @@ def with_positions(parts: Parts, positions: Array, others: Mapping[str, Array]) 
     if "xyz" in atoms:
         columns["xyz"] = np.ascontiguousarray(positions.T, atoms["xyz"].dtype)
     else:
-        columns |= unstacked(positions, POSITION, atoms)
+        columns |= unstacked(positions, POSITION, atoms.columns)
     for names, points in zip(SCALED, (positions, stacked(columns, UNWRAPPED)), strict=True):
         if names[0] in columns and box is not None and points is not None:
             columns |= unstacked(
@@ -65,15 +66,12 @@ def with_positions(parts: Parts, positions: Array, others: Mapping[str, Array]) 
     return Parts(parts.system, parts.state.with_blocks(parts.state.blocks | {"atoms": changed}))
 
 
-def in_other_images(
-    parts: Parts, positions: Array, rows: Array, images: Array, cell: Cell
-) -> Parts:
-    """Move the atoms `rows` by whole cells, and their image flags the other way."""
-    positions[:, rows] += cell.vectors @ images
+def in_other_images(parts: Parts, positions: Array, images: Array, cell: Cell) -> Parts:
+    """Move `positions` by whole cells, in place, and the image flags the other way."""
+    positions += cell.vectors.astype(images.dtype) @ images
     columns, others = columns_of(parts.state), {}
     if (flags := stacked(columns, IMAGE)) is not None:
-        flags[:, rows] -= images.astype(flags.dtype)
-        others = unstacked(flags, IMAGE, columns)
+        others = unstacked(flags - images, IMAGE, columns)
     return with_positions(parts, positions, others)
 
 
@@ -92,23 +90,31 @@ class Cell:
         self.box, self.vectors = box, box.vectors
         #: Gives fractions of the cell vectors, and zero along an open axis.
         self.to_fractions = np.linalg.inv(box.vectors) * box.boundary[:, None]
-        #: Half the least height. No image of a vector shorter than this is shorter still.
-        self.reach = 0.5 / float(np.linalg.norm(self.to_fractions, axis=1).max())
+        # A vector shorter than half the least height has no image that is shorter still.
+        self._squared_reach = 0.25 / max(_squared_lengths(self.to_fractions.T).tolist())
 
     def nearest_images(self, vectors: Array) -> tuple[Array, Array]:
         """Which of the vectors have a shorter image, and the whole cells to add to those."""
-        rows = np.flatnonzero(_squared_lengths(vectors) > self.reach**2)
-        long = vectors[:, rows].astype(np.float64)
+        rows = np.flatnonzero(_squared_lengths(vectors) > self._squared_reach)
+        long = vectors.take(rows, axis=1).astype(np.float64)
+        if not len(rows):
+            return rows, long
         images = -np.rint(self.to_fractions @ long)
         # In a tilted cell, rounding finds the nearest image only of a vector that ends up short.
-        unsure = _squared_lengths(long + self.vectors @ images) > self.reach**2
-        if unsure.any():
-            from ase.geometry import find_mic
+        unsure = _squared_lengths(long + self.vectors @ images) > self._squared_reach
+        if not unsure.any():
+            return rows, images
+        from ase.geometry import find_mic
 
-            nearest = find_mic(long[:, unsure].T, self.vectors.T, self.box.boundary)[0].T
-            images[:, unsure] = np.rint(self.to_fractions @ (nearest - long[:, unsure]))
+        nearest = find_mic(long[:, unsure].T, self.vectors.T, self.box.boundary)[0].T
+        images[:, unsure] = np.rint(self.to_fractions @ (nearest - long[:, unsure]))
         moves = images.any(axis=0)
         return rows[moves], images[:, moves]
+
+    def breaks(self, bonds: Array, positions: Array) -> bool:
+        """Whether any of the bonds crosses a wall."""
+        vectors = positions.take(bonds[0], axis=1) - positions.take(bonds[1], axis=1)
+        return len(self.nearest_images(vectors)[0]) > 0
 
 
 def _squared_lengths(vectors: Array) -> Array:

@@ -42,9 +42,8 @@ class MovesByGroup(MovesAtoms):
         self._bonds = bonds[:, np.isin(bonds, self.rows).any(axis=0)]
 
     def _warn_if_broken(self, source: Source, parts: Parts, positions: Array) -> None:
-        first, second = self._bonds
-        cell = geometry.cell_of(parts) if len(first) else None
-        if cell and len(cell.nearest_images(positions[:, first] - positions[:, second])[0]):
+        cell = geometry.cell_of(parts) if self._bonds.size else None
+        if cell and cell.breaks(self._bonds, positions):
             self._job.notices.assumed(
                 f"{self.flag}: {self._text!r} is broken across the box in {source.name}, and is "
                 "taken as it lies; --whole mends it first",

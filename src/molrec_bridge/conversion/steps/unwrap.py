@@ -41,8 +41,7 @@ class Unwrap(MovesAtoms):
         if images is None:
             images = self._counted_images(source, parts, positions, cell)
         self._before = source, parts, cell, images
-        rows = np.flatnonzero(images.any(axis=0))
-        return geometry.in_other_images(parts, positions, rows, images[:, rows], cell)
+        return geometry.in_other_images(parts, positions, images.astype(np.float64), cell)
 
     def _counted_images(self, source: Source, parts: Parts, positions: Array, cell: Cell) -> Array:
         self.follows_on = True

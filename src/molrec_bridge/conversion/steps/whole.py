@@ -12,58 +12,64 @@ from molrec_bridge.model import Array, Block, Parts
 from molrec_bridge.model.conventions import RESIDUE_INDEX
 from molrec_bridge.model.frame import block_of
 
+_STILL = np.zeros((3, 1))
+
 
 class BondTree:
     """A path from each atom to the first atom of its molecule, which stays where it is.
 
     Only the bonds need to be shorter than half the box, and so a molecule may be of any length.
+    The atoms are numbered depth first. Those beyond a bond are then one range of places, and
+    mending the bond moves that range.
     """
 
     def __init__(self, bonds: Array, count: int) -> None:
         self.count = count
-        self._parents = _parents(bonds, count)
+        order, self._parents = _depth_first(bonds, count)
+        self._places = np.argsort(order)
+        self._ends = self._places + _branch_sizes(order, self._parents)
         first, second = bonds
+        is_closure = (self._parents[first] != second) & (self._parents[second] != first)
         #: The bonds that close rings, which the tree does not follow.
-        self.closures = bonds[
-            :, (self._parents[first] != second) & (self._parents[second] != first)
-        ]
-        # Each round doubles the length of path that an atom has summed, so a chain of a
-        # thousand atoms takes ten rounds.
-        self._rounds: list[tuple[Array, Array]] = []
-        ancestors = self._parents
-        is_first = ancestors == np.arange(count)
-        while len(atoms := np.flatnonzero(~is_first[ancestors])):
-            self._rounds.append((atoms, ancestors[atoms]))
-            ancestors = ancestors[ancestors]
+        self.closures = bonds[:, is_closure]
 
-    def images(self, positions: Array, cell: Cell) -> tuple[Array, Array]:
-        """The atoms that must move, and by how many whole cells."""
+    def images(self, positions: Array, cell: Cell) -> Array | None:
+        """The whole cells to add to each atom, or None if no bond is broken."""
         broken, own = cell.nearest_images(positions - positions.take(self._parents, axis=1))
         if not len(broken):
-            return broken, own
-        images = np.zeros((3, self.count), np.int32)
-        images[:, broken] = own
-        for along_axis in images:
-            for atoms, ancestors in self._rounds:
-                along_axis[atoms] += along_axis[ancestors]
-        rows = np.flatnonzero(images[0] | images[1] | images[2])
-        return rows, images[:, rows]
+            return None
+        edges = np.concatenate([[0], self._places[broken], self._ends[broken]])
+        order = edges.argsort()
+        changes = np.concatenate([_STILL, own, -own], axis=1, dtype=positions.dtype)[:, order]
+        # From each edge to the next, all atoms move alike.
+        starts = edges[order]
+        lengths = np.concatenate([starts[1:], [self.count]]) - starts
+        by_place: Array = changes.cumsum(axis=1).repeat(lengths, axis=1)
+        return by_place.take(self._places, axis=1)
 
 
 def _graph(pairs: Array, count: int) -> coo_array:
     return coo_array((np.ones(pairs.shape[1], bool), pairs.astype(np.int32)), shape=(count, count))
 
 
-def _parents(bonds: Array, count: int) -> Array:
-    """For each atom the next one on its path; the first atom of a molecule is its own."""
+def _depth_first(bonds: Array, count: int) -> tuple[Array, Array]:
+    """The atoms in that order, and the parent of each. A molecule's first atom is its own."""
     molecules = csgraph.connected_components(_graph(bonds, count), directed=False)[1]
     firsts = np.unique(molecules, return_index=True)[1]
-    # One search covers all molecules, from an extra node that is tied to each.
-    ties = np.array([np.full_like(firsts, count), firsts])
-    graph = _graph(np.hstack([bonds, ties]), count + 1)
-    parents: Array = csgraph.breadth_first_order(graph, count, directed=False)[1][:count]
+    # With their first atoms tied together, one search covers all molecules.
+    graph = _graph(np.hstack([bonds, [firsts[:-1], firsts[1:]]]), count)
+    order, parents = csgraph.depth_first_order(graph, firsts[0], directed=False)
     parents[firsts] = firsts
-    return parents.astype(np.intp)
+    return order, parents.astype(np.intp)
+
+
+def _branch_sizes(order: Array, parents: Array) -> Array:
+    """For each atom, the number of atoms whose path goes through it."""
+    sizes, parent_of = [1] * len(order), parents.tolist()
+    for atom in order[::-1].tolist():
+        if parent_of[atom] != atom:
+            sizes[parent_of[atom]] += sizes[atom]
+    return np.array(sizes)
 
 
 def _virtual_site_ties(parts: Parts, bonds: Array) -> Array:
@@ -88,15 +94,15 @@ class Whole(MovesAtoms):
 
     def moved(self, source: Source, parts: Parts, positions: Array) -> Parts:
         tree, cell = self._tree(source, parts), self.periodic_cell(source, parts)
-        whole = in_other_images(parts, positions, *tree.images(positions, cell), cell)
-        first, second = tree.closures
-        if len(first) and len(cell.nearest_images(positions[:, first] - positions[:, second])[0]):
+        if (images := tree.images(positions, cell)) is not None:
+            parts = in_other_images(parts, positions, images, cell)
+        if cell.breaks(tree.closures, positions):
             self._notices.assumed(
                 f"{source.name} has a molecule that is bonded to its own image, such as a sheet or "
                 "a crystal; it cannot be whole, so some of its bonds still cross the box",
                 kind="endless molecule",
             )
-        return whole
+        return parts
 
     def _tree(self, source: Source, parts: Parts) -> BondTree:
         block = block_of(parts.state, "bonds") or block_of(parts.system, "bonds")
