@@ -11,6 +11,8 @@ import numpy as np
 from molrec_bridge.model import Array
 
 _MOST_DIGITS = 15
+#: Transposing this many lines at a time stays in the processor's cache.
+_CACHED_LINES = 256
 _BLANK, _MINUS, _POINT, _ZERO, _LINE_END = b" -.0\n"
 
 
@@ -23,7 +25,10 @@ def aligned_columns(rows: list[str], kinds: str) -> list[Array] | None:
     if len(text) != width * len(rows) or not text.isascii():
         return None
     # Each row of this has the character that every line has at one place.
-    places = np.frombuffer(text.encode(), np.uint8).reshape(-1, width).T.copy()
+    places = np.empty((width, len(rows)), np.uint8)
+    lines = np.frombuffer(text.encode(), np.uint8).reshape(-1, width)
+    for start in range(0, len(rows), _CACHED_LINES):
+        places[:, start : start + _CACHED_LINES] = lines[start : start + _CACHED_LINES].T
     if (places[-1] != _LINE_END).any():
         return None
     is_used = (places[:-1] != _BLANK).any(axis=1)

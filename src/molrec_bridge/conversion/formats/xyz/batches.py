@@ -31,9 +31,11 @@ class Unlike(ValueError):
 
 
 def cut_up(whole: Parts, counts: list[int], varying: dict[str, tuple[str, ...]]) -> Iterator[Parts]:
-    """`varying` has each frame's text for the keys whose values are not the same on all."""
-    first, lasting = whole.state, columns_of(whole.system)
-    moving = columns_of(first)
+    """`varying` has each frame's text for the keys whose values are not the same on all.
+
+    `Unlike` is raised at once, and the frames are made as they are asked for.
+    """
+    first = whole.state
     spelled = reserved_keys(tuple(varying))
     if "Origin" in spelled or unit_keys(tuple(varying)):
         raise Unlike
@@ -47,8 +49,14 @@ def cut_up(whole: Parts, counts: list[int], varying: dict[str, tuple[str, ...]])
     steps, times = _clocks(first, stored, values)
     names = [stored[key] for key in values]
     rows = zip(*values.values(), strict=True) if values else itertools.repeat(())
+    return _frames(whole, names, zip(counts, rows, boxes, steps, times, strict=False))
+
+
+def _frames(whole: Parts, names: list[str], facts: Iterator[tuple[Any, ...]]) -> Iterator[Parts]:
+    first = whole.state
+    lasting, moving = columns_of(whole.system), columns_of(first)
     system, stop = None, 0
-    for count, row, box, step, time in zip(counts, rows, boxes, steps, times, strict=False):
+    for count, row, box, step, time in facts:
         start, stop = stop, stop + count
         identity = {name: column[start:stop] for name, column in lasting.items()}
         if system is None or not _is_same_identity(system["atoms"], identity, count):
@@ -104,9 +112,9 @@ def _tensors(key: str, numbers: Array) -> Array:
 
 def _boxes(
     first: Box | None, cells: Sequence[str] | None, periodic: Sequence[str] | None, count: int
-) -> list[Box | None]:
+) -> Iterator[Box | None]:
     if cells is None and periodic is None:
-        return [first] * count
+        return itertools.repeat(first)
     if first is None:
         raise Unlike
     vectors, boundaries = [first.vectors] * count, [first.boundary] * count
@@ -119,7 +127,7 @@ def _boxes(
         boundaries = list(np.array([periodicity(text) for text in periodic]))
     if not vectors[0].any():
         raise Unlike
-    return list(map(Box.of, vectors, itertools.repeat(first.origin), boundaries))
+    return map(Box.of, vectors, itertools.repeat(first.origin), boundaries)
 
 
 def _clocks(first: Frame, stored: dict[str, str], values: dict[str, list[Any]]) -> tuple[Any, Any]:

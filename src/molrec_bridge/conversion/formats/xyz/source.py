@@ -48,7 +48,7 @@ class XyzSource(Source):
         for window in self._windows(frames):
             batched = self._batched(window)
             for text in window:
-                yield batched.get(text.at) or self._frame(text)
+                yield next(batched[text.at]) if text.at in batched else self._frame(text)
 
     def _windows(self, frames: slice) -> Iterator[list[FrameText]]:
         wanted, number = range(2**62)[frames], 0
@@ -70,15 +70,15 @@ class XyzSource(Source):
             raise self.unreadable(number, error) from error
         yield window
 
-    def _batched(self, window: list[FrameText]) -> dict[int, Parts]:
-        """The frames that can be read together with others, by their line numbers."""
+    def _batched(self, window: list[FrameText]) -> dict[int, Iterator[Parts]]:
+        """The batch of each frame that can be read together with others, by its line number."""
         groups: dict[Hashable, list[tuple[FrameText, tuple[str, ...]]]] = {}
         for text in window:
             # Constraints are spelled out for each frame's own atoms.
             if text.rows and not text.vectors and "move_mask" not in text.comment:
                 schema, values = _schema(text.comment)
                 groups.setdefault(schema, []).append((text, values))
-        batched: dict[int, Parts] = {}
+        batched: dict[int, Iterator[Parts]] = {}
         for schema, group in groups.items():
             if len(group) == 1:
                 continue
@@ -94,11 +94,11 @@ class XyzSource(Source):
 
     def _batch(
         self, texts: tuple[FrameText, ...], varying: dict[str, tuple[str, ...]]
-    ) -> dict[int, Parts]:
+    ) -> dict[int, Iterator[Parts]]:
         rows = list(itertools.chain.from_iterable(text.rows for text in texts))
         whole = self._frame(texts[0]._replace(rows=rows))
         frames = cut_up(whole, [len(text.rows) for text in texts], varying)
-        return {text.at: parts for text, parts in zip(texts, frames, strict=True)}
+        return {text.at: frames for text in texts}
 
     def _frame(self, text: FrameText) -> Parts:
         try:
