@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from molrec_bridge.conversion import comparing
 from molrec_bridge.conversion.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
-from molrec_bridge.conversion.formats.row import ASE, MDANALYSIS, Format
+from molrec_bridge.conversion.formats.row import ASE, MDANALYSIS, OWN, Format
 from molrec_bridge.conversion.formats.table import TABLE, open_source, write_format
 from molrec_bridge.conversion.formats.text import open_bytes, split_compression
 from molrec_bridge.conversion.formats.writers import in_units, on_single_lines
@@ -26,11 +26,8 @@ _HOST_STYLES = {
     Format(MDANALYSIS, "DATA"): "real",
     Format(MDANALYSIS, "LAMMPS"): "real",
 }
-# These see to line breaks inside a string themselves, or are not made of lines.
-_ANY_TEXT = {
-    *(Format(ASE, n) for n in ("extxyz", "traj", "db", "json", "bundletrajectory")),
-    LAMMPS_DATA,
-}
+# These, like our own writers, see to line breaks inside a string, or are not made of lines.
+_ANY_TEXT = {"extxyz", "traj", "db", "json", "bundletrajectory"}
 _WRITTEN_CIF = Format(ASE, "cif", reader="written_cif:WrittenCif")
 
 
@@ -51,12 +48,13 @@ def export(
 
     def noted() -> Stream:
         nonlocal atoms
-        stream = frames() if target in _ANY_TEXT else on_single_lines(frames(), job)
-        for source, parts in stream:
+        for source, parts in frames():
             losses.note(parts, source.units)
             atoms = parts.atom_count()
             yield source, parts
 
+    takes_any_text = target.engine == OWN or target.name in _ANY_TEXT
+    stream = noted() if takes_any_text else on_single_lines(noted(), job)
     # Some writers add files beside the one they are given, so they get a folder of their own.
     folder = beside(destination, "partial")
     stem, compression = split_compression(os.path.basename(output))
@@ -69,7 +67,7 @@ def export(
             files.remove(folder)
             os.mkdir(folder)
             with _as_our_error(f"{output} cannot be written as {target.name}"):
-                write_format(path, target, noted(), name, job)
+                write_format(path, target, stream, name, job)
             _check(path, output, target, losses, atoms, frames if verify else None, job)
             if compression:
                 with open(path, "rb") as plain, open_bytes(path + compression, "wb") as packed:

@@ -15,6 +15,7 @@ from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import different_element
 from molrec_bridge.model.conventions import (
+    FITTED_KEY,
     FORCE,
     GUESSED_KEY,
     POSITION,
@@ -35,7 +36,7 @@ _LABELS = {
     "ase_electronic": "eigenvalues",
     "ase_parameters": "calculator parameters",
 }
-_DERIVED = {GUESSED_KEY, RESIDUE_INDEX, "residues", "segments", "atoms"}
+_DERIVED = {FITTED_KEY, GUESSED_KEY, RESIDUE_INDEX, "residues", "segments", "atoms"}
 _DERIVED |= {"dt", "time_unit", "type_id", "resnums"}
 _DERIVED |= {"lammps_units", "lammps_types", "lammps_atom_style"}
 _CONSTRAINT = re.compile(r'"name":"(\w+)","kwargs"')

@@ -43,6 +43,9 @@ def write_with_mdanalysis(
         list(itertools.islice(rest, 2)) if format_name in multi else [only_one(rest, format_name)]
     )
     universe = universe_of(first[0], name, job)
+    if hasattr(universe.atoms, "resnames"):
+        # A GSD file's are numbers, which the writers cannot cut to width.
+        universe.residues.resnames = list(map(str, universe.residues.resnames))
     ts, decoder = universe.trajectory.ts, TimestepDecoder(first[0], name, job.notices)
     declared = {"velocities": ts.has_velocities, "forces": ts.has_forces}
     keywords: dict[str, Any] = declared if format_name in _DECLARING else {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -34,7 +33,7 @@ def in_units(stream: Stream, units: Units, job: Job) -> Iterator[Parts]:
 
 
 def on_single_lines(stream: Stream, job: Job) -> Stream:
-    """The frames with a blank for each line break in their text, which would end a line early."""
+    """The frames without line breaks: a column gets blanks, and a key that has one is left out."""
     given = flat = None
     for source, parts in stream:
         if parts.system is not given:
@@ -43,28 +42,21 @@ def on_single_lines(stream: Stream, job: Job) -> Stream:
 
 
 def _flattened(frame: Frame, job: Job) -> Frame:
-    def changes(values: dict[str, Any]) -> dict[str, Any]:
-        changed: dict[str, Any] = {}
-        for name, value in values.items():
-            if isinstance(value, str) and _LINE_BREAK.search(value):
-                changed[name] = _LINE_BREAK.sub(" ", value)
-            elif isinstance(value, np.ndarray) and value.dtype.kind in "OU":
-                texts = [str(text) for text in np.asarray(value).ravel().tolist()]
-                if _LINE_BREAK.search("".join(texts)):
-                    flat = [_LINE_BREAK.sub(" ", text) for text in texts]
-                    changed[name] = np.array(flat, value.dtype).reshape(value.shape)
-        for name in changed:
-            job.notices.lost(f"the line breaks in {unescaped(name)} are written as blanks")
-        return changed
-
     flat = frame.with_blocks(dict(frame.blocks))
-    # LAMMPS's coefficients are lines by nature, and no other format takes them.
-    keys = {key: value for key, value in frame.meta.items() if not key.startswith("lammps_")}
-    flat.meta = frame.meta | changes(keys)
-    for name, block in frame.items():
-        if columns := changes(block.columns):
-            flat[name] = Block.of(block.columns | columns, block.count, block)
+    flat.meta = {key: value for key, value in frame.meta.items() if not _has_break(value)}
+    for block_name, block in frame.items():
+        for name, column in block.items():
+            texts = np.asarray(column).ravel().tolist() if column.dtype.kind in "OU" else []
+            if _has_break("".join(map(str, texts))):
+                job.notices.lost(f"the line breaks in {unescaped(name)} are written as blanks")
+                joined = [_LINE_BREAK.sub(" ", str(text)) for text in texts]
+                changed = {name: np.array(joined, column.dtype).reshape(column.shape)}
+                flat[block_name] = Block.of(flat[block_name].columns | changed, block.count, block)
     return flat
+
+
+def _has_break(value: object) -> bool:
+    return isinstance(value, str) and _LINE_BREAK.search(value) is not None
 
 
 def with_ase(path: str, format_name: str, stream: Stream, name: str, job: Job) -> None:

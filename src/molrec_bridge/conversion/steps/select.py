@@ -17,6 +17,7 @@ from molrec_bridge.conversion.steps.step import Step, Stream
 from molrec_bridge.errors import InputError, MolRecError, Notices
 from molrec_bridge.mdanalysis.fields import ROTATION
 from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model.conventions import FITTED_KEY
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.selection import select_atoms
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
@@ -101,7 +102,7 @@ def selected_rows(text: str, source: Source, parts: Parts, job: Job) -> Array:
     rescale.idle |= source.units.labels.get("length") == "lj"
     whole = rescale(Parts(None, with_aligned_joined(parts.joined()))).state.shallow_copy()
     # A fitted frame is otherwise left unrotated, which would spoil distances across the cell.
-    whole.meta.pop("fitted", None)
+    whole.meta.pop(FITTED_KEY, None)
     atoms = whole["atoms"]
     if "element" in atoms and "mass" not in atoms:
         numbers = [atomic_numbers.get(symbol, 0) for symbol in atoms["element"].tolist()]
