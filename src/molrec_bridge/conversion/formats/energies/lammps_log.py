@@ -11,13 +11,13 @@ import numpy as np
 from molrec_bridge.codec.sections.observables import Observable
 from molrec_bridge.conversion.formats.energies.methods import method_document
 from molrec_bridge.conversion.formats.energies.series import (
-    READ_ERRORS,
     EnergySource,
     series,
     whole_lines,
 )
 from molrec_bridge.conversion.formats.lammps import common as lammps
 from molrec_bridge.conversion.formats.lammps.clock import Span, spans_of
+from molrec_bridge.conversion.formats.lammps.common import READ_ERRORS
 from molrec_bridge.conversion.formats.lammps.thermo import Log, Table
 from molrec_bridge.conversion.source import Job
 from molrec_bridge.errors import InputError

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import lzma
-import zlib
 from collections.abc import Callable, Container, Iterator
 
 import numpy as np
@@ -13,9 +11,6 @@ from molrec_bridge.codec.sections.observables import Observable
 from molrec_bridge.conversion.formats.text import open_text
 from molrec_bridge.conversion.source import Source
 from molrec_bridge.model import Parts
-
-#: What reading a text file can fail with, decompression included.
-READ_ERRORS = (ValueError, OverflowError, EOFError, OSError, zlib.error, lzma.LZMAError)
 
 
 class EnergySource(Source):

@@ -11,11 +11,11 @@ import numpy as np
 
 from molrec_bridge.codec.sections.observables import Observable
 from molrec_bridge.conversion.formats.energies.series import (
-    READ_ERRORS,
     EnergySource,
     series,
     unused_name,
 )
+from molrec_bridge.conversion.formats.lammps.common import READ_ERRORS
 from molrec_bridge.conversion.formats.text import (
     has_short_last_number,
     open_text,

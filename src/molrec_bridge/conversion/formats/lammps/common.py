@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import lzma
+import zlib
+
 import numpy as np
 
 from molrec_bridge.conversion.source import Job
@@ -12,7 +15,8 @@ from molrec_bridge.model.units import ASE_UNITS, PRESETS, Units
 
 #: The key of `system.meta` that holds the unit style of the files that a record was made from.
 UNIT_STYLE = "lammps_units"
-IMAGES = ("ix", "iy", "iz")
+#: What reading a text file can fail with, decompression included.
+READ_ERRORS = (ValueError, OverflowError, EOFError, OSError, zlib.error, lzma.LZMAError)
 
 
 def check_style(style: str) -> str:

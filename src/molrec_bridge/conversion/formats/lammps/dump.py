@@ -10,39 +10,68 @@ import numpy as np
 
 from molrec_bridge.conversion.formats.energies.lammps_log import tables_of_logs
 from molrec_bridge.conversion.formats.lammps import common as lammps
+from molrec_bridge.conversion.formats.lammps import continuing, dimensions
 from molrec_bridge.conversion.formats.lammps.clock import DumpClock
+from molrec_bridge.conversion.formats.lammps.rows import LAMMPS_DATA
 from molrec_bridge.conversion.formats.text import open_text, take_rows
 from molrec_bridge.conversion.source import Job, Source
-from molrec_bridge.errors import InputError
-from molrec_bridge.model import Array, Box, Frame, Parts
+from molrec_bridge.errors import MALFORMED, InputError
+from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.conventions import COLUMN_DTYPES, FORCE, POSITION, VELOCITY
+from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.rescale import Rescaler
 
 _RENAMED = {"mol": "mol_id", "q": "charge"}
 _WORDS = ("type", "typelabel", "element")
 _INTEGERS = ("id", "mol", "proc", "procp1", "ix", "iy", "iz")
 # In order of preference; those that end in `s` or `su` are fractions of the cell.
 _COORDINATE_SUFFIXES = ("", "u", "s", "su")
+_DEPENDS_ON_STYLE = {
+    "velocities": VELOCITY,
+    "forces": FORCE,
+    "times": ("TIME",),
+    "rotations": [name + axis for name in ("omega", "angmom", "tq") for axis in POSITION],
+}
 
 Items = dict[str, tuple[list[str], list[str]]]
 
 
 class DumpSource(Source):
-    def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
+    def __init__(
+        self, path: str, name: str, format_name: str, job: Job, topology: Source | None = None
+    ) -> None:
+        """If `topology` has the dump's atoms, they keep its bonds, masses and unit style."""
         super().__init__(path, name, format_name, job)
-        self._system: Frame | None = None
         try:
             first = next(self._snapshots())
-        except (ValueError, EOFError, OSError, StopIteration) as error:
+            own = Parts.split(Frame({"atoms": self._atoms(first)[0]})).system or Frame()
+        except InputError:
+            raise
+        except (*MALFORMED, *lammps.READ_ERRORS, StopIteration) as error:
             raise self.unreadable(0, error) from error
-        present = {*first["ATOMS"][0], *first}
-        quantities = {"velocities": VELOCITY, "forces": FORCE, "times": ("TIME",)}
-        needed_for = [label for label, names in quantities.items() if present & set(names)]
+        # A data file is this run's by the user's word, even if some types have changed since.
+        is_data_file = topology is not None and topology.format == LAMMPS_DATA
+        is_same = continuing.has_same_atoms if is_data_file else continuing.is_same_system
+        known = topology and continuing.last_system(topology)
+        known = known if known and is_same(own, known) else None
         stated = first["UNITS"][1][0].strip() if "UNITS" in first else None
-        style = lammps.style_of(name, stated, needed_for, job)
-        self.units, self._rescale = lammps.stored_units(style), lammps.rescaler(style, name, job)
+        if is_data_file and known:
+            lammps.share_style(name, stated, job)
+        style = lammps.known_style(name, stated, job) or lammps.kept_style(known)
+        self._meta = {lammps.UNIT_STYLE: style} if style else {}
         self._clock = None
-        if job.lammps_logs and job.lammps_units and "TIME" not in first:
+        if job.lammps_logs and style and "TIME" not in first:
             self._clock = DumpClock.of(name, tables_of_logs(job), job.notices)
+        self._style = style or lammps.assumed_style(name, _needing_units(first), job)
+        self.units = lammps.stored_units(self._style)
+        self._rescale = lammps.rescaler(self._style, name, job)
+        self._known = None
+        if topology and known:
+            rescale = Rescaler(topology.units, self.units, topology.name, job.notices)
+            self._known = rescale(Parts(None, known)).state
+            self._meta = self._known.meta = (self._meta if is_data_file else {}) | known.meta
+        #: The last system as the file has it, and as it is passed on.
+        self._systems: tuple[Frame | None, Frame | None] = None, None
 
     def _snapshots(self) -> Iterator[Items]:
         """For each snapshot: by item, the words after its title and the lines under it."""
@@ -55,7 +84,11 @@ class DumpSource(Source):
                     raise ValueError(f"expected an ITEM line, and found {line.strip()[:40]!r}")
                 title = words[0].upper()
                 if title == "ATOMS":
+                    if missing := {"TIMESTEP", "NUMBER", "BOX"} - items.keys():
+                        raise ValueError(f"a snapshot has no ITEM: {min(missing)}")
                     count = int(items["NUMBER"][1][0])
+                    if count < 0:
+                        raise ValueError(f"it announces {count} atoms")
                     yield items | {title: (words[1:], take_rows(lines, count, self.job, self.name))}
                     items = {}
                 elif title in ("TIMESTEP", "TIME", "UNITS", "NUMBER", "BOX"):
@@ -71,7 +104,7 @@ class DumpSource(Source):
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         return (functools.partial(self._parts, items) for items in self._snapshots())
 
-    def _parts(self, items: Items) -> Parts:
+    def _atoms(self, items: Items) -> tuple[Block, Box]:
         box = _box(items["BOX"][0][1:], items["BOX"][1])
         columns = _table(*items["ATOMS"])
         if "id" in columns:
@@ -81,7 +114,7 @@ class DumpSource(Source):
             self.job.notices.assumed(
                 f"{self.name} has no id column; its rows are taken to keep their order"
             )
-        atoms = _positions(columns, box)
+        atoms = _positions(columns, box, self.name)
         for name, values in columns.items():
             if name == "type":
                 atoms = lammps.type_columns(values) | atoms
@@ -94,15 +127,39 @@ class DumpSource(Source):
                     and name not in _INTEGERS + _WORDS
                 )
                 atoms[f"lammps_{name}" if is_taken else _RENAMED.get(name, name)] = values
+        return Block(atoms), box
+
+    def _parts(self, items: Items) -> Parts:
+        if "UNITS" in items and items["UNITS"][1][0].strip().lower() != self._style:
+            raise InputError(f"{self.name} changes its unit style from {self._style} part way")
+        atoms, box = self._atoms(items)
+        dimensions.to_stored_units(atoms, self._style)
         step = int(items["TIMESTEP"][1][0])
         time = float(items["TIME"][1][0]) if "TIME" in items else None
         if time is None and self._clock is not None:
             time = self._clock.time_at(step)
-        frame = Frame({"atoms": atoms}, box=box, step=step, time=time)
-        system, state = Parts.split(frame)
-        if system != self._system:
-            self._system = system
-        return self._rescale(Parts(self._system, state))
+        own, state = Parts.split(Frame({"atoms": atoms}, box=box, step=step, time=time))
+        if own != self._systems[0]:
+            self._systems = own, self._completed(own)
+        return Parts(self._systems[1], self._rescale(Parts(None, state)).state)
+
+    def _completed(self, own: Frame | None) -> Frame:
+        system = self._rescale(Parts(None, own or Frame())).state
+        if self._known is not None:
+            if continuing.has_same_atoms(system, self._known):
+                return continuing.continued(system, self._known)
+            missing = [*self._known, *self._known["atoms"].keys() - columns_of(system).keys()]
+            if missing := sorted(set(missing) - {"atoms"}):
+                self.job.notices.lost(
+                    f"{self.name}: atoms come or go, and those frames have no {', '.join(missing)}"
+                )
+        return Frame.of(system.blocks, dict(self._meta))
+
+
+def _needing_units(items: Items) -> list[str]:
+    """What a snapshot has on which real and metal units differ."""
+    present = {*items["ATOMS"][0], *items}
+    return [label for label, names in _DEPENDS_ON_STYLE.items() if present & set(names)]
 
 
 def _dtype_of(column: str) -> str:
@@ -134,15 +191,32 @@ def _box(words: list[str], rows: list[str]) -> Box:
     return lammps.tilted_box(low, high, tilts, boundary)
 
 
-def _positions(columns: dict[str, Array], box: Box) -> dict[str, Array]:
+def _positions(columns: dict[str, Array], box: Box, name: str) -> dict[str, Array]:
     """Take one set of coordinates out of `columns`. Any other set stays, as extra columns."""
-    suffix = next((s for s in _COORDINATE_SUFFIXES if {f"x{s}", f"y{s}"} <= columns.keys()), None)
-    if suffix is None:
-        raise InputError(f"the dump has no coordinates, only the columns {', '.join(columns)}")
-    is_flat = f"z{suffix}" not in columns
-    flat = np.zeros(len(columns[f"x{suffix}"]))
-    values = np.array([columns.pop(axis + suffix, flat) for axis in POSITION])
-    if suffix.startswith("s"):
-        values = box.vectors @ values + box.origin[:, None]
-        values[2] *= not is_flat
+    suffixes = _coordinate_suffixes(columns)
+    if not {"x", "y"} <= suffixes.keys():
+        raise InputError(f"{name} has no coordinates, only the columns {', '.join(columns)}")
+    is_tilted = np.count_nonzero(box.vectors - np.diag(box.vectors.diagonal()))
+    if is_tilted and len(set(suffixes.values())) > 1:
+        given = " ".join(axis + suffix for axis, suffix in suffixes.items())
+        raise InputError(
+            f"{name} has {given}: kinds of coordinates that do not mix in a tilted cell"
+        )
+    values = np.zeros((3, len(columns["x" + suffixes["x"]])))
+    for at, (axis, suffix) in enumerate(suffixes.items()):
+        values[at] = columns.pop(axis + suffix)
+        if suffix.endswith("u") and (flags := columns.get(f"i{axis}")) is not None:
+            # These coordinates have had their flags applied, and nobody must do so again.
+            columns[f"lammps_i{axis}"], columns[f"i{axis}"] = flags, np.zeros_like(flags)
+    scaled = [at for at, suffix in enumerate(suffixes.values()) if suffix.startswith("s")]
+    if scaled:
+        values[scaled] = (box.vectors @ values + box.origin[:, None])[scaled]
     return dict(zip(POSITION, values, strict=True))
+
+
+def _coordinate_suffixes(columns: dict[str, Array]) -> dict[str, str]:
+    """For each axis that the dump has, the kind of coordinate to read: one for all if it can be."""
+    present = {axis: [s for s in _COORDINATE_SUFFIXES if axis + s in columns] for axis in POSITION}
+    present = {axis: kinds for axis, kinds in present.items() if kinds}
+    shared = [s for s in _COORDINATE_SUFFIXES if all(s in kinds for kinds in present.values())]
+    return {axis: (shared or kinds)[0] for axis, kinds in present.items()}

@@ -1,0 +1,96 @@
+"""The columns that each LAMMPS atom style has in a data file."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from molrec_bridge.model.conventions import POSITION, VELOCITY
+
+#: The key of `system.meta` that holds the atom style of a data file.
+ATOM_STYLE = "lammps_atom_style"
+ELLIPSOID = ("shapex", "shapey", "shapez", "quatw", "quati", "quatj", "quatk")
+
+_OMEGA, _ANGMOM = "omegax omegay omegaz", "angmomx angmomy angmomz"
+# The columns of Atoms and, after the bar, those that Velocities has beyond the velocity.
+_STYLES = {
+    **dict.fromkeys(("atomic", "oxdna", "apip"), "id type x y z"),
+    **dict.fromkeys(("bond", "angle", "molecular"), "id mol_id type x y z"),
+    **dict.fromkeys(("full", "amoeba"), "id mol_id type charge x y z"),
+    "body": f"id type bodyflag mass x y z | {_ANGMOM}",
+    "bpm/sphere": f"id mol_id type diameter density x y z | {_OMEGA}",
+    "charge": "id type charge x y z",
+    "dielectric": "id type charge x y z mux muy muz area ed em epsilon curvature",
+    "dipole": "id type charge x y z mux muy muz",
+    "dpd": "id type theta x y z",
+    "edpd": "id type edpd_temp edpd_cv x y z",
+    "electron": "id type charge espin eradius x y z | ervel",
+    "ellipsoid": f"id type ellipsoidflag density x y z | {_ANGMOM}",
+    "line": f"id mol_id type lineflag density x y z | {_OMEGA}",
+    "mdpd": "id type rho x y z",
+    "peri": "id type volume density x y z",
+    "rheo": "id type status rho x y z",
+    "rheo/thermal": "id type status rho esph x y z",
+    "smd": "id type mol_id volume mass kradius cradius x0 y0 z0 x y z",
+    "sph": "id type rho esph cv x y z",
+    "sphere": f"id type diameter density x y z | {_OMEGA}",
+    "spin": "id type x y z spx spy spz sp",
+    "tdpd": "id type x y z",
+    # As LAMMPS reads and writes it. Its manual gives another order.
+    "template": "id mol_id template_index template_atom type x y z",
+    "tri": f"id mol_id type triangleflag density x y z | {_OMEGA} {_ANGMOM}",
+    "wavepacket": "id type charge espin eradius etag cs_re cs_im x y z | ervel",
+}
+_BONDED = {"bond", "angle", "molecular", "full", "amoeba", "bpm/sphere", "dielectric"}
+INTEGER_COLUMNS = frozenset(
+    {"id", "mol_id", "espin", "etag", "status", "template_index", "template_atom"}
+    | {f"{shape}flag" for shape in ("body", "ellipsoid", "line", "triangle")}
+)
+
+
+class AtomStyle(NamedTuple):
+    #: As in the `atom_style` command, with the substyles of a hybrid.
+    name: str
+    atoms: tuple[str, ...]
+    #: The columns of Velocities, after the id.
+    velocities: tuple[str, ...]
+
+    @property
+    def has_bonds(self) -> bool:
+        return not _BONDED.isdisjoint(self.name.split())
+
+    @property
+    def has_own_masses(self) -> bool:
+        """Whether each atom has a mass of its own, so that LAMMPS takes no Masses section."""
+        return not self.name.startswith("hybrid") and not {"mass", "density"}.isdisjoint(self.atoms)
+
+
+def atom_style(words: list[str]) -> AtomStyle:
+    """The style that the words after `Atoms #` name. Raises ValueError if they name none."""
+    name, *arguments = (word.removesuffix("/kk") for word in words)
+    if name == "hybrid":
+        return _hybrid(arguments)
+    if name not in _STYLES:
+        raise ValueError(f"the atom style {name!r} is not one of {', '.join(sorted(_STYLES))}")
+    atoms, _, velocities = _STYLES[name].partition("|")
+    if name == "tdpd":
+        if not (arguments and arguments[0].isdecimal() and int(arguments[0]) < 1000):
+            raise ValueError("the atom style tdpd needs its number of species, as in 'tdpd 2'")
+        name += f" {arguments[0]}"
+        atoms += "".join(f" cc{number + 1}" for number in range(int(arguments[0])))
+    return AtomStyle(name, tuple(atoms.split()), (*VELOCITY, *velocities.split()))
+
+
+def _hybrid(names: list[str]) -> AtomStyle:
+    if not names or "hybrid" in names:
+        raise ValueError(
+            "the atom style hybrid does not say what its columns are; add the substyles from "
+            "the atom_style command to the title, as in 'Atoms # hybrid sphere dipole'"
+        )
+    atoms, velocities = ["id", "type", *POSITION], list(VELOCITY)
+    for substyle in (atom_style([name]) for name in names):
+        atoms += substyle.atoms
+        velocities += substyle.velocities
+    # A column that several substyles have is written once.
+    return AtomStyle(
+        " ".join(["hybrid", *names]), tuple(dict.fromkeys(atoms)), tuple(dict.fromkeys(velocities))
+    )

@@ -1,0 +1,89 @@
+"""A dump that goes on with the atoms of a data file, a record or an earlier dump."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from molrec_bridge.conversion.formats.lammps.atom_styles import ATOM_STYLE
+from molrec_bridge.conversion.formats.lammps.common import UNIT_STYLE
+from molrec_bridge.conversion.formats.lammps.declared import COEFFICIENTS, TYPES, declared_types
+from molrec_bridge.conversion.source import Source
+from molrec_bridge.model import Block, Frame, Parts
+from molrec_bridge.model.checks import different_element
+from molrec_bridge.model.frame import columns_of
+
+_LASTING = Frame(meta=dict.fromkeys((UNIT_STYLE, ATOM_STYLE, TYPES, COEFFICIENTS)))
+# A dump prints six digits unless it is told otherwise.
+_PRINTED = 1e-5
+
+
+def last_system(source: Source) -> Frame | None:
+    """What the atoms of a source are at its end, if they came from LAMMPS.
+
+    A source that cannot seek is judged by its first frame.
+    """
+    number = max(0, (source.length or 0) - 1)
+    parts = next(source.read(slice(number, number + 1)), Parts(source.system, Frame()))
+    if parts.system is None:
+        parts = Parts.split(parts.state, _LASTING)
+    assert parts.system is not None
+    system = parts.system.shallow_copy()
+    system.meta |= {key: value for key, value in parts.state.meta.items() if key in _LASTING.meta}
+    return system if "type_id" in columns_of(system) else None
+
+
+def has_same_atoms(own: Frame, known: Frame) -> bool:
+    ours, theirs = columns_of(own), known["atoms"]
+    key = "id" if "id" in ours else "type_id"
+    if key not in ours or key not in theirs or not np.array_equal(ours[key], theirs[key]):
+        return False
+    return different_element(ours, theirs) is None
+
+
+def is_same_system(own: Frame, known: Frame) -> bool:
+    """Ids run from 1 in most systems, so the types must agree too."""
+    ours = columns_of(own)
+    key = "type_id" if "type_id" in ours else "type"
+    if key in ours and not np.array_equal(ours[key], known["atoms"].get(key, ())):
+        return False
+    return has_same_atoms(own, known)
+
+
+def continued(own: Frame, known: Frame) -> Frame:
+    """The `known` system, changed where the dump's `own` differs, as its charges or types may."""
+    ours, atoms = own["atoms"], Block.of(dict(known["atoms"]), own["atoms"].count, known["atoms"])
+    if "type_id" in ours and not np.array_equal(ours["type_id"], atoms["type_id"]):
+        _change_types(atoms, ours, known)
+    for name, values in ours.items():
+        if name not in atoms:
+            atoms[name] = values
+        elif name == "type" and "type_id" in ours:
+            continue  # the dump has the number, and the known system may have its label
+        elif values.dtype.kind == "f":
+            if not np.allclose(values, atoms[name], rtol=_PRINTED, atol=0):
+                atoms[name] = values
+        elif not np.array_equal(values, atoms[name]):
+            atoms[name] = values
+    return known.with_blocks(known.blocks | {"atoms": atoms})
+
+
+def _change_types(atoms: Block, ours: Block, known: Frame) -> None:
+    """Give atoms whose type has changed the label, mass and element of their new type."""
+    before, after = atoms["type_id"].astype(int), ours["type_id"].astype(int)
+    declared = declared_types(known)["atom"]
+    # For each atom, one that had its new type. An unchanged atom is its own.
+    holders = dict(zip(before.tolist(), range(atoms.count), strict=True))
+    like = np.array([holders.get(number, -1) for number in after.tolist()])
+    like = np.where(before == after, np.arange(atoms.count), like)
+    for name in atoms.keys() & {"type", "mass", "element", "atomic_number"}:
+        if (like >= 0).all():
+            atoms[name] = atoms[name][like]
+        elif name == "type" and after.max() <= len(declared.labels):
+            atoms[name] = np.array(declared.labels, object)[after - 1]
+        elif name == "mass" and after.max() <= len(declared.masses):
+            scale = atoms["mass"][0] / declared.masses[before[0] - 1]
+            atoms[name] = np.array(declared.masses)[after - 1] * scale
+        else:
+            del atoms[name]
+    atoms["type_id"] = ours["type_id"]
+    atoms.setdefault("type", ours["type"])
