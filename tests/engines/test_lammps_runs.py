@@ -2,10 +2,14 @@
 
 from pathlib import Path
 
+import MDAnalysis as mda
 import numpy as np
 import pytest
 from energy_files import opened
 from real_lammps import lammps
+
+import molrec_bridge as mrec
+import molrec_bridge.mdanalysis
 
 pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("here")]
 
@@ -77,3 +81,56 @@ run 20
     bare, timed = opened("log.lammps", "bare.dump")[1], opened("timed.dump")[0]
     frames = [[parts.state for parts in dump.read(slice(None))] for dump in (bare, timed)]
     assert len(frames[0]) == 5 and frames[0] == frames[1]
+
+
+@pytest.fixture
+def restarted_gas():
+    """Two parts of a hot gas that overlap from step 1000 to 1300, and a thermostat that differs."""
+    output = """
+fix 1 all nve
+fix 2 all langevin 900 900 2000 {seed}
+compute msd all msd
+thermo 50
+thermo_style custom step temp pe c_msd[4]
+dump 1 all custom 100 {part}.dump id type x y z ix iy iz vx vy vz
+dump_modify 1 format float %.15g
+"""
+    start = f"{ARGON.replace('5.8', '7')}timestep 5\nvelocity all create 900 1\nwrite_data gas.data"
+    first = output.format(seed=1, part="first") + "restart 1000 gas.*.restart\nrun 1300\n"
+    lammps(start + first, "first.log")
+    second = output.format(seed=2, part="second") + "run 2500 upto\n"
+    lammps("read_restart gas.1000.restart" + second, "second.log")
+    first_rows, second_rows = printed_table("first.log"), printed_table("second.log")
+    assert first_rows[-1, 0] == second_rows[6, 0] and first_rows[-1, 1] != second_rows[6, 1]
+    return np.concatenate([first_rows[first_rows[:, 0] < 1000], second_rows])
+
+
+def printed_table(log):
+    rows = Path(log).read_text().partition("c_msd[4]   ")[2].partition("Loop time")[0]
+    return np.loadtxt(rows.splitlines())
+
+
+def mean_squared_displacement(positions):
+    return ((positions - positions[0]) ** 2).sum(axis=2).mean(axis=1)
+
+
+def test_a_joined_restart_has_lammps_own_thermo_and_displacements(restarted_gas):
+    steps, temperatures, energies, displacements = restarted_gas.T
+    inputs = ["second.dump", "second.log", "first.dump", "first.log"]
+    mrec.convert(inputs, "run.mrec", topology="gas.data", join="time")
+    record = mrec.open("run.mrec")
+    assert record.trajectory.steps.tolist() == list(range(0, 2501, 100))
+    assert record.trajectory.times == pytest.approx(np.arange(26) * 0.5)
+    for name, printed in {"Temp": temperatures, "PotEng": energies}.items():
+        series = record.observables[name]
+        assert series.values.tolist() == printed.tolist()
+        assert series.steps.tolist() == steps.tolist()
+        assert series.times == pytest.approx(steps * 0.005)
+    universe = mda.Universe("run.mrec", unwrap_images=True, to_guess=())
+    positions = np.array([step.positions.astype(float) for step in universe.trajectory])
+    assert displacements[-1] > 21**2, "the atoms have crossed the box"
+    assert mean_squared_displacement(positions) == pytest.approx(displacements[::2], rel=1e-5)
+    mrec.convert("run.mrec", "unwrapped.mrec", unwrap=True)
+    frames = mrec.open("unwrapped.mrec").trajectory
+    positions = np.stack([frames.column("atoms", axis)[:] for axis in "xyz"], axis=2)
+    assert mean_squared_displacement(positions) == pytest.approx(displacements[::2], rel=1e-7)
