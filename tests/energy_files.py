@@ -74,9 +74,12 @@ General flags:
      dielc   =   1.00000, cut     =   9.00000, intdiel =   1.00000
      nstlim  =      1500, nscm    =      1000, nrespa  =         1
      t       =   0.00000, dt      =   0.00200, vlimit  =  -1.00000
-     ntt     =       3, ntp     =       1, barostat =      2
+Langevin dynamics temperature regulation:
      temp0   = 300.00000, tempi   =   0.00000, gamma_ln=   2.00000
+Pressure regulation:
+     ntp     =       1
      pres0   =   1.00000, comp    =  44.60000, taup    =   1.00000
+     Monte-Carlo Barostat:
 
    3.  ATOMIC COORDINATES AND VELOCITIES
 

@@ -127,9 +127,9 @@ def test_mdout_averages_and_fluctuations_are_not_samples():
         "cutoff": "9 angstrom",
         "timestep": "0.002 ps",
         "steps": 1500,
-        "thermostat": "Langevin",
+        "thermostat": "Langevin dynamics",
         "temperature": "300 K",
-        "barostat": "Monte Carlo",
+        "barostat": "Monte-Carlo",
         "pressure": "1 bar",
     }
 

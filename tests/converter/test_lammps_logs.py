@@ -61,6 +61,10 @@ def test_a_cut_end_keeps_the_whole_rows(end, name, steps):
     assert found[name].steps.tolist() == steps
 
 
+def test_a_whole_log_needs_no_final_line_end():
+    assert len(series_of("a.log", LOG.rstrip())["Temp"].values) == 5
+
+
 def test_a_failed_run_is_named():
     text = log(RUN[: RUN.index("Loop")], "ERROR: Lost atoms: original 4 current 3\n")
     with pytest.warns(mrec.LossWarning, match="failed after step 20 .ERROR: Lost atoms"):

@@ -42,8 +42,8 @@ _UNITS = {
         "kcal/mol"
     ),
 }
-_THERMOSTATS = {1: "Berendsen", 2: "Andersen", 3: "Langevin", 11: "Bussi"}
-_BAROSTATS = {1: "Berendsen", 2: "Monte Carlo"}
+# Amber prints a pressure of 0 in runs that do not compute the virial.
+_REMARKS = {"PRESS": ", which is 0 where it was not computed"}
 
 
 class MdoutSource(EnergySource):
@@ -79,7 +79,7 @@ class MdoutSource(EnergySource):
             units = (unit for pattern, unit in _UNITS.items() if re.fullmatch(pattern, term))
             found[name] = series(
                 values,
-                f"Amber term {name}",
+                f"Amber term {name}{_REMARKS.get(term, '')}",
                 next(units, None),
                 times=times if np.isfinite(times).all() else None,
                 steps=steps if (abs(steps) < 2**53).all() else None,
@@ -105,6 +105,8 @@ class _Output:
         self.is_cut = self.has_overflow = False
         self._program = self._section = self._heading = self._suffix = ""
         self._controls: dict[str, float] = {}
+        self._thermostat: str | None = None
+        self._barostat = "Berendsen"  # unless a heading names another
 
     def samples(self, lines: Iterable[str]) -> Iterator[_Sample]:
         texts = (line.strip() for line in lines)
@@ -172,8 +174,7 @@ class _Output:
         elif section := _SECTION.match(text):
             self._section = section[1]
         elif self._section == "2":
-            for name, value in self._terms(text).items():
-                self._controls.setdefault(name.lower(), value)
+            self._note_control(text)
         elif text.startswith("| TI region"):
             region = text.split()[-1]
             self._suffix = "" if region == "1" else f" (TI region {region})"
@@ -182,6 +183,14 @@ class _Output:
                 self._heading = heading
         if self._section == "4":
             self.not_read.update(part for part in _NOT_READ if text.startswith(part))
+
+    def _note_control(self, text: str) -> None:
+        if text.endswith(" temperature regulation:"):
+            self._thermostat = text.removesuffix(" temperature regulation:")
+        elif text.endswith(" Barostat:"):
+            self._barostat = text.removesuffix(" Barostat:")
+        for name, value in self._terms(text).items():
+            self._controls.setdefault(name.lower(), value)
 
     def parameters(self) -> Parameters:
         controls = {name: value for name, value in self._controls.items() if math.isfinite(value)}
@@ -194,12 +203,12 @@ class _Output:
             stated["timestep"] = f"{controls['dt']:g} ps"
         if "nstlim" in controls:
             stated["steps"] = int(controls["nstlim"])
-        if thermostat := int(controls.get("ntt", 0)):
-            stated["thermostat"] = _THERMOSTATS.get(thermostat, f"ntt={thermostat}")
+        if self._thermostat or controls.get("ntt"):
+            stated["thermostat"] = self._thermostat
             if "temp0" in controls:
                 stated["temperature"] = f"{controls['temp0']:g} K"
         if controls.get("ntp"):
-            stated["barostat"] = _BAROSTATS.get(int(controls.get("barostat", 0)))
+            stated["barostat"] = self._barostat
             if "pres0" in controls:
                 stated["pressure"] = f"{controls['pres0']:g} bar"
         return stated

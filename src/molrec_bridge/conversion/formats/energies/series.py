@@ -28,9 +28,9 @@ class EnergySource(Source):
 
 
 def whole_lines(path: str) -> Iterator[str]:
-    """The lines of a file, without a last one that a killed job left unfinished."""
+    """The lines of a file, without a last one that a killed job may have cut inside a number."""
     with open_text(path) as stream:
-        yield from (line for line in stream if line.endswith("\n"))
+        yield from (line for line in stream if line[-1] == "\n" or line[-1].isalpha())
 
 
 def series(

@@ -64,6 +64,14 @@ class AtomStyle(NamedTuple):
         return not self.name.startswith("hybrid") and not {"mass", "density"}.isdisjoint(self.atoms)
 
 
+def names_a_style(words: list[str]) -> bool:
+    """Whether the words after `Atoms #` are a style, known or not, and no free comment."""
+    if not words:
+        return False
+    is_known = words[0].removesuffix("/kk") in (*_STYLES, "hybrid")
+    return is_known or all(map(str.isdecimal, words[1:]))
+
+
 def atom_style(words: list[str]) -> AtomStyle:
     """The style that the words after `Atoms #` name. Raises ValueError if they name none."""
     name, *arguments = (word.removesuffix("/kk") for word in words)

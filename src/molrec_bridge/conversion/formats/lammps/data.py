@@ -17,6 +17,7 @@ from molrec_bridge.conversion.formats.lammps.atom_styles import (
     INTEGER_COLUMNS,
     AtomStyle,
     atom_style,
+    names_a_style,
 )
 from molrec_bridge.conversion.formats.lammps.common import UNIT_STYLE
 from molrec_bridge.conversion.formats.lammps.data_text import DataText
@@ -148,8 +149,7 @@ class _DataFile:
 
     def _style(self, table: Array) -> AtomStyle:
         remark = self._text.remarks["atoms"].lower().replace(",", " ").split()
-        is_list_of_columns = set(POSITION) <= set(remark)
-        if remark and not is_list_of_columns:
+        if names_a_style(remark):
             return atom_style(remark)
         styles = [atom_style([name]) for name in _PLAIN_STYLES]
         fitting = [style for style in styles if self._fits(style, table)]
@@ -157,7 +157,7 @@ class _DataFile:
             raise ValueError(
                 "its atom style is not clear; write it after the title, as in 'Atoms # full'"
             )
-        if fitting[0].name != "atomic" and not self._text.count("bonds"):
+        if remark or (fitting[0].name != "atomic" and not self._text.count("bonds")):
             self._job.notices.assumed(
                 f"{self._name} names no atom style, and is read as {fitting[0].name}; "
                 "if it is another, write that after the title, as in 'Atoms # sphere'"

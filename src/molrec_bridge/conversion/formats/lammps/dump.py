@@ -171,6 +171,8 @@ def _dtype_of(column: str) -> str:
 def _table(names: list[str], rows: list[str]) -> dict[str, Array]:
     if len(set(names)) < len(names) or not names:
         raise ValueError(f"its columns {names} are not named once each")
+    if rows and len(rows[0].split()) != len(names):
+        raise ValueError(f"it names {len(names)} columns, and a row has {len(rows[0].split())}")
     kinds: list[Any] = [(f"f{at}", _dtype_of(name)) for at, name in enumerate(names)]
     table = np.loadtxt(rows, kinds, comments=None, ndmin=1) if rows else np.empty(0, kinds)
     return {name: np.ascontiguousarray(table[f"f{at}"]) for at, name in enumerate(names)}
