@@ -143,6 +143,12 @@ def test_a_dump_follows_the_runs_that_wrote_it():
         assert dump_beside(text, "renamed.dump")[1].time is None
 
 
+def test_a_timestep_is_neither_missed_nor_made_up():
+    commented = log("timestep 4 # was ${dt}\n", RUN)
+    assert series_of("a.log", commented)["PotEng"].times[-1] == pytest.approx(0.08)
+    assert series_of("a.log", log("echo none\n", RUN))["PotEng"].times is None
+
+
 def test_a_variable_timestep_gives_no_times():
     with pytest.warns(mrec.AssumptionWarning, match="one timestep"):
         assert dump_beside(log("fix 2 all dt/reset 1 NULL NULL 0.1\n", RUN))[1].time is None

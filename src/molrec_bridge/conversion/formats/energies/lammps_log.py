@@ -105,10 +105,13 @@ class LogSource(EnergySource):
             steps, times = table.column("step"), self._times(table, spans.get(table))
             is_per_atom = is_default_per_atom if table.is_per_atom is None else table.is_per_atom
             columns = zip(table.names, table.keywords, table.rows().T, strict=True)
-            for name, (keyword, values) in {name: rest for name, *rest in columns}.items():
-                if keyword not in ("step", "time"):
-                    piece = _Piece(values, steps, times, keyword, is_per_atom)
-                    pieces[name].append(piece)
+            by_name = {
+                name: _Piece(values, steps, times, keyword, is_per_atom)
+                for name, keyword, values in columns
+                if keyword not in ("step", "time")
+            }
+            for name, piece in by_name.items():
+                pieces[name].append(piece)
         for name in list(pieces):
             self._part_by_norm(name, pieces)
         return pieces

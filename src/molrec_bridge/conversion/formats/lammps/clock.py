@@ -48,12 +48,13 @@ def spans_of(logs: dict[str, list[Table]], notices: Notices) -> dict[Table, Span
             span = _span(table, previous, is_lost)
             if span is not None:
                 spans[table] = span
-                if table.is_restart and previous is None and "time" not in table.keywords:
+                is_after_gap = previous is None or step > previous.last_step
+                if table.is_restart and is_after_gap and "time" not in table.keywords:
                     notices.assumed(
                         f"{name} begins at step {step:.0f} of an earlier run, whose timestep is "
                         "taken to be the same; give that run's log too if it was not"
                     )
-            previous, is_lost = span, (span is None and step > 0) or table.is_timestep_variable
+            previous, is_lost = span, span is None
     return spans
 
 
@@ -109,7 +110,7 @@ class DumpClock:
         return None
 
     def time_at(self, step: int) -> float:
-        later = bisect.bisect_right(self._spans, step, key=lambda span: span.first_step)
+        later = bisect.bisect_right(self._spans, float(step), key=lambda span: span.first_step)
         if not later or step > self._last_step:
             self._notices.assumed(
                 f"{self._name} has steps outside its log; the timestep is taken to be the same"

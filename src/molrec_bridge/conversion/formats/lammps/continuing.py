@@ -68,22 +68,22 @@ def continued(own: Frame, known: Frame) -> Frame:
 
 
 def _change_types(atoms: Block, ours: Block, known: Frame) -> None:
-    """Give atoms whose type has changed the label, mass and element of their new type."""
+    """Give each atom the label, mass and element of the type that it has in the dump."""
     before, after = atoms["type_id"].astype(int), ours["type_id"].astype(int)
     declared = declared_types(known)["atom"]
-    # For each atom, one that had its new type. An unchanged atom is its own.
-    holders = dict(zip(before.tolist(), range(atoms.count), strict=True))
-    like = np.array([holders.get(number, -1) for number in after.tolist()])
-    like = np.where(before == after, np.arange(atoms.count), like)
-    for name in atoms.keys() & {"type", "mass", "element", "atomic_number"}:
-        if (like >= 0).all():
-            atoms[name] = atoms[name][like]
-        elif name == "type" and after.max() <= len(declared.labels):
-            atoms[name] = np.array(declared.labels, object)[after - 1]
-        elif name == "mass" and after.max() <= len(declared.masses):
-            scale = atoms["mass"][0] / declared.masses[before[0] - 1]
-            atoms[name] = np.array(declared.masses)[after - 1] * scale
+    atoms["type_id"], atoms["type"] = ours["type_id"], ours["type"]
+    if declared.labels:
+        atoms["type"] = np.array(declared.labels, object)[after - 1]
+    # In a hybrid style, atoms may have masses of their own beside those of the types.
+    if declared.masses and "mass" in atoms and "hybrid" not in str(known.meta.get(ATOM_STYLE)):
+        masses = np.array(declared.masses)
+        to_stored_unit = atoms["mass"][0] / masses[before[0] - 1]
+        atoms["mass"] = masses[after - 1] * to_stored_unit
+    for name in atoms.keys() & {"element", "atomic_number"}:
+        by_type = dict(zip(before.tolist(), atoms[name].tolist(), strict=True))
+        if by_type.keys() >= set(after.tolist()):
+            atoms[name] = np.array(
+                [by_type[number] for number in after.tolist()], atoms[name].dtype
+            )
         else:
             del atoms[name]
-    atoms["type_id"] = ours["type_id"]
-    atoms.setdefault("type", ours["type"])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from molrec_bridge.adapter.packing import vectors
 from molrec_bridge.conversion.formats.lammps import common, dimensions
+from molrec_bridge.conversion.formats.lammps.atom_styles import ATOM_STYLE
 from molrec_bridge.conversion.formats.lammps.declared import COEFFICIENTS, declared_types
 from molrec_bridge.conversion.formats.lammps.writer import DataWriter
 from molrec_bridge.conversion.formats.writers import in_units
 from molrec_bridge.conversion.source import Job, Source, Stream, only_one
 from molrec_bridge.model import Frame
+from molrec_bridge.model.conventions import VELOCITY
 from molrec_bridge.model.units import PRESETS, REDUCED, Units, factor
 
 # These agree on lengths, masses and charges.
@@ -19,11 +22,12 @@ def write_data_file(path: str, format_name: str, stream: Stream, name: str, job:
     given = parts.joined()
     kept = common.kept_style(given)
     style = _chosen_style(source, kept, name, job)
-    moves = "vx" in given.get("atoms", ()) and any(given["atoms"][f"v{n}"].any() for n in "xyz")
+    moves = "vx" in given.get("atoms", ()) and bool(vectors(given["atoms"], VELOCITY).any())
     units = style or common.assumed_style(name, ["velocities"] * moves, job)
-    frame = next(in_units(iter([(source, parts)]), Units(PRESETS[units]), job))
-    frame = frame.joined().shallow_copy()
-    dimensions.to_style(frame["atoms"], source.units.own | dict(frame["atoms"].units), units)
+    converted = next(in_units(iter([(source, parts)]), Units(PRESETS[units]), job))
+    frame = converted.joined().shallow_copy()
+    if ATOM_STYLE in frame.meta:  # elsewhere, a column such as `theta` may mean something else
+        dimensions.to_style(frame["atoms"], source.units.own | frame["atoms"].units, units)
     declared = declared_types(frame)
     if REDUCED not in (kept, units):
         scale = factor(PRESETS[kept or "metal"]["mass"], PRESETS[units]["mass"])

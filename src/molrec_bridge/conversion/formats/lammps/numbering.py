@@ -34,13 +34,13 @@ class Numbering:
     numbers: Array
     #: What each type is called: its label, the name that it was made from, or its number.
     names: list[str]
-    #: Whether the names were type labels in LAMMPS.
-    is_labelled: bool = False
+    #: Whether these are LAMMPS's own types, and not made from other names.
+    is_original: bool
 
     def labels(self) -> list[str]:
         """A label for each type, or none: LAMMPS takes no partial list."""
         usable = set(filter(_LABEL.fullmatch, self.names))
-        return self.names if self.is_labelled and len(usable) == len(self.names) else []
+        return self.names if self.is_original and len(usable) == len(self.names) else []
 
 
 def numbered(block: Block, declared: Types, *fallbacks: str) -> Numbering:
@@ -58,7 +58,7 @@ def numbered(block: Block, declared: Types, *fallbacks: str) -> Numbering:
         for number, label in dict(zip(types.tolist(), block["type"].tolist(), strict=True)).items():
             if not str(label).isdecimal():
                 names[number - 1] = str(label)
-    return Numbering(types, names, is_labelled=True)
+    return Numbering(types, names, is_original=True)
 
 
 def split_by_element(types: Numbering, elements: Array, notices: Notices) -> None:

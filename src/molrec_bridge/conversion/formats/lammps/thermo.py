@@ -152,8 +152,9 @@ class Log:
             self._is_minimization = True
         elif text.startswith("Reading restart file"):
             self._obey(["read_restart"])
-        elif "$" not in text:  # such a command is echoed again with its variables filled in
-            self._obey(text.partition("#")[0].split())
+        # A command with variables is echoed again once they are filled in.
+        elif "$" not in (command := text.partition("#")[0]):
+            self._obey(command.split())
             if (self._is_table_due or "Step" in words) and all(map(_COLUMN_NAME.fullmatch, words)):
                 self._titles[len(words)] = words
 
@@ -181,8 +182,12 @@ class Log:
             self._close_table()
             self.settings.timestep = None
             self._is_restart, self._has_defaults = True, False
-        elif command == "reset_timestep" and arguments[1:2] == ["time"]:
-            self._stated_time = number_in(arguments[2:])
+        elif command == "reset_timestep":
+            self._is_restart = False  # it starts from a saved state, but on a clock of its own
+            self._stated_time = number_in(arguments[2:]) if arguments[1:2] == ["time"] else None
+        elif command == "log" or words in (["echo", "none"], ["echo", "screen"]):
+            # The commands that follow are not seen, and may change the timestep.
+            self.settings.timestep, self._has_defaults = None, False
         elif command in ("run", "minimize") and number_in(arguments[:1]) is not None:
             self._close_table()
             self._is_table_due, self._is_minimization = True, command == "minimize"

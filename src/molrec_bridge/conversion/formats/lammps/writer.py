@@ -152,7 +152,7 @@ class DataWriter:
 
     def _masses(self) -> Iterator[str]:
         atoms, types = self._frame["atoms"], self._types["atom"]
-        declared = self._declared["atom"].masses[: len(types.names)]
+        declared = self._declared["atom"].masses if types.is_original else []
         by_type = np.full(len(types.names), np.nan)
         by_type[: len(declared)] = declared
         masses = atoms.get("mass")
