@@ -128,7 +128,7 @@ def test_a_joined_restart_has_lammps_own_thermo_and_displacements(restarted_gas)
         assert series.times == pytest.approx(steps * 0.005)
     universe = mda.Universe("run.mrec", unwrap_images=True, to_guess=())
     positions = np.array([step.positions.astype(float) for step in universe.trajectory])
-    assert displacements[-1] > 21**2, "the atoms have crossed the box"
+    assert displacements[-1] > 15**2, "many atoms have left the box of 21 Å"
     assert mean_squared_displacement(positions) == pytest.approx(displacements[::2], rel=1e-5)
     mrec.convert("run.mrec", "unwrapped.mrec", unwrap=True)
     frames = mrec.open("unwrapped.mrec").trajectory

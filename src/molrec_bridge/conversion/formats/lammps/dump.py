@@ -50,7 +50,7 @@ class DumpSource(Source):
         except (*MALFORMED, *lammps.READ_ERRORS, StopIteration) as error:
             raise self.unreadable(0, error) from error
         # A data file is this run's by the user's word, even if some types have changed since.
-        is_data_file = topology is not None and topology.format == LAMMPS_DATA
+        is_data_file = topology is not None and topology.format_name == LAMMPS_DATA.name
         is_same = continuing.has_same_atoms if is_data_file else continuing.is_same_system
         known = topology and continuing.last_system(topology)
         known = known if known and is_same(own, known) else None

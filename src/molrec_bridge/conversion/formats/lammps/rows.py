@@ -28,6 +28,8 @@ LAMMPS_DUMP = Format(
     suffixes=("lammpstrj", "lammpsdump", "dump"),
     recognises=lambda file: file.start.lstrip().startswith(b"ITEM:"),
     reader="lammps.dump:DumpSource",
+    checked_by="tests/engines/test_lammps_runs.py::"
+    "test_a_joined_restart_has_lammps_own_thermo_and_displacements",
 )
 LAMMPS_DATA = Format(
     OWN,
@@ -37,6 +39,7 @@ LAMMPS_DATA = Format(
     recognises=_is_data_file,
     reader="lammps.data:DataSource",
     writer="lammps.exporting:write_data_file",
+    checked_by="tests/engines/test_lammps_data_files.py::test_samples_have_the_same_energies",
 )
 
 ROWS = (LAMMPS_DUMP, LAMMPS_DATA)
