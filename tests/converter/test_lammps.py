@@ -127,7 +127,8 @@ def test_reduced_units_are_never_taken_for_angstrom(command):
     frame = converted(command, snapshot("id type x y z", "1 1 2 0 0"), "--lammps-units", "lj")
     assert frame["atoms"]["x"][0] == 2
     assert mrec.open("a.mrec").meta["units"]["length"] == "lj"
-    assert ase.io.read("a.mrec").positions[0, 0] == 2
+    with pytest.warns(mrec.AssumptionWarning, match="reduced"):
+        assert ase.io.read("a.mrec").positions[0, 0] == 2
 
 
 def test_a_changing_count(command):

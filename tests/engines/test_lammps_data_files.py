@@ -1,4 +1,4 @@
-"""Real LAMMPS writes a data file, and finds the same system in the one that comes out of a record."""
+"""Real LAMMPS finds the same system in its own data file and in one made from a record."""
 
 import re
 from pathlib import Path

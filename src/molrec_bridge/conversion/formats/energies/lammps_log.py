@@ -16,7 +16,7 @@ from molrec_bridge.conversion.formats.energies.series import (
     whole_lines,
 )
 from molrec_bridge.conversion.formats.lammps import common as lammps
-from molrec_bridge.conversion.formats.lammps.clock import Span, spans_of
+from molrec_bridge.conversion.formats.lammps.clock import History, Span, span_of_frames, spans_of
 from molrec_bridge.conversion.formats.lammps.common import READ_ERRORS
 from molrec_bridge.conversion.formats.lammps.thermo import Log, Table
 from molrec_bridge.conversion.source import Job
@@ -91,7 +91,7 @@ class LogSource(EnergySource):
                 f"{self.name} does not state its unit style, so its series have no units or times; "
                 "give it with --lammps-units (real, metal, lj, ...)"
             )
-        spans = spans_of(tables_of_logs(self.job), self.job.notices)
+        spans = spans_of(history_of(self.job), self.job.notices)
         found = {}
         for suffix, tables in _stages(self.tables).items():
             for name, pieces in self._pieces(tables, spans).items():
@@ -166,9 +166,15 @@ class LogSource(EnergySource):
         )
 
 
-def tables_of_logs(job: Job) -> dict[str, list[Table]]:
-    """By its name, the tables of each LAMMPS log of the conversion."""
-    return {log.name: log.tables for log in job.lammps_logs if isinstance(log, LogSource)}
+def history_of(job: Job) -> History:
+    """The LAMMPS logs of the conversion, and the records that a dump has put among them."""
+    history = History({}, [])
+    for source in job.lammps_logs:
+        if isinstance(source, LogSource):
+            history.logs[source.name] = source.tables
+        elif job.lammps_units and (span := span_of_frames(source, job.lammps_units)):
+            history.recorded.append(span)
+    return history
 
 
 def _stages(tables: list[Table]) -> dict[str, list[Table]]:

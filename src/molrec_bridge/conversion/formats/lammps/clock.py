@@ -14,7 +14,9 @@ import numpy as np
 
 from molrec_bridge.conversion.formats.lammps.thermo import Table
 from molrec_bridge.conversion.formats.text import split_compression
+from molrec_bridge.conversion.source import Source
 from molrec_bridge.errors import Notices
+from molrec_bridge.model.units import PRESETS, factor
 
 # A log prints eight digits.
 _TOLERANCE = 1e-6
@@ -32,16 +34,46 @@ class Span(NamedTuple):
         return self.first_time + (step - self.first_step) * self.timestep
 
 
-def spans_of(logs: dict[str, list[Table]], notices: Notices) -> dict[Table, Span]:
-    """The span of each table that has one. A restart takes up the clock of the log before it."""
+class History(NamedTuple):
+    """What a conversion knows of a run."""
+
+    #: By its name, the tables of each log.
+    logs: dict[str, list[Table]]
+    #: The end of each record that the logs go on from.
+    recorded: list[Span]
+
+
+def span_of_frames(source: Source, style: str) -> Span | None:
+    """The clock at the end of a record, if its last frames agree on a timestep."""
+    count = source.length or 0
+    numbers = sorted({0, *range(count)[-3:]}) if count > 1 else []
+    states = [next(source.read(slice(number, number + 1))).state for number in numbers]
+    known = [(s.step, s.time) for s in states if s.step is not None and s.time is not None]
+    if not states or len(known) < len(states) or known[-2][0] >= known[-1][0]:
+        return None
+    steps, times = np.array(known, float).T
+    times *= factor(source.units.label("time")[0], PRESETS[style]["time"])
+    # Rounding gives back the number that the script had.
+    timestep = float(f"{(times[-1] - times[-2]) / (steps[-1] - steps[-2]):.10g}")
+    expected = times[-1] + (steps - steps[-1]) * timestep
+    is_on_line = abs(times - expected) <= _TOLERANCE * times[-1]
+    if not is_on_line[-3:].all():
+        return None
+    first = int(is_on_line.argmax())
+    return Span(steps[first], steps[-1], times[first], timestep)
+
+
+def spans_of(history: History, notices: Notices) -> dict[Table, Span]:
+    """The span of each table that has one. A restart takes up the clock of the part before it."""
     spans: dict[Table, Span] = {}
-    for name, tables in sorted(logs.items(), key=lambda log: _first_step(log[1][0])):
+    for name, tables in sorted(history.logs.items(), key=lambda log: _first_step(log[1][0])):
         previous: Span | None = None
         is_lost = False
         for table in tables:
             step = _first_step(table)
             if table.is_restart:
-                earlier = (span for span in reversed(spans.values()) if span.first_step <= step)
+                known = [*history.recorded, *spans.values()]
+                earlier = (span for span in reversed(known) if span.first_step <= step)
                 previous, is_lost = next(earlier, None), False
             elif previous is not None and step < previous.last_step:
                 previous = Span(step, step, 0.0, previous.timestep)  # as reset_timestep does
@@ -93,10 +125,10 @@ class DumpClock:
         self._last_step = max(span.last_step for span in spans)
 
     @classmethod
-    def of(cls, name: str, logs: dict[str, list[Table]], notices: Notices) -> DumpClock | None:
+    def of(cls, name: str, history: History, notices: Notices) -> DumpClock | None:
         """None unless the logs give each step of the dump `name` one time."""
-        known = spans_of(logs, notices)
-        tables = _while_dumping(name, itertools.chain(*logs.values()))
+        known = spans_of(history, notices)
+        tables = _while_dumping(name, itertools.chain(*history.logs.values()))
         spans = sorted(known[table] for table in tables if table in known)
         if len(spans) < len(tables):
             problem = "does not give one timestep for each run"

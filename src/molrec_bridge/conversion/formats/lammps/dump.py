@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from molrec_bridge.conversion.formats.energies.lammps_log import tables_of_logs
+from molrec_bridge.conversion.formats.energies.lammps_log import history_of
 from molrec_bridge.conversion.formats.lammps import common as lammps
 from molrec_bridge.conversion.formats.lammps import continuing, dimensions
 from molrec_bridge.conversion.formats.lammps.clock import DumpClock
@@ -55,20 +55,24 @@ class DumpSource(Source):
         known = topology and continuing.last_system(topology)
         known = known if known and is_same(own, known) else None
         stated = first["UNITS"][1][0].strip() if "UNITS" in first else None
-        if is_data_file and known:
-            lammps.share_style(name, stated, job)
         style = lammps.known_style(name, stated, job) or lammps.kept_style(known)
-        self._meta = {lammps.UNIT_STYLE: style} if style else {}
+        if topology and known and (is_data_file or job.lammps_logs):
+            # Neither a data file nor a restart's log need say its units, or the log its timestep.
+            lammps.share_style(name if stated else topology.name, style, job)
+            if job.lammps_logs and topology not in job.lammps_logs:
+                job.lammps_logs.append(topology)
         self._clock = None
         if job.lammps_logs and style and "TIME" not in first:
-            self._clock = DumpClock.of(name, tables_of_logs(job), job.notices)
+            self._clock = DumpClock.of(name, history_of(job), job.notices)
         self._style = style or lammps.assumed_style(name, _needing_units(first), job)
         self.units = lammps.stored_units(self._style)
         self._rescale = lammps.rescaler(self._style, name, job)
+        self._meta = {lammps.UNIT_STYLE: style} if style else {}
         self._known = None
         if topology and known:
             rescale = Rescaler(topology.units, self.units, topology.name, job.notices)
             self._known = rescale(Parts(None, known)).state
+            # A record's system must stay as it is.
             self._meta = self._known.meta = (self._meta if is_data_file else {}) | known.meta
         #: The last system as the file has it, and as it is passed on.
         self._systems: tuple[Frame | None, Frame | None] = None, None
