@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from molrec_bridge.conversion.formats.row import Format
 
 WHOLE = slice(None)
+#: The modules of the hosts' optional packages that are installed under another name.
+_PACKAGES = {"ase_db_backends": "ase-db-backends", "mmtf": "mmtf-python", "yaml": "PyYAML"}
 
 
 @dataclass
@@ -59,6 +63,7 @@ class Source:
 
     def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
         self.path, self.name, self.format_name, self.job = path, name, format_name, job
+        self._given_path = path  # `path` may come to be a tidied copy
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         """For each frame, a way to decode it, so that frames passed over cost little."""
@@ -66,17 +71,29 @@ class Source:
 
     def read(self, frames: slice) -> Iterator[Parts]:
         """The frames in a slice that has no negative number in it."""
-        number = 0
+        number, wanted = 0, range(2**62)[frames]
+        stream = self._stream()
         try:
-            wanted = range(2**62)[frames]
-            for decode in itertools.islice(self._stream(), frames.stop):
+            for decode in itertools.islice(stream, frames.stop):
                 if number in wanted:
-                    yield decode()
+                    yield self._decoded(decode, number, stream)
                 number += 1
         except MolRecError:
             raise
         except Exception as error:  # each of the hosts' parsers fails in a way of its own
             raise self.unreadable(number, error) from error
+
+    def _decoded(
+        self, decode: Callable[[], Parts], number: int, rest: Iterator[Callable[[], Parts]]
+    ) -> Parts:
+        try:
+            return decode()
+        except MolRecError:
+            raise
+        except Exception as error:
+            if _has_another(rest):
+                raise self.damaged(number, error) from error
+            raise
 
     def observables(self) -> dict[str, Observable]:
         """The series that the input holds besides its frames, with times in its `units`."""
@@ -95,13 +112,35 @@ class Source:
         return number
 
     def unreadable(self, frame: int, error: BaseException) -> InputError:
-        cause = f"{type(error).__name__}: {error}".replace(self.path, self.name)[:300]
+        """The error for a frame past which reading cannot go. `EOFError` means the file ends."""
+        if missing := _missing_package(error):
+            return InputError(f"reading {self.name} as {self.format_name} {missing}")
+        cause = self._cause(error)
+        if isinstance(error, EOFError):
+            if frame:
+                return cut_short(self.name, frame, None, f" ({cause})")
+            return InputError(f"{self.name} is cut short in its first frame ({cause})")
+        fault = "cut short or malformed" if _may_end_early(self._given_path) else "malformed"
         if frame:
-            return cut_short(self.name, frame, None, f" ({cause})")
+            return InputError(
+                f"{self.name}: frame {frame} is {fault} ({cause}); -n :{frame} converts the "
+                "frames before it, and leaves out any that follow"
+            )
         return InputError(
-            f"{self.name} cannot be read as {self.format_name} ({cause}); it is cut short or "
-            "malformed, or needs another reader, which --input-format or --engine can name"
+            f"{self.name} cannot be read as {self.format_name} ({cause}); it is {fault}, "
+            "or needs another reader, which --input-format or --engine can name"
         )
+
+    def damaged(self, frame: int, error: BaseException) -> InputError:
+        """The error for a bad frame that has others after it."""
+        before = f"those before it with -n :{frame}, and " * bool(frame)
+        return InputError(
+            f"{self.name}: frame {frame} is malformed ({self._cause(error)}), and more frames "
+            f"follow it; mend it, or convert {before}those after it with -n {frame + 1}:"
+        )
+
+    def _cause(self, error: BaseException) -> str:
+        return f"{type(error).__name__}: {error}".replace(self.path, self.name)[:300]
 
     def no_frames(self) -> InputError:
         if self.system is not None:
@@ -113,6 +152,39 @@ class Source:
             f"{self.name} has no frames when read as {self.format_name}; "
             "if that is not its format, name the right one with --input-format"
         )
+
+
+def _has_another(frames: Iterator[object]) -> bool:
+    try:
+        next(frames)
+    except Exception:  # the end of the file, or another frame that is not whole
+        return False
+    return True
+
+
+def _may_end_early(path: str) -> bool:
+    """Text that ends with a whole line does not. Of binary and compressed files, any might."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, os.path.getsize(path) - 4096))
+            end = file.read()
+    except OSError:
+        return False
+    return b"\0" in end or not end.rstrip(b" \t").endswith((b"\n", b"\r"))
+
+
+def _missing_package(error: BaseException) -> str | None:
+    """What to install, if that is what a host's reader failed for."""
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        module = error.name.partition(".")[0]
+    elif found := re.search(r"(?i)please install (\w+)", str(error)):
+        module = found[1]
+    else:
+        return None
+    package = _PACKAGES.get(module, module)
+    return (
+        f"needs the package {package}, which is not installed; get it with: pip install {package}"
+    )
 
 
 #: Frames on their way to an output, each with the input that it came from.

@@ -24,29 +24,11 @@ from molrec_bridge.model.units import ASE_UNITS, Units
 _FRAME_MARKERS = {
     "vasp-out": b" POSITION                ",
     "vasp-xml": b"<calculation>",
-    "castep-md": b"<-- E",
-    "castep-geom": b"<-- E",
 }
 # In these a blank line ends a frame, the last one included.
 _END_IN_BLANK_LINE = {"castep-md", "castep-geom"}
 # ASE takes the constraints of an OUTCAR from these.
 _NEIGHBOURS = {"vasp-out": ("CONTCAR", "POSCAR")}
-
-
-def _xyz_frames(lines: Iterator[str], job: Job, name: str) -> Iterator[list[str]]:
-    line = next(lines, "")
-    while line:
-        if not line.strip():
-            line = next(lines, "")
-            continue
-        rows = [line, next(lines, "")]
-        if not rows[1]:
-            raise EOFError("it ends after the number of atoms")
-        rows += take_rows(lines, int(line), job, name)
-        # Lattice vectors may follow the atoms.
-        while (line := next(lines, "")).lstrip().startswith("VEC"):
-            rows.append(line)
-        yield rows
 
 
 def _xdatcar_frames(lines: Iterator[str], job: Job, name: str) -> Iterator[list[str]]:
@@ -64,7 +46,7 @@ def _xdatcar_frames(lines: Iterator[str], job: Job, name: str) -> Iterator[list[
 
 
 # ASE goes through the whole of these files first, so one cut frame would cost all the others.
-_SPLITTERS = {"extxyz": _xyz_frames, "vasp-xdatcar": _xdatcar_frames}
+_SPLITTERS = {"vasp-xdatcar": _xdatcar_frames}
 
 
 def _database_rows(path: str, kind: str) -> Iterator[Any]:

@@ -13,7 +13,7 @@ from molrec_bridge.conversion.formats.table import RECORD, TABLE
 from molrec_bridge.conversion.formats.text import first_bytes, split_compression
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.storage.locations import Location
-from molrec_bridge.storage.workspace import is_record_directory
+from molrec_bridge.storage.occupancy import is_record_directory
 
 __all__ = ["ASE", "ENGINES", "MDANALYSIS", "RECORD", "Format"]
 
@@ -57,15 +57,16 @@ def _by_word(word: str, engine: str | None, writing: bool) -> Format | None:
     if writing:
         # A row of ours that only reads leaves writing to its host, under any of its names.
         for row in _rows(engine):
-            if word in row.words and (found := _host_writer(row, engine)):
+            if word in row.words and (found := _host_writer(row, word, engine)):
                 return found
             if word in row.words and row.engine == OWN and engine is None:
                 return row  # exporting says that it cannot be written
     return _ours(hosts.by_word(word, engine, writing), writing)
 
 
-def _host_writer(row: Format, engine: str | None) -> Format | None:
-    return hosts.by_word(row.name.lower(), engine if row.engine == OWN else row.engine, True)
+def _host_writer(row: Format, word: str, engine: str | None) -> Format | None:
+    host = engine if row.engine == OWN else row.engine
+    return hosts.by_word(word, host, True) or hosts.by_word(row.name.lower(), host, True)
 
 
 def _named(word: str, engine: str | None, writing: bool) -> Format:

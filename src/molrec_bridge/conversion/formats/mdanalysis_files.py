@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import MDAnalysis
 
 from molrec_bridge.conversion.formats.lammps import common as lammps
-from molrec_bridge.conversion.formats.text import first_bytes, open_text, plain_copy
+from molrec_bridge.conversion.formats.text import first_bytes, plain_copy
 from molrec_bridge.conversion.source import Job, Source, mismatch
 from molrec_bridge.errors import InputError, MolRecError, cut_short
 from molrec_bridge.mdanalysis import fields, internals
@@ -46,11 +45,6 @@ class MDAnalysisSource(Source):
             stops_early = False
             if format_name not in _READ_IN_PLACE:
                 self.path, stops_early = plain_copy(path, job)
-            if format_name in ("PDBQT", "PQR") and len(_records(self.path, "MODEL")) > 1:
-                raise InputError(
-                    f"{name} has several models, which MDAnalysis cannot tell apart in this "
-                    "format; split it into one file for each"
-                )
             if parser is not None and (atoms is None or reader is None):
                 with parser(self.path) as parsing:
                     self._universe = MDAnalysis.Universe(parsing.parse(), to_guess=())
@@ -87,7 +81,6 @@ class MDAnalysisSource(Source):
         if self.system is None:
             self._universe = MDAnalysis.Universe.empty(reader.n_atoms)
         self._universe.trajectory = reader
-        self._common_cell = _cell_before_models(self.path) if self.format_name in PDB else None
         if self.format_name in ("DCD", "LAMMPS"):
             self._compare_with_header()
 
@@ -119,28 +112,20 @@ class MDAnalysisSource(Source):
             return
         bare = None if self.system else Frame({"atoms": Block(count=len(self._universe.atoms))})
         steps = each_frame(self._universe.trajectory, frames, self.name)
-        for ts in itertools.islice(steps, len(range(self._whole)[frames])):
-            if self._common_cell is not None and ts.dimensions is None:
-                ts.dimensions = self._common_cell
+        for number in range(self._whole)[frames]:
+            self._advance(steps, number)
             system, state = self._encoder.encode(self._universe.atoms)
             yield Parts(bare or system, state)
         if numbers[-1] >= self._whole:
             raise cut_short(self.name, self._whole, self.length)
 
-
-def _records(path: str, *kinds: str) -> list[str]:
-    with open_text(path) as lines:
-        return [line for line in lines if line.startswith(kinds)]
-
-
-def _cell_before_models(path: str) -> list[float] | None:
-    """A PDB file's only CRYST1 holds for every model, yet MDAnalysis gives it to none."""
-    records = _records(path, "CRYST1", "MODEL")
-    if len(records) < 3 or [n for n, line in enumerate(records) if line[0] == "C"] != [0]:
-        return None
-    try:
-        cell = [float(records[0][a:b]) for a, b in itertools.pairwise((6, 15, 24, 33, 40, 47, 54))]
-    except ValueError:
-        raise ValueError(f"{records[0].strip()!r} is not a cell") from None
-    # A cube of 1 Å is the format's way to say that there is no cell.
-    return None if cell[:3] == [1, 1, 1] else cell
+    def _advance(self, steps: Iterator[Any], number: int) -> None:
+        try:
+            next(steps)
+        except InputError:
+            if number < self._whole - 1:  # the file does not end here
+                try:
+                    self._universe.trajectory[number]
+                except Exception as error:  # each of the host's readers fails in its own way
+                    raise self.damaged(number, error) from error
+            raise

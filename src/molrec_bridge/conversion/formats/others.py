@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+import re
+
 from molrec_bridge.conversion.formats.row import (
     ASE,
     ASE_READER,
     MDANALYSIS,
     MDANALYSIS_READER,
     Format,
+    Omission,
+    Sample,
 )
+
+_TESTS = "tests/converter/test_other_formats.py::"
+
+
+def _is_pw_input(file: Sample) -> bool:
+    """It begins with a namelist. An output may quote its input, but begins otherwise."""
+    comments = rb"(?:[ \t\r]*(?:[!#].*)?\n)*"
+    begins = re.match(rb"(?i)" + comments + rb"[ \t]*&(control|system)\b", file.start)
+    return bool(begins and re.search(rb"(?im)^[ \t]*ATOMIC_(SPECIES|POSITIONS)", file.start))
+
 
 ROWS = (
     Format(
@@ -16,7 +30,54 @@ ROWS = (
         "aims-output",
         "FHI-aims output",
         recognises=lambda file: file.suffix == "out" and b"FHI-aims" in file.start,
+        reader="aims:AimsSource",
+        checked_by=_TESTS + "test_aims_velocities_give_the_kinetic_energy_that_it_prints",
+        note="A run that was killed gives its whole steps.",
+    ),
+    Format(
+        ASE,
+        "espresso-in",
+        "Quantum ESPRESSO pw.x input",
+        suffixes=("pwi",),
+        recognises=_is_pw_input,
         reader=ASE_READER,
+        omissions=(Omission("velocities", rb"(?i)^\s*ATOMIC_VELOCITIES"),),
+        checked_by=_TESTS + "test_a_pw_input_is_told_by_its_content",
+        note="It is told from FHI-aims's `geometry.in` by its content.",
+    ),
+    Format(
+        ASE,
+        "castep-md",
+        "CASTEP molecular dynamics",
+        reader=ASE_READER,
+        frame_marker=rb"<-- E",
+    ),
+    Format(ASE, "castep-geom", "CASTEP optimisation", reader=ASE_READER, frame_marker=rb"<-- E"),
+    Format(
+        ASE,
+        "proteindatabank",
+        "PDB, with `--engine ase`",
+        reader=ASE_READER,
+        omissions=(Omission("bonds", rb"\nCONECT"),),
+        frame_marker=rb"^MODEL ",
+    ),
+    Format(
+        ASE,
+        "gromacs",
+        "GRO, with `--engine ase`",
+        reader=ASE_READER,
+        omissions=(Omission("a time", rb"\bt= *\d"),),
+        frame_marker=rb"^ *\d+ *$",
+    ),
+    Format(
+        MDANALYSIS,
+        "XYZ",
+        "XYZ, with `--engine mdanalysis`",
+        reader=MDANALYSIS_READER,
+        omissions=(
+            Omission("a cell", rb"(?i)Lattice *="),
+            Omission("the keys and columns of extended XYZ", rb"(?i)Properties *="),
+        ),
     ),
     Format(
         ASE,

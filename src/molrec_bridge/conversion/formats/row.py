@@ -21,7 +21,7 @@ class Sample(NamedTuple):
 
 
 class Extra(NamedTuple):
-    """A package that is installed with ``pip install 'molrec-bridge[name]'``."""
+    """An optional package, and the extra of this project that installs it."""
 
     name: str
     module: str

@@ -10,6 +10,7 @@ from typing import Any
 
 from molrec_bridge.conversion.formats import others
 from molrec_bridge.conversion.formats.amber import rows as amber
+from molrec_bridge.conversion.formats.checks import announce_omissions
 from molrec_bridge.conversion.formats.databases import rows as databases
 from molrec_bridge.conversion.formats.energies import rows as energies
 from molrec_bridge.conversion.formats.lammps import rows as lammps
@@ -77,6 +78,7 @@ def open_source(
     taken = inspect.signature(reader).parameters
     source: Source = reader(**{key: value for key, value in offered.items() if key in taken})
     source.format = row
+    announce_omissions(source)
     return source
 
 
@@ -105,7 +107,7 @@ def _imported(row: Format, reference: str, purpose: str) -> Callable[..., Any]:
     if row.extra is not None and importlib.util.find_spec(row.extra.module) is None:
         raise InputError(
             f"{purpose} needs the package {row.extra.module}, which is not installed; "
-            f"get it with: pip install 'molrec-bridge[{row.extra.name}]'"
+            f"install it from the project's folder with: pip install '.[{row.extra.name}]'"
         )
     module, _, name = reference.partition(":")
     found: Callable[..., Any] = getattr(importlib.import_module(f".{module}", __package__), name)

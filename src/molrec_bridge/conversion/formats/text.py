@@ -43,10 +43,14 @@ def first_bytes(path: str) -> bytes:
         raise InputError(f"{path} cannot be read ({error})") from error
 
 
-def plain_copy(path: str, job: Job, blank_lines: int = 0) -> tuple[str, bool]:
+def plain_copy(
+    path: str, job: Job, blank_lines: int = 0, encoding: str | None = None
+) -> tuple[str, bool]:
     """The path of a copy, and whether the file stops in the middle of its last number.
 
     Text keeps at most `blank_lines` at its end. An uncompressed binary file needs no copy.
+    The hosts open text in the locale's encoding, which is the default here. A character that it
+    lacks becomes a question mark, so that a remark cannot stop a file and columns keep their place.
     """
     stem, compression = split_compression(path)
     is_text = b"\0" not in first_bytes(path)
@@ -55,7 +59,7 @@ def plain_copy(path: str, job: Job, blank_lines: int = 0) -> tuple[str, bool]:
     copy = os.path.join(job.scratch_folder(), os.path.basename(stem))
     try:
         if is_text:
-            return copy, _copy_text(path, copy, blank_lines)
+            return copy, _copy_text(path, copy, blank_lines, encoding)
         with open_bytes(path) as packed, open(copy, "wb") as plain:
             shutil.copyfileobj(packed, plain)
     except EOFError:
@@ -67,10 +71,10 @@ def plain_copy(path: str, job: Job, blank_lines: int = 0) -> tuple[str, bool]:
     return copy, False
 
 
-def _copy_text(path: str, copy: str, blank_lines: int) -> bool:
+def _copy_text(path: str, copy: str, blank_lines: int, encoding: str | None) -> bool:
     with (
         open_text(path) as given,
-        open(copy, "w", encoding="utf-8", errors="surrogateescape", newline="\n") as clean,
+        open(copy, "w", encoding=encoding, errors="replace", newline="\n") as clean,
     ):
         blanks = tail = ""
         while piece := given.read(_PIECE):

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import functools
-import io
 import itertools
-import re
 from collections.abc import Callable, Iterator
 
-import MDAnalysis
 from MDAnalysis.coordinates.GRO import GROReader
-from MDAnalysis.lib.util import NamedStream
 from MDAnalysis.topology.GROParser import GROParser
 
 from molrec_bridge.conversion.formats.mdanalysis_files import MDAnalysisSource
+from molrec_bridge.conversion.formats.molecules.models import parsed, stream_of
+from molrec_bridge.conversion.formats.molecules.titles import clock_in
 from molrec_bridge.conversion.formats.text import (
     check_unended_table,
     has_short_last_number,
@@ -25,9 +23,6 @@ from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.encoder import GroupEncoder
 from molrec_bridge.model import Parts
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
-
-# As GROMACS writes them in each frame's title.
-_CLOCK = {"time": (r"\bt=\s*(-?[\d.]+(?:[eE][-+]?\d+)?)", float), "step": (r"\bstep=\s*(\d+)", int)}
 
 
 def _is_cut_box(row: str) -> bool:
@@ -53,8 +48,16 @@ def open_gro(
     path: str, name: str, format_name: str, job: Job, atoms: int | None, frames: bool
 ) -> Source:
     if is_one_whole_frame(path):
-        return MDAnalysisSource(path, name, format_name, job, atoms, frames)
+        return _OneFrame(path, name, format_name, job, atoms, frames)
     return GroSource(path, name, format_name, job)
+
+
+class _OneFrame(MDAnalysisSource):
+    def read(self, frames: slice) -> Iterator[Parts]:
+        if self.length:
+            with open_text(self.path) as lines:
+                self._universe.trajectory.ts.data.update(clock_in(next(lines)))
+        return super().read(frames)
 
 
 class GroSource(Source):
@@ -83,15 +86,10 @@ class GroSource(Source):
                     raise EOFError("its title is not followed by the number of atoms")
 
     def _parts(self, rows: list[str]) -> Parts:
-        def stream() -> NamedStream:
-            return NamedStream(io.StringIO("".join(rows)), "frame.gro")
-
         labels = [row[:20] for row in rows[2:-1]]
         if labels != self._labels:
-            self._universe = MDAnalysis.Universe(GROParser(stream()).parse(), to_guess=())
+            self._universe = parsed(GROParser, rows)
             self._labels = labels
-        self._universe.trajectory = reader = GROReader(stream())
-        for key, (pattern, kind) in _CLOCK.items():
-            if found := re.search(pattern, rows[0]):
-                reader.ts.data[key] = kind(found[1])
+        self._universe.trajectory = reader = GROReader(stream_of(rows))
+        reader.ts.data.update(clock_in(rows[0]))
         return self._encoder.encode(self._universe.atoms)

@@ -1,0 +1,87 @@
+"""Tripos MOL2 files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from MDAnalysis.coordinates.MOL2 import MOL2Reader
+from MDAnalysis.topology.MOL2Parser import MOL2Parser
+
+from molrec_bridge.conversion.formats.molecules.models import Model, ModelSource, parsed, stream_of
+
+_SECTION = "@<TRIPOS>"
+_ATOM_FIELDS, _BOND_FIELDS, _CHARGE = 6, 4, 8
+
+
+class Mol2Source(ModelSource[Model]):
+    def _find_models(self, lines: Iterable[bytes]) -> list[Model]:
+        models: list[Model] = []
+        offset = 0
+        for line in lines:
+            if b"@<TRIPOS>MOLECULE" in line:
+                models.append(Model(offset))
+            offset += len(line)
+            if models:
+                models[-1].stop = offset
+        for model in models:
+            sections = _sections(self._lines_of(model))
+            atoms = [words[:2] + words[5:] for words in sections.get("ATOM", [])]
+            model.identity = hash(repr((atoms, sections.get("BOND"))))
+        return models
+
+    def _reader_of(self, model: Model, lines: list[str]) -> Any:
+        _check_counts(lines, EOFError if model is self._models[-1] else ValueError)
+        return MOL2Reader(stream_of(line for line in lines if line.strip()))
+
+    def _universe_of(self, model: Model, lines: list[str]) -> Any:
+        """MDAnalysis gets a molecule whose header fits its atoms, with bonds that go by row."""
+        sections = _sections(lines)
+        atoms = sections["ATOM"]
+        charges = [float(words[_CHARGE]) for words in atoms if len(words) > _CHARGE]
+        has_charges = any(charges) or (charges and ["NO_CHARGES"] not in sections["MOLECULE"])
+        rows = {int(words[0]): str(row) for row, words in enumerate(atoms, start=1)}
+        bonds = []
+        for number, first, second, kind, *_ in sections.get("BOND", []):
+            if int(first) not in rows or int(second) not in rows:
+                raise ValueError(f"bond {number} joins an atom that the molecule does not have")
+            bonds.append([number, rows[int(first)], rows[int(second)], kind])
+        table = [
+            [f"{_SECTION}MOLECULE"],
+            ["name"],
+            [str(len(atoms))],
+            ["SMALL"],
+            ["USER_CHARGES" if has_charges else "NO_CHARGES"],
+            [f"{_SECTION}ATOM"],
+            *(words if has_charges else words[:_CHARGE] for words in atoms),
+            [f"{_SECTION}BOND"],
+            *bonds,
+        ]
+        return parsed(MOL2Parser, (" ".join(words) + "\n" for words in table))
+
+
+def _sections(lines: list[str]) -> dict[str, list[list[str]]]:
+    """The words of each line of each section of one molecule."""
+    sections: dict[str, list[list[str]]] = {}
+    rows: list[list[str]] = []
+    for line in lines:
+        if _SECTION in line:
+            rows = sections[line.partition(_SECTION)[2].strip().upper()] = []
+        elif line.strip() and not line.startswith("#"):
+            rows.append(line.split())
+    return sections
+
+
+def _check_counts(lines: list[str], too_few: type[Exception]) -> None:
+    """Compare a molecule's atoms and bonds with the numbers in its header."""
+    sections = _sections(lines)
+    if not sections.get("ATOM"):
+        raise too_few("the molecule has no atoms")
+    # The name, which may be a blank line, comes first.
+    header = [line.split() for line in lines[1:] if not line.startswith("#")][1]
+    for name, fields, stated in zip(
+        ("ATOM", "BOND"), (_ATOM_FIELDS, _BOND_FIELDS), header, strict=False
+    ):
+        whole = sum(len(words) >= fields for words in sections.get(name, []))
+        if stated.isdecimal() and whole < int(stated):
+            raise too_few(f"the molecule has {whole} of its {stated} {name.lower()}s")

@@ -1,0 +1,116 @@
+"""Finding the models of a PDB, PDBQT or PQR file, and the cell and the bonds of each."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from molrec_bridge.conversion.formats.molecules.models import Model
+from molrec_bridge.conversion.formats.molecules.titles import clock_in
+
+ATOM_RECORDS = (b"ATOM", b"HETATM")
+
+
+@dataclass
+class PdbModel(Model):
+    """`start` and `stop` enclose its atoms."""
+
+    atoms: int = 0
+    #: A digest of what its lines say the atoms are.
+    labels: bytes = b""
+    #: Its CRYST1 record, or else the last one before it.
+    cell: str = ""
+    conect: tuple[str, ...] = ()
+    #: The model whose serial numbers `conect` uses, if that is another.
+    bonds_of: PdbModel | None = None
+    clock: dict[str, float | int] = field(default_factory=dict)
+
+
+class PdbIndex:
+    """A model ends at ENDMDL, at END as VMD writes it, or where the next MODEL begins.
+
+    `label` gives the part of an atom's line that says what the atom is.
+    """
+
+    def __init__(self, lines: Iterable[bytes], label: Callable[[bytes], bytes]) -> None:
+        self.models: list[PdbModel] = []
+        #: The number of models that the file says it has.
+        self.announced = 0
+        self._open: PdbModel | None = None
+        self._cell = ""
+        self._clock: dict[str, float | int] = {}
+        self._conect: list[str] = []
+        self._begun = 0
+        self._inside_model = self._conect_is_outside = False
+        offset = 0
+        for line in lines:
+            if line.startswith(ATOM_RECORDS):
+                model = self._open or self._begin(offset)
+                model.atoms += 1
+                model.stop = offset + len(line)
+                self._digest.update(label(line) + b"\n")
+            else:
+                self._other_record(line.decode())
+            offset += len(line)
+        if self.models:
+            self._finish()
+
+    def _begin(self, offset: int) -> PdbModel:
+        if self.models:
+            self.models[-1].conect, self._conect = tuple(self._conect), []
+        self._open = PdbModel(offset, clock=self._clock)
+        self._clock, self._digest = {}, hashlib.blake2b(digest_size=16)
+        self.models.append(self._open)
+        return self._open
+
+    def _close(self) -> None:
+        if self._open is not None:
+            self._open.labels, self._open.cell = self._digest.digest(), self._cell
+            self._open = None
+
+    def _other_record(self, line: str) -> None:
+        kind = line[:6].rstrip()
+        if kind == "CRYST1":
+            self._cell = line
+        elif kind == "CONECT":
+            self._conect.append(line)
+            self._conect_is_outside = self._begun > 0 and not self._inside_model
+        elif kind == "TITLE":
+            self._clock |= clock_in(line)
+        elif kind == "NUMMDL" and line[6:].strip().isdecimal():
+            self.announced = int(line[6:])
+        elif line.startswith("MODEL"):
+            self._close()
+            self._begun += 1
+            self._inside_model = True
+        elif kind in ("END", "ENDMDL"):
+            self._close()
+            self._inside_model = False
+
+    def _finish(self) -> None:
+        last, is_unended = self.models[-1], self._open is not None
+        self._close()
+        last.conect, last.cell = tuple(self._conect), last.cell or self._cell
+        self._share_bonds()
+        if is_unended and len(self.models) > 1:
+            before = self.models[-2]
+            if last.atoms <= before.atoms and last.labels != before.labels:
+                last.cut = f"it ends after {last.atoms} atoms, without END or ENDMDL"
+        elif self._inside_model and not is_unended:
+            self.models.append(PdbModel(0, cut="it ends after a MODEL record"))
+        self.announced = max(self.announced, self._begun)
+
+    def _share_bonds(self) -> None:
+        """CONECT records are usually written once, for all the models that have those atoms."""
+        first, last = self.models[0], self.models[-1]
+        if self._conect_is_outside and not any(model.conect for model in self.models[:-1]):
+            for model in self.models:
+                model.conect = last.conect
+                model.bonds_of = None if model is first else first
+        bonded = {model.labels: model for model in self.models if model.conect}
+        for model in self.models:
+            if not model.conect and model.labels in bonded:
+                model.bonds_of = bonded[model.labels]
+                model.conect = model.bonds_of.conect
+            model.identity = model.labels, model.conect
