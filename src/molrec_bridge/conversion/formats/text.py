@@ -7,6 +7,7 @@ import gzip
 import itertools
 import lzma
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -93,6 +94,8 @@ def _decimals(row: str) -> list[int]:
 
 def has_short_last_number(rows: list[str]) -> bool:
     """Whether the last row is written like the one above, but for fewer digits at its very end."""
+    if not re.search(r"(^|\s)[-+.\d]+$", rows[-1]):
+        return False
     above, last = map(_decimals, ["", *rows][-2:])
     above = above[: len(last)]
     return len(last) == len(above) > 0 and last[:-1] == above[:-1] and last[-1] < above[-1] > 2

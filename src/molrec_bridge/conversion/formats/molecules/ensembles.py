@@ -44,7 +44,8 @@ class _EnsembleSource(MDAnalysisSource):
     def _parts(self, number: int) -> Parts:
         atoms = self._atoms_of(number)
         ts = atoms.universe.trajectory.ts
-        ts.frame = number
+        if self.length != 1:
+            ts.frame = number
         # A cube of 1 Å is the archive's way to say that there is no cell.
         if ts.dimensions is not None and ts.dimensions[:3].tolist() == [1, 1, 1]:
             ts.dimensions = None

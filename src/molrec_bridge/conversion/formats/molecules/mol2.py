@@ -31,7 +31,7 @@ class Mol2Source(ModelSource[Model]):
         return models
 
     def _reader_of(self, model: Model, lines: list[str]) -> Any:
-        _check_counts(lines, EOFError if model is self._models[-1] else ValueError)
+        _check_counts(lines, is_last=model is self._models[-1])
         return MOL2Reader(stream_of(line for line in lines if line.strip()))
 
     def _universe_of(self, model: Model, lines: list[str]) -> Any:
@@ -72,16 +72,15 @@ def _sections(lines: list[str]) -> dict[str, list[list[str]]]:
     return sections
 
 
-def _check_counts(lines: list[str], too_few: type[Exception]) -> None:
+def _check_counts(lines: list[str], is_last: bool) -> None:
     """Compare a molecule's atoms and bonds with the numbers in its header."""
     sections = _sections(lines)
-    if not sections.get("ATOM"):
-        raise too_few("the molecule has no atoms")
-    # The name, which may be a blank line, comes first.
-    header = [line.split() for line in lines[1:] if not line.startswith("#")][1]
-    for name, fields, stated in zip(
-        ("ATOM", "BOND"), (_ATOM_FIELDS, _BOND_FIELDS), header, strict=False
-    ):
+    # The name, which may be a blank line, comes before the numbers.
+    header = [line.split() for line in lines[1:] if not line.startswith("#")][1:2]
+    atoms, bonds, *_ = *(header[0] if header and header[0] else ["1"]), "0"
+    for name, fields, stated in (("ATOM", _ATOM_FIELDS, atoms), ("BOND", _BOND_FIELDS, bonds)):
         whole = sum(len(words) >= fields for words in sections.get(name, []))
         if stated.isdecimal() and whole < int(stated):
-            raise too_few(f"the molecule has {whole} of its {stated} {name.lower()}s")
+            ends_there = is_last and (name not in sections or name == list(sections)[-1])
+            fault = EOFError if ends_there else ValueError
+            raise fault(f"the molecule has {whole} of its {stated} {name.lower()}s")

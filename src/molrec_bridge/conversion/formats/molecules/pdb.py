@@ -100,7 +100,7 @@ class PdbSource(_PdbLikeSource):
         return universe
 
     def _usable_conect(self, model: PdbModel, atoms: list[str]) -> list[str]:
-        """The CONECT records, without those whose serial numbers do not single out its atoms."""
+        """The CONECT records, without the serial numbers that do not single out one of its atoms."""
         if not model.conect:
             return []
         counts = collections.Counter(line[_SERIAL].strip() for line in atoms)
@@ -108,12 +108,19 @@ class PdbSource(_PdbLikeSource):
         if model.bonds_of is not None:
             ours, theirs = _labels(atoms), _labels(_atom_lines(self._lines_of(model.bonds_of)))
             unsure |= {serial for serial, label in theirs.items() if ours.get(serial) != label}
-        usable = [line for line in model.conect if unsure.isdisjoint(_serials(line))]
-        if len(usable) < len(model.conect):
+        usable = []
+        for line in model.conect:
+            serials = _serials(line)
+            if unsure.isdisjoint(serials):
+                usable.append(line)
+                continue
             self.job.notices.lost(
-                f"{self.name}: some CONECT records are left out, since their serial numbers "
-                "are used twice in a model, or stand for other atoms in another model"
+                f"{self.name}: some bonds are left out, since the serial numbers in their CONECT "
+                "records are used twice in a model, or stand for other atoms in another model"
             )
+            sure = [f"{serial:>5}" for serial in serials if serial not in unsure]
+            if serials[0] not in unsure and len(sure) > 1:
+                usable.append(f"CONECT{''.join(sure)}\n")
         return usable
 
 

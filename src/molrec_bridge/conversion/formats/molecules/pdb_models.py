@@ -38,7 +38,7 @@ class PdbIndex:
         #: The number of models that the file says it has.
         self.announced = 0
         self._open: PdbModel | None = None
-        self._cell = ""
+        self._cells: list[str] = []
         self._clock: dict[str, float | int] = {}
         self._conect: list[str] = []
         self._begun = 0
@@ -66,13 +66,14 @@ class PdbIndex:
 
     def _close(self) -> None:
         if self._open is not None:
-            self._open.labels, self._open.cell = self._digest.digest(), self._cell
+            self._open.labels = self._digest.digest()
+            self._open.cell = self._cells[-1] if self._cells else ""
             self._open = None
 
     def _other_record(self, line: str) -> None:
         kind = line[:6].rstrip()
         if kind == "CRYST1":
-            self._cell = line
+            self._cells.append(line)
         elif kind == "CONECT":
             self._conect.append(line)
             self._conect_is_outside = self._begun > 0 and not self._inside_model
@@ -91,7 +92,10 @@ class PdbIndex:
     def _finish(self) -> None:
         last, is_unended = self.models[-1], self._open is not None
         self._close()
-        last.conect, last.cell = tuple(self._conect), last.cell or self._cell
+        last.conect = tuple(self._conect)
+        if len(self._cells) == len(self.models):  # one for each, whether before it or after it
+            for model, cell in zip(self.models, self._cells, strict=True):
+                model.cell = cell
         self._share_bonds()
         if is_unended and len(self.models) > 1:
             before = self.models[-2]
