@@ -10,7 +10,6 @@ import shutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import ase.db
 import ase.io
 
 from molrec_bridge.ase.encoder import AtomsEncoder
@@ -49,20 +48,6 @@ def _xdatcar_frames(lines: Iterator[str], job: Job, name: str) -> Iterator[list[
 _SPLITTERS = {"vasp-xdatcar": _xdatcar_frames}
 
 
-def _database_rows(path: str, kind: str) -> Iterator[Any]:
-    """`ase.io` leaves out a row's key-value pairs and data, which are often its labels."""
-    kind = "aselmdb" if path.lower().endswith(".aselmdb") else kind
-    with ase.db.connect(path, kind, serial=True) as database:
-        for row in database.select():
-            atoms = row.toatoms()
-            atoms.info |= row.key_value_pairs
-            if row.data:
-                atoms.info["data"] = dict(row.data)
-            if atoms.calc is not None:
-                atoms.calc.parameters.update(row.get("calculator_parameters") or {})
-            yield atoms
-
-
 class AseSource(Source):
     host = HOST
     units = Units(ASE_UNITS)
@@ -91,10 +76,7 @@ class AseSource(Source):
         count = 0
         # ASE reads a relative path that starts like a database's URL as one.
         path = os.path.abspath(self.path)
-        if self.format_name in ("db", "json"):
-            images = _database_rows(path, self.format_name)
-        else:
-            images = ase.io.iread(path, ":", self.format_name, do_not_split_by_at_sign=True)
+        images = ase.io.iread(path, ":", self.format_name, do_not_split_by_at_sign=True)
         if self._stops_early:
             images = (atoms for atoms, _ in itertools.pairwise(images))
         for atoms in images:

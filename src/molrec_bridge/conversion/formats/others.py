@@ -17,6 +17,11 @@ from molrec_bridge.conversion.formats.row import (
 _TESTS = "tests/converter/test_other_formats.py::"
 
 
+def _is_aims_output(file: Sample) -> bool:
+    signs = (b"FHI-aims", b"| Number of spin channels ")
+    return file.suffix == "out" and any(sign in file.start for sign in signs)
+
+
 def _is_pw_input(file: Sample) -> bool:
     """It begins with a namelist. An output may quote its input, but begins otherwise."""
     comments = rb"(?:[ \t\r]*(?:[!#].*)?\n)*"
@@ -29,7 +34,7 @@ ROWS = (
         ASE,
         "aims-output",
         "FHI-aims output",
-        recognises=lambda file: file.suffix == "out" and b"FHI-aims" in file.start,
+        recognises=_is_aims_output,
         reader="aims:AimsSource",
         checked_by=_TESTS + "test_aims_velocities_give_the_kinetic_energy_that_it_prints",
         note="A run that was killed gives its whole steps.",
@@ -67,7 +72,6 @@ ROWS = (
         "GRO, with `--engine ase`",
         reader=ASE_READER,
         omissions=(Omission("a time", rb"\bt= *\d"),),
-        frame_marker=rb"^ *\d+ *$",
     ),
     Format(
         MDANALYSIS,

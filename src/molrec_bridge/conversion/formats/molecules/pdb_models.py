@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from molrec_bridge.conversion.formats.molecules.models import Model
 from molrec_bridge.conversion.formats.molecules.titles import clock_in
 
-ATOM_RECORDS = (b"ATOM", b"HETATM")
+_ATOM_RECORDS = (b"ATOM", b"HETATM")
+_END_OF_NUMBERS = 66
 
 
 @dataclass
@@ -17,7 +18,7 @@ class PdbModel(Model):
     """`start` and `stop` enclose its atoms."""
 
     atoms: int = 0
-    #: A digest of what its lines say the atoms are.
+    #: What its lines say the atoms are: a digest of all but the last, and then the last.
     labels: bytes = b""
     #: Its CRYST1 record, or else the last one before it.
     cell: str = ""
@@ -41,15 +42,17 @@ class PdbIndex:
         self._cells: list[str] = []
         self._clock: dict[str, float | int] = {}
         self._conect: list[str] = []
+        self._last_label = self._last_line = b""
         self._begun = 0
         self._inside_model = self._conect_is_outside = False
         offset = 0
         for line in lines:
-            if line.startswith(ATOM_RECORDS):
+            if line.startswith(_ATOM_RECORDS):
                 model = self._open or self._begin(offset)
                 model.atoms += 1
                 model.stop = offset + len(line)
-                self._digest.update(label(line) + b"\n")
+                self._digest.update(self._last_label + b"\n")
+                self._last_label, self._last_line = label(line), line
             else:
                 self._other_record(line.decode())
             offset += len(line)
@@ -61,12 +64,13 @@ class PdbIndex:
             self.models[-1].conect, self._conect = tuple(self._conect), []
         self._open = PdbModel(offset, clock=self._clock)
         self._clock, self._digest = {}, hashlib.blake2b(digest_size=16)
+        self._last_label = b""
         self.models.append(self._open)
         return self._open
 
     def _close(self) -> None:
         if self._open is not None:
-            self._open.labels = self._digest.digest()
+            self._open.labels = self._digest.digest() + self._last_label
             self._open.cell = self._cells[-1] if self._cells else ""
             self._open = None
 
@@ -96,14 +100,19 @@ class PdbIndex:
         if len(self._cells) == len(self.models):  # one for each, whether before it or after it
             for model, cell in zip(self.models, self._cells, strict=True):
                 model.cell = cell
-        self._share_bonds()
         if is_unended and len(self.models) > 1:
-            before = self.models[-2]
-            if last.atoms <= before.atoms and last.labels != before.labels:
-                last.cut = f"it ends after {last.atoms} atoms, without END or ENDMDL"
-        elif self._inside_model and not is_unended:
+            self._check_unended(last, self.models[-2])
+        self._share_bonds()
+        if self._inside_model and not is_unended:
             self.models.append(PdbModel(0, cut="it ends after a MODEL record"))
         self.announced = max(self.announced, self._begun)
+
+    def _check_unended(self, last: PdbModel, before: PdbModel) -> None:
+        has_its_numbers = len(self._last_line.rstrip()) >= _END_OF_NUMBERS
+        if has_its_numbers and before.labels.startswith(last.labels):
+            last.labels = before.labels  # at most the last atom's element is gone
+        elif last.atoms <= before.atoms and last.labels != before.labels:
+            last.cut = f"it ends after {last.atoms} atoms, without END or ENDMDL"
 
     def _share_bonds(self) -> None:
         """CONECT records are usually written once, for all the models that have those atoms."""
