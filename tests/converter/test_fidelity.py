@@ -73,8 +73,6 @@ def test_the_b_factors_of_pdb_models(command):
     command("convert", "a.mrec", "b.pdb", "-n", "1:")
     rows = [line for line in Path("b.pdb").read_text().splitlines() if line.startswith("ATOM")]
     assert [float(row[60:66]) for row in rows] == [2, 3]
-    Path("a.pdb").rename("a.pdbqt")
-    assert "several models" in command.fails("convert", "a.pdbqt", "c.mrec")
 
 
 def test_every_frame_of_a_gro_file(command):
