@@ -16,7 +16,12 @@ import pytest
 from MDAnalysisTests import datafiles as md
 
 import molrec_bridge as mrec
+from molrec_bridge.conversion.formats.detection import input_format
 from molrec_bridge.conversion.formats.molecules.numbering import outgrown_numbers
+from molrec_bridge.conversion.formats.table import open_source
+from molrec_bridge.conversion.source import WHOLE, Job
+from molrec_bridge.errors import Notices
+from molrec_bridge.options import Options
 
 INPUTS = Path(__file__).parent.parent / "inputs"
 
@@ -192,9 +197,7 @@ _entry.id x
 loop_
 """ + "".join(
     f"_atom_site.{name}\n"
-    for name in "group_PDB id type_symbol label_atom_id label_alt_id label_comp_id label_asym_id "
-    "label_seq_id Cartn_x Cartn_y Cartn_z occupancy B_iso_or_equiv auth_seq_id auth_asym_id "
-    "pdbx_PDB_model_num".split()
+    for name in ["group_PDB", "id", "type_symbol", "label_atom_id", "label_alt_id", "label_comp_id", "label_asym_id", "label_seq_id", "Cartn_x", "Cartn_y", "Cartn_z", "occupancy", "B_iso_or_equiv", "auth_seq_id", "auth_asym_id", "pdbx_PDB_model_num"]
 )
 
 
@@ -346,12 +349,6 @@ def test_an_absurd_count_is_refused(command):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_mangled_files_give_frames_or_our_own_error(name):
-    from molrec_bridge.conversion.formats.detection import input_format
-    from molrec_bridge.conversion.formats.table import open_source
-    from molrec_bridge.conversion.source import WHOLE, Job
-    from molrec_bridge.errors import Notices
-    from molrec_bridge.options import Options
-
     rng, outcomes = random.Random(12), set()
     for _ in range(150):
         text = SAMPLES[name]

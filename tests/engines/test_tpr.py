@@ -28,4 +28,4 @@ def test_a_tpr_has_the_state_that_gmx_dump_shows(here):
     for name, columns in (("x", ("x", "y", "z")), ("v", ("vx", "vy", "vz"))):
         found = np.column_stack([frame["atoms"][column] for column in columns])
         assert found == pytest.approx(shown(name), abs=1e-5)
-    assert frame.box.vectors.T == pytest.approx(shown("box"))
+    np.testing.assert_allclose(frame.box.vectors.T, shown("box"))

@@ -8,28 +8,19 @@ import re
 from collections.abc import Iterator
 
 from molrec_bridge.conversion.formats import hosts
-from molrec_bridge.conversion.formats.row import ASE, ENGINES, MDANALYSIS, OWN, Format, Sample
+from molrec_bridge.conversion.formats.row import ASE, MDANALYSIS, OWN, Format, Sample
 from molrec_bridge.conversion.formats.table import RECORD, TABLE
 from molrec_bridge.conversion.formats.text import first_bytes, split_compression
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.storage.occupancy import is_record_directory
 
-__all__ = ["ASE", "ENGINES", "MDANALYSIS", "RECORD", "Format"]
-
-LAMMPS_DUMP, LAMMPS_DATA, CUBE, CHGCAR = (
-    TABLE[TABLE.index(Format(OWN, name))]
-    for name in ("lammps-dump", "lammps-data", "cube", "chgcar")
-)
+CUBE = TABLE[TABLE.index(Format(OWN, "cube"))]
 
 #: These suffixes say little, so file names and ASE's tests of the content come first.
 _VAGUE_SUFFIXES = {"out", "log", "dat", "xml", "txt", "md", ""}
 #: Asked for by engine, a host writes these itself. It never reads them.
 _WRITTEN_BY_HOSTS = {"lammps-data": {ASE: "lammps-data", MDANALYSIS: "data"}}
-
-
-def is_bare(found: Format) -> bool:
-    return found.bare
 
 
 def _rows(engine: str | None, writing: bool = False) -> Iterator[Format]:
