@@ -1,5 +1,8 @@
 """Write formats.md from the format table: python docs/generate_formats.py"""
 
+# The rows of a Markdown table cannot be broken.
+# ruff: noqa: E501
+
 from pathlib import Path
 
 from molrec_bridge.conversion.formats.row import OWN

@@ -100,7 +100,7 @@ class PdbSource(_PdbLikeSource):
         return universe
 
     def _usable_conect(self, model: PdbModel, atoms: list[str]) -> list[str]:
-        """The CONECT records, without the serial numbers that do not single out one of its atoms."""
+        """The CONECT records, without serial numbers that do not single out one atom."""
         if not model.conect:
             return []
         counts = collections.Counter(line[_SERIAL].strip() for line in atoms)
