@@ -47,8 +47,6 @@ class Codec:
     after: tuple[str, ...] = ()
     #: The optional package that it needs, which is also the name of the extra.
     package: str | None = None
-    #: Whether the MolRec specification names it, so that every MolRec reader has it.
-    is_standard: bool = False
 
 
 def _values_to_bytes(values: NDArray[Any], context: Context) -> Buffer:
@@ -88,19 +86,16 @@ CODECS: dict[str, Codec] = {
         lambda dtype: {"endian": "little"},
         kinds="biufc",
         compression="none",
-        is_standard=True,
     ),
     "vlen-utf8": Codec(
         _bytes_to_strings,
         lambda strings, context: _VLEN.encode(strings.ravel()),
         kinds="O",
-        is_standard=True,
     ),
     "numcodecs.shuffle": Codec(
         lambda data, context: compressors.unshuffle(data, context.settings.get("elementsize", 4)),
         lambda data, context: compressors.shuffle(data, context.settings["elementsize"]),
         lambda dtype: {"elementsize": dtype.itemsize},
-        is_standard=True,
     ),
     "zstd": Codec(
         _bounded(compressors.unzstd),
@@ -108,7 +103,6 @@ CODECS: dict[str, Codec] = {
         lambda dtype: {"level": 1, "checksum": False},
         compression="zstd",
         after=("bytes", "numcodecs.shuffle"),
-        is_standard=True,
     ),
     "numcodecs.pcodec": Codec(
         lambda data, context: pco.decode(data, context.shape, context.dtype),
@@ -118,8 +112,8 @@ CODECS: dict[str, Codec] = {
         compression="pcodec",
         package="pcodec",
     ),
-    "crc32c": Codec(_bounded(compressors.verified), is_standard=True),
-    "gzip": Codec(_bounded(compressors.ungzip), is_standard=True),
+    "crc32c": Codec(_bounded(compressors.verified)),
+    "gzip": Codec(_bounded(compressors.ungzip)),
     "blosc": Codec(_bounded(compressors.unblosc)),
     "numcodecs.blosc": Codec(_bounded(compressors.unblosc)),
     "numcodecs.bz2": Codec(_bounded(compressors.unbz2)),
@@ -170,15 +164,18 @@ def at_least_zstd(compression: str) -> str:
     return "zstd" if compression == "none" else compression
 
 
+def packages_of(names: Iterable[str]) -> list[str]:
+    """The optional packages that these codecs need."""
+    packages = (CODECS[name].package for name in names if name in CODECS)
+    return [package for package in packages if package is not None]
+
+
 def missing_package(names: Iterable[str]) -> str | None:
     """What to tell someone who needs these codecs, if the package of one is not installed."""
-    for name in names:
-        package = CODECS[name].package if name in CODECS else None
-        if package is not None and importlib.util.find_spec(package) is None:
-            return (
-                f"needs {package}; "
-                f"install it from the project's folder with: pip install '.[{package}]'"
-            )
+    for package in packages_of(names):
+        if importlib.util.find_spec(package) is None:
+            command = f"pip install '.[{package}]'"
+            return f"needs {package}; install it from the project's folder with: {command}"
     return None
 
 

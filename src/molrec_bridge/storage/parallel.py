@@ -5,9 +5,10 @@ Unlike `concurrent.futures`, these also work in an exit handler, where the last 
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -48,18 +49,21 @@ class Background:
             raise failure
 
 
-def map_in_two_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    results: list[Any] = [None] * len(items)
+def map_in_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int = 2
+) -> list[Result]:
+    """`map`, in the calling thread and some others. All have ended when it returns or raises."""
+    results: dict[int, Result] = {}
     waiting = iter(range(len(items)))
 
     def work() -> None:
         for index in waiting:
             results[index] = function(items[index])
 
-    helper = Background()
-    helper.start(work)
-    try:
+    with contextlib.ExitStack() as helpers:
+        for _ in range(min(threads, len(items)) - 1):
+            helper = Background()
+            helpers.callback(helper.finish)
+            helper.start(work)
         work()
-    finally:
-        helper.finish()
-    return results
+    return [results[index] for index in range(len(items))]

@@ -24,12 +24,13 @@ def encode(values: NDArray[Any]) -> bytes:
     flat = values.ravel()
     # pcodec's own search takes a third of its time, and settles for a worse spacing than ours.
     mode, delta = pcodec.ModeSpec.auto(), pcodec.DeltaSpec.auto()
-    sample, following = _neighbours(flat)
-    spacing = _spacing(sample)
-    if spacing is not None:
-        mode = pcodec.ModeSpec.try_float_mult(spacing)
-        if _is_smooth(sample, following, spacing):
-            delta = pcodec.DeltaSpec.try_consecutive(1)
+    with np.errstate(all="ignore"):
+        sample, following = _neighbours(flat)
+        spacing = _spacing(sample)
+        if spacing is not None:
+            mode = pcodec.ModeSpec.try_float_mult(spacing)
+            if _is_smooth(sample, following, spacing):
+                delta = pcodec.DeltaSpec.try_consecutive(1)
     config = pcodec.ChunkConfig(compression_level=LEVEL, mode_spec=mode, delta_spec=delta)
     return bytes(pcodec.standalone.simple_compress(flat, config))
 

@@ -25,13 +25,11 @@ _LARGE_CHUNK_BYTES = 128 << 10
 
 
 @contextlib.contextmanager
-def replacing(path: str, durable: bool) -> Iterator[str]:
+def replacing(path: str) -> Iterator[str]:
     """A file to write that then takes the place of `path`. The caller syncs the folder."""
     temporary = path + files.TEMPORARY_SUFFIX
     try:
         yield temporary
-        if durable:
-            files.sync(temporary)
         os.replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
@@ -140,8 +138,10 @@ class ShardWriter:
     @contextlib.contextmanager
     def _replacing(self, path: str) -> Iterator[str]:
         self._early_sync.finish()
-        with replacing(path, self._is_durable) as temporary:
+        with replacing(path) as temporary:
             yield temporary
+            if self._is_durable:
+                files.sync(temporary)
         self._created.append(self._shard)
 
     def write_index(self, rows: int) -> None:

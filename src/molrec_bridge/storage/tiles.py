@@ -13,7 +13,7 @@ from molrec_bridge.storage.array import StoredArray
 from molrec_bridge.storage.codecs import at_least_zstd, codecs_for
 from molrec_bridge.storage.forms import ArraySpec
 from molrec_bridge.storage.metadata import chunk_key, fill_value
-from molrec_bridge.storage.parallel import map_in_two_threads
+from molrec_bridge.storage.parallel import map_in_threads
 from molrec_bridge.storage.pipeline import chunk_encoder
 from molrec_bridge.storage.written import Span, Written, is_all, with_gap
 
@@ -57,7 +57,7 @@ def write_tiled(source: StoredArray, folder: str) -> None:
             for frame in range(0, stop - start, tile[0])
             for row in range(0, rows, tile[1])
         ]
-        data = shards.pack(map_in_two_threads(encode_tile, tiles), max(1, bands) * across, stop)
+        data = shards.pack(map_in_threads(encode_tile, tiles), max(1, bands) * across, stop)
         place = (number, *(0 for _ in tile[1:]))
         files.write(os.path.join(folder, chunk_key(document, place)), data)
         if is_all(values, fill):

@@ -38,6 +38,11 @@ class Written(NamedTuple):
         after = bisect.bisect_right(gaps, start, key=lambda gap: gap[0])
         return not after or gaps[after - 1][1] < stop
 
+    def until(self, rows: int) -> Written:
+        """The same for an array that is cut back to `rows`."""
+        gaps = self.gaps and tuple((a, min(b, rows)) for a, b in self.gaps if a < rows)
+        return Written(min(self.first, rows), min(self.last, rows), gaps)
+
     def noted_in(self, attributes: Document) -> Document:
         """The attributes of an array, with this among our notes."""
         notes = attributes.get(OURS, {}) | {"written": [self.first, self.last]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from molrec_bridge.storage import nodes
 from molrec_bridge.storage.appender import Appender
 from molrec_bridge.storage.array import StoredArray
 from molrec_bridge.storage.forms import ArraySpec
+from molrec_bridge.storage.parallel import map_in_threads
 from molrec_bridge.storage.store import METADATA, Document
 from molrec_bridge.storage.workspace import Workspace
 
@@ -22,6 +24,8 @@ _COMPRESSED_CHUNK_BYTES = 48 << 10
 _VALUES_PER_COMPRESSED_CHUNK = 2048
 _STRINGS_PER_CHUNK = 256
 _TEXT_PER_CHUNK = 64 << 10
+#: A file system's journal merges syncs that wait together: three times as fast for 17 arrays.
+SYNCING_THREADS = 8
 
 
 def chunk_rows(dtype: np.dtype[Any], row: Sequence[int], compressed: bool, text: int = 0) -> int:
@@ -33,6 +37,12 @@ def chunk_rows(dtype: np.dtype[Any], row: Sequence[int], compressed: bool, text:
     if dtype.kind in "iu":
         budget = min(budget, _VALUES_PER_COMPRESSED_CHUNK * dtype.itemsize)
     return max(1, round(budget / (values * dtype.itemsize)))
+
+
+def _declaring_order(appender: Appender) -> int:
+    # A reader that finds `step_index` needs `offset`; one that finds more rows needs both;
+    # and one that finds `box/vectors` needs the rest of the box.
+    return {"offset": 0, "step_index": 1, "vectors": 3}.get(appender.key.rpartition("/")[2], 2)
 
 
 class Growth:
@@ -94,15 +104,13 @@ class Growth:
 
     def flush(self) -> None:
         """Everything but the commit marker: chunks, then array metadata, then groups."""
-        for appender in self._appenders:
-            appender.flush()
-        # A reader that finds `step_index` needs `offset`; one that finds more rows needs both;
-        # and one that finds `box/vectors` needs the rest of the box.
-        order = {"offset": 0, "step_index": 1, "vectors": 3}
-        for appender in sorted(
-            self._appenders, key=lambda a: order.get(a.key.rpartition("/")[2], 2)
+        changed = [appender for appender in self._appenders if appender.has_changes]
+        threads = SYNCING_THREADS if self._workspace.is_durable(self.key) else 1
+        map_in_threads(Appender.flush, changed, threads)
+        for _, together in itertools.groupby(
+            sorted(changed, key=_declaring_order), key=_declaring_order
         ):
-            appender.declare()
+            map_in_threads(Appender.declare, list(together), threads)
         for path in sorted(self._changed_groups):
             document = nodes.group_document(self._groups[path])
             self._workspace.put(f"{self.key}/{path}/{METADATA}", nodes.serialize(document))
