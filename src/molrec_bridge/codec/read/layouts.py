@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.columns import Column
+from molrec_bridge.codec.read.foreign import (
+    LEGACY,
+    PACKED,
+    RAGGED,
+    RESERVED_BLOCKS,
+    Padding,
+    Unmarked,
+)
 from molrec_bridge.codec.read.tracks import BoxTrack, Series, Span, Track, Updates
-from molrec_bridge.codec.sections.frames import arrays_in, described
+from molrec_bridge.codec.sections.frames import described
 from molrec_bridge.errors import DamageError, MolRecError
-from molrec_bridge.model import Box
+from molrec_bridge.model import Block, Box
 from molrec_bridge.storage.array import StoredArray, open_array, parsing, whole_numbers
 from molrec_bridge.storage.store import OURS, Document, Store, is_safe_name
 
-PACKED, RAGGED, LEGACY = "packed", "ragged", "legacy"
-RESERVED_BLOCKS = ("step", "time", "meta", "box")
+__all__ = ["BOX_PARTS", "LEGACY", "PACKED", "RAGGED", "RESERVED_BLOCKS", "Key", "Layout"]
+
 BOX_PARTS = ("origin", "boundary", "vectors")
 
 
@@ -52,13 +60,15 @@ class Layout:
         self.declaration: Document | None = (
             attributes["packed_schema"] if schema == PACKED else schema
         )
-        self.length = self._count_frames()
+        unmarked = Unmarked(self.store, self.key) if self.declaration is None else None
+        self.kind = unmarked.kind if unmarked else PACKED if schema == PACKED else RAGGED
+        self.length = self._count_frames(unmarked)
         self.store.limits.check("frames", self.length, f"{self.store.name}: {self.key}")
         self.steps = self._series("step", int, required=bool(self.notes and self.length))
         self.times = self._series("time", float, required=self.notes.get("time") is True)
         if self.kind == LEGACY:
             return
-        declaration = self._derived() if self.declaration is None else self.declaration
+        declaration = unmarked.declaration() if unmarked else self.declaration or {}
         for name, block in declaration.get("blocks", {}).items():
             track = self._track(name, block)
             if track is not None:
@@ -67,46 +77,16 @@ class Layout:
             self._key(name, entry["dtype"])
         self.box = self._box()
 
-    def _count_frames(self) -> int:
-        """Also settles `kind`, since a store without markers shows both only in its arrays."""
-        attributes, store = self.attributes, self.store
-        self.kind = PACKED if attributes.get("sequence_schema") == PACKED else RAGGED
-        lengths = []
-        if self.declaration is None:
-            groups = store.children(self.key, "group")
-            self._found = {name: arrays_in(store, f"{self.key}/{name}") for name in groups}
-            if "frames" in groups and not self._found["frames"]:
-                self.kind = LEGACY
-                return len([n for n in store.listing(f"{self.key}/frames")[0] if n.isdigit()])
-            blocks = {name: a for name, a in self._found.items() if name not in RESERVED_BLOCKS}
-            if not any(
-                "offset" in arrays or "uniform_rows" in groups[name]["attributes"]
-                for name, arrays in blocks.items()
-            ):
-                self.kind = PACKED
-                columns = [*blocks.values(), self._found.get("meta", {})]
-                lengths = [array.shape[0] for arrays in columns for array in arrays.values()]
-        if "nstep" in attributes:
-            return whole_numbers([attributes["nstep"]])[0]
-        if attributes.keys() & {"step_progression", "time_progression"}:
+    def _count_frames(self, unmarked: Unmarked | None) -> int:
+        if unmarked is not None and unmarked.kind == LEGACY:
+            return unmarked.count_frames()
+        if "nstep" in self.attributes:
+            return whole_numbers([self.attributes["nstep"]])[0]
+        if self.attributes.keys() & {"step_progression", "time_progression"}:
             raise ValueError("it has a progression but no nstep")
-        step = self._array("step")
-        return step.shape[0] if step else max(lengths, default=0)
-
-    def _derived(self) -> Document:
-        """The declaration that a store without one would have had."""
-        blocks = {}
-        for name, arrays in self._found.items():
-            if name in RESERVED_BLOCKS or not arrays:
-                continue
-            path = f"{self.key}/{name}"
-            nullable = self.store.listing(f"{path}/_validity")[0]
-            columns = {n: {"nullable": n in nullable} for n in arrays}
-            if self.kind == RAGGED:
-                columns = {n: c for n, c in columns.items() if n not in ("offset", "step_index")}
-            blocks[name] = (self.store.attributes(path) or {}) | {"columns": columns}
-        tags = {n: a.attributes.get("meta_dtype") for n, a in self._found.get("meta", {}).items()}
-        return {"blocks": blocks, "meta": {name: {"dtype": tag} for name, tag in tags.items()}}
+        if step := self._array("step"):
+            return step.shape[0]
+        return unmarked.count_frames() if unmarked else 0
 
     def _array(self, *names: str, required: bool = False) -> StoredArray | None:
         if not all(map(is_safe_name, names)):
@@ -183,9 +163,11 @@ class Layout:
         group = self.store.attributes(f"{self.key}/{name}")
         if group is None:
             return None
-        arrays: dict[str, Any] = {
-            column: self._array(name, column, required=True) for column in declared["columns"]
-        }
+        arrays = {}
+        for stored in declared["columns"]:
+            array = self._array(name, stored, required=True)
+            assert array is not None
+            arrays[stored] = array
         template = described(group | declared, {})
         if self.kind == PACKED:
             track = self._packed_track(template, arrays)
@@ -224,13 +206,10 @@ class Layout:
         template.units = described({}, units).units
         return track
 
-    def _packed_track(self, template: Any, arrays: dict[str, StoredArray]) -> Track:
-        padding = {}
+    def _packed_track(self, template: Block, arrays: dict[str, StoredArray]) -> Track:
+        padding = None
         if self.declaration is None:
-            if "count" in arrays and len(arrays["count"].shape) == 1:
-                padding["count"] = Column(arrays.pop("count"), keep=True)
-            if "mask" in arrays and arrays["mask"].dtype == bool and len(arrays["mask"].shape) == 2:
-                padding["mask"] = Column(arrays.pop("mask"), 2)
+            padding = Padding.take_from(arrays)
             shapes = {array.shape[1:] for array in arrays.values()}
             if template.shape is None and len(shapes) == 1 and len(shape := shapes.pop()) == 3:
                 template.shape = shape
@@ -239,11 +218,11 @@ class Layout:
         first = next((array.shape[1] for array in arrays.values()), 0)
         rows = math.prod(template.shape) if template.shape else first
         track = Track(template, Updates(None, self.length, self.length), rows)
-        track.used_count, track.used_mask = padding.get("count"), padding.get("mask")
+        track.padding = padding
         return track
 
     def _ragged_track(
-        self, name: str, template: Any, group: Document, arrays: dict[str, StoredArray]
+        self, name: str, template: Block, group: Document, arrays: dict[str, StoredArray]
     ) -> Track | None:
         index = self._column(name, "step_index", whole=True)
         if index is not None:

@@ -9,13 +9,14 @@ import numpy as np
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.columns import Column
+from molrec_bridge.codec.read.foreign import legacy_parts
 from molrec_bridge.codec.read.layouts import LEGACY, PACKED, Key, Layout
 from molrec_bridge.codec.read.tracks import Track
 from molrec_bridge.codec.sections.frames import Wanted, read_frame
 from molrec_bridge.codec.storable import AS_STORED, NO_CELL, Restore, restore_box, with_nulls
 from molrec_bridge.errors import DamageError, FormatError, InputError
 from molrec_bridge.memo import remember
-from molrec_bridge.model import Array, Block, Frame, Parts, same_array
+from molrec_bridge.model import Array, Block, Frame, Parts
 from molrec_bridge.model.checks import check_references
 from molrec_bridge.model.frame import block_of, merged, subset
 from molrec_bridge.model.selection import select_atoms
@@ -34,7 +35,7 @@ class _BlockPlan(NamedTuple):
     system_rows: int | None
 
 
-class Plan(NamedTuple):
+class ReadPlan(NamedTuple):
     """How to read every frame that has one list of fields."""
 
     blocks: list[_BlockPlan]
@@ -54,13 +55,13 @@ class SequenceReader:
         self.layout, self.system, self.length = layout, system, layout.length
         self._wanted = wanted or (lambda block, name: True)
         self._is_legacy = layout.kind == LEGACY
-        self._plans: dict[str, Plan] = {}
+        self._plans: dict[str, ReadPlan] = {}
         fields = layout.keys.get(keys.FIELDS)
         self._fields = fields.column.item if fields and fields.tag == "string" else lambda i: ""
         self._step = layout.steps and layout.steps.at
         self._time = layout.times and layout.times.at
 
-    def plan(self, frame: int) -> Plan:
+    def plan(self, frame: int) -> ReadPlan:
         text = self._fields(frame)
         plan = self._plans.get(text)
         if plan is None:
@@ -166,7 +167,7 @@ class SequenceReader:
             return column.row
         return column.item
 
-    def _listed_plan(self, text: str) -> Plan:
+    def _listed_plan(self, text: str) -> ReadPlan:
         store = self.layout.store
         listed = load_json(text, f"{store.name}: a frame's list of fields", store.limits)
         for name in listed["blocks"].keys() - self.layout.tracks.keys():
@@ -182,20 +183,20 @@ class SequenceReader:
             store.limits.check("rows", abs(count), f"{store.name}: block {name}")
         stored = frozenset(listed["meta"])
         is_plain = not (counts or stored & keys.CODEC_KEYS or any(map(_needs_finish, blocks)))
-        return Plan(
+        return ReadPlan(
             blocks, counts, self._key_plan(listed["meta"]), stored, listed["box"], is_plain, True
         )
 
-    def _full_plan(self) -> Plan:
+    def _full_plan(self) -> ReadPlan:
         """For frames that another tool wrote, which have whatever the arrays hold."""
         blocks = [
             self._block_plan(name, dict.fromkeys(track.columns))
             for name, track in self.layout.tracks.items()
         ]
         stored = [name for name in self.layout.keys if name not in keys.CODEC_KEYS]
-        return Plan(blocks, {}, self._key_plan(stored), frozenset(stored), True, False, False)
+        return ReadPlan(blocks, {}, self._key_plan(stored), frozenset(stored), True, False, False)
 
-    def _finish(self, plan: Plan, state: Frame, frame: int) -> Parts:
+    def _finish(self, plan: ReadPlan, state: Frame, frame: int) -> Parts:
         """Everything that the usual frame does not need."""
         store, blocks, meta = self.layout.store, state.blocks, state.meta
         used_atoms = None
@@ -209,10 +210,12 @@ class SequenceReader:
                 elif block.shape is not None:
                     block.shape = None
                 track = self.layout.tracks[name]
-                if track.is_padded and name == "atoms":
-                    used_atoms = track.used_rows(frame)
-                elif track.is_padded:
-                    used = track.used_rows(frame)
+                if track.padding is None:
+                    continue
+                used = track.padding.used_rows(frame, track.rows or 0)
+                if name == "atoms":
+                    used_atoms = used
+                else:
                     blocks[name] = Block.of(
                         {n: c[used] for n, c in block.items()}, len(used), block
                     )
@@ -234,7 +237,7 @@ class SequenceReader:
         parts = Parts(self.system, state)
         return parts if used_atoms is None else select_atoms(parts, used_atoms)
 
-    def _restore(self, plan: Plan, state: Frame) -> None:
+    def _restore(self, plan: ReadPlan, state: Frame) -> None:
         meta = state.meta
         if keys.SOURCE_STEP in meta:
             state.step = int(meta.pop(keys.SOURCE_STEP))
@@ -255,19 +258,7 @@ class SequenceReader:
         if state is None:
             raise self._damage(f"frames/{frame}", "it is missing")
         state.step, state.time = self._clock(frame)
-        whole = dict(state.blocks)
-        # These stores repeat the system in every frame, or contradict it.
-        for name, fixed in (self.system or Frame()).items():
-            block = state.get(name)
-            if block is None:
-                continue
-            repeated = block.keys() & fixed.keys()
-            if block.count != fixed.count or not all(
-                same_array(block[n], fixed[n]) for n in repeated
-            ):
-                return Parts.split(Frame.of(whole, state.meta, state.box, state.step, state.time))
-            state[name] = subset(block, block.keys() - repeated)
-        return Parts(self.system, state)
+        return legacy_parts(state, self.system)
 
 
 def _needs_finish(block: _BlockPlan) -> bool:

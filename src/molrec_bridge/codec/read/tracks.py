@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import bisect
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from molrec_bridge.codec.read.columns import Column
-from molrec_bridge.errors import FormatError
+from molrec_bridge.codec.read.foreign import Padding, malformed
 from molrec_bridge.model import Array, Block, Box
+from molrec_bridge.storage.store import Document
 
 Span = tuple[int, int]
-
-
-def _malformed(column: Column, problem: str) -> FormatError:
-    return FormatError(f"{column.array.store.name}: {column.array.key} {problem}")
 
 
 class Updates:
@@ -30,7 +28,7 @@ class Updates:
             if index.length and index.item(index.length - 1) >= frames:
                 self.count = bisect.bisect_left(range(index.length), frames, key=index.item)
             if self.count > frames:
-                raise _malformed(index, "does not ascend")
+                raise malformed(index, "does not ascend")
         self._skipped = frames - self.count
         self.is_dense = not self._skipped
         self._last = 0, 0, -1
@@ -51,7 +49,7 @@ class Updates:
         start = at(update) if update >= 0 else 0
         stop = at(update + 1) if update + 1 < self.count else self.count + self._skipped
         if not start <= frame < stop or (update > 0 and at(update - 1) >= start):
-            raise _malformed(self.index, "does not ascend")
+            raise malformed(self.index, "does not ascend")
         self._last = start, stop, update
         return update
 
@@ -77,13 +75,11 @@ class Track:
         self.template = template
         self.updates, self.rows, self.offset = updates, rows, offset
         self.columns: dict[str, Column] = {}
-        #: In another writer's padded block: how many rows are in use, and which.
-        self.used_count: Column | None = None
-        self.used_mask: Column | None = None
+        self.padding: Padding | None = None
 
     @property
     def is_padded(self) -> bool:
-        return self.used_count is not None or self.used_mask is not None
+        return self.padding is not None
 
     def span(self, frame: int) -> Span | None:
         """The frame's rows, or None before the block's first update."""
@@ -95,7 +91,7 @@ class Track:
             return update * rows, (update + 1) * rows
         start, stop = self.offset.item(update), self.offset.item(update + 1)
         if not 0 <= start <= stop:
-            raise _malformed(self.offset, "does not ascend")
+            raise malformed(self.offset, "does not ascend")
         return start, stop
 
     def spans(self, frames: Array) -> tuple[Array, Array]:
@@ -110,21 +106,8 @@ class Track:
         starts = self.offset.gather(updates, updates + 1).astype(np.int64)
         stops = self.offset.gather(updates + 1, updates + 2).astype(np.int64)
         if (stops < starts).any() or (starts < 0).any():
-            raise _malformed(self.offset, "does not ascend")
+            raise malformed(self.offset, "does not ascend")
         return starts, np.where(present, stops, starts)
-
-    def used_rows(self, frame: int) -> Array:
-        rows = self.rows or 0
-        count = None if self.used_count is None else self.used_count.item(frame)
-        if self.used_mask is None:
-            assert self.used_count is not None
-            if not 0 <= (count or 0) <= rows:
-                raise _malformed(self.used_count, f"says {count} of {rows} rows in frame {frame}")
-            return np.arange(int(count or 0))
-        used = np.flatnonzero(self.used_mask.rows(frame * rows, (frame + 1) * rows))
-        if count not in (None, len(used)):
-            raise _malformed(self.used_mask, f"disagrees with count in frame {frame}")
-        return used
 
     def frames_of_rows(self, start: int, stop: int) -> Span:
         if self.offset is None:
@@ -147,7 +130,7 @@ class BoxTrack:
             self._getter(name, getattr(fixed, name)) for name in ("vectors", "origin", "boundary")
         )
 
-    def _getter(self, name: str, default: Array) -> Any:
+    def _getter(self, name: str, default: Array) -> Callable[[int], Array]:
         column = self.columns.get(name)
         if column is None:
             return lambda update: default
@@ -171,7 +154,9 @@ class BoxTrack:
 class Series:
     """`step` or `time`: an array, or a progression that stands for one."""
 
-    def __init__(self, column: Column | None, progression: Any = None, kind: type = int) -> None:
+    def __init__(
+        self, column: Column | None, progression: Document | None = None, kind: type = int
+    ) -> None:
         self.column, self.progression, self._kind = column, progression, kind
         self._start, self._stride = 0, 0
         if progression is not None:
