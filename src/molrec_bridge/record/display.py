@@ -23,6 +23,10 @@ def _listed(value: Any) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
+def _names(names: list[str]) -> str:
+    return (", " if any(" " in name for name in names) else " ").join(names)
+
+
 def _arrays(columns: Mapping[str, Any]) -> str:
     """Names grouped by type, as in `x y z: float32`."""
     groups: dict[str, list[str]] = {}
@@ -31,7 +35,7 @@ def _arrays(columns: Mapping[str, Any]) -> str:
         groups.setdefault(f"{form} in {facts['unit']}" if facts.get("unit") else form, []).append(
             name
         )
-    return "; ".join(f"{' '.join(names)}: {form}" for form, names in groups.items())
+    return "; ".join(f"{_names(names)}: {form}" for form, names in groups.items())
 
 
 def _rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -53,6 +57,12 @@ def _rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for key in ("created_at", "source", "modules"):
         if summary[key]:
             yield key, _listed(summary[key])
+    processing = summary["processing"] or []
+    for steps in processing if isinstance(processing, list) else [processing]:
+        yield "processing", _listed(steps)
+    if summary["packages_needed"]:
+        packages = " and ".join(summary["packages_needed"])
+        yield "readers", f"molrec-bridge and zarr-python, with the package {packages} installed"
     reasons = "; ".join(summary["molrs_obstacles"][:3])
     yield "molrs", f"cannot read all of it: {reasons}" if reasons else "can read it"
     for name, section in summary["sections"].items():
@@ -71,7 +81,7 @@ def _rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         if section.get("arrays"):
             yield "  arrays", _arrays(section["arrays"])
         if section.get("keys"):
-            yield "  keys", " ".join(section["keys"])
+            yield "  keys", _names(section["keys"])
 
 
 def as_text(summary: Mapping[str, Any]) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.contents import Contents
@@ -17,6 +16,7 @@ from molrec_bridge.codec.sections.frames import (
 )
 from molrec_bridge.model.conventions import COLUMN_DTYPES
 from molrec_bridge.storage.array import StoredArray, parsing
+from molrec_bridge.storage.codecs import packages_of
 from molrec_bridge.storage.pipeline import data_type
 from molrec_bridge.storage.store import Document
 from molrec_bridge.storage.zips import ZipStore
@@ -34,20 +34,31 @@ def summarize(contents: Contents) -> Document:
         with parsing(store, name):
             sections[name] = {"kind": kind, **_section(contents, name, kind, obstacles)}
     trajectory = sections.get("trajectory", {})
+    packages = _packages_needed(sections)
     return {
         "path": store.name,
         "molrec_version": contents.meta.get("molrec_version"),
-        **{key: contents.meta.get(key) for key in ("creator", "created_at", "source")},
+        **{
+            key: contents.meta.get(key) for key in ("creator", "created_at", "source", "processing")
+        },
         "modules": sorted(contents.modules),
         "units": contents.meta.get("units") or {},
         "layout": trajectory.get("layout"),
         "frames": trajectory.get("frames", int("frame" in sections)),
         "time_span": trajectory.get("time_span"),
         "size_bytes": sum(map(store.file_size, store.walk())),
+        "packages_needed": packages,
         "molrs_readable": not obstacles,
         "molrs_obstacles": list(dict.fromkeys(obstacles)),
         "sections": sections,
     }
+
+
+def _packages_needed(sections: Document) -> list[str]:
+    groups = [section.get("arrays", {}) for section in sections.values()]
+    for section in sections.values():
+        groups += [block["columns"] for block in section.get("blocks", {}).values()]
+    return sorted({name for group in groups for a in group.values() for name in a.get("needs", ())})
 
 
 def _section(contents: Contents, name: str, kind: str, obstacles: list[str]) -> Document:
@@ -60,11 +71,11 @@ def _section(contents: Contents, name: str, kind: str, obstacles: list[str]) -> 
         return _sequence(layout, obstacles)
     attributes = contents.document(name) or {} if kind != "other" else {}
     if kind == "arrays":
-        found = arrays_in(store, name)
-        facts = {n: store.attributes(f"{name}/meta/{n}") or {} for n in found}
-        return {
-            "arrays": {n: _column(a, 0) | {"unit": facts[n].get("unit")} for n, a in found.items()}
-        }
+        observables = {}
+        for folder, array in arrays_in(store, name).items():
+            unit = (store.attributes(f"{name}/meta/{folder}") or {}).get("unit")
+            observables[given_name(array)] = _column(array, 0) | {"unit": unit}
+        return {"arrays": observables}
     if kind != "frame":
         return {"keys": list(attributes)} | (
             {"state": attributes.get("state")} if name == "status" else {}
@@ -76,7 +87,7 @@ def _section(contents: Contents, name: str, kind: str, obstacles: list[str]) -> 
         if "count" not in facts:
             obstacles.append(f"{name}/{block} has no count")
         for array in arrays.values():
-            obstacles += _dtype_obstacles(array)
+            obstacles += _array_obstacles(array)
             if array.shape[:1] != (count,):
                 obstacles.append(f"{array.key} is not flat")
         columns = {given_name(array): _column(array, 1) for array in arrays.values()}
@@ -86,15 +97,20 @@ def _section(contents: Contents, name: str, kind: str, obstacles: list[str]) -> 
 
 
 def _column(array: StoredArray, lead: int) -> Document:
-    facts = {"dtype": data_type(array.dtype), "shape": list(array.shape[lead:])}
-    return facts | {"unit": array.attributes["unit"]} if "unit" in array.attributes else facts
+    facts: Document = {"dtype": data_type(array.dtype), "shape": list(array.shape[lead:])}
+    if "unit" in array.attributes:
+        facts["unit"] = array.attributes["unit"]
+    if packages := packages_of(array.codec_names):
+        facts["needs"] = packages
+    return facts
 
 
-def _dtype_obstacles(array: StoredArray) -> list[str]:
+def _array_obstacles(array: StoredArray) -> list[str]:
     stored = data_type(array.dtype)
     wanted = COLUMN_DTYPES.get(array.key.rpartition("/")[2], stored)
     is_refused = stored in ("float16", "float32") or stored != wanted
-    return [f"{array.key} is {stored}"] * is_refused
+    obstacles = [f"it lacks the codec {package}" for package in packages_of(array.codec_names)]
+    return [*obstacles, f"{array.key} is {stored}"] if is_refused else obstacles
 
 
 def _sequence(layout: Layout, obstacles: list[str]) -> Document:
@@ -108,11 +124,11 @@ def _sequence(layout: Layout, obstacles: list[str]) -> Document:
         obstacles.append(f"the trajectory is {layout.kind}; convert it with --layout ragged")
     else:
         for track in layout.tracks.values():
-            obstacles += [o for c in track.columns.values() for o in _dtype_obstacles(c.array)]
-    span: Any = None
+            obstacles += [o for c in track.columns.values() for o in _array_obstacles(c.array)]
+    span: list[float | None] | None = None
     if layout.times is not None and layout.length:
-        span = [layout.times.at(frame) for frame in (0, layout.length - 1)]
-        span = [time if math.isfinite(time) else None for time in span]
+        ends = [layout.times.at(frame) for frame in (0, layout.length - 1)]
+        span = [time if math.isfinite(time) else None for time in ends]
     return {
         "layout": layout.kind,
         "frames": layout.length,

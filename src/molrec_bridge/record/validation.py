@@ -99,7 +99,7 @@ class _Validation:
                 elif kind == "sequence":
                     self._sequence(contents, name)
                 elif name == "observables":
-                    self._observables(contents.layout())
+                    self._observables(contents)
         with self.noting():
             self._meta(contents.meta, contents.units())
 
@@ -197,14 +197,15 @@ class _Validation:
                     f"{column.array.key} has {column.array.shape[0]} of {layout.length} frames"
                 )
 
-    def _observables(self, layout: Layout | None) -> None:
-        for name, array in self.store.children("observables", "array").items():
+    def _observables(self, contents: Contents) -> None:
+        for name in self.store.children("observables", "array"):
             facts = self.store.attributes(f"observables/meta/{name}") or {}
             for key in sorted({"kind", "description", "time_dependent"} - facts.keys()):
                 self._fails(f"observables/meta/{name} has no {key}")
-            shape = StoredArray(self.store, f"observables/{name}", array).shape
-            if layout and facts.get("time_dependent") and shape[:1] != (layout.length,):
-                self._departs(f"observables/{name} is {shape}, for {layout.length} frames")
+        layout = contents.layout()
+        for name, rows in contents.observables().without_clock().items():
+            if layout and rows != layout.length:
+                self._departs(f"observables/{name} has {rows} rows, for {layout.length} frames")
 
     def chunks(self, key: str) -> None:
         """Decode every chunk of every array under `key`, known to the codec or not."""

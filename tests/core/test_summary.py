@@ -1,0 +1,17 @@
+"""What `mrec info` shows."""
+
+import molrec_bridge as mrec
+
+
+def test_observables_go_by_their_own_names_and_clocks(command):
+    with mrec.open("a.mrec", "w") as record:
+        record.meta["processing"] = [{"fit": "backbone"}]
+        record.trajectory.append(mrec.Frame({"atoms": {"x": [0.0]}}))
+        for name in ("Kinetic En.", "a/b"):
+            series = mrec.Observable([1.0, 2.0], "energy", time_dependent=True, steps=[0, 5])
+            record.observables[name] = series
+        record.observables["short"] = mrec.Observable([1, 2, 3], "count", time_dependent=True)
+    shown = command("info", "a.mrec")
+    assert "Kinetic En., a/b: float64[2]" in shown and "fit backbone" in shown
+    departures = [line for line in mrec.validate("a.mrec").departures if "observables" in line]
+    assert departures == ["a.mrec: observables/short has 3 rows, for 1 frames"]
