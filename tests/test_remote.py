@@ -135,7 +135,7 @@ def test_a_lost_object_is_damage(s3, folder):
     kept = {
         k: d
         for k, d in files_in(folder / "a.mrec").items()
-        if not k.startswith("trajectory/atoms/y/c")
+        if not k.startswith(("trajectory/atoms/y/c", "trajectory/atoms/y/0"))
     }
     s3fs.S3FileSystem(**s3).pipe({f"runs/lost.mrec/{key}": data for key, data in kept.items()})
     with pytest.raises(mrec.DamageError, match="atoms/y is damaged in frame 5"):

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from molrec_bridge.codec.read.column_view import ColumnView
     from molrec_bridge.codec.sections.observables import Observable
     from molrec_bridge.conversion import Conversion, convert
+    from molrec_bridge.conversion.collecting import Collection, collect
     from molrec_bridge.errors import (
         AssumptionWarning,
         DamageError,
@@ -32,6 +33,7 @@ __all__ = [
     "Batch",
     "Block",
     "Box",
+    "Collection",
     "ColumnView",
     "Conversion",
     "DamageError",
@@ -50,6 +52,7 @@ __all__ = [
     "RecordNotFoundError",
     "Report",
     "StorageError",
+    "collect",
     "convert",
     "open",
     "validate",
@@ -58,6 +61,7 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys([name for name in __all__ if name.endswith(("Error", "Warning"))], "errors"),
     **dict.fromkeys(["Block", "Box", "Frame"], "model"),
+    **dict.fromkeys(["Collection", "collect"], "conversion.collecting"),
     **dict.fromkeys(["Conversion", "convert"], "conversion"),
     **dict.fromkeys(["Record", "open"], "record.record"),
     **dict.fromkeys(["Report", "validate"], "record.validation"),

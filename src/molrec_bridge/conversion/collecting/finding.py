@@ -1,0 +1,151 @@
+"""Which files under the given paths are calculations, and what each is called."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from molrec_bridge.conversion.formats.detection import known_format
+from molrec_bridge.conversion.formats.text import split_compression
+from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.storage.places import is_record_directory
+
+# The files of a VASP run, the fullest first. Only the first two have energies and forces.
+_VASP_FILES = ("VASPRUN", "OUTCAR", "XDATCAR", "CONTCAR", "POSCAR")
+_VASP_GRIDS = ("CHGCAR", "PARCHG", "AECCAR0", "AECCAR1", "AECCAR2", "CHG")
+_VASP_ORDER = (*_VASP_FILES, *_VASP_GRIDS)
+_LABELLED_VASP_FILES = _VASP_FILES[:2]
+_VASP_WORD = re.compile("|".join(_VASP_ORDER))
+
+
+@dataclass(frozen=True)
+class Found:
+    """A file, or a record, to read."""
+
+    path: Path
+    #: The path from the given folder.
+    short_name: str
+    #: What frames get as their source: `short_name`, unless another file has that too.
+    source: str
+
+
+#: The files of one calculation. The first that can be read stands for it.
+Calculation = list[Found]
+
+
+def find_calculations(
+    paths: Sequence[Path], globs: Sequence[str], output: Path, notices: Notices
+) -> list[Calculation]:
+    """The calculations under `paths`, in the order of those and then of their names."""
+    short_names: dict[Path, str] = {}
+    for given in paths:
+        for path, short_name in _files_of(given, globs):
+            if path.resolve() != output:
+                short_names.setdefault(Path(os.path.abspath(path)), _as_text(short_name))
+    runs: dict[object, Calculation] = {}
+    for found in _with_distinct_sources(short_names, paths, notices):
+        runs.setdefault(_vasp_run(found.path) or found.path, []).append(found)
+    return [files if len(files) == 1 else _fullest_of_vasp(files) for files in runs.values()]
+
+
+def _files_of(given: Path, globs: Sequence[str]) -> Iterator[tuple[Path, PurePath]]:
+    if not given.exists():
+        raise InputError(f"{given}: no such file or folder")
+    if not _is_folder(given):
+        # A shell's */OUTCAR names each file by its folder. A full path says too much of a user.
+        is_inside = not given.is_absolute() and ".." not in given.parts
+        yield given, given if is_inside else PurePath(given.name)
+        return
+    for path in _walk(given):
+        relative = path.relative_to(given)
+        if _matches(relative, globs) if globs else _is_known(path):
+            yield path, relative
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not is_record_directory(str(path))
+
+
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Everything but hidden names. Links are followed, unless they lead back up."""
+    real = folder.resolve()
+    if real in above:
+        return
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise InputError(f"{folder} cannot be listed ({error.strerror})") from None
+    for path in entries:
+        if path.name.startswith("."):
+            continue
+        if _is_folder(path):
+            yield from _walk(path, (*above, real))
+        elif path.is_file() or path.is_dir() or not path.exists():  # never a pipe, which would hang
+            yield path
+
+
+def _matches(relative: PurePath, globs: Sequence[str]) -> bool:
+    """A pattern is matched from the right, so a leading **/ adds nothing."""
+    return any(relative.match(pattern.removeprefix("**/")) for pattern in globs)
+
+
+def _is_known(path: Path) -> bool:
+    """A file that cannot be looked into is kept, so that it is listed with the reason."""
+    # A job that was killed early leaves an empty OUTCAR, which is known only by its name.
+    if path.is_dir() or _vasp_word(path) in _LABELLED_VASP_FILES:
+        return True
+    try:
+        return known_format(str(path), None) is not None
+    except (InputError, OSError):
+        return True
+
+
+def _as_text(name: PurePath) -> str:
+    return name.as_posix().encode(errors="backslashreplace").decode()
+
+
+def _with_distinct_sources(
+    short_names: dict[Path, str], given: Sequence[Path], notices: Notices
+) -> Iterator[Found]:
+    uses = Counter(short_names.values())
+    for path, short_name in short_names.items():
+        source = short_name
+        if uses[short_name] > 1:
+            common = os.path.commonpath([os.path.abspath(each) for each in given])
+            source = _as_text(path.relative_to(common))
+            notices.assumed(
+                f"several inputs are called {short_name}, so their source is the path from the "
+                f"folder that holds them all, such as {source}",
+                kind="same name",
+            )
+        yield Found(path, short_name, source)
+
+
+def _vasp_word(path: Path) -> str | None:
+    """Which of VASP's files this is, by its name."""
+    match = _VASP_WORD.search(path.name.upper())
+    if match is None or path.is_dir():
+        return None
+    is_xml = ".XML" in path.name.upper()
+    return match[0] if is_xml == (match[0] == "VASPRUN") else None
+
+
+def _vasp_run(path: Path) -> tuple[Path, str] | None:
+    """What the files of one run share: OUTCAR.2.gz and vasprun_2.xml are both of the run 2."""
+    word = _vasp_word(path)
+    if word is None:
+        return None
+    name = split_compression(path.name)[0].upper()
+    rest = name.replace(word, " ").replace(".XML", " ")
+    return path.parent, " ".join(re.findall(r"[^\s._-]+", rest))
+
+
+def _fullest_of_vasp(files: Calculation) -> Calculation:
+    """OUTCAR stands in for a broken vasprun.xml, but a structure without labels for neither."""
+    ranked = sorted(files, key=lambda found: _VASP_ORDER.index(_vasp_word(found.path) or ""))
+    labelled = [found for found in ranked if _vasp_word(found.path) in _LABELLED_VASP_FILES]
+    return labelled or ranked[:1]

@@ -1,0 +1,168 @@
+"""`collect`, on folders as people have them."""
+
+import gzip
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.calculators.singlepoint import SinglePointCalculator
+
+import molrec_bridge as mrec
+
+INPUTS = Path(__file__).parent.parent / "inputs"
+pytestmark = pytest.mark.filterwarnings("ignore::molrec_bridge.AssumptionWarning")
+
+
+def copper(count, energy, force=0.5, **info):
+    atoms = Atoms(f"Cu{count}", np.arange(3.0 * count).reshape(-1, 3), info=info)
+    results = {} if energy is None else {"energy": energy}
+    atoms.calc = SinglePointCalculator(atoms, forces=np.full((count, 3), force), **results)
+    return atoms
+
+
+def put(path, content):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, Path):
+        shutil.copyfile(content, path)
+    elif isinstance(content, str):
+        path.write_text(content)
+    else:
+        ase.io.write(path, content)
+
+
+def sources(path):
+    return [(a.info["source"], a.info["source_frame"]) for a in ase.io.read(path, ":")]
+
+
+@pytest.fixture
+def folder(here):
+    put("calc/b/two.xyz", [copper(2, -2.0), copper(2, None), copper(2, -2.5, np.nan)])
+    put("calc/a/one.traj", [copper(1, -1.0), copper(3, -3.0, 20.0)])
+    put("calc/a/notes.txt", "remember to converge the k-points\n")
+    put("calc/a/README.md", "# The calculations\n")
+    put("calc/c/cut.xyz", "5\nProperties=species:S:1:pos:R:3\nCu 0 0 0\n")
+    put("calc/.hidden/one.xyz", copper(1, -9.0))
+    put("calc/d/OUTCAR", INPUTS / "outcar-nwrite0/OUTCAR")
+    put("calc/d/XDATCAR", INPUTS / "xdatcar-step/XDATCAR")
+    return Path("calc")
+
+
+GOOD = [("a/one.traj", 0), ("a/one.traj", 1), ("b/two.xyz", 0), ("d/OUTCAR", 0), ("d/OUTCAR", 1)]
+
+
+def test_bad_files_and_frames_are_skipped_and_listed(folder, command):
+    printed = command("collect", folder, "set.mrec", "--require", "energy,forces")
+    assert sources("set.mrec") == GOOD
+    energies = [a.get_potential_energy() for a in ase.io.read("set.mrec", ":")]
+    assert energies[:3] + energies[-1:] == [-1, -3, -2, -6.72]
+    assert "skipped b/two.xyz, frame 1: no energy" in printed
+    assert "skipped b/two.xyz, frame 2: forces is not finite" in printed
+    assert "skipped c/cut.xyz" in printed
+    assert "set.mrec: 5 frames from 3 files, 1 file skipped, 2 frames skipped" in printed
+    assert not list(Path().glob(".set.mrec*"))
+
+
+def test_what_fails_leaves_nothing(folder, command):
+    assert "c/cut.xyz" in command.fails("collect", folder, "set.mrec", "--strict")
+    assert "matches *.pwo" in command.fails("collect", folder, "set.mrec", "--glob", "*.pwo")
+    assert "no dipole" in command.fails("collect", folder, "set.mrec", "--require", "dipole")
+    assert "no such file" in command.fails("collect", "missing", "set.mrec")
+    assert ".mrec" in command.fails("collect", folder, "set.xyz")
+    command("collect", folder, "set.mrec")
+    assert "--append" in command.fails("collect", folder, "set.mrec")
+
+
+@pytest.mark.parametrize("pattern", ["*.traj", "a/*.traj", "**/one.*"])
+def test_glob(folder, pattern):
+    assert mrec.collect(folder, "set.mrec", glob=pattern).files == 1
+    assert sources("set.mrec") == GOOD[:2]
+
+
+def test_append_adds_new_files_and_names_changed_ones(folder, command):
+    arguments = ["collect", folder, "calc/set.mrec", "--require", "energy,forces", "--append"]
+    command(*arguments)
+    assert "0 frames added" in command(*arguments)
+    put("calc/a/one.traj", copper(1, -1.5))
+    put("calc/c/cut.xyz", copper(5, -5.0))
+    put("calc/d/vasprun.xml", INPUTS / "vasprun-mlff/vasprun.xml")
+    printed = command(*arguments)
+    assert "a/one.traj has changed" in printed and printed.count("has changed") == 1
+    assert sources("calc/set.mrec") == [*GOOD, ("c/cut.xyz", 0)]
+    assert ase.io.read("calc/set.mrec", 0).get_potential_energy() == -1
+
+
+def test_each_vasp_run_gives_its_fullest_readable_output(here):
+    outcar, vasprun = INPUTS / "outcar-nwrite0/OUTCAR", INPUTS / "vasprun-mlff/vasprun.xml"
+    for run in ("whole", "killed", "lost", "stages"):
+        put(f"vasp/{run}/XDATCAR", INPUTS / "xdatcar-step/XDATCAR")
+        put(f"vasp/{run}/OUTCAR", "" if run == "lost" else outcar)
+    put("vasp/whole/vasprun.xml", vasprun)
+    put("vasp/killed/vasprun.xml", vasprun.read_text()[:900])
+    put("vasp/stages/OUTCAR_relax", outcar)
+    Path("vasp/stages/vasprun.relax.xml.gz").write_bytes(gzip.compress(vasprun.read_bytes()))
+    with pytest.warns(mrec.LossWarning, match="skipped"):
+        done = mrec.collect("vasp", "set.mrec")
+    assert [source for source, frame in sources("set.mrec") if frame == 0] == [
+        "killed/OUTCAR",
+        "stages/OUTCAR",
+        "stages/vasprun.relax.xml.gz",
+        "whole/vasprun.xml",
+    ]
+    assert [each.source for each in done.skipped] == ["killed/vasprun.xml", "lost/OUTCAR"]
+
+
+def test_files_of_one_name_in_two_folders_stay_apart(here):
+    put("first/run.xyz", copper(1, -1.0))
+    put("second/run.xyz", copper(2, -2.0))
+    mrec.collect(["first", "second"], "both.mrec")
+    assert sources("both.mrec") == [("first/run.xyz", 0), ("second/run.xyz", 0)]
+    mrec.collect("first", "grown.mrec")
+    mrec.collect(["first", "second"], "grown.mrec", append=True)
+    assert sources("grown.mrec") == [("run.xyz", 0), ("second/run.xyz", 0)]
+
+
+def test_a_source_key_of_the_file_is_kept(here):
+    put("calc/run.xyz", copper(1, -1.0, source="a paper"))
+    with pytest.warns(mrec.AssumptionWarning, match="kept as earlier_source"):
+        mrec.collect("calc", "set.mrec")
+    info = ase.io.read("set.mrec").info
+    assert (info["source"], info["earlier_source"]) == ("run.xyz", "a paper")
+
+
+def test_other_units_and_a_link_that_leads_back_up(here):
+    put("calc/dft.xyz", copper(1, -1.0))
+    with mrec.open("calc/md.mrec", "w", units={"length": "nm", "energy": "kJ/mol"}) as record:
+        atoms = {"element": ["Ar"], "x": [0.5], "y": [0.0], "z": [0.0]}
+        record.trajectory.append(mrec.Frame({"atoms": atoms}, meta={"pe": 96.48533212}))
+    Path("calc/loop").symlink_to(".")
+    assert mrec.collect("calc", "set.mrec", require="energy").frames == 2
+    argon = ase.io.read("set.mrec", 1)
+    assert (argon.positions[0, 0], argon.get_potential_energy()) == pytest.approx((5, 1))
+
+
+def collected(name, **how):
+    with pytest.warns(mrec.LossWarning):
+        done = mrec.collect("calc", name, require=["energy", "forces"], **how)
+    return done.skipped, list(mrec.open(name).trajectory)
+
+
+def test_workers_give_the_same_result(folder):
+    alone = collected("alone.mrec")
+    assert len(alone[1]) == len(GOOD)
+    assert collected("processes.mrec", jobs=2) == alone
+    with ThreadPoolExecutor(3) as threads:
+        assert collected("threads.mrec", executor=threads) == alone
+
+
+@pytest.mark.slow
+def test_dask_gives_the_same_result(folder):
+    from dask.distributed import Client, LocalCluster
+
+    local = {"host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as c:
+        assert collected("dask.mrec", executor=c.get_executor()) == collected("alone.mrec")
