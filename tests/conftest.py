@@ -9,6 +9,15 @@ from molrec_bridge.cli import main
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A comparison with a simulation program that did not run must not pass for one that did."""
+    report = yield
+    if report.skipped and item.get_closest_marker("engines"):
+        report.outcome = "failed"
+    return report
+
+
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     """The working directory, holding copper.xyz, solvated.pdb and solvated.xtc."""

@@ -1,5 +1,10 @@
-"""The manual's examples run, its links lead somewhere, and its generated page is current."""
+"""The manual's examples print what it shows, and its links lead somewhere."""
 
+import contextlib
+import doctest
+import glob
+import io
+import os
 import re
 import runpy
 import shlex
@@ -14,41 +19,71 @@ from molrec_bridge.cli import main
 PROJECT = Path(__file__).parent.parent
 PAGES = {
     page: page.read_text(encoding="utf-8")
-    for page in [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+    for page in [*sorted(PROJECT.glob("*.md")), *sorted(PROJECT.glob("docs/*.md"))]
 }
 
 
 def examples(text):
-    for language, code in re.findall(r"(?ms)^```(python|sh)\n(.*?)^```", text):
+    """Each example's language, its code, and the output that the page shows for it."""
+    blocks = re.findall(r"(?ms)^```(\w*)[^\n]*\n(.*?)^```", text)
+    for (language, body), (next_language, next_body) in zip(
+        blocks, [*blocks[1:], ("", "")], strict=False
+    ):
         if language == "python":
-            yield language, code
-        else:
-            yield from ((language, line) for line in code.splitlines() if line.startswith("mrec "))
+            shows_output = next_language == "text" and "print(" in body
+            yield language, body, next_body if shows_output else ""
+        elif language == "console":
+            for command in re.split(r"(?m)^\$ ", body.replace("\\\n", ""))[1:]:
+                line, _, output = command.partition("\n")
+                yield language, line, output
+
+
+def run_python(code, names):
+    assert not re.search(r"(?m)^\s*assert ", code), "examples print their results"
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        exec(compile(code, "example", "exec"), names)
+    return printed.getvalue()
+
+
+def run_command(line):
+    program, *words = shlex.split(line, comments=True)
+    if program == "cd":
+        os.chdir(*words)
+        return ""
+    assert program == "mrec"
+    arguments = []
+    for word in words:
+        is_quoted = f"'{word}'" in line or f'"{word}"' in line
+        arguments += [word] if is_quoted else sorted(glob.glob(word)) or [word]
+    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert (result.exit_code == 0) != ("error: " in result.output), f"{line}\n{result.output}"
+    return result.output
 
 
 @pytest.mark.parametrize(
     "page", [p for p, text in PAGES.items() if any(examples(text))], ids=lambda p: p.name
 )
-def test_examples(page, tmp_path, monkeypatch):
+def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch):
     shutil.copytree(
         PROJECT / "fixtures", tmp_path / "fixtures", ignore=shutil.ignore_patterns("archive")
     )
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for language, code in examples(PAGES[page]):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), names)
-        else:
-            result = CliRunner().invoke(main, shlex.split(code, comments=True)[1:])
-            assert result.exit_code == 0, f"{code}\n{result.output}"
-    assert list(tmp_path.glob("*.mrec*"))
+    names, leeway = {}, doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    for language, code, shown in examples(PAGES[page]):
+        printed = run_python(code, names) if language == "python" else run_command(code)
+        matches = doctest.OutputChecker().check_output(shown, printed, leeway)
+        assert matches, f"{code}\nprinted:\n{printed}\nbut the page shows:\n{shown}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    for target, heading in re.findall(r"\]\(([\w/.-]+)#?([\w-]*)\)", PAGES[page]):
-        text = (page.parent / target).read_text(encoding="utf-8")
-        assert not heading or re.search(rf"(?mi)^#+ {heading.replace('-', ' ')}$", text), heading
+    for target, anchor in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", PAGES[page]):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)$", linked.read_text(encoding="utf-8"))
+            anchors = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+            assert anchor in anchors, f"{target}#{anchor}"
 
 
 def test_the_page_of_fields_is_current():
