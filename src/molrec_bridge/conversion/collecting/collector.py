@@ -26,7 +26,7 @@ from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.locations import Location, PathLike
-from molrec_bridge.storage.places import is_occupied
+from molrec_bridge.storage.occupancy import is_occupied
 
 
 @dataclass(frozen=True)
