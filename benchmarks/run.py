@@ -9,7 +9,10 @@ import warnings
 
 import ase_cases
 import mdanalysis_cases
+import run_cases
+import size_cases
 import workloads
+import xyz_cases
 from measuring import Bench
 
 GROUPS = {
@@ -23,6 +26,9 @@ GROUPS = {
         (ase_cases.one_structure,),
         (ase_cases.entry_point,),
     ],
+    "size": size_cases.CASES,
+    "xyz": xyz_cases.CASES,
+    "runs": run_cases.CASES,
     "scaling": [(mdanalysis_cases.scaling, name) for name in workloads.MD]
     + [(ase_cases.scaling, name) for name in ase_cases.WORKLOADS],
 }

@@ -9,12 +9,21 @@ import pytest
 import molrec_bridge
 import molrec_bridge.ase
 import molrec_bridge.mdanalysis
+import molrec_bridge.openmm
 from molrec_bridge.ase.trajectory import TrajectoryReader, TrajectoryWriter
 from molrec_bridge.cli import main
 from molrec_bridge.options import CHOICES, OPTION_NAMES
+from molrec_bridge.record.attachments import Attachments
 
 # These are made by the package and handed out, so their constructors are not promised.
-HANDED_OUT = {"Record", "FrameSequence", "ColumnView", "TrajectoryReader", "TrajectoryWriter"}
+HANDED_OUT = {
+    "Attachments",
+    "Record",
+    "FrameSequence",
+    "ColumnView",
+    "TrajectoryReader",
+    "TrajectoryWriter",
+}
 INTERNAL = {"of", "bits", "check", "completed", "references", "rows", "shallow_copy", "with_blocks"}
 
 
@@ -34,8 +43,13 @@ def class_lines(name, kind):
 
 
 def interface():
-    things = {kind.__name__: kind for kind in (TrajectoryReader, TrajectoryWriter)}
-    for module in (molrec_bridge, molrec_bridge.ase, molrec_bridge.mdanalysis):
+    things = {kind.__name__: kind for kind in (Attachments, TrajectoryReader, TrajectoryWriter)}
+    for module in (
+        molrec_bridge,
+        molrec_bridge.ase,
+        molrec_bridge.mdanalysis,
+        molrec_bridge.openmm,
+    ):
         prefix = module.__name__.removeprefix("molrec_bridge").lstrip(".")
         things |= {f"{prefix}.{name}".lstrip("."): getattr(module, name) for name in module.__all__}
     for name, thing in things.items():

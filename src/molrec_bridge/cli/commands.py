@@ -5,9 +5,17 @@ from __future__ import annotations
 import click
 
 from molrec_bridge._version import __version__
-from molrec_bridge.cli import checking, collect, convert, plot
+from molrec_bridge.cli import attachments, checking, collect, convert, plot
 
-COMMANDS = [convert.convert, collect.collect, checking.info, checking.validate, plot.plot]
+COMMANDS = [
+    convert.convert,
+    collect.collect,
+    checking.info,
+    checking.validate,
+    plot.plot,
+    attachments.attach,
+    attachments.extract,
+]
 
 
 @click.group(

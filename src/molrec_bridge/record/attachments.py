@@ -1,0 +1,170 @@
+"""Original files in a record: putting them in, and taking them out."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from molrec_bridge.codec.sections.attachments import (
+    SECTION,
+    Attachment,
+    Bytes,
+    holds_attachments,
+    read_attachments,
+    remove_attachment,
+    write_attachment,
+)
+from molrec_bridge.errors import FormatError, InputError, RecordExistsError, suggestion
+from molrec_bridge.record.writer import Writer
+from molrec_bridge.storage import files
+from molrec_bridge.storage.locations import PathLike
+from molrec_bridge.storage.store import is_safe_name
+
+if TYPE_CHECKING:
+    from molrec_bridge.record.access import Access
+
+
+def files_to_attach(paths: Iterable[PathLike]) -> dict[str, Bytes]:
+    """Each file by its name, mapped so that a large one takes no memory."""
+    contents: dict[str, Bytes] = {}
+    first_path: dict[str, Path] = {}
+    for path in map(Path, paths):
+        if not path.is_file():
+            reason = "it is not a file" if path.exists() else "no such file"
+            raise InputError(f"cannot attach {path}: {reason}")
+        other = first_path.setdefault(path.name, path)
+        if not other.samefile(path):
+            raise InputError(f"cannot attach both {other} and {path}: they have the same name")
+        with files.reporting(str(path), "read it"):
+            is_empty = not path.stat().st_size
+            contents[path.name] = np.empty(0, np.uint8) if is_empty else np.memmap(path, mode="r")
+    return contents
+
+
+def put_attachments(writer: Writer, contents: Mapping[str, Bytes], replace: bool) -> None:
+    """Without `replace`, another file by the same name is an error, and the same one is spared."""
+    store = writer.contents().store
+    if SECTION in writer.sections.names() and not holds_attachments(store):
+        raise InputError(f"{store.name} has a section {SECTION!r} that holds something else")
+    stored, new = read_attachments(store), {}
+    for name, content in contents.items():
+        if not is_safe_name(name):
+            raise InputError(f"{name!r} cannot name an attachment: it is not a plain file name")
+        if name in stored and stored[name].sha256 == hashlib.sha256(content.data).hexdigest():
+            continue
+        if name in stored and not replace:
+            raise InputError(
+                f"{store.name} has another file called {name}; rename this one, "
+                "or replace that one with: mrec attach --force"
+            )
+        new[name] = content
+    if new:
+        with writer.sections.editing(SECTION) as folder:
+            for name, content in new.items():
+                if name in stored:
+                    remove_attachment(folder, stored[name])
+                write_attachment(folder, name, content)
+
+
+class Attachments(MutableMapping[str, bytes]):
+    """The original files of a record: the bytes of each by its name, read when asked for.
+
+    A record that is open for writing saves what is put in here.
+    """
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+
+    def _stored(self) -> dict[str, Attachment]:
+        return read_attachments(self._access.contents().store)
+
+    def _named(self, name: str, stored: Mapping[str, Attachment]) -> Attachment:
+        if name not in stored:
+            record = self._access.location.name
+            raise KeyError(f"{record} has no attachment {name!r}; {suggestion(name, stored)}")
+        return stored[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored())
+
+    def __len__(self) -> int:
+        return len(self._stored())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._stored()
+
+    def __getitem__(self, name: str) -> bytes:
+        attachment = self._named(name, self._stored())
+        what = f"{self._access.location.name}: the attachment {name}"
+        self._access.options.limits.check("frame_bytes", attachment.size, what)
+        return b"".join(attachment.pieces())
+
+    def __setitem__(self, name: str, content: bytes) -> None:
+        if not isinstance(content, bytes | bytearray):
+            raise InputError(f"an attachment is bytes, not {type(content).__name__}")
+        put_attachments(self._access.writer(), {name: np.frombuffer(content, np.uint8)}, True)
+
+    def __delitem__(self, name: str) -> None:
+        writer = self._access.writer()
+        attachment = self._named(name, self._stored())
+        with writer.sections.editing(SECTION) as folder:
+            remove_attachment(folder, attachment)
+
+    def __repr__(self) -> str:
+        return f"<Attachments {list(self)}>"
+
+    def extract(
+        self, folder: PathLike, names: Iterable[str] | None = None, *, force: bool = False
+    ) -> list[Path]:
+        """Write attachments out as files, none of which appears unless it is whole.
+
+        Parameters
+        ----------
+        folder : path
+            Where they go. It is made if need be.
+        names : list of str, optional
+            By default, all.
+        force : bool
+            Replace files that are there.
+
+        Returns
+        -------
+        list of Path
+        """
+        stored, record = self._stored(), self._access.location.name
+        names = [names] if isinstance(names, str) else stored if names is None else names
+        try:
+            chosen = {name: self._named(name, stored) for name in names}
+        except KeyError as error:
+            raise InputError(*error.args) from None
+        for name in chosen:
+            if not is_safe_name(name):
+                raise FormatError(f"{record}: the attachment {name!r} would reach outside {folder}")
+            _check_vacant(Path(folder, name), force)
+        with files.reporting(str(folder), "write in it"):
+            os.makedirs(folder, exist_ok=True)
+            for name, attachment in chosen.items():
+                _write_out(attachment, Path(folder, name), force)
+        return [Path(folder, name) for name in chosen]
+
+
+def _check_vacant(path: Path, force: bool) -> None:
+    if os.path.lexists(path) and not force:
+        raise RecordExistsError(f"{path} exists; replace it with --force")
+
+
+def _write_out(attachment: Attachment, path: Path, force: bool) -> None:
+    """By renaming, which replaces a link at `path` and never writes through it."""
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+    try:
+        with partial.open("xb") as stream:
+            stream.writelines(attachment.pieces())
+        _check_vacant(path, force)  # again, for names that this file system does not tell apart
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
