@@ -11,7 +11,8 @@ from dataclasses import replace
 from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.read.layouts import PACKED, RAGGED, Layout
 from molrec_bridge.codec.read.precisions import section_precisions
-from molrec_bridge.codec.rewrite.form import Form, coordinates_of
+from molrec_bridge.codec.rewrite.form import Form
+from molrec_bridge.codec.write.specs import coordinates_of
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import columns_of
@@ -42,22 +43,28 @@ class AppendPolicy:
         self.module = None if host is None else host.module
         self.units = Units(options.unit_labels()) if host is None else host.units
         #: Whether nothing stored has units yet, so that the writer's are the record's.
-        self.is_blank = stored is None or not self._has_values(stored)
+        self.is_blank = stored is None or not (self._has_frames(stored) or "units" in stored.meta)
         if stored is not None and not self.is_blank:
-            self.module = host_module(stored.modules)
             if options.units:
                 self._check_units(stored, host)
             if host is not None:
-                self.units = stored.units("trajectory" if self.length else "frame")
+                self._join(stored, host)
         elif host is not None and Units(options.unit_labels()).contradicts(host.units):
             notices.lost(
                 f"units= has no effect on a new record: {host.name}'s values are stored as they "
                 "are, and the record states their units"
             )
 
-    def _has_values(self, stored: Contents) -> bool:
-        has_structure = "frame" in stored.sections or "system" in stored.sections
-        return bool(self.length) or has_structure or "units" in stored.meta
+    def _has_frames(self, stored: Contents) -> bool:
+        return bool(self.length) or "frame" in stored.sections or "system" in stored.sections
+
+    def _join(self, stored: Contents, host: Host) -> None:
+        self.module = host_module(stored.modules)
+        self.units = stored.units("trajectory" if self.length else "frame")
+        if not self._has_frames(stored):
+            # Such as a record of energies alone. The first frames settle what it leaves open.
+            self.module = self.module or host.module
+            self.units = Units(host.units.labels | self.units.labels, host.units.own)
 
     def _form(self, stored: Contents | None, layout: Layout | None) -> Form:
         """The record's own form, changed as the options ask where that changes no value."""

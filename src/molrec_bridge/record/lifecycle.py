@@ -64,6 +64,7 @@ class Lifecycle:
     def begin(self, owner: object | None) -> None:
         """Count as the writer of the path, until it closes or `owner` is collected."""
         _writers[self._location.address] = self
+        self.is_closed = False
         if owner is not None:
             self._owner_thread = threading.get_ident()
             # At exit `_close_all` closes it, because it knows whether the program failed.
@@ -168,7 +169,6 @@ class Lifecycle:
                 _writers.pop(self._location.address, None)
 
     def give_way(self) -> None:
-        """Close for a new writer of the path: ASE closes no trajectory, and cells get run again."""
         is_left_open = self._owner_thread == threading.get_ident()
         if not self._is_live and not is_left_open:
             # Closing would publish half of what is meant to arrive whole.
@@ -189,6 +189,12 @@ class Lifecycle:
 def writer_of(location: Location) -> Lifecycle | None:
     """The writer that this process has open on the path."""
     return _writers.get(location.address)
+
+
+def make_way(location: Location) -> None:
+    """Close the path's writer for a new one: ASE closes no trajectory, and cells get run again."""
+    if (writer := writer_of(location)) is not None:
+        writer.give_way()
 
 
 def add_reader(store: DirectoryStore) -> None:

@@ -86,6 +86,23 @@ def sync_tree(path: str) -> None:
         sync_directory(folder)
 
 
+def stamps_under(path: str, most: int) -> dict[str, tuple[int, int, int]] | None:
+    """The inode, size and time of change of each file in a tree; None if it has over `most`."""
+    stamps, folders = {}, [path]
+    while folders:
+        with os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                    continue
+                status = entry.stat(follow_symlinks=False)
+                changed = max(status.st_mtime_ns, status.st_ctime_ns)
+                stamps[entry.path] = status.st_ino, status.st_size, changed
+                if len(stamps) > most:
+                    return None
+    return stamps
+
+
 def link_tree(source: str, target: str) -> None:
     """Copy a tree, sharing the bytes of its files where the file system can."""
 

@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from molrec_bridge.errors import InputError, LockedError, RecordExistsError, StorageError
+from molrec_bridge.limits import Limits
 from molrec_bridge.model.tagged import dump_json
-from molrec_bridge.options import Options
 from molrec_bridge.storage import files, nodes, zips
 from molrec_bridge.storage.locations import Location, describe_plain_file
 from molrec_bridge.storage.occupancy import beside, is_occupied, is_record_directory
@@ -24,6 +24,7 @@ from molrec_bridge.storage.store import (
 )
 
 _COPY_BYTES = 8 << 20
+_MOST_STAMPED_FILES = 1000
 _SCRATCH_PREFIX = "__"
 
 
@@ -35,12 +36,18 @@ def scratch_key(section: str) -> str:
 class Workspace:
     """Sections are written in place, or staged out of readers' sight until `publish`."""
 
-    def __init__(self, location: Location, mode: str, options: Options) -> None:
+    def __init__(self, location: Location, mode: str, limits: Limits, syncs: bool) -> None:
         self.name, self._root = location.name, location.address
-        self._limits, self._syncs = options.limits, options.sync
+        self._limits, self.syncs = limits, syncs
         self.is_zip = location.is_zip
         self._staged: set[str] = set()
         self._removed: set[str] = set()
+        #: The readers that were moved to the record which this writer replaced.
+        self._moved_readers: list[DirectoryStore] = []
+        self.acquire(location, mode)
+
+    def acquire(self, location: Location, mode: str) -> None:
+        """Take the lock, and clear up after a writer that was killed."""
         self._check(location, mode)
         # Imported here because it brings asyncio, which would double a reader's start-up time.
         import filelock
@@ -116,7 +123,7 @@ class Workspace:
 
     def is_durable(self, key: str) -> bool:
         """Whether each change to `key` must reach the disk before the next is made."""
-        return self._syncs and self.is_public(key)
+        return self.syncs and self.is_public(key)
 
     def path(self, key: str) -> str:
         return f"{self._root if self.is_public(key) else self._staging}/{key}"
@@ -208,7 +215,7 @@ class Workspace:
             self._sync(files.sync_directory, folder)
 
     def _sync(self, sync: Callable[[str], None], path: str) -> None:
-        if self._syncs:
+        if self.syncs:
             sync(path)
 
     def copy_in(self, source: Store, key: str, target: str) -> None:
@@ -287,6 +294,14 @@ class Workspace:
         shutil.move(trash, self._previous)
         for store in readers:
             store.root = self._previous
+        self._moved_readers += readers
+
+    def fingerprint(self) -> object | None:
+        """Something that any change to the record changes. None if it has too many files."""
+        stamps = files.stamps_under(self._root, _MOST_STAMPED_FILES)
+        # Some file systems keep times only to the second, and every append changes this file.
+        marker = self.view().metadata_bytes(f"trajectory/{METADATA}")
+        return None if stamps is None else (stamps, marker)
 
     def unstage(self) -> None:
         self._clear_scratch()
@@ -294,6 +309,8 @@ class Workspace:
 
     def release(self) -> None:
         """Drop whatever is not published, and the lock."""
+        while self._moved_readers:
+            self._moved_readers.pop().root = self._root
         try:
             with contextlib.suppress(OSError):
                 self._clear_scratch()

@@ -38,6 +38,7 @@ class Contents:
         """A writer's view may still lack what a record needs, and nobody else changes it."""
         self.store, self.options = store, options
         self._is_writers_view = is_writers_view
+        self.sections: list[str] = []
         self._watch: Watch | None = None
         self._has_read = self._has_read_frames = False
         self._frames: dict[str, Frame | None] = {}
@@ -66,7 +67,7 @@ class Contents:
     def _list_sections(self) -> None:
         store, must_be_whole = self.store, not self._is_writers_view
         meta = store.attributes("meta")
-        self.sections: list[str] = [
+        self.sections = [
             name
             for name in store.listing("")[0]
             if name in _KINDS or name == "metrics" or store.open(f"{name}/zarr.json")

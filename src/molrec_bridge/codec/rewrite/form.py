@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from molrec_bridge.codec.read.layouts import PACKED, RAGGED, Layout
 from molrec_bridge.codec.read.precisions import Precisions, declared_precisions
 from molrec_bridge.codec.rewrite import unknown
+from molrec_bridge.codec.write.specs import coordinates_of
 from molrec_bridge.storage.codecs import COMPRESSIONS
 
 
@@ -27,15 +28,8 @@ class Form:
         compression = layout.notes.get("compression")
         return cls(
             PACKED if layout.kind == PACKED else RAGGED,
-            None if atoms is None else coordinates_of(set(atoms.columns)),
+            None if atoms is None else coordinates_of(atoms.columns),
             compression if compression in tuple(COMPRESSIONS) else "none",
             declared_precisions(layout),
             not unknown.has_annotated_short_forms(layout),
         )
-
-
-def coordinates_of(columns: set[str]) -> str | None:
-    """How atom columns of these names hold positions, if they do so in one way."""
-    if ("xyz" in columns) == ("x" in columns):
-        return None
-    return "xyz" if "xyz" in columns else "split"

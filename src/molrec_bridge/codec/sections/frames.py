@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -284,9 +284,9 @@ def description(block: Block, targets: dict[str, str]) -> Document:
     return {key: value for key, value in facts.items() if value}
 
 
-def column_names() -> Folder:
+def column_names(taken: Iterable[str] = ()) -> Folder:
     """The names in a block, with the conventional ones held for the columns that own them."""
-    return Folder([*RESERVED_COLUMNS, *COLUMN_DTYPES])
+    return Folder([*RESERVED_COLUMNS, *COLUMN_DTYPES, *taken])
 
 
 def claim_column(names: Folder, column: str) -> str:

@@ -250,11 +250,3 @@ class ObservableSection(Mapping[str, Observable]):
 def _ensure_group(folder: str) -> None:
     if not os.path.exists(os.path.join(folder, METADATA)):
         nodes.write_group(folder)
-
-
-def observable_names(store: Store, key: str) -> list[str]:
-    return list(ObservableSection(store, key))
-
-
-def read_observable(store: Store, key: str, name: str) -> Observable:
-    return ObservableSection(store, key)[name]

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.layouts import PACKED, RESERVED_BLOCKS, Layout
 from molrec_bridge.codec.read.precisions import Precisions
-from molrec_bridge.codec.sections.frames import claim_column, column_names, spill_text
+from molrec_bridge.codec.sections.frames import claim_column, spill_text
 from molrec_bridge.codec.storable import (
     AS_STORED,
     Restore,
@@ -19,6 +18,13 @@ from molrec_bridge.codec.storable import (
     storable_box,
     storable_column,
     with_coordinates,
+)
+from molrec_bridge.codec.write.specs import (
+    BlockSpec,
+    ColumnSpec,
+    KeySpec,
+    PreparedFrame,
+    coordinates_of,
 )
 from molrec_bridge.errors import InputError
 from molrec_bridge.memo import remember
@@ -31,50 +37,15 @@ from molrec_bridge.storage.names import Folder
 
 #: Past this many columns, or keys, new ones share one string, so that files stay few.
 MOST_ARRAYS = 256
+_RESERVED_KEYS = keys.CODEC_KEYS | STEP_SCALARS
 
 
 class Outgrown(Exception):
     """The packed layout cannot hold this frame. The argument says why."""
 
 
-@dataclass(frozen=True)
-class ColumnSpec:
-    name: str
-    stored: str
-    dtype: np.dtype[Any]
-    trailing: tuple[int, ...]
-    precision: float | None
-    target: str | None
-    unit: str | None
-
-
-@dataclass
-class BlockSpec:
-    like: Block
-    count: int
-    columns: dict[str, ColumnSpec] = field(default_factory=dict)
-    names: Folder = field(default_factory=column_names)
-    is_annotated: bool = False
-    row_bytes: int = 0
-    #: The dtype of each column of single numbers, which is most columns.
-    flat: dict[str, np.dtype[Any]] = field(default_factory=dict)
-
-
-class KeySpec(NamedTuple):
-    name: str
-    stored: str
-    tag: str
-
-
-class Entry(NamedTuple):
-    """A frame in the form that the arrays take. Columns and keys go by their given names."""
-
-    blocks: dict[str, tuple[int, dict[str, Array]]]
-    keys: dict[str, Any]
-    box: Box | None
-    step: int
-    time: float
-    size: int
+Entry = PreparedFrame
+__all__ = ["BlockSpec", "ColumnSpec", "Entry", "KeySpec", "Outgrown", "Schema"]
 
 
 class Schema:
@@ -88,8 +59,9 @@ class Schema:
         self.keys: dict[str, KeySpec] = {}
         self._coordinates, self._precisions = coordinates, precisions
         self._block_names = Folder(RESERVED_BLOCKS)
-        self._key_names = Folder(keys.CODEC_KEYS | STEP_SCALARS)
-        self._column_count = 0
+        self._key_names = Folder(_RESERVED_KEYS)
+        #: For each block, column and key that the frame in hand brought: how to take it back.
+        self._additions: list[Callable[[], object]] = []
         self._last_step = -1
         self._is_first = True
         #: For a key whose array takes some Python type as it is: that type.
@@ -106,32 +78,40 @@ class Schema:
             for stored, column in track.columns.items():
                 block.names.claim(stored)
                 precision = declared[name]["columns"][stored].get("precision")
-                form = column.name, stored, column.array.dtype, column.trailing, precision
-                self._own(block, track.template, *form)
+                target = track.template.targets.get(column.name)
+                unit = track.template.units.get(column.name)
+                dtype, trailing = column.array.dtype, column.trailing
+                block.add(ColumnSpec(column.name, stored, dtype, trailing, precision, target, unit))
         for stored, key in layout.keys.items():
             self._key_names.claim(stored)
             self.keys[key.column.name] = KeySpec(key.column.name, stored, key.tag or "json")
-        atoms = self.blocks.get("atoms")
-        if atoms is not None and ("xyz" in atoms.columns) != ("x" in atoms.columns):
-            self._coordinates = "xyz" if "xyz" in atoms.columns else "split"
+        if "atoms" in self.blocks:
+            self._coordinates = coordinates_of(self.blocks["atoms"].columns) or self._coordinates
         assert layout.steps is not None
         self._last_step, self._is_first = layout.steps.at(layout.length - 1), False
 
-    def _own(self, block: BlockSpec, like: Block, name: str, *form: Any) -> ColumnSpec:
-        spec = ColumnSpec(name, *form, like.targets.get(name), like.units.get(name))  # type: ignore[call-arg]
-        block.columns[name] = spec
-        block.is_annotated |= bool(spec.target or spec.unit)
-        block.row_bytes += spec.dtype.itemsize * math.prod(spec.trailing)
-        if not spec.trailing and spec.dtype.kind != "O":
-            block.flat[name] = spec.dtype
-        self._column_count += 1
-        return spec
+    def prepare(self, frame: Frame) -> PreparedFrame:
+        """Check a frame and sort it into arrays, which share its memory.
 
-    def prepare(self, frame: Frame) -> Entry:
-        """Check a frame and sort it into arrays. The entry shares the frame's memory."""
+        A frame that is refused leaves the schema as it was.
+        """
+        coordinates = self._coordinates
+        self._additions.clear()
+        try:
+            return self._prepare(frame)
+        except BaseException:
+            for undo in reversed(self._additions):
+                undo()
+            self._coordinates = coordinates
+            self._block_names = Folder([*RESERVED_BLOCKS, *self.blocks])
+            self._key_names = Folder([*_RESERVED_KEYS, *(k.stored for k in self.keys.values())])
+            self._plain_keys.clear()
+            raise
+
+    def _prepare(self, frame: Frame) -> PreparedFrame:
         atoms = frame.blocks.get("atoms")
-        if self._coordinates is None and atoms is not None and ("xyz" in atoms) != ("x" in atoms):
-            self._coordinates = "xyz" if "xyz" in atoms else "split"
+        if self._coordinates is None and atoms is not None:
+            self._coordinates = coordinates_of(atoms.columns)
         frame = with_coordinates(frame, self._coordinates)
         if len(frame.blocks) > 1 or atoms is None or atoms.targets:
             check_references(frame, self.system)
@@ -167,7 +147,8 @@ class Schema:
                 size += len(value)
         values[keys.FIELDS] = self._field_list((tuple(listed), tuple(values), box is not None))
         self._last_step, self._is_first = step, False
-        return Entry(blocks, values, box, step, np.nan if frame.time is None else frame.time, size)
+        time = np.nan if frame.time is None else frame.time
+        return PreparedFrame(blocks, values, box, step, time, size)
 
     def _block(
         self, name: str, block: Block, spill: dict[str, Any]
@@ -176,10 +157,14 @@ class Schema:
         if spec is None:
             claim_block(self._block_names, name)
             spec = self.blocks[name] = BlockSpec(Block.of({}, 0, block), block.count)
+            self._additions.append(lambda: self.blocks.pop(name))
         shared = block_of(self.system, name)
         if shared is not None and shared.count != block.count:
             raise InputError(f"block {name!r} has {block.count} rows, but {shared.count} in system")
-        fits = (block.shape, block.aligned_with) == (spec.like.shape, spec.like.aligned_with)
+        fits = (block.shape, block.aligned_with) == (
+            spec.template.shape,
+            spec.template.aligned_with,
+        )
         if self.kind == PACKED and block.columns and fits:
             if not spec.columns:
                 spec.count = block.count
@@ -224,19 +209,19 @@ class Schema:
         if own is not None and own.dtype.kind == "f":
             narrowest = own.dtype.itemsize
         values, restore = storable_column(name, values, narrowest)
+        target, unit = block.targets.get(name), block.units.get(name)
         if own is None:
-            if 0 in values.shape[1:] or (
-                self._column_count >= MOST_ARRAYS and name not in COLUMN_DTYPES
-            ):
+            count = sum(len(each.columns) for each in self.blocks.values())
+            if 0 in values.shape[1:] or (count >= MOST_ARRAYS and name not in COLUMN_DTYPES):
                 return None
-            precision = (
-                self._precisions.get((block_name, name)) if values.dtype.kind == "f" else None
-            )
+            is_float = values.dtype.kind == "f"
+            precision = self._precisions.get((block_name, name)) if is_float else None
             stored = claim_column(spec.names, name)
             dtype = keys.DTYPE_TAGS[keys.TAG_OF_DTYPE[values.dtype]]
-            own = self._own(spec, block, name, stored, dtype, values.shape[1:], precision)
-        form = values.shape[1:], block.targets.get(name), block.units.get(name)
-        if form != (own.trailing, own.target, own.unit):
+            own = ColumnSpec(name, stored, dtype, values.shape[1:], precision, target, unit)
+            spec.add(own)
+            self._additions.append(lambda: spec.remove(name))
+        if (values.shape[1:], target, unit) != (own.trailing, own.target, own.unit):
             if name in COLUMN_DTYPES:
                 raise InputError(
                     f"column {name!r} has another unit or target than in earlier frames"
@@ -261,7 +246,7 @@ class Schema:
             elif spec is None and tag and (len(self.keys) < MOST_ARRAYS or name in STEP_SCALARS):
                 is_conventional = name in STEP_SCALARS and tag == "f64"
                 stored = name if is_conventional else self._key_names.claim(name)
-                spec = self.keys[name] = KeySpec(name, stored, tag)
+                spec = self._add_key(KeySpec(name, stored, tag))
             if spec is None or spec.tag != tag:
                 spill[name] = value
                 continue
@@ -273,9 +258,14 @@ class Schema:
                 values[name] = dump_json(value) if tag == "json" else value
         return values
 
+    def _add_key(self, spec: KeySpec) -> KeySpec:
+        self.keys[spec.name] = spec
+        self._additions.append(lambda: self.keys.pop(spec.name))
+        return spec
+
     def _codec_key(self, name: str, value: Any) -> Any:
         if name not in self.keys:
-            self.keys[name] = KeySpec(name, name, keys.tag_of(name, value) or "string")
+            self._add_key(KeySpec(name, name, keys.tag_of(name, value) or "string"))
         return value
 
     def _field_list(self, signature: tuple[Any, ...]) -> str:

@@ -1,5 +1,6 @@
 """The one writer of a record. Nothing outside this package touches a workspace."""
 
+from molrec_bridge.record.writer.reuse import writing
 from molrec_bridge.record.writer.writer import Writer
 
-__all__ = ["Writer"]
+__all__ = ["Writer", "writing"]

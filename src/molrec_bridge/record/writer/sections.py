@@ -147,6 +147,8 @@ class Sections:
             if replace:
                 with self.building(section) as folder:
                     nodes.write_group(folder)
+            if not encoded:
+                return
             stored = self.observables(section)
             with self.editing(section) as folder:
                 for name, observable in encoded.items():

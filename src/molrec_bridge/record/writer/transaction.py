@@ -33,11 +33,10 @@ class Transaction:
     ) -> None:
         """Takes the lock. Follow this with `begin`. `finish` is called on closing."""
         self._location, self._options, self._finish = location, options, finish
-        earlier_writer = lifecycle.writer_of(location)
-        if earlier_writer is not None and mode != "x":
-            earlier_writer.give_way()
+        if mode != "x":
+            lifecycle.make_way(location)
         with files.reporting(location.name, "write it"):
-            self.workspace = Workspace(location, mode, options)
+            self.workspace = Workspace(location, mode, options.limits, options.sync)
         self.life = lifecycle.Lifecycle(location, is_live, self)
         self.guard = self.life.guard
         # A zip is packed anew for each commit, which is too slow to do unasked.
@@ -49,6 +48,9 @@ class Transaction:
         self.documents: Documents
         self._contents: Contents | None = None
         self._has_placeholder = False
+        #: Whether the last commit keeps the open trajectory, for `reopen`.
+        self.keeps_trajectory = False
+        self._kept: tuple[GrowingTrajectory, object] | None = None
 
     def begin(self, owner: object | None) -> Contents | None:
         """Returns the record that is continued, if there is one."""
@@ -57,6 +59,23 @@ class Transaction:
             stored = self.contents() if self.workspace.continues else None
             self.documents = Documents(self.workspace, stored)
         return stored
+
+    def reopen(self) -> bool:
+        """After closing, go on with the open trajectory if the record is as it was left."""
+        if self._kept is None:
+            return False
+        (trajectory, fingerprint), self._kept = self._kept, None
+        lifecycle.make_way(self._location)
+        with files.reporting(self._location.name, "write it"):
+            self.workspace.acquire(self._location, "a")
+        self.life.begin(None)
+        with self.guard():
+            is_unchanged = self.workspace.continues and self.workspace.fingerprint() == fingerprint
+        if is_unchanged:
+            self.trajectory, self.has_changes, self.keeps_trajectory = trajectory, False, False
+        else:
+            self.life.abort()
+        return is_unchanged
 
     def changed(self) -> None:
         self.has_changes, self._contents = True, None
@@ -124,9 +143,16 @@ class Transaction:
                 self.documents.save()
             self._contents = None
             if is_last:
-                self.trajectory = None
+                self._let_go_of_trajectory()
         if problem is not None:
             raise problem
+
+    def _let_go_of_trajectory(self) -> None:
+        """All of it is committed, so `release` has nothing to take back."""
+        trajectory, self.trajectory = self.trajectory, None
+        if self.keeps_trajectory and trajectory is not None:
+            fingerprint = self.workspace.fingerprint()
+            self._kept = None if fingerprint is None else (trajectory, fingerprint)
 
     def commit_for_readers(self) -> None:
         if self.has_changes:

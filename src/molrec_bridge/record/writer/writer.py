@@ -10,22 +10,22 @@ from typing import Self
 
 from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.read.layouts import Layout
-from molrec_bridge.codec.rewrite import unknown, whole
+from molrec_bridge.codec.rewrite import whole
 from molrec_bridge.codec.rewrite.form import Form
-from molrec_bridge.codec.rewrite.trajectory import check_storable
 from molrec_bridge.codec.sections.observables import Observable
-from molrec_bridge.errors import InputError, LimitError, Notices
+from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
-from molrec_bridge.model.rescale import Rescaler, units_of
-from molrec_bridge.model.units import Units, expand
+from molrec_bridge.model.units import Units, factor
 from molrec_bridge.options import Options
 from molrec_bridge.record.append_policy import AppendPolicy
-from molrec_bridge.record.fitting import HostFrames, divided
+from molrec_bridge.record.fitting import HostFrames
 from molrec_bridge.record.host import Host
 from molrec_bridge.record.writer import alignment
+from molrec_bridge.record.writer.frames import Frames
 from molrec_bridge.record.writer.sections import Sections
 from molrec_bridge.record.writer.transaction import Transaction
+from molrec_bridge.record.writer.units import StatedUnits
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.storage.occupancy import is_occupied
 from molrec_bridge.storage.store import Document
@@ -79,37 +79,24 @@ class Writer:
             self._spares_old_record = spares_old_record and is_occupied(location.address)
             self._policy = policy = AppendPolicy(stored, options, host, self.notices)
             transaction.form = policy.form
+            self._stated_units = StatedUnits(transaction)
             self._declare(host)
-        self._length = policy.length
-        self._structure = policy.structure
-        #: Whether a frame that nothing follows becomes the section `frame`.
-        self.may_write_structure = not live and policy.is_blank and options.layout in (None, "auto")
-        self._first_frame: Parts | None = None
+        may_write_structure = not live and policy.is_blank and options.layout in (None, "auto")
+        self._frames = Frames(transaction, self.sections, policy, may_write_structure)
         # The numbers of frames at which an observable may have been given a row for each.
-        self._earlier_lengths = {self._length}
-        self._host_frames: HostFrames | None = None
-        self._conversion: tuple[Units | None, Rescaler | None] = (None, None)
+        self._earlier_lengths = {policy.length}
         if host is not None:
             self.switch_host(host)
 
     def _declare(self, host: Host | None) -> None:
         meta = self.documents["meta"]
-        self._state_units(self._policy.units.labels)
-        if host is not None and host.module is not None and self._policy.is_blank:
+        self._stated_units.add(self._policy.units.labels)
+        if host is not None and host.module and host.module == self._policy.module:
             meta.setdefault("modules", {}).setdefault(host.module, host.declaration())
         if self._reports_status:
             self.documents.setdefault("status", {})["state"] = "running"
             if not self.continues:
                 self._transaction.open_trajectory()
-
-    def _state_units(self, labels: Mapping[str, str]) -> None:
-        """Add the units that `meta` does not state yet."""
-        if not labels:
-            return
-        meta = self.documents["meta"]
-        stated = expand(meta.get("units") or {})
-        if missing := {name: label for name, label in labels.items() if name not in stated}:
-            meta["units"] = stated | missing
 
     @property
     def documents(self) -> dict[str, Document]:
@@ -135,11 +122,16 @@ class Writer:
 
     def __len__(self) -> int:
         """The number of frames, which is 1 for a record of one structure."""
-        return self._length + (self._structure is not None) + (self._first_frame is not None)
+        return len(self._frames)
 
     @property
     def trajectory_length(self) -> int:
-        return self._length
+        return self._frames.length
+
+    @property
+    def may_write_structure(self) -> bool:
+        """Whether a frame that nothing follows becomes the section `frame`."""
+        return self._frames.may_write_structure
 
     def describe(self, name: str, document: Mapping[str, object]) -> None:
         """Give the record a document such as `method`, unless it has one."""
@@ -149,206 +141,90 @@ class Writer:
         """The record as this writer has it so far, for reading."""
         return self._transaction.contents()
 
-    # Adding frames
-
     def switch_host(self, host: Host) -> None:
         """Say whose frames come next."""
         policy, name = self._policy, self.location.name
-        self._host_frames = HostFrames(host, policy.module, policy.units, name, self.notices)
+        self._frames.host_frames = HostFrames(host, policy.module, policy.units, name, self.notices)
 
     def fitted(self, parts: Parts) -> Parts:
         """A host's frame in the record's units and fields, as `add` stores it."""
-        if self._host_frames is None:
-            return parts
-        system = None if self._host_frames.keeps_own_fields else self._stored_system()
-        return self._host_frames.fitted(parts, system)
+        return self._frames.fitted(parts)
 
     def add(self, parts: Parts) -> None:
         """Add a host's frame, whose arrays nobody will change."""
         self._life.check_open()
-        if self._transaction.trajectory is None:
-            if self.may_write_structure and self._first_frame is None:
-                self._first_frame = self.fitted(parts)
-                return
-            is_own = self._host_frames is None or self._host_frames.keeps_own_fields
-            self._start_trajectory(parts, parts.system if is_own else None)
-        self._store(self.fitted(parts))
+        self._frames.add(parts)
 
     def append(self, frame: Frame) -> None:
         """Add a whole frame, whose arrays nobody will change. It may inherit from `system`."""
         with self._life.frame_lock:
             self._life.check_open()
-            frame = self.in_record_units(frame)
-            if self._transaction.trajectory is None:
-                self._start_trajectory(divided(frame, self._stored_system()), None)
-            trajectory = self._transaction.open_trajectory()
-            self._store(divided(frame, None if trajectory.made_system else trajectory.system))
+            self._frames.append(self.in_record_units(frame))
 
     def in_record_units(self, frame: Frame) -> Frame:
         """A frame that states its units, in the record's. An empty record takes the frame's."""
-        if not frame.units:
-            return frame
-        if frame.units is not self._conversion[0]:
-            if not len(self) and not {"frame", "system"} & set(self.sections.names()):
-                self._state_units(frame.units.labels)
-            stated = expand(self.documents["meta"].get("units") or {})
-            rescaler = None
-            if frame.units.contradicts(Units(stated)):
-                name = self.location.name
-                own = self.contents().units().own if self._length else {}
-                target = Units(frame.units.labels | stated, own)
-                rescaler = Rescaler(units_of(frame, target), target, name, self.notices)
-                self.notices.assumed(
-                    f"frames in other units are converted to those of {name}; if their values "
-                    "were converted already, set frame.units = None"
-                )
-            self._conversion = frame.units, rescaler
-        rescaler = self._conversion[1]
-        return frame if rescaler is None else rescaler(Parts(None, frame)).state
-
-    def _stored_system(self) -> Frame | None:
-        if self._transaction.trajectory is not None:
-            return self._transaction.trajectory.system
-        return self.contents().frame("system") if "system" in self.sections.names() else None
-
-    def _start_trajectory(self, coming: Parts | None, model: Frame | None) -> None:
-        """Open the trajectory, and put in it the one frame that there may be so far.
-
-        `coming` is the frame that needs this. `model` is a system to divide that one frame as.
-        """
-        if coming is not None and self._first_frame is None:
-            # Opening may rewrite the record, which a frame that is then refused must not cause.
-            check_storable(coming.state, coming.system or self._stored_system())
-        transaction = self._transaction
-        trajectory = transaction.open_trajectory()
-        structure, first_frame = self._structure, self._first_frame
-        self._structure = self._first_frame = None
-        self.may_write_structure = False
-        if first_frame is not None:
-            self._store(first_frame)
-        if structure is not None:
-            with transaction.guard():
-                system, workspace = trajectory.system, transaction.workspace
-                parts = divided(structure, system) if system else Parts.split(structure, model)
-                trajectory.add(parts)
-                trajectory.commit()
-                targets = ["trajectory", "system"]
-                unknown.copy_from_section(workspace.view(), "frame", workspace, targets)
-                trajectory.reload()
-                workspace.remove("frame")
-            self._length += 1
-
-    def _store(self, parts: Parts) -> None:
-        transaction = self._transaction
-        transaction.open_trajectory().add(parts)
-        self._length += 1
-        transaction.changed()
-        if transaction.commits_unasked:
-            self._life.frame_added()
+        if frame.units and not len(self) and not {"frame", "system"} & {*self.sections.names()}:
+            self._stated_units.add(frame.units.labels)
+        return self._stated_units.converted(frame, self.notices)
 
     def system_to_inherit(self) -> Frame | None:
         """Say that more frames will come, and return the `system` that they can inherit."""
         if not len(self) and not self.continues:
             return None
-        self._start_trajectory(None, None)
-        return self._stored_system()
+        self._frames.open_trajectory()
+        return self._frames.system()
 
     def end_frames(self) -> None:
         """Say that no more frames will come, so that a single one is written."""
-        first_frame = self._first_frame
-        if first_frame is None:
-            return
-        try:
-            self.sections.put_frame("frame", first_frame.joined())
-        except LimitError:  # its meta is too large for attributes, but fits per-step arrays
-            self._start_trajectory(None, None)
-        else:
-            self._first_frame, self._structure = None, first_frame.joined()
-            self.may_write_structure = False
-
-    def put_frame(self, name: str, frame: Frame) -> None:
-        """Write a frame-shaped section. A `frame` given so stays beside any trajectory."""
-        self.sections.put_frame(name, frame)
-        if name == "frame":
-            self._structure = None
+        self._frames.end()
 
     def last_frame(self) -> Frame | None:
         """The frame that the record ends on, with the last time that any frame has, in ps."""
-        frame = self._structure
-        time = None if frame is None else frame.time
-        reader = self.contents().sequence() if self._length else None
-        if reader is not None:
-            frame = reader.read(reader.length - 1).joined()
-            times = reader.layout.times
-            time = None if times is None else times.last_known(reader.length)
-        if frame is None:
-            return None
-        if time is not None:
-            time *= Rescaler(self.units, Units({"time": "ps"}), "", Notices()).factor(
-                "time", "time"
-            )
-        return Frame.of(frame.blocks, frame.meta, frame.box, frame.step, time)
-
-    # Replacing frames
+        frame = self._frames.last()
+        if frame is not None and frame.time is not None:
+            frame.time *= factor(self.units.label("time", "time")[0], "ps")
+        return frame
 
     def stored_frames(self) -> Iterator[Parts]:
         """The frames so far, as they are stored. `replace_frames` can take them as they come."""
-        self.end_frames()
-        self._transaction.close_trajectory()
-        contents = self.contents()
-        if self._structure is not None:
-            return iter([divided(self._structure, contents.frame("system"))])
-        reader = contents.sequence()
-        return iter(()) if reader is None else map(reader.read, range(reader.length))
+        return self._frames.stored()
 
     def replace_frames(self, frames: Iterable[Parts]) -> None:
         """Replace all frames by these, or after any error by none. Other sections stay.
 
         The frames come from `stored_frames`, or from a host through `fitted`.
         """
-        transaction = self._transaction
-        workspace = transaction.workspace
-        with self._life.frame_lock, transaction.guard(harmless=BaseException):
-            self.end_frames()
-            transaction.close_trajectory()
-            old = self.contents()
-            new = whole.build_replacement(old, frames, transaction.form, workspace)
-            with transaction.guard():
-                old.close()
-                whole.swap_in(new, workspace)
-                if self._structure is not None:
-                    targets = ["trajectory", "system"]
-                    unknown.copy_from_section(workspace.view(), "frame", workspace, targets)
-                    workspace.remove("frame")
-                self._length, self._structure = new.length, None
-                self.may_write_structure = False
-                transaction.form = new.form
-                transaction.changed_section()
-                transaction.open_trajectory()
+        with self._life.frame_lock:
+            self._frames.replace(frames)
 
     def truncate(self, length: int) -> None:
         """Keep the first `length` frames, and cut the observables with them."""
         with self._life.frame_lock, self._transaction.guard(harmless=BaseException):
-            if length == self._length:
+            old_length = self.trajectory_length
+            if length == old_length:
                 return
             frames = self.stored_frames()
             reader = self.contents().sequence()
             last = reader.read(length - 1).state if reader and length else None
-            cut = alignment.cut_with_frames(self.sections.observables(), self._length, length, last)
+            cut = alignment.cut_with_frames(self.sections.observables(), old_length, length, last)
             self.replace_frames(itertools.islice(frames, length))
-            if cut:
+            with self._transaction.guard():
                 self.put_observables(cut)
             if self._transaction.commits_unasked:
                 self.commit()
+
+    def put_frame(self, name: str, frame: Frame) -> None:
+        """Write a frame-shaped section. A `frame` given so stays beside any trajectory."""
+        self.sections.put_frame(name, frame)
+        if name == "frame":
+            self._frames.structure = None
 
     def put_observables(
         self, given: Mapping[str, Observable], section: str = "observables", replace: bool = False
     ) -> None:
         """Add observables, or replace those of the same names. With `replace`, drop all others."""
         self.sections.put_observables(given, section, replace)
-        self._earlier_lengths.add(self._length)
-
-    # Copying a record
+        self._earlier_lengths.add(self.trajectory_length)
 
     def start_copy(self, source: Contents, layout: Layout | None) -> None:
         """Make this new record a copy of `source` but for the frames, which come from `layout`."""
@@ -361,7 +237,7 @@ class Writer:
         if layout is not None:
             form = replace(Form.of(layout), kind=transaction.form.kind)
             transaction.form = self._policy.with_options(form, self.options.coordinates)
-            self._start_trajectory(None, None)
+            self._frames.open_trajectory()
 
     def finish_copy(self, source: Contents, layout: Layout | None) -> None:
         """After the frames, copy what we do not understand inside their sections."""
@@ -380,8 +256,6 @@ class Writer:
             whole.tile_atom_columns(layout, self._transaction.workspace)
         self._transaction.changed()
 
-    # Committing
-
     def commit(self) -> None:
         """Make everything so far durable, and visible at the path."""
         self._transaction.commit()
@@ -389,6 +263,19 @@ class Writer:
     def close(self, failed: bool = False) -> None:
         """Commit and let go. After a failure, only a live writer keeps what it was given."""
         self._life.close(failed)
+
+    def prepare_to_reopen(self) -> None:
+        """Have closing keep what `reopen` needs."""
+        self._transaction.keeps_trajectory = True
+
+    def reopen(self, host: Host) -> bool:
+        """Go on appending after closing. False means that a new writer is needed."""
+        if not self._transaction.reopen():
+            return False
+        self.notices = Notices(self.options.strict)
+        self._earlier_lengths = {self.trajectory_length}
+        self.switch_host(host)
+        return True
 
     def _finish(self, failed: bool) -> None:
         transaction = self._transaction
@@ -407,12 +294,14 @@ class Writer:
             self._report_left_behind()
 
     def _report_left_behind(self) -> None:
-        earlier = self._earlier_lengths - {0, self._length}
+        earlier = self._earlier_lengths - {0, self.trajectory_length}
         if not earlier:
             return
-        if names := alignment.left_behind(self.sections.observables(), earlier, self._length):
+        if names := alignment.left_behind(
+            self.sections.observables(), earlier, self.trajectory_length
+        ):
             self.notices.lost(
-                f"{self.location.name} now has {self._length} frames, and these observables no "
+                f"{self.location.name} now has {self.trajectory_length} frames, and these observables no "
                 f"longer have a value for each: {', '.join(names)}"
             )
 

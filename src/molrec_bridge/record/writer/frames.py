@@ -1,0 +1,165 @@
+"""The frames of an open record: a single structure at first, and then a trajectory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from molrec_bridge.codec.rewrite import unknown, whole
+from molrec_bridge.codec.rewrite.trajectory import check_storable
+from molrec_bridge.errors import LimitError
+from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model.checks import check_references, conform
+from molrec_bridge.record.append_policy import AppendPolicy
+from molrec_bridge.record.fitting import HostFrames, divided
+from molrec_bridge.record.writer.sections import Sections
+from molrec_bridge.record.writer.transaction import Transaction
+
+
+class Frames:
+    """The part of `Writer` that adds and replaces frames."""
+
+    def __init__(
+        self,
+        transaction: Transaction,
+        sections: Sections,
+        policy: AppendPolicy,
+        may_write_structure: bool,
+    ) -> None:
+        self._transaction, self._sections = transaction, sections
+        self.may_write_structure = may_write_structure
+        self.host_frames: HostFrames | None = None
+        #: The frames in the trajectory.
+        self.length = policy.length
+        #: The section `frame`, while it is the record's one frame.
+        self.structure = policy.structure
+        # Waits here until it is known whether more follow.
+        self._first_frame: Parts | None = None
+
+    def __len__(self) -> int:
+        return self.length + (self.structure is not None) + (self._first_frame is not None)
+
+    def system(self) -> Frame | None:
+        """The stored `system`."""
+        transaction = self._transaction
+        if transaction.trajectory is not None:
+            return transaction.trajectory.system
+        if "system" not in self._sections.names():
+            return None
+        return transaction.contents().frame("system")
+
+    def fitted(self, parts: Parts) -> Parts:
+        if self.host_frames is None:
+            return parts
+        system = None if self.host_frames.keeps_own_fields else self.system()
+        return self.host_frames.fitted(parts, system)
+
+    def add(self, parts: Parts) -> None:
+        """Add a host's frame."""
+        if self._transaction.trajectory is None:
+            if self.may_write_structure and self._first_frame is None:
+                self._first_frame = self.fitted(parts)
+                return
+            self._check_before_opening(parts)
+            is_own = self.host_frames is None or self.host_frames.keeps_own_fields
+            self.open_trajectory(parts.system if is_own else None)
+        self._store(self.fitted(parts))
+
+    def append(self, frame: Frame) -> None:
+        """Add a whole frame."""
+        if self._transaction.trajectory is None:
+            self._check_before_opening(divided(frame, self.system()))
+            self.open_trajectory()
+        trajectory = self._transaction.open_trajectory()
+        self._store(divided(frame, None if trajectory.made_system else trajectory.system))
+
+    def _check_before_opening(self, parts: Parts) -> None:
+        """Opening the trajectory may rewrite the record, which a refused frame must not cause."""
+        if self._transaction.workspace.continues or self._transaction.has_changes:
+            check_references(conform(parts.system or Frame()))
+            check_storable(parts.state, parts.system or self.system())
+
+    def open_trajectory(self, next_system: Frame | None = None) -> None:
+        """Open the trajectory, and move into it the one frame that there may be so far.
+
+        That frame is divided as the one with `next_system` is, so that the two share a system.
+        """
+        transaction = self._transaction
+        trajectory = transaction.open_trajectory()
+        structure, first_frame = self.structure, self._first_frame
+        self.structure = self._first_frame = None
+        self.may_write_structure = False
+        if first_frame is not None:
+            self._store(first_frame)
+        if structure is None:
+            return
+        with transaction.guard():
+            if trajectory.system is None:
+                trajectory.add(Parts.split(structure, next_system))
+            else:
+                trajectory.add(divided(structure, trajectory.system))
+            trajectory.commit()
+            self._remove_structure_section()
+            trajectory.reload()
+        self.length += 1
+
+    def _remove_structure_section(self) -> None:
+        workspace = self._transaction.workspace
+        unknown.copy_from_section(workspace.view(), "frame", workspace, ["trajectory", "system"])
+        workspace.remove("frame")
+
+    def _store(self, parts: Parts) -> None:
+        transaction = self._transaction
+        transaction.open_trajectory().add(parts)
+        self.length += 1
+        transaction.changed()
+        if transaction.commits_unasked:
+            transaction.life.frame_added()
+
+    def end(self) -> None:
+        """No more frames will come, so a single one is written as the section `frame`."""
+        if self._first_frame is None:
+            return
+        structure = self._first_frame.joined()
+        try:
+            self._sections.put_frame("frame", structure)
+        except LimitError:  # its meta is too large for attributes, but fits per-step arrays
+            self.open_trajectory()
+        else:
+            self._first_frame, self.structure = None, structure
+            self.may_write_structure = False
+
+    def last(self) -> Frame | None:
+        """The frame that the record ends on, with the last time that any frame has."""
+        reader = self._transaction.contents().sequence() if self.length else None
+        if reader is None:
+            return None if self.structure is None else self.structure.shallow_copy()
+        frame = reader.read(reader.length - 1).joined()
+        times = reader.layout.times
+        frame.time = None if times is None else times.last_known(reader.length)
+        return frame
+
+    def stored(self) -> Iterator[Parts]:
+        self.end()
+        self._transaction.close_trajectory()
+        contents = self._transaction.contents()
+        if self.structure is not None:
+            return iter([divided(self.structure, contents.frame("system"))])
+        reader = contents.sequence()
+        return iter(()) if reader is None else map(reader.read, range(reader.length))
+
+    def replace(self, frames: Iterable[Parts]) -> None:
+        transaction = self._transaction
+        with transaction.guard(harmless=BaseException):
+            self.end()
+            transaction.close_trajectory()
+            old = transaction.contents()
+            new = whole.build_replacement(old, frames, transaction.form, transaction.workspace)
+            with transaction.guard():
+                old.close()
+                whole.swap_in(new, transaction.workspace)
+                if self.structure is not None:
+                    self._remove_structure_section()
+                self.length, self.structure = new.length, None
+                transaction.form = new.form
+                transaction.changed_section()
+                self.open_trajectory()
