@@ -146,8 +146,7 @@ class FrameSequence:
         """Keep only the first frames, as for a restart. The record changes all at once.
 
         Observables with a row for each frame are cut with them, and series on a clock of their
-        own end at the last frame that is kept. The kept frames are copied, which takes their room
-        on the disk a second time until it is done.
+        own end at the last frame that is kept.
 
         Parameters
         ----------

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
+from molrec_bridge.codec.read.known_nodes import leftovers, sequence_nodes
 from molrec_bridge.codec.read.layouts import LEGACY, PACKED, RAGGED, Layout
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.codec.rewrite import unknown
@@ -125,7 +126,7 @@ class GrowingTrajectory:
 
     def _continue(self, stored: Layout) -> None:
         key = self._keys.trajectory
-        for path in list(unknown.leftovers(stored.store, key, unknown.sequence_nodes(stored))):
+        for path in list(leftovers(stored.store, key, sequence_nodes(stored))):
             files.remove(self._workspace.path(f"{key}/{path}"))
         self._writer = self._new_writer()
         if stored.length:

@@ -28,7 +28,6 @@ def cut_with_frames(
     return cut
 
 
-def left_behind(section: ObservableSection, earlier: Collection[int], length: int) -> list[str]:
-    """The observables that had a row for each frame at an `earlier` length, and now do not."""
-    series = section.without_clock()
-    return [name for name, rows in series.items() if rows != length and rows in earlier]
+def left_behind(section: ObservableSection, earlier_lengths: Collection[int]) -> list[str]:
+    """The observables that had a row for each frame when there were fewer or more frames."""
+    return [name for name, rows in section.without_clock().items() if rows in earlier_lengths]

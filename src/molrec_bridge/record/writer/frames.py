@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 from molrec_bridge.codec.rewrite import unknown, whole
+from molrec_bridge.codec.rewrite.shortening import shorten
 from molrec_bridge.codec.rewrite.trajectory import check_storable
+from molrec_bridge.codec.write.writer import can_resume
 from molrec_bridge.errors import LimitError
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.checks import check_references, conform
@@ -146,6 +149,20 @@ class Frames:
             return iter([divided(self.structure, contents.frame("system"))])
         reader = contents.sequence()
         return iter(()) if reader is None else map(reader.read, range(reader.length))
+
+    def keep_first(self, length: int) -> None:
+        transaction = self._transaction
+        with transaction.guard(harmless=BaseException):
+            frames = self.stored()
+            contents = transaction.contents()
+            layout = contents.layout()
+            if layout is None or not length or not can_resume(layout):
+                self.replace(itertools.islice(frames, length))
+                return
+            with transaction.guard():
+                shorten(layout, length, contents.frame("system"), transaction.workspace)
+                self.length = length
+                transaction.changed_section()
 
     def replace(self, frames: Iterable[Parts]) -> None:
         transaction = self._transaction

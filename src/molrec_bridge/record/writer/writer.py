@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Self
@@ -197,17 +196,22 @@ class Writer:
         with self._life.frame_lock:
             self._frames.replace(frames)
 
+    def keep_first_frames(self, length: int) -> None:
+        """Drop the frames from `length` on. Unlike `truncate`, this leaves the observables."""
+        with self._life.frame_lock:
+            if length < len(self):
+                self._frames.keep_first(length)
+
     def truncate(self, length: int) -> None:
         """Keep the first `length` frames, and cut the observables with them."""
         with self._life.frame_lock, self._transaction.guard(harmless=BaseException):
             old_length = self.trajectory_length
             if length == old_length:
                 return
-            frames = self.stored_frames()
             reader = self.contents().sequence()
             last = reader.read(length - 1).state if reader and length else None
             cut = alignment.cut_with_frames(self.sections.observables(), old_length, length, last)
-            self.replace_frames(itertools.islice(frames, length))
+            self.keep_first_frames(length)
             with self._transaction.guard():
                 self.put_observables(cut)
             if self._transaction.commits_unasked:
@@ -294,15 +298,13 @@ class Writer:
             self._report_left_behind()
 
     def _report_left_behind(self) -> None:
-        earlier = self._earlier_lengths - {0, self.trajectory_length}
-        if not earlier:
-            return
-        if names := alignment.left_behind(
-            self.sections.observables(), earlier, self.trajectory_length
-        ):
+        length = self.trajectory_length
+        earlier = self._earlier_lengths - {0, length}
+        names = alignment.left_behind(self.sections.observables(), earlier) if earlier else []
+        if names:
             self.notices.lost(
-                f"{self.location.name} now has {self.trajectory_length} frames, and these observables no "
-                f"longer have a value for each: {', '.join(names)}"
+                f"{self.location.name} now has {length} frames, and these observables no longer "
+                f"have a value for each: {', '.join(names)}"
             )
 
     def __enter__(self) -> Self:
