@@ -14,6 +14,7 @@ from molrec_bridge.model.checks import check_labels, checked_copy
 from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
 from molrec_bridge.options import Options
 from molrec_bridge.record.access import Access
+from molrec_bridge.record.attachments import Attachments
 from molrec_bridge.record.display import as_html
 from molrec_bridge.record.observables import Observables
 from molrec_bridge.record.sequence import FrameSequence
@@ -124,6 +125,11 @@ class Record:
     @observables.setter
     def observables(self, observables: Mapping[str, Observable]) -> None:
         self["observables"] = observables
+
+    @property
+    def attachments(self) -> Attachments:
+        """The original files, as bytes by name; empty if there are none. A writer saves changes."""
+        return Attachments(self._access)
 
     def __contains__(self, name: str) -> bool:
         if self._access.writes and name in DOCUMENT_SECTIONS:

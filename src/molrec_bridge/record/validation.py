@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.codec.read.contents import Contents
+from molrec_bridge.codec.read.known_nodes import leftovers, sequence_nodes
 from molrec_bridge.codec.read.layouts import PACKED, Layout
-from molrec_bridge.codec.rewrite.unknown import leftovers, sequence_nodes
 from molrec_bridge.codec.sections import documents
 from molrec_bridge.errors import InputError, MolRecError, RecordNotFoundError
 from molrec_bridge.model import Frame

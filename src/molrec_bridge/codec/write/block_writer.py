@@ -12,7 +12,7 @@ from molrec_bridge.codec.read.tracks import Track
 from molrec_bridge.codec.sections.frames import description, dimension_names
 from molrec_bridge.codec.storable import quantize, valid_rows, with_nulls
 from molrec_bridge.codec.write.growth import Growth, chunk_rows
-from molrec_bridge.codec.write.schema import BlockSpec, ColumnSpec
+from molrec_bridge.codec.write.specs import BlockSpec, ColumnSpec
 from molrec_bridge.model import Array, same_array
 from molrec_bridge.storage.appender import Appender
 from molrec_bridge.storage.codecs import at_least_zstd
@@ -32,7 +32,7 @@ class BlockWriter:
         self, growth: Growth, name: str, spec: BlockSpec, packed: bool, system_rows: int | None
     ) -> None:
         self._growth, self._name, self._spec, self._packed = growth, name, spec, packed
-        self.declaration: Document = {"columns": {}} | description(spec.like, {})
+        self.declaration: Document = {"columns": {}} | description(spec.template, {})
         self._columns: dict[str, Appender] = {}
         self._validity: dict[str, Appender] = {}
         self._position = 0
@@ -81,7 +81,7 @@ class BlockWriter:
         for frame, update in enumerate(given, first_frame):
             if update is None:
                 # A grid can never be empty, so there only the frame's list of fields tells.
-                if self._previous is None or self._spec.like.shape is not None:
+                if self._previous is None or self._spec.template.shape is not None:
                     continue
                 update = self._absent
             if self._previous is None or not _same(self._previous, update):
@@ -192,8 +192,8 @@ class BlockWriter:
         )
         self._take(spec.name, appender)
         self.declaration["columns"][spec.stored] = facts
-        if self._spec.like.shape is not None:
-            self._growth.group(self._name, structural_shape=list(self._spec.like.shape))
+        if self._spec.template.shape is not None:
+            self._growth.group(self._name, structural_shape=list(self._spec.template.shape))
         if self._position:
             self._create_validity(spec, earlier=False)
 

@@ -44,10 +44,6 @@ class Outgrown(Exception):
     """The packed layout cannot hold this frame. The argument says why."""
 
 
-Entry = PreparedFrame
-__all__ = ["BlockSpec", "ColumnSpec", "Entry", "KeySpec", "Outgrown", "Schema"]
-
-
 class Schema:
     """A name's first dtype and shape own its array. What does not fit later is spilled."""
 

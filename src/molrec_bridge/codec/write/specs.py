@@ -42,10 +42,6 @@ class BlockSpec:
     #: The dtype of each column of single numbers, which is most columns.
     flat: dict[str, np.dtype[Any]] = field(default_factory=dict)
 
-    @property
-    def like(self) -> Block:
-        return self.template
-
     def add(self, column: ColumnSpec) -> None:
         self.columns[column.name] = column
         self.is_annotated |= bool(column.target or column.unit)

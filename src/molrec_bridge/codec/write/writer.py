@@ -14,8 +14,9 @@ from molrec_bridge.codec.read.layouts import PACKED, Layout
 from molrec_bridge.codec.write.block_writer import BlockWriter
 from molrec_bridge.codec.write.box_writer import BoxWriter
 from molrec_bridge.codec.write.growth import Growth, chunk_rows
-from molrec_bridge.codec.write.schema import Entry, KeySpec, Schema
+from molrec_bridge.codec.write.schema import Schema
 from molrec_bridge.codec.write.series_writer import SeriesWriter
+from molrec_bridge.codec.write.specs import KeySpec, PreparedFrame
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import block_of
 from molrec_bridge.storage import nodes
@@ -53,7 +54,7 @@ class SequenceWriter:
         self.schema, self.length = schema, 0
         self._workspace, self._packed = workspace, schema.kind == PACKED
         self._growth = Growth(workspace, key, compression, self._packed)
-        self._queue: deque[Entry] = deque()
+        self._queue: deque[PreparedFrame] = deque()
         self._queued_bytes = self._written = 0
         self._attributes: Document = {OURS: {"id": uuid.uuid4().hex}}
         self._committed: Document | None = None
