@@ -81,7 +81,18 @@ def test_logged_values(command):
 def test_a_universe_has_what_mdanalysis_gives(command):
     method = converted(command, md.GSD_bonds).method
     got, given = bridge.universe("out.mrec"), mda.Universe(md.GSD_bonds)
-    for name in "names types ids masses charges radii resids resnames segids positions".split():
+    for name in [
+        "names",
+        "types",
+        "ids",
+        "masses",
+        "charges",
+        "radii",
+        "resids",
+        "resnames",
+        "segids",
+        "positions",
+    ]:
         assert np.array_equal(getattr(got.atoms, name), getattr(given.atoms, name)), name
     for name in ("bonds", "angles", "dihedrals"):
         assert np.array_equal(getattr(got, name).indices, getattr(given, name).indices)
