@@ -7,6 +7,7 @@ import platform
 import tempfile
 import warnings
 
+import append_cases
 import ase_cases
 import mdanalysis_cases
 import run_cases
@@ -27,6 +28,7 @@ GROUPS = {
         (ase_cases.entry_point,),
     ],
     "size": size_cases.CASES,
+    "append": append_cases.CASES,
     "xyz": xyz_cases.CASES,
     "runs": run_cases.CASES,
     "scaling": [(mdanalysis_cases.scaling, name) for name in workloads.MD]

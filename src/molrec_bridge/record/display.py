@@ -80,6 +80,8 @@ def _rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             )
         if section.get("arrays"):
             yield "  arrays", _arrays(section["arrays"])
+        for file, size in section.get("files", {}).items():
+            yield f"  {file}", human_size(size)
         if section.get("keys"):
             yield "  keys", _names(section["keys"])
 

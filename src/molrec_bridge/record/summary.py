@@ -7,6 +7,7 @@ import math
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.read.layouts import LEGACY, PACKED, Layout
+from molrec_bridge.codec.sections import attachments
 from molrec_bridge.codec.sections.frames import (
     BOX_GROUPS,
     META_TYPES,
@@ -70,6 +71,9 @@ def _section(contents: Contents, name: str, kind: str, obstacles: list[str]) -> 
         assert layout is not None
         return _sequence(layout, obstacles)
     attributes = contents.document(name) or {} if kind != "other" else {}
+    if name == attachments.SECTION and attachments.holds_attachments(store):
+        files = attachments.read_attachments(store)
+        return {"files": {file: attachment.size for file, attachment in files.items()}}
     if kind == "arrays":
         observables = {}
         for folder, array in arrays_in(store, name).items():

@@ -13,7 +13,7 @@ import numpy as np
 from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.read.known_nodes import leftovers, sequence_nodes
 from molrec_bridge.codec.read.layouts import PACKED, Layout
-from molrec_bridge.codec.sections import documents
+from molrec_bridge.codec.sections import attachments, documents
 from molrec_bridge.errors import InputError, MolRecError, RecordNotFoundError
 from molrec_bridge.model import Frame
 from molrec_bridge.model.checks import check_references, conform_column
@@ -100,8 +100,16 @@ class _Validation:
                     self._sequence(contents, name)
                 elif name == "observables":
                     self._observables(contents)
+                elif name == attachments.SECTION:
+                    self._attachments()
         with self.noting():
             self._meta(contents.meta, contents.units())
+
+    def _attachments(self) -> None:
+        for attachment in attachments.read_attachments(self.store).values():
+            with self.noting():
+                for _ in attachment.pieces():
+                    pass
 
     def _meta(self, meta: dict[str, Any], units: Units) -> None:
         if "molrec_version" not in meta:
