@@ -67,6 +67,8 @@ def test_other_atoms_inherit_nothing():
     other = dump("b.dump", [MOVING[0], "2 1 2 1 1 0.002 0 0"], first_step=20)
     with pytest.raises(mrec.InputError, match="--lammps-units"):
         mrec.convert(other, "a.mrec", append=True)
+    mrec.convert([DATA, other], "b.mrec", lammps_units="real")
+    assert "bonds" not in mrec.open("b.mrec").trajectory[1]
 
 
 def test_atoms_that_come_later_are_announced():

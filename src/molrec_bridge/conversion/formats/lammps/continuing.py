@@ -6,7 +6,10 @@ import numpy as np
 
 from molrec_bridge.conversion.formats.lammps.atom_styles import ATOM_STYLE
 from molrec_bridge.conversion.formats.lammps.common import UNIT_STYLE
+from molrec_bridge.conversion.formats.lammps.data import DataSource
 from molrec_bridge.conversion.formats.lammps.declared import COEFFICIENTS, TYPES, declared_types
+from molrec_bridge.conversion.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
+from molrec_bridge.conversion.formats.table import RECORD
 from molrec_bridge.conversion.source import Source
 from molrec_bridge.model import Block, Frame, Parts
 from molrec_bridge.model.checks import different_element
@@ -17,11 +20,24 @@ _LASTING = Frame(meta=dict.fromkeys((UNIT_STYLE, ATOM_STYLE, TYPES, COEFFICIENTS
 _PRINTED = 1e-5
 
 
-def last_system(source: Source) -> Frame | None:
-    """What the atoms of a source are at its end, if they came from LAMMPS.
+def known_system(own: Frame, source: Source) -> Frame | None:
+    """The system of `source`, if it came from LAMMPS and has the atoms of a dump's `own`."""
+    if source.format_name not in (RECORD.name, LAMMPS_DATA.name, LAMMPS_DUMP.name):
+        return None
+    known = _last_system(source)
+    if "type_id" not in columns_of(known) or not has_same_atoms(own, known):
+        return None
+    # Ids run from 1 in most systems, so the types must agree too, unless the user vouches for it.
+    return known if is_given_data_file(source) or _has_same_types(own, known) else None
 
-    A source that cannot seek is judged by its first frame.
-    """
+
+def is_given_data_file(source: Source) -> bool:
+    """Whether `source` is a data file that was named as the topology."""
+    return isinstance(source, DataSource) and source.is_topology
+
+
+def _last_system(source: Source) -> Frame:
+    """A source that cannot seek is judged by its first frame."""
     number = max(0, (source.length or 0) - 1)
     parts = next(source.read(slice(number, number + 1)), Parts(source.system, Frame()))
     if parts.system is None:
@@ -29,7 +45,7 @@ def last_system(source: Source) -> Frame | None:
     assert parts.system is not None
     system = parts.system.shallow_copy()
     system.meta |= {key: value for key, value in parts.state.meta.items() if key in _LASTING.meta}
-    return system if "type_id" in columns_of(system) else None
+    return system
 
 
 def has_same_atoms(own: Frame, known: Frame) -> bool:
@@ -40,13 +56,10 @@ def has_same_atoms(own: Frame, known: Frame) -> bool:
     return different_element(ours, theirs) is None
 
 
-def is_same_system(own: Frame, known: Frame) -> bool:
-    """Ids run from 1 in most systems, so the types must agree too."""
+def _has_same_types(own: Frame, known: Frame) -> bool:
     ours = columns_of(own)
     key = "type_id" if "type_id" in ours else "type"
-    if key in ours and not np.array_equal(ours[key], known["atoms"].get(key, ())):
-        return False
-    return has_same_atoms(own, known)
+    return key not in ours or np.array_equal(ours[key], known["atoms"].get(key, ()))
 
 
 def continued(own: Frame, known: Frame) -> Frame:

@@ -46,6 +46,7 @@ class DataSource(Source):
     def __init__(self, path: str, name: str, format_name: str, job: Job, frames: bool) -> None:
         """Without `frames` only the topology is wanted, so the velocities need no units."""
         super().__init__(path, name, format_name, job)
+        self.is_topology = not frames
         try:
             with open_text(path) as stream:
                 text = DataText(stream, name, job.options.limits)
@@ -59,7 +60,7 @@ class DataSource(Source):
         style = lammps.known_style(name, text.unit_style, job)
         if style is not None:
             frame.meta[UNIT_STYLE] = style
-        self._parts = Parts.split(frame, like=Frame(meta=frame.meta))
+        self._parts = Parts.split(frame, Frame(meta=frame.meta))
         if frames:
             moves = "vx" in frame["atoms"] and vectors(frame["atoms"], VELOCITY).any()
             style = style or lammps.assumed_style(name, ["velocities"] * bool(moves), job)

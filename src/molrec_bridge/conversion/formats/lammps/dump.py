@@ -12,7 +12,6 @@ from molrec_bridge.conversion.formats.energies.lammps_log import history_of
 from molrec_bridge.conversion.formats.lammps import common as lammps
 from molrec_bridge.conversion.formats.lammps import continuing, dimensions
 from molrec_bridge.conversion.formats.lammps.clock import DumpClock
-from molrec_bridge.conversion.formats.lammps.rows import LAMMPS_DATA
 from molrec_bridge.conversion.formats.text import open_text, take_rows
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import MALFORMED, InputError
@@ -49,33 +48,38 @@ class DumpSource(Source):
             raise
         except (*MALFORMED, *lammps.READ_ERRORS, StopIteration) as error:
             raise self.unreadable(0, error) from error
-        # A data file is this run's by the user's word, even if some types have changed since.
-        is_data_file = topology is not None and topology.format_name == LAMMPS_DATA.name
-        is_same = continuing.has_same_atoms if is_data_file else continuing.is_same_system
-        known = topology and continuing.last_system(topology)
-        known = known if known and is_same(own, known) else None
-        stated = first["UNITS"][1][0].strip() if "UNITS" in first else None
-        style = lammps.known_style(name, stated, job) or lammps.kept_style(known)
-        if topology and known and (is_data_file or job.lammps_logs):
-            # Neither a data file nor a restart's log need say its units, or the log its timestep.
-            lammps.share_style(name if stated else topology.name, style, job)
-            if job.lammps_logs and topology not in job.lammps_logs:
-                job.lammps_logs.append(topology)
-        self._clock = None
-        if job.lammps_logs and style and "TIME" not in first:
-            self._clock = DumpClock.of(name, history_of(job), job.notices)
+        known = topology and continuing.known_system(own, topology)
+        style = self._settle_style(first, topology if known else None, known)
         self._style = style or lammps.assumed_style(name, _needing_units(first), job)
         self.units = lammps.stored_units(self._style)
         self._rescale = lammps.rescaler(self._style, name, job)
+        self._clock = None
+        if job.lammps_logs and style and "TIME" not in first:
+            self._clock = DumpClock.of(name, history_of(job), job.notices)
         self._meta = {lammps.UNIT_STYLE: style} if style else {}
         self._known = None
         if topology and known:
             rescale = Rescaler(topology.units, self.units, topology.name, job.notices)
             self._known = rescale(Parts(None, known)).state
-            # A record's system must stay as it is.
-            self._meta = self._known.meta = (self._meta if is_data_file else {}) | known.meta
+            # A system that earlier frames already have must stay as it is.
+            added = self._meta if continuing.is_given_data_file(topology) else {}
+            self._meta = self._known.meta = added | known.meta
         #: The last system as the file has it, and as it is passed on.
         self._systems: tuple[Frame | None, Frame | None] = None, None
+
+    def _settle_style(
+        self, first: Items, earlier: Source | None, known: Frame | None
+    ) -> str | None:
+        """The unit style, if it is stated here or by the `earlier` source of the same atoms."""
+        job = self.job
+        stated = first["UNITS"][1][0].strip() if "UNITS" in first else None
+        style = lammps.known_style(self.name, stated, job) or lammps.kept_style(known)
+        if earlier and (job.lammps_logs or continuing.is_given_data_file(earlier)):
+            # Neither a data file nor a restart's log need say its units, or the log its timestep.
+            lammps.share_style(self.name if stated else earlier.name, style, job)
+        if earlier and job.lammps_logs and earlier not in job.lammps_logs:
+            job.lammps_logs.append(earlier)
+        return style
 
     def _snapshots(self) -> Iterator[Items]:
         """For each snapshot: by item, the words after its title and the lines under it."""
