@@ -147,6 +147,18 @@ def test_a_file_that_names_no_style_says_what_it_was_taken_for():
     assert atoms["charge"].tolist() == [-0.5]
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (LABELLED.replace("1 bonds", "1 bonds\n2 extra bond per atom"), "'extra bond per atom'"),
+        (LABELLED + "\nMolecules\n\n1 1\n2 1\n", "the section Molecules"),
+    ],
+)
+def test_what_is_not_kept_is_named(text, message):
+    with pytest.warns(mrec.LossWarning, match=message):
+        stored(text)
+
+
 def test_columns_with_a_dimension_are_converted_and_labelled():
     more = "\nVelocities\n\n1 0 0 0 0 0 2\n"
     text = data_file("# hybrid sphere dipole", "1 1 4 5 6 2 3 1 0 0 0.5", units="nano", more=more)

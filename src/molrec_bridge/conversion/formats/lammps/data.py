@@ -57,6 +57,9 @@ class DataSource(Source):
             raise self.unreadable(0, error) from error
         for title in (title for title, rows in text.sections.items() if rows):
             job.notices.lost(f"{name}: the section {title.title()} is not read")
+        for keyword, numbers in text.header.items():
+            if keyword.startswith("extra ") and numbers.any():
+                job.notices.lost(f"{name}: the header line '{keyword}' is not kept")
         style = lammps.known_style(name, text.unit_style, job)
         if style is not None:
             frame.meta[UNIT_STYLE] = style

@@ -48,7 +48,7 @@ class DumpSource(Source):
             raise
         except (*MALFORMED, *lammps.READ_ERRORS, StopIteration) as error:
             raise self.unreadable(0, error) from error
-        known = topology and continuing.known_system(own, topology)
+        known = continuing.known_system(own, topology) if topology else None
         style = self._settle_style(first, topology if known else None, known)
         self._style = style or lammps.assumed_style(name, _needing_units(first), job)
         self.units = lammps.stored_units(self._style)
