@@ -86,3 +86,9 @@ def test_reduced_units_stay_reduced_through_mdanalysis(tmp_path):
         frame = mrec.open(tmp_path / name).trajectory[1]
         assert (frame.units["energy"], frame["atoms"]["fx"][0], frame.time) == ("lj", 4, 7)
     assert universe.atoms.convert_to("ASE").get_forces()[0, 0] == 4
+
+
+def test_a_records_units_may_name_other_quantities():
+    with pytest.warns(mrec.AssumptionWarning, match="units has no 'dipole'"):
+        atoms = to_atoms(argon(), units=GROMACS | {"dipole": "debye"})
+    assert atoms.positions[0, 0] == 10

@@ -9,7 +9,21 @@ from molrec_bridge.errors import LimitError
 
 @dataclass(frozen=True)
 class Limits:
-    """Reading limits. Pass `limits=Limits(rows=...)` to any reader to change one."""
+    """Reading limits. Pass `limits=Limits(rows=...)` to any reader to change one.
+
+    Parameters
+    ----------
+    metadata_bytes, metadata_depth : int
+        The size of one JSON document, and how deeply it may nest.
+    rows : int
+        The rows of one block in one frame.
+    frames : int
+        The frames of a sequence.
+    chunks : int
+        The chunks of one array that are handled at once.
+    chunk_bytes, frame_bytes : int
+        What one chunk, and one frame, may decode to.
+    """
 
     metadata_bytes: int = 64 << 20
     metadata_depth: int = 200

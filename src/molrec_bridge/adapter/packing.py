@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Container, Mapping
 from typing import Any
@@ -71,21 +72,26 @@ def is_plain_value(value: Any) -> bool:
 
 def pack_value(value: Any, tagged: TaggedJson = PLAIN) -> tuple[Any, Packing]:
     """A typed per-step value where one will do, and tagged JSON otherwise."""
-    if is_plain_value(value):
-        return value, ""
     kind = type(value)
+    if kind is not np.ndarray and is_plain_value(value):
+        return value, ""
     if kind is np.float64:
         return float(value), "<f8"
     if kind is np.ndarray:
         dtype = value.dtype
         if value.shape in _VECTOR_SHAPES.get(dtype.kind, ()) and dtype.itemsize <= 8:
             packed = value.astype(_WIDE[dtype.kind]).ravel()
-            return packed, f"{dtype.str}[{'3,3' if value.ndim == 2 else value.size}]"
+            return packed, _array_packing(dtype, value.shape)
     elif isinstance(value, np.number | np.bool_ | np.str_) and value.dtype.kind in "fiubU":
         plain = value.item()  # a long double stays one, and is not plain
         if is_plain_value(plain):
             return plain, "<U" if value.dtype.kind == "U" else value.dtype.str
     return tagged.encode(value), "json"
+
+
+@functools.cache
+def _array_packing(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Packing:
+    return f"{dtype.str}[{','.join(map(str, shape))}]"
 
 
 def unpack_value(stored: Any, packing: Packing, tagged: TaggedJson = PLAIN) -> Any:

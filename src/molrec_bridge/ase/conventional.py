@@ -14,7 +14,7 @@ import numpy as np
 
 from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.adapter.packing import pack_value, vector_columns
-from molrec_bridge.ase.fields import MOMENTA_CORRECTION, Field, Holds
+from molrec_bridge.ase.fields import ARRAYS, MOMENTA_CORRECTION, Field, Holds
 from molrec_bridge.ase.momenta import Masses
 from molrec_bridge.model import Array, Block
 
@@ -22,8 +22,10 @@ Meta = dict[str, Any]
 
 _FLOAT64 = np.dtype(np.float64)
 _NO_NUMBERS = np.empty((0, 0, 0))
-# Making an entry for every field of every frame would be a tenth of the time to encode.
+# Making an entry for every field of every frame would slow down writing.
 _entry = cache(Entry)
+_MOMENTA = ARRAYS["momenta"]
+_MOMENTA_ENTRY = Entry(_MOMENTA.key, _MOMENTA.names[0], Form.MOMENTA)
 
 
 def _numbers(value: object) -> Array:
@@ -67,7 +69,10 @@ def _store_rows(field: Field, value: object, atoms: Block, meta: Meta) -> Entry 
 
 def _store_number(field: Field, value: object, atoms: Block, meta: Meta) -> Entry | None:
     (name,) = field.names
-    if type(value) is float or type(value) is np.float64 or type(value) is np.float32:
+    if type(value) is float:
+        meta[name] = value
+        return _entry(field.key, name, Form.VALUE)
+    if type(value) is np.float64 or type(value) is np.float32:
         meta[name], packing = pack_value(value)
         return _entry(field.key, name, Form.VALUE, packing)
     numbers = _numbers(value)
@@ -85,15 +90,15 @@ def _store_tensor(field: Field, value: object, atoms: Block, meta: Meta) -> Entr
     return _entry(field.key, name, Form.VALUE, packing) if is_exact else None
 
 
-def store_momenta(field: Field, momenta: Array, atoms: Block, masses: Masses) -> Entry | None:
+def store_momenta(momenta: Array, atoms: Block, masses: Masses) -> Entry | None:
     if momenta.shape[1:] != (3,) or momenta.dtype.kind not in "fiu":
         return None
     velocities, correction = masses.velocities(np.ascontiguousarray(momenta, np.float64))
-    atoms.columns |= vector_columns(field.names, velocities)
+    atoms.columns |= vector_columns(_MOMENTA.names, velocities)
     if correction is None or momenta.dtype != _FLOAT64 or type(momenta) is not np.ndarray:
         return None
     atoms.columns[MOMENTA_CORRECTION] = correction
-    return _entry(field.key, field.names[0], Form.MOMENTA)
+    return _MOMENTA_ENTRY
 
 
 #: Momenta also need the masses, and what says what the atoms are is stored by `Identity`.

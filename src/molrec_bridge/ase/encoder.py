@@ -154,10 +154,10 @@ class AtomsEncoder:
         if not isinstance(values, np.ndarray) or values.shape[:1] != (block.count,):
             raise InputError(f"arrays[{key!r}] needs one row for each of the {block.count} atoms")
         field, entry = fields.ARRAYS.get(key), None
-        if field is not None and field.holds in STORE:
+        if key == "momenta":
+            entry = store_momenta(values, block, identity.masses)
+        elif field is not None and field.holds in STORE:
             entry = STORE[field.holds](field, values, block, meta)
-        elif field is not None and field.holds is fields.Holds.MOMENTA:
-            entry = store_momenta(field, values, block, identity.masses)
         return entry or places.ARRAYS.add_column(block.columns, key, values, self._notices)
 
     def _info(self, info: Mapping[Any, object], block: Block, meta: Meta) -> tuple[Entry, ...]:

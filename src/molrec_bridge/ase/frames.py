@@ -55,7 +55,7 @@ def to_atoms(frame: Frame, *, units: Mapping[str, str] | str | None = None) -> A
         Numbers in reduced units are left as they are, with a warning.
     """
     check_labels(frame)
-    check_units(units or {})
+    check_units(units or {}, may_be_a_records=True)
     given, where, notices = expand(units or {}), "the frame", Notices()
     stated = units_of(frame, otherwise=Units({}) if given else _ASE, override=given)
     rescale = rescaler_for_host(stated, _ASE, where, notices)

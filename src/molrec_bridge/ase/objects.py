@@ -9,19 +9,22 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import ase.constraints
 import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointKPoint
 from ase.cell import Cell
+from ase.constraints import FixConstraint
 from ase.spacegroup import Spacegroup
 
 from molrec_bridge.errors import FormatError, InputError, Notices
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import same_value
 from molrec_bridge.model.tagged import Tag, TaggedJson, dump_json
+
+Thing = TypeVar("Thing")
 
 CONSTRAINT_NAMES = (
     *("ExternalForce", "FixAtoms", "FixBondLengths", "FixCartesian", "FixCom", "FixInternals"),
@@ -33,18 +36,18 @@ CONSTRAINT_NAMES = (
 FROM_FREE = "free"
 
 
-def _state(thing: Any) -> dict[str, Any]:
+def _state(thing: object) -> dict[str, Any]:
     return dict(vars(thing))
 
 
-def _with_state(thing: Any, state: dict[str, Any]) -> Any:
+def _with_state(thing: Thing, state: dict[str, Any]) -> Thing:
     for name, value in state.items():
         if not name.startswith("__") and not callable(getattr(type(thing), name, None)):
             vars(thing)[name] = value
     return thing
 
 
-def blank_maker(blank: Any, but: tuple[str, ...]) -> Callable[[], Any]:
+def blank_maker(blank: Thing, but: tuple[str, ...]) -> Callable[[], Thing]:
     """A maker of independent copies of `blank`, whose caller sets the attributes `but`.
 
     ASE's constructors check and copy their arguments, which would be half the time of reading.
@@ -52,20 +55,20 @@ def blank_maker(blank: Any, but: tuple[str, ...]) -> Callable[[], Any]:
     kind, state = type(blank), _state(blank)
     copiers: list[tuple[str, Callable[[], Any]]] = []
     for name, value in state.items():
+        if name in but or isinstance(value, str | float | int | None) or callable(value):
+            continue
         if isinstance(value, Cell):
             copiers.append((name, blank_maker(value, ())))
         elif type(value) in (np.ndarray, list, dict):
-            copiers += [] if name in but else [(name, value.copy)]
+            copiers.append((name, value.copy))
         elif isinstance(value, dict) and not value:
             copiers.append((name, type(value)))
-        elif name not in but and not (
-            isinstance(value, str | float | int | None) or callable(value)
-        ):
+        else:
             copiers.append((name, functools.partial(copy.deepcopy, value)))
     # A calculator keeps one of its own bound methods as an attribute.
     methods = [(n, v.__func__) for n, v in state.items() if getattr(v, "__self__", None) is blank]
 
-    def make() -> Any:
+    def make() -> Thing:
         made = object.__new__(kind)
         made.__dict__ = own = state.copy()
         for name, copier in copiers:
@@ -80,18 +83,18 @@ def blank_maker(blank: Any, but: tuple[str, ...]) -> Callable[[], Any]:
 _tabulated_group = functools.lru_cache(maxsize=512)(Spacegroup)
 
 
-def _group_parts(group: Any) -> list[Any]:
+def _group_parts(group: Spacegroup) -> list[Any]:
     """A CIF file can give a group operations of its own."""
     state, usual = _state(group), _state(_tabulated_group(group.no, group.setting))
     changes = {k: v for k, v in state.items() if k not in usual or not same_value(v, usual[k])}
     return [int(group.no), int(group.setting), changes]
 
 
-def _build_group(parts: list[Any]) -> Any:
+def _build_group(parts: list[Any]) -> Spacegroup:
     return _with_state(copy.deepcopy(_tabulated_group(int(parts[0]), int(parts[1]))), parts[2])
 
 
-def _atoms_parts(atoms: Any) -> list[Any]:
+def _atoms_parts(atoms: Atoms) -> list[Any]:
     constraints = [_constraint_parts(constraint) for constraint in atoms.constraints]
     return [
         atoms.arrays,
@@ -103,7 +106,7 @@ def _atoms_parts(atoms: Any) -> list[Any]:
     ]
 
 
-def _build_atoms(parts: list[Any]) -> Any:
+def _build_atoms(parts: list[Any]) -> Atoms:
     arrays, cell, pbc, celldisp, info, constraints = parts
     atoms = Atoms(numbers=arrays["numbers"], cell=cell, pbc=pbc, celldisp=celldisp, info=info)
     atoms.arrays.update(arrays)
@@ -125,7 +128,7 @@ TAGGED = TaggedJson(
 )
 
 
-def _constraint_parts(constraint: Any) -> dict[str, Any]:
+def _constraint_parts(constraint: FixConstraint) -> dict[str, Any]:
     name = type(constraint).__name__
     if name not in CONSTRAINT_NAMES or type(constraint) is not getattr(ase.constraints, name):
         raise InputError(f"a constraint of type {name}, which is not one of ASE's own")
@@ -136,7 +139,7 @@ def _constraint_parts(constraint: Any) -> dict[str, Any]:
     return {"name": name, "kwargs": arguments, "state": state}
 
 
-def _build_constraint(parts: dict[str, Any]) -> Any:
+def _build_constraint(parts: dict[str, Any]) -> FixConstraint:
     if parts["name"] not in CONSTRAINT_NAMES:
         raise ValueError(f"{parts['name']!r} is not a constraint")
     kind = getattr(ase.constraints, parts["name"])
@@ -145,7 +148,7 @@ def _build_constraint(parts: dict[str, Any]) -> Any:
 
 
 def pack_constraints(
-    constraints: list[Any], count: int, notices: Notices
+    constraints: list[FixConstraint], count: int, notices: Notices
 ) -> tuple[Array | None, str]:
     """The `free` column, and the list as text; no text where the column says it all."""
     fixed = [c for c in constraints if type(c) is ase.constraints.FixAtoms]
@@ -169,7 +172,7 @@ def pack_constraints(
 
 
 @functools.lru_cache(maxsize=8)
-def _parsed_constraints(text: str) -> list[Any]:
+def _parsed_constraints(text: str) -> list[FixConstraint]:
     try:
         return [p if p == FROM_FREE else _build_constraint(p) for p in TAGGED.loads(text)]
     except FormatError:
@@ -178,7 +181,9 @@ def _parsed_constraints(text: str) -> list[Any]:
         raise FormatError(f"a stored constraint is malformed ({error!r:.200})") from None
 
 
-def unpack_constraints(free: Array | None, text: str | None, keep_empty: bool) -> list[Any]:
+def unpack_constraints(
+    free: Array | None, text: str | None, keep_empty: bool
+) -> list[FixConstraint]:
     listed = copy.deepcopy(_parsed_constraints(text)) if text else [FROM_FREE]
     fixed = None if free is None else np.flatnonzero(~np.ma.filled(free, True).astype(bool))
     if fixed is None or not (keep_empty or len(fixed)):

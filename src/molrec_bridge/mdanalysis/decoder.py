@@ -165,6 +165,8 @@ def _rotate_data(data: Data, rotation: Array) -> None:
 
 
 def _as_given(value: Any, packing: str) -> Any:
+    if not packing:
+        return value
     return int(value) if packing == fields.AS_INTEGER else unpack_value(value, packing)
 
 

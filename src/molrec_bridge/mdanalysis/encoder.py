@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
@@ -147,18 +148,23 @@ def _move_clock(data: Data, number: int, frame: Frame) -> list[Entry]:
     step, time, interval = data.get("step"), data.get("time"), data.get("dt")
     if isinstance(step, _INTEGERS) and abs(int(step)) < 2**62:
         frame.step = int(step)
-        listed.append(Entry("step", "step", Form.CLOCK, pack_value(data.pop("step"))[1]))
+        listed.append(_clock_entry("step", pack_value(data.pop("step"))[1]))
     if isinstance(interval, _NUMBERS):
         frame.meta["dt"] = float(interval)
-        listed.append(Entry("dt", "dt", Form.CLOCK, _float_packing(data.pop("dt"))))
+        listed.append(_clock_entry("dt", _float_packing(data.pop("dt"))))
     offset = data.get("time_offset", 0)
     if isinstance(time, _NUMBERS):
         frame.time = float(time + offset)
         if not offset:
-            listed.append(Entry("time", "time", Form.CLOCK, _float_packing(data.pop("time"))))
+            listed.append(_clock_entry("time", _float_packing(data.pop("time"))))
     elif time is None and isinstance(interval, _NUMBERS):
         frame.time = float(interval * number + offset)
     return listed
+
+
+@functools.cache
+def _clock_entry(key: str, packing: str) -> Entry:
+    return Entry(key, key, Form.CLOCK, packing)
 
 
 def _float_packing(value: object) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from molrec_bridge.storage.locations import Location, PathLike
 if TYPE_CHECKING:
     from MDAnalysis.analysis.base import AnalysisBase
 
+# Each array of a ragged list becomes an observable, and so a few files.
+_MOST_PARTS = 100
 # Their arrays run over lags, bins, atoms or events, even where those are as many as the frames.
 _NOT_BY_FRAME = frozenset(
     {"AverageStructure", "DensityAnalysis", "DielectricConstant", "EinsteinMSD", "InterRDF"}
@@ -103,13 +105,18 @@ def _arrays(value: object, key: str, notices: Notices) -> Iterator[tuple[str, Ar
         value = {"grid": value.grid, "edges": dict(zip("xyz", value.edges, strict=False))}
     if isinstance(value, Mapping):
         for inner, item in value.items():
-            yield from _arrays(item, f"{key}.{inner}", notices)
+            if not str(inner).startswith("_"):  # an analysis's working copy
+                yield from _arrays(item, f"{key}.{inner}", notices)
     elif (array := _as_array(value)) is not None:
         yield key, array
-    elif isinstance(value, list | tuple) and all(isinstance(v, np.ndarray) for v in value):
+    elif isinstance(value, list | tuple) and _is_few_arrays(value):
         yield from _arrays(dict(enumerate(value)), key, notices)
     elif value is not None:
         notices.lost(f"{key} is not stored: it is a {type(value).__name__}, and no regular array")
+
+
+def _is_few_arrays(items: Sequence[object]) -> bool:
+    return len(items) <= _MOST_PARTS and all(isinstance(item, np.ndarray | list) for item in items)
 
 
 def _as_array(value: object) -> Array | None:

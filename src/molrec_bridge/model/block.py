@@ -38,9 +38,20 @@ def same_array(a: Array, b: Array) -> bool:
 class Block(MutableMapping[str, Array]):
     """Named columns with one row for each of `count` entities.
 
-    A column with nulls is a NumPy masked array. In a grid, `shape` is `(nx, ny, nz)` and the
-    columns have that shape. `targets` names the block whose rows a column of indices refers to,
-    `aligned_with` names a block whose rows these are too, and `units` labels single columns.
+    Parameters
+    ----------
+    columns : mapping, optional
+        Each column by name. One with nulls is a NumPy masked array.
+    count : int, optional
+        The number of rows, for a block without columns.
+    shape : tuple of int, optional
+        For a grid, such as ``(nx, ny, nz)``. The columns then have that shape.
+    targets : mapping, optional
+        For each column of row indices, the block whose rows they are.
+    aligned_with : str, optional
+        Another block whose rows these are too.
+    units : mapping, optional
+        The units of single columns, which override the frame's.
     """
 
     __slots__ = ("aligned_with", "columns", "count", "shape", "targets", "units")
@@ -70,17 +81,17 @@ class Block(MutableMapping[str, Array]):
             raise InputError(f"the columns have {self.count} rows, but count is {count}")
 
     @classmethod
-    def of(cls, columns: dict[str, Array], count: int, like: Block | None = None) -> Block:
-        """A block of arrays known to be aligned, without checks, described as `like` is."""
+    def of(cls, columns: dict[str, Array], count: int, template: Block | None = None) -> Block:
+        """A block of arrays known to be aligned, without checks, described as `template` is."""
         block = cls.__new__(cls)
         block.columns = columns
         block.count = count
-        if like is None:
+        if template is None:
             block.shape = block.aligned_with = None
             block.targets, block.units = {}, {}
         else:
-            block.shape, block.aligned_with = like.shape, like.aligned_with
-            block.targets, block.units = {**like.targets}, {**like.units}
+            block.shape, block.aligned_with = template.shape, template.aligned_with
+            block.targets, block.units = {**template.targets}, {**template.units}
         return block
 
     def __setitem__(self, name: str, values: ArrayLike) -> None:
@@ -147,4 +158,5 @@ class Block(MutableMapping[str, Array]):
         return {name: target for name, target in declared.items() if name in self.columns}
 
     def copy(self) -> Block:
+        """A block with arrays and labels of its own."""
         return Block.of({n: c.copy() for n, c in self.columns.items()}, self.count, self)

@@ -37,7 +37,7 @@ class Box:
         try:
             self.vectors: Array = np.array(vectors, np.float64, order="C")
             self.origin: Array = np.array((0, 0, 0) if origin is None else origin, np.float64)
-            flags = np.array((1, 1, 1) if boundary is None else boundary, object)
+            flags = np.array((True, True, True) if boundary is None else boundary)
         except (TypeError, ValueError) as error:
             raise InputError(f"a box needs numbers: {error}") from None
         shapes = self.vectors.shape, self.origin.shape, flags.shape
@@ -45,7 +45,9 @@ class Box:
             raise InputError(
                 f"a box needs 3x3 vectors, and 3 values each for origin and boundary, not {shapes}"
             )
-        self.boundary: Array = np.array([_is_periodic(flag) for flag in flags], bool)
+        if flags.dtype.kind not in "biuf":
+            flags = np.array([_is_periodic(flag) for flag in flags.tolist()])
+        self.boundary: Array = flags.astype(bool, copy=False)
 
     @classmethod
     def of(cls, vectors: Array, origin: Array, boundary: Array) -> Box:
@@ -56,6 +58,7 @@ class Box:
 
     @property
     def volume(self) -> float:
+        """The volume that the vectors span, whatever their handedness."""
         (a, b, c), (d, e, f), (g, h, i) = self.vectors.tolist()
         return float(abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)))
 
@@ -64,7 +67,7 @@ class Box:
 
     def copy(self) -> Box:
         """A box with arrays of its own."""
-        return Box.of(self.vectors.copy(), self.origin.copy(), self.boundary.copy())
+        return Box(self.vectors, self.origin, self.boundary)
 
     def completed(self) -> Box:
         """This box with each zero vector replaced by an open unit vector normal to the rest.
@@ -98,8 +101,6 @@ def _is_periodic(flag: object) -> bool:
     if isinstance(flag, bytes):
         flag = flag.decode(errors="replace")
     if not isinstance(flag, str):
-        if np.ndim(flag):  # type: ignore[arg-type]
-            raise InputError(f"a boundary is one value for each axis, not {flag!r}")
         return bool(flag)
     word = flag.strip().lower()
     if _PERIODIC_WORDS.fullmatch(word):

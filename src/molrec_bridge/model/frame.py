@@ -84,7 +84,7 @@ class Frame(MutableMapping[str, Block]):
     @units.setter
     def units(self, units: Mapping[str, str] | str | None) -> None:
         if units is not None and type(units) is not Units:
-            check_units(units)
+            check_units(units, may_be_a_records=True)
             units = Units(expand(units))
         self._units = units
 
@@ -141,6 +141,7 @@ class Frame(MutableMapping[str, Block]):
         return self._copy_with(blocks)
 
     def copy(self) -> Frame:
+        """A frame that shares nothing changeable with this one."""
         return self._copy_with({name: block.copy() for name, block in self.blocks.items()})
 
     def _copy_with(self, blocks: dict[str, Block]) -> Frame:

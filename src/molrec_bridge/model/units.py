@@ -189,12 +189,19 @@ def warn_if_unfit(label: str, quantity: str) -> None:
     warn(f"the {quantity} unit {label!r} {problem}", AssumptionWarning)
 
 
-def check_units(units: Mapping[str, str] | str) -> None:
-    """Refuse a quantity that does not exist, and warn of labels that do not fit theirs."""
+def check_units(units: Mapping[str, str] | str, may_be_a_records: bool = False) -> None:
+    """Refuse a quantity that does not exist, and warn of labels that do not fit theirs.
+
+    A record may state the units of any quantity, so in its mapping one gets only a warning.
+    """
     for quantity, label in expand(units).items():
-        if quantity not in (*QUANTITIES, "velocity"):
-            raise InputError(f"units has no {quantity!r}; {suggestion(quantity, QUANTITIES)}")
-        warn_if_unfit(label, quantity)
+        if quantity in (*QUANTITIES, "velocity"):
+            warn_if_unfit(label, quantity)
+            continue
+        problem = f"units has no {quantity!r}; {suggestion(quantity, QUANTITIES)}"
+        if not may_be_a_records:
+            raise InputError(problem)
+        warn(problem, AssumptionWarning)
 
 
 def expand(units: Mapping[str, str] | str) -> dict[str, str]:

@@ -84,7 +84,8 @@ def method_document(simulation: app.Simulation) -> dict[str, object]:
     }
     for method, name in _SETTINGS.items():
         setting = getattr(integrator, method, lambda: None)()
-        if unit.is_quantity(setting):
+        # An integrator that chooses its own steps starts with a step size of zero.
+        if unit.is_quantity(setting) and numbers(setting):
             parameters[name] = float(numbers(setting))
     return {
         "type": "classical",
