@@ -50,6 +50,15 @@ def standard_dimensions(box: Box) -> Dimensions | None:
     return ax, b, c, math.degrees(alpha), math.degrees(beta), math.degrees(gamma)
 
 
+def box_and_raw(dimensions: Array) -> tuple[Box | None, Array | None]:
+    """The box of the six numbers, and the numbers too if the box would not give them back."""
+    box = box_of(dimensions.tolist())
+    again = None if box is None else standard_dimensions(box)
+    if again is not None and np.array(again, dimensions.dtype).tobytes() == dimensions.tobytes():
+        return box, None
+    return box, dimensions.astype(np.float64)
+
+
 def orient(
     box: Box, positions: Callable[[], Array], where: str, notices: Notices
 ) -> tuple[Dimensions | None, Array | None]:

@@ -99,10 +99,7 @@ class GroupEncoder:
             return
         bits = dimensions.tobytes()
         if bits != self._cell[0]:
-            box = cells.box_of(dimensions.tolist())
-            again = box and cells.standard_dimensions(box)
-            is_exact = again is not None and np.array(again, dimensions.dtype).tobytes() == bits
-            self._cell = bits, box, None if is_exact else dimensions.astype(np.float64)
+            self._cell = bits, *cells.box_and_raw(dimensions)
         _, frame.box, raw = self._cell
         if raw is not None:
             frame.meta[fields.RAW_DIMENSIONS] = raw
