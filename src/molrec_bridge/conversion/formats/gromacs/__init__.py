@@ -1,0 +1,1 @@
+"""The trajectory files of GROMACS."""

@@ -1,0 +1,78 @@
+"""XTC files, decoded by MDAnalysis but not passed through a Timestep, which costs as much again."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from MDAnalysis.lib.formats.libmdaxdr import XTCFile
+
+from molrec_bridge.conversion.formats.mdanalysis_files import MDAnalysisSource
+from molrec_bridge.mdanalysis import cells, fields
+from molrec_bridge.model import Array, Block, Box, Frame, Parts
+from molrec_bridge.model.conventions import POSITION
+
+_ANGSTROM_PER_NM = np.float32(10)
+
+
+class XtcSource(MDAnalysisSource):
+    """Gives the very frames that its base class does. That reads the first, and any that fails."""
+
+    @functools.cached_property
+    def _file(self) -> Any:
+        return self.job.cleanup.enter_context(XTCFile(self.path))
+
+    def read(self, frames: slice) -> Iterator[Parts]:
+        numbers = range(self.count())[frames]
+        if not numbers:
+            return
+        [first] = super().read(slice(numbers[0], numbers[0] + 1))
+        yield first
+        meta = {key: v for key, v in first.state.meta.items() if key != fields.RAW_DIMENSIONS}
+        for number in numbers[1:]:
+            state = self._decoded(number, meta) if number < numbers[-1] else None
+            if state is None:
+                yield from super().read(slice(number, number + 1))
+            else:
+                yield Parts(first.system, state)
+
+    def _decoded(self, number: int, meta: dict[str, Any]) -> Frame | None:
+        try:
+            if self._file.tell() != number:
+                self._file.seek(number)
+            frame = self._file.read()
+        except (OSError, StopIteration):
+            return None
+        rows = np.multiply(frame.x.T, _ANGSTROM_PER_NM, order="C")
+        atoms = Block.of(dict(zip(POSITION, rows, strict=True)), len(frame.x))
+        meta = meta | {fields.SOURCE_FRAME: number}
+        box, raw = _cell(frame.box.tobytes())
+        if raw is not None:
+            if box is None:  # a flat cell, on which MDAnalysis has its own views
+                return None
+            meta[fields.RAW_DIMENSIONS] = raw
+        return Frame.of({"atoms": atoms}, meta, box, int(frame.step), float(frame.time))
+
+
+@functools.lru_cache(maxsize=1)
+def _cell(stored: bytes) -> tuple[Box | None, Array | None]:
+    """MDAnalysis rounds a cell to six float32 numbers, and a record must give it those again."""
+    a, b, c = np.frombuffer(stored, np.float32).reshape(3, 3).tolist()
+    lengths = [math.hypot(*vector) for vector in (a, b, c)]
+    if not all(0 < length < math.inf for length in lengths):
+        return None, None
+    dimensions = np.array([*lengths, _angle(b, c), _angle(a, c), _angle(a, b)], np.float32)
+    dimensions[:3] *= _ANGSTROM_PER_NM
+    box = cells.box_of(dimensions.tolist())
+    again = box and cells.standard_dimensions(box)
+    is_exact = again is not None and np.array(again, np.float32).tobytes() == dimensions.tobytes()
+    return box, None if is_exact else dimensions.astype(np.float64)
+
+
+def _angle(first: list[float], second: list[float]) -> float:
+    product = first[0] * second[0] + first[1] * second[1] + first[2] * second[2]
+    cosine = product / (math.hypot(*first) * math.hypot(*second))
+    return math.degrees(math.acos(max(-1.0, min(cosine, 1.0))))
