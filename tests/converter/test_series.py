@@ -167,3 +167,24 @@ def test_the_sample_run_keeps_the_energies_of_the_restart(command):
 def test_the_summary_names_pcodec_only_for_a_record_that_has_grown(command):
     assert "--compression pcodec" in command("convert", datafiles.XTC, "run.mrec", "-n", ":8")
     assert "pcodec" not in command("convert", "run.mrec", "copy.mrec")
+
+
+def test_attachments_go_with_the_frames_of_every_record(command):
+    for name, files in (("a", {"md.mdp": "dt = 0.002"}), ("b", {"md.mdp": "", "notes": "b"})):
+        for file, text in files.items():
+            Path(file).write_text(text)
+        flags = [word for file in files for word in ("--attach", file)]
+        command("convert", write_xtc(f"{name}.xtc", [0, 10]), f"{name}.mrec", *flags)
+    with pytest.warns(mrec.LossWarning, match="md.mdp of b.mrec is left behind"):
+        mrec.convert(["a.mrec", "b.mrec"], "run.mrec", frames=":2")
+    assert dict(mrec.open("run.mrec").attachments) == {"md.mdp": b"dt = 0.002", "notes": b"b"}
+    assert "no such file" in command.fails("convert", "a.xtc", "c.mrec", "--attach", "absent")
+    assert "is a record" in command.fails("convert", "a.xtc", "c.xtc", "--attach", "notes")
+
+
+def test_a_series_that_cannot_continue_the_record_leaves_the_one_there_alone():
+    record_of("run.mrec", [0], e=mrec.Observable(np.array([1.0]), "", "eV", times=[0]))
+    record_of("b.mrec", [1], e=mrec.Observable(np.array([2.0]), "", "K", times=[1]))
+    with pytest.warns(mrec.AssumptionWarning, match="stored as"):
+        mrec.convert("b.mrec", "run.mrec", append=True, join="time")
+    assert (stored("e").values, stored("e (b.mrec)").values) == (1, 2)

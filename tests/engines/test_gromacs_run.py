@@ -130,12 +130,11 @@ def test_a_span_of_time_is_as_with_trjconv():
     np.testing.assert_allclose(ours(time="280fs:1.32ps"), theirs, atol=3e-5)
 
 
-def test_mdrun_reruns_the_input_on_exported_frames(tmp_path):
+def test_mdrun_reruns_the_extracted_input_on_exported_frames(tmp_path):
     inputs = [*XTC, *TRR, *EDR]
-    mrec.convert(inputs, "run.mrec", topology="md.tpr", join="time")
+    mrec.convert(inputs, "run.mrec", topology="md.tpr", join="time", attach=["md.tpr"])
     again = tmp_path / "again"
-    again.mkdir()
-    shutil.copy("md.tpr", again)
+    mrec.open("run.mrec").attachments.extract(again)
     mrec.convert("run.mrec", again / "frames.trr", having="forces")
     gmx(again, "mdrun -nt 1 -s md.tpr -rerun frames.trr -e rerun.edr")
     rerun = pyedr.edr_to_dict(str(again / "rerun.edr"))

@@ -26,7 +26,7 @@ _WORTH_SHRINKING = 200_000
         "join": "Choosing frames",
         "unwrap": "Changing frames, in this order",
         "output_format": "Writing the output",
-        "layout": "Storing a record",
+        "attach": "Storing a record",
         "strict": "Checks and messages",
     },
 )
@@ -86,6 +86,9 @@ _WORTH_SHRINKING = 200_000
 @click.option("--output-format", metavar="F", help="The format of the output.")
 @click.option("--append", is_flag=True, help="Add the frames to an existing record.")
 @click.option("-f", "--force", is_flag=True, help="Replace an existing output.")
+@click.option(
+    "--attach", multiple=True, metavar="FILE", help="Keep this file in the record as it is."
+)
 @choice("layout", "How to store a trajectory. molrs reads only ragged.")
 @choice("coordinates", "Store positions as x, y and z, or as one column.")
 @choice("compression", "Compress floats, without loss.")
@@ -168,7 +171,8 @@ def _remarks(done: Conversion, inputs: tuple[str, ...], given: dict[str, Any]) -
         compared = comparing.COMPARED_IN_RECORD if is_record else comparing.COMPARED_IN_EXPORT
         yield f"verified: {compared}"
     if is_record and given["compression"] != "pcodec" and not given["append"]:
-        read = sum(pipeline.size_on_disk(path) for path in inputs if os.path.exists(path))
+        paths = filter(os.path.exists, [*inputs, *given["attach"]])
+        read = sum(map(pipeline.size_on_disk, paths))
         if done.size_bytes > max(2 * read, _WORTH_SHRINKING) and read:
             yield (
                 f"that is {done.size_bytes / read:.1f} times the size of the input; "

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from molrec_bridge.codec.read.layouts import PACKED, RAGGED
 from molrec_bridge.codec.read.precisions import declared_precisions
 from molrec_bridge.conversion import comparing
+from molrec_bridge.conversion.attaching import attach_files
 from molrec_bridge.conversion.formats.energies.methods import merged_methods
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run
@@ -41,7 +42,9 @@ class RecordOutput:
         self.layout = "no frames"
         self.observables = self.dropped_samples = 0
 
-    def write(self, location: Location, *, append: bool, tiled: bool, verify: bool) -> None:
+    def write(
+        self, location: Location, attach: Sequence[str], *, append: bool, tiled: bool, verify: bool
+    ) -> None:
         first, run = self._first, self._run
         mode, host = "a" if append else "w", host_of(first.host, first.units)
         options = self._options(append, tiled)
@@ -60,6 +63,10 @@ class RecordOutput:
                 copied.finish_copy(writer, change, selects="select" in run.steps)
             self._write_observables(writer, copied or run.continued, verify)
             self._describe(writer)
+            for source in self._sources:
+                if isinstance(source, RecordSource) and source is not copied:
+                    source.carry_attachments(writer)
+            attach_files(writer, attach)
             if tiled:
                 writer.tile()
             if verify:
@@ -81,9 +88,7 @@ class RecordOutput:
     def _announce_leftovers(self, copied: RecordSource | None) -> None:
         for source in self._sources:
             if isinstance(source, RecordSource) and source is not copied:
-                others = [name for name in source.other_content() if name != "observables"]
-                if source.section == "trajectory" and "frame" in source.contents.sections:
-                    others.append("frame")
+                others = source.content_that_stays_behind()
                 if others:
                     self._job.notices.lost(
                         f"only the frames of {source.name} are taken, not its {', '.join(others)}"

@@ -20,6 +20,7 @@ from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.conversion.steps.table import NOTED, STEPS, is_asked_for, steps_for
 from molrec_bridge.errors import InputError, Notices, RecordExistsError, suggestion
 from molrec_bridge.options import Options
+from molrec_bridge.record.attachments import files_to_attach
 from molrec_bridge.storage.locations import Location, PathLike
 from molrec_bridge.storage.occupancy import is_occupied
 
@@ -87,6 +88,7 @@ def convert(
     center: str | None = None,
     fit: str | None = None,
     rename: Mapping[str, str] | str | None = None,
+    attach: PathLike | Iterable[PathLike] = (),
     **options: Any,
 ) -> Conversion:
     """Convert the inputs into one output, which changes all at once or not at all.
@@ -141,6 +143,8 @@ def convert(
         Turn and shift each frame so that this selection lies on its place in the first.
     rename : mapping or str, optional
         New names for keys, arrays and results, by their old names.
+    attach : path or iterable of paths
+        Files to keep in the record as they are, such as the run's input files.
     **options
         The options for reading and writing records, such as `compression` and `strict`.
 
@@ -149,9 +153,7 @@ def convert(
     Conversion
     """
     keywords = dict(locals())
-    paths = [
-        os.fspath(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
-    ]
+    paths, originals = _paths(inputs), _paths(attach or ())
     location, chosen, settings = Location.of(output), parse_frames(frames), Options.of(options)
     for option, choices in {"engine": ENGINES, "access": ACCESS, "join": JOINS}.items():
         if (value := keywords[option]) is not None and value not in choices:
@@ -160,6 +162,8 @@ def convert(
         raise InputError("there is nothing to convert: no input was given")
     target = find_output_format(location.name, output_format, engine)
     _check_output(location, target, settings, access, append, force)
+    if files_to_attach(originals) and target != RECORD:
+        raise InputError("--attach can only be used when the output is a record")
     style = lammps_units and lammps.check_style(lammps_units)
     job = Job(settings, Notices(settings.strict), style, force)
     with job.cleanup:
@@ -178,7 +182,9 @@ def convert(
         layout, series = target.name, (0, 0)
         if target == RECORD:
             record = RecordOutput(run, _processing(keywords), job)
-            record.write(location, append=append, tiled=access == "series", verify=verify)
+            record.write(
+                location, originals, append=append, tiled=access == "series", verify=verify
+            )
             layout, series = record.layout, (record.observables, record.dropped_samples)
         else:
             _announce_left_behind(opened.sources, location, job)
@@ -186,6 +192,12 @@ def convert(
     size = size_on_disk(location.address)
     atoms = run.atoms or (0, 0)
     return Conversion(location.name, run.count, atoms, layout, size, run.dropped, *series)
+
+
+def _paths(given: PathLike | Iterable[PathLike]) -> list[str]:
+    return [
+        os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)
+    ]
 
 
 def _record_to_continue(location: Location, job: Job) -> RecordSource | None:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from molrec_bridge.codec.read.layouts import RAGGED
+from molrec_bridge.codec.sections import attachments
 from molrec_bridge.codec.sections.observables import ObservableSection
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts
+from molrec_bridge.record.attachments import put_attachments
 from molrec_bridge.record.host import host_module
 from molrec_bridge.record.reader import read_contents
 from molrec_bridge.record.writer import Writer
@@ -58,6 +62,27 @@ class RecordSource(Source):
     def other_content(self) -> list[str]:
         """The top-level names that hold neither frames nor documents."""
         return self.contents.other_content()
+
+    def content_that_stays_behind(self) -> list[str]:
+        """What is lost when the frames go into a record that is not a copy of this one."""
+        carried = ["observables"]
+        if attachments.holds_attachments(self.contents.store):
+            carried.append(attachments.SECTION)
+        names = [name for name in self.other_content() if name not in carried]
+        has_snapshot = self.section == "trajectory" and "frame" in self.contents.sections
+        return [*names, "frame"] if has_snapshot else names
+
+    def carry_attachments(self, writer: Writer) -> None:
+        for name, attachment in attachments.read_attachments(self.contents.store).items():
+            stored = attachments.read_attachments(writer.contents().store)
+            if name not in stored:
+                content = np.frombuffer(b"".join(attachment.pieces()), np.uint8)
+                put_attachments(writer, {name: content}, replace=False)
+            elif stored[name].sha256 != attachment.sha256:
+                self.job.notices.lost(
+                    f"the attachment {name} of {self.name} is left behind, as "
+                    f"{writer.location.name} has another file of that name"
+                )
 
     def begin_copy(self, writer: Writer) -> None:
         """Make the new record this one again: its documents, its unknown sections, its files."""

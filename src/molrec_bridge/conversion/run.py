@@ -60,10 +60,11 @@ class Run:
     ) -> None:
         self.inputs, self.chosen, self.steps = inputs, chosen, steps
         self.join, self.continued, self._progress = join, continued, progress
-        self.sequence: EndToEnd | Joined = EndToEnd(inputs, continued, job.notices)
+        by_step = "timestep" in steps
+        self.sequence: EndToEnd | Joined = EndToEnd(inputs, continued, by_step, job.notices)
         self.continuation = None
         if join and inputs.with_frames:
-            self.sequence = Joined(inputs, continued, "timestep" in steps, job.notices)
+            self.sequence = Joined(inputs, continued, by_step, job.notices)
             if continued is not None and continued.length:
                 self.continuation = Continuation(continued, self.sequence, job.notices)
         if (chosen.step or 1) < 0 and ("unwrap" in steps or self.continuation):

@@ -24,9 +24,15 @@ class Numbered(NamedTuple):
 
 
 class EndToEnd:
-    """`continued` is the record that the frames are added to."""
+    """`continued` is the record that the frames are added to.
 
-    def __init__(self, inputs: Inputs, continued: RecordSource | None, notices: Notices) -> None:
+    `by_step` says that the times of the inputs are to be replaced, and so count for nothing.
+    """
+
+    def __init__(
+        self, inputs: Inputs, continued: RecordSource | None, by_step: bool, notices: Notices
+    ) -> None:
+        self._by_step = by_step
         self._inputs, self._sources = inputs, inputs.with_frames
         self._continued, self._notices = continued, notices
 
@@ -112,17 +118,27 @@ class EndToEnd:
     def _check_clock(self, before: Numbered, after: Numbered) -> None:
         names = before.source.name, after.source.name
         ours, theirs = before.parts.state, after.parts.state
-        if ours.time is not None and theirs.time is not None:
+        if ours.time is not None and theirs.time is not None and not self._by_step:
             end = ours.time * picoseconds(before.source.units)
             start = theirs.time * picoseconds(after.source.units)
             warn_of_clock(names, "time", end, start, self._notices)
         elif ours.step is not None and theirs.step is not None and not _is_counted(before):
             warn_of_clock(names, "step", ours.step, theirs.step, self._notices)
+            if ours.time is not None and not self._by_step:
+                warn_of_missing_times(*names, self._notices)
 
 
 def _is_counted(frame: Numbered) -> bool:
     """A record numbers the frames that came without a step."""
     return isinstance(frame.source, RecordSource) and frame.parts.state.step == frame.number
+
+
+def warn_of_missing_times(timed: str, untimed: str, notices: Notices) -> None:
+    notices.assumed(
+        f"{timed} has times, and {untimed} only steps, so some frames will have no time; "
+        "--timestep makes times of steps, and so does a LAMMPS log among the inputs",
+        kind="missing times",
+    )
 
 
 def warn_of_clock(

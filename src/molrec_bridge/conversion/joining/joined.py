@@ -10,7 +10,7 @@ import numpy as np
 
 from molrec_bridge.conversion.inputs import Inputs
 from molrec_bridge.conversion.joining.clock import Clock, clock_of, picoseconds
-from molrec_bridge.conversion.joining.end_to_end import Numbered
+from molrec_bridge.conversion.joining.end_to_end import Numbered, warn_of_missing_times
 from molrec_bridge.conversion.joining.merging import Merger, Pair, check_same_atoms
 from molrec_bridge.conversion.joining.review import is_taken_over, review
 from molrec_bridge.conversion.joining.timeline import Timeline
@@ -42,6 +42,10 @@ class Joined:
         self.record_parts = [part for part in timeline.parts if part.owner == yielding]
         self._check_atoms()
         review(timeline, notices, yielding)
+        timed = [clock.name for clock in clocks if clock.times is not None]
+        untimed = [clock.name for clock in clocks if clock.times is None]
+        if timed and untimed and not by_step:
+            warn_of_missing_times(timed[0], untimed[0], notices)
         self._cut_parts = [
             part
             for part in timeline.parts

@@ -41,6 +41,8 @@ class ClockedSeries:
     def joined(self, name: str, pieces: Sequence[Piece]) -> Observable:
         own = [piece for piece in pieces if piece.source is self._run.continued]
         new = [self._timed(piece) for piece in pieces if piece.source is not self._run.continued]
+        if not new:
+            return own[0].observable
         # Overlaps go first, or a cut could bare rows that a later part has replaced.
         series = self._in_one(name, new, has_record=False)
         series = rows_of(series, self._chosen_rows(name, series))

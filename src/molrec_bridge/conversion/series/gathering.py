@@ -51,6 +51,7 @@ class Gathering:
         self._run, self._base, self._notices = run, base, notices
         self.clocked = ClockedSeries(run, units, notices)
         self._groups: dict[str, tuple[Kind, list[Piece]]] = {}
+        self._staying: set[str] = set()
         others = [source for source in run.inputs.sources if source is not base]
         kinds = {source: kinds_in(source) for source in ([base] if base else []) + others}
         given = {name for source in others for name in kinds[source]}
@@ -58,10 +59,9 @@ class Gathering:
             found = source.observables()
             for name, kind in own.items():
                 if source is base and name not in given and self._stays(source, name, kind):
-                    continue
-                if source is not base and self._is_about_another_record(source, name, kind):
-                    continue
-                self._add(name, kind, Piece(source, found[name]))
+                    self._staying.add(name)
+                elif source is base or not self._is_about_another_record(source, name, kind):
+                    self._add(name, kind, Piece(source, found[name]))
 
     def _stays(self, base: Source, name: str, kind: Kind) -> bool:
         """Whether an observable that only the base has is right as it is."""
@@ -89,8 +89,8 @@ class Gathering:
 
     def _add(self, name: str, kind: Kind, piece: Piece) -> None:
         own_name = name
-        while name in self._groups:
-            known_kind, pieces = self._groups[name]
+        while name in self._groups or name in self._staying:
+            known_kind, pieces = self._groups.get(name, (None, []))
             if known_kind == kind and (alike := _made_like(piece, pieces[0], kind)):
                 pieces.append(alike)
                 return
