@@ -17,7 +17,7 @@ def copy_sample_run():
     shutil.copytree(GROMACS, ".", dirs_exist_ok=True)
 
 
-def write_xtc(path, steps, mark=0.0, atoms=12, start=0.0, timestep=0.002):
+def write_xtc(path, steps, mark=0.5, atoms=12, start=0.0, timestep=0.002):
     """Every coordinate is `mark` nm, rounded to three decimals."""
     with XTCFile(path, "w") as file:
         for step in steps:
@@ -26,7 +26,7 @@ def write_xtc(path, steps, mark=0.0, atoms=12, start=0.0, timestep=0.002):
     return path
 
 
-def write_trr(path, steps, mark=0.0, without_positions=()):
+def write_trr(path, steps, mark=0.5, without_positions=()):
     """The velocities are the step, in nm/ps."""
     # By hand, because MDAnalysis writes zeros for the velocities of a frame without positions.
     with open(path, "wb") as file:

@@ -212,6 +212,11 @@ class TestAppending:
         join(write_xtc("b.xtc", range(10, 90, 10), 2), append=True, time="0.04:0.06")
         assert marks() == [1, 1, 2, 2, 1, 1]
 
+    def test_a_record_of_one_frame_gives_way_too(self):
+        mrec.convert("a.xtc", "run.mrec", frames=2, force=True)
+        assert join(write_xtc("b.xtc", [20, 30], 2), append=True).dropped == 1
+        assert (steps(), marks()) == ([20, 30], [2, 2])
+
     def test_another_stream_merges_into_the_record(self):
         join(write_trr("a.trr", [0, 40], 1.0002), append=True)
         assert marks() == [1.0002, 1, 1, 1, 1.0002, 1]

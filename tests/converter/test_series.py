@@ -36,7 +36,6 @@ def per_frame(values, unit="angstrom"):
     return mrec.Observable(np.array(values), "a value for each frame", unit, time_dependent=True)
 
 
-@pytest.mark.filterwarnings("ignore:.*left out. dt")
 def test_energies_alone_make_a_valid_record_that_takes_frames_later(command):
     said = command("convert", write_xvg("a.xvg", [0, 1, 2], 5), "run.mrec", "--verify")
     assert "1 observable" in said and "atom" not in said.splitlines()[0]

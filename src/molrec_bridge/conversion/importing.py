@@ -113,7 +113,7 @@ class RecordOutput:
         # The first frame decides where a record that is continued must be cut.
         stream = itertools.chain(list(itertools.islice(stream, 1)), stream)
         if self._run.untouched < len(writer):
-            writer.replace_frames(itertools.islice(writer.stored_frames(), self._run.untouched))
+            writer.keep_first_frames(self._run.untouched)
         current = None
         for source, parts in stream:
             if source is not current:

@@ -86,7 +86,7 @@ class RecordSource(Source):
 
     def begin_copy(self, writer: Writer) -> None:
         """Make the new record this one again: its documents, its unknown sections, its files."""
-        writer.start_copy(self.contents, self.reader and self.reader.layout)
+        writer.start_copy(self.contents, self.reader.layout if self.reader else None)
         if self.job.options.units:
             writer.documents["meta"]["units"] = self.units.labels
 
@@ -116,7 +116,7 @@ class RecordSource(Source):
                 f"{self.name}: the trajectory is left out, "
                 f"as the section asked for is {self.section}"
             )
-        writer.finish_copy(self.contents, self.reader and self.reader.layout)
+        writer.finish_copy(self.contents, self.reader.layout if self.reader else None)
         if selects:
             self._refuse_references_to_atoms(self.contents.store)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from molrec_bridge.conversion.source import Source
+from molrec_bridge.conversion.steps.geometry import box_of
 from molrec_bridge.conversion.steps.group import MovesByGroup, rigidly_moved
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Parts
@@ -16,7 +17,7 @@ class Center(MovesByGroup):
     flag = "--center"
 
     def moved(self, source: Source, parts: Parts, positions: Array) -> Parts:
-        box = parts.state.box or (parts.system and parts.system.box)
+        box = box_of(parts)
         if box is None or not box.vectors.any():
             raise InputError(f"--center needs a box, and {source.name} has none")
         group = self.group(source, parts, positions)

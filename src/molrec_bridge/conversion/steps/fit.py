@@ -59,11 +59,11 @@ class Fit(MovesByGroup):
 
     def _weights(self, parts: Parts) -> Array:
         masses = parts.column("mass")
-        weights = np.ones(len(self.rows))
+        weights: Array = np.ones(len(self.rows))
         if masses is not None:
             given = np.ma.filled(masses[self.rows].astype(np.float64), np.nan)
             weights = given if given.sum() > 0 else weights
-        return weights / weights.sum()
+        return weights / float(weights.sum())
 
     def _best_motion(self, group: Array, reference: Array, weights: Array) -> tuple[Array, Array]:
         """Kabsch's method."""
@@ -93,7 +93,7 @@ class Fit(MovesByGroup):
                 columns |= _turned_triples(block.columns, rotation)
                 blocks[name] = Block.of(columns, block.count, block)
         meta = self._turned(state.meta, rotation, leading_axes=0) | {FITTED_KEY: True}
-        box = state.box or (parts.system and parts.system.box)
+        box = geometry.box_of(parts)
         if box is not None:
             box = Box(rotation @ box.vectors, rotation @ box.origin + shift, box.boundary)
         return Frame.of(blocks, meta, box, state.step, state.time)

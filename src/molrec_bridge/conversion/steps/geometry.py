@@ -75,9 +75,13 @@ def in_other_images(parts: Parts, positions: Array, images: Array, cell: Cell) -
     return with_positions(parts, positions, others)
 
 
+def box_of(parts: Parts) -> Box | None:
+    return parts.state.box or (None if parts.system is None else parts.system.box)
+
+
 def cell_of(parts: Parts) -> Cell | None:
     """The frame's cell, if it is periodic along any axis."""
-    box = parts.state.box or (parts.system and parts.system.box)
+    box = box_of(parts)
     if box is not None and not box.volume:
         box = box.completed()
     return Cell(box) if box is not None and box.boundary.any() else None

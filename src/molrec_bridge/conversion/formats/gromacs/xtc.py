@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from MDAnalysis.lib.formats.libmdaxdr import XTCFile
@@ -19,42 +18,45 @@ _ANGSTROM_PER_NM = np.float32(10)
 
 
 class XtcSource(MDAnalysisSource):
-    """Gives the very frames that its base class does. That reads the first, and any that fails."""
-
-    @functools.cached_property
-    def _file(self) -> Any:
-        return self.job.cleanup.enter_context(XTCFile(self.path))
+    """Gives the very frames that its base class does, and leaves all that is unusual to that."""
 
     def read(self, frames: slice) -> Iterator[Parts]:
         numbers = range(self.count())[frames]
-        if not numbers:
+        if len(numbers) < 3:
+            yield from super().read(frames)
             return
-        [first] = super().read(slice(numbers[0], numbers[0] + 1))
+        # The first frame shows which keys there are, and the last may be cut short.
+        first = self._by_timestep(numbers[0])
         yield first
         meta = {key: v for key, v in first.state.meta.items() if key != fields.RAW_DIMENSIONS}
-        for number in numbers[1:]:
-            state = self._decoded(number, meta) if number < numbers[-1] else None
-            if state is None:
-                yield from super().read(slice(number, number + 1))
-            else:
-                yield Parts(first.system, state)
+        with XTCFile(self.path) as file:
+            for number in numbers[1:-1]:
+                state = _state(file, number, meta)
+                yield self._by_timestep(number) if state is None else Parts(first.system, state)
+        yield Parts(first.system, self._by_timestep(numbers[-1]).state)
 
-    def _decoded(self, number: int, meta: dict[str, Any]) -> Frame | None:
-        try:
-            if self._file.tell() != number:
-                self._file.seek(number)
-            frame = self._file.read()
-        except (OSError, StopIteration):
+    def _by_timestep(self, number: int) -> Parts:
+        [parts] = super().read(slice(number, number + 1))
+        return parts
+
+
+def _state(file: XTCFile, number: int, meta: dict[str, object]) -> Frame | None:
+    """None for a frame that cannot be read, or whose cell is flat."""
+    try:
+        if file.tell() != number:
+            file.seek(number)
+        frame = file.read()
+    except (OSError, StopIteration):
+        return None
+    box, raw = _cell(frame.box.tobytes())
+    meta = meta | {fields.SOURCE_FRAME: number}
+    if raw is not None:
+        if box is None:
             return None
-        rows = np.multiply(frame.x.T, _ANGSTROM_PER_NM, order="C")
-        atoms = Block.of(dict(zip(POSITION, rows, strict=True)), len(frame.x))
-        meta = meta | {fields.SOURCE_FRAME: number}
-        box, raw = _cell(frame.box.tobytes())
-        if raw is not None:
-            if box is None:  # a flat cell, on which MDAnalysis has its own views
-                return None
-            meta[fields.RAW_DIMENSIONS] = raw
-        return Frame.of({"atoms": atoms}, meta, box, int(frame.step), float(frame.time))
+        meta[fields.RAW_DIMENSIONS] = raw
+    rows = np.multiply(frame.x.T, _ANGSTROM_PER_NM, order="C")
+    atoms = Block.of(dict(zip(POSITION, rows, strict=True)), len(frame.x))
+    return Frame.of({"atoms": atoms}, meta, box, int(frame.step), float(frame.time))
 
 
 @functools.lru_cache(maxsize=1)
