@@ -10,7 +10,7 @@ from ase import Atoms
 from molrec_bridge.ase.encoder import AtomsEncoder
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE
-from molrec_bridge.record.writer import Writer
+from molrec_bridge.record.writer import writing
 from molrec_bridge.storage.locations import Location, PathLike
 
 HOST = "ase"
@@ -18,7 +18,7 @@ HOST = "ase"
 
 def write(path: PathLike, images: Atoms | Iterable[Atoms], append: bool, **options: Any) -> None:
     mode, settings = "a" if append else "w", Options.of(options)
-    with Writer(Location.of(path), mode, settings, ASE) as writer:
+    with writing(Location.of(path), mode, settings, ASE) as writer:
         encoder = AtomsEncoder(writer.notices)
         for atoms in [images] if isinstance(images, Atoms) else images:
             writer.add(encoder.encode(atoms))

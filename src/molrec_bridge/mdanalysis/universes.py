@@ -19,7 +19,7 @@ from molrec_bridge.mdanalysis.host import host_for
 from molrec_bridge.mdanalysis.reader import MRECParser, MRECReader
 from molrec_bridge.mdanalysis.writer import atoms_of, reads_from
 from molrec_bridge.options import OPTION_NAMES, Options
-from molrec_bridge.record.writer import Writer
+from molrec_bridge.record.writer import Writer, writing
 from molrec_bridge.storage.locations import Location, PathLike, open_store
 from molrec_bridge.storage.store import METADATA
 
@@ -102,7 +102,7 @@ def save(
         raise InputError(f"{location.name}: there are no frames to append")
     is_own_source = group is not None and reads_from(group.universe, location)
     is_same_run = is_own_source and frames is None and _is_whole_record(group)
-    with Writer(location, "a" if append else "w", settings, host_for(reader)) as writer:
+    with writing(location, "a" if append else "w", settings, host_for(reader)) as writer:
         if is_own_source and not append:
             _keep_other_sections(writer, is_same_run)
         if group is None:
