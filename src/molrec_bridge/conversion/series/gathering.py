@@ -117,6 +117,8 @@ class Gathering:
         return found
 
     def count_from_inputs(self) -> int:
+        if self._base is not self._run.continued:
+            return len(self._groups) + len(self._staying)
         groups = (pieces for _, pieces in self._groups.values())
         return sum(pieces[-1].source is not self._base for pieces in groups)
 

@@ -68,10 +68,7 @@ def _cell(stored: bytes) -> tuple[Box | None, Array | None]:
         return None, None
     dimensions = np.array([*lengths, _angle(b, c), _angle(a, c), _angle(a, b)], np.float32)
     dimensions[:3] *= _ANGSTROM_PER_NM
-    box = cells.box_of(dimensions.tolist())
-    again = box and cells.standard_dimensions(box)
-    is_exact = again is not None and np.array(again, np.float32).tobytes() == dimensions.tobytes()
-    return box, None if is_exact else dimensions.astype(np.float64)
+    return cells.box_and_raw(dimensions)
 
 
 def _angle(first: list[float], second: list[float]) -> float:
