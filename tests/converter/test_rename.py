@@ -10,6 +10,7 @@ from comparing import assert_identical
 from MDAnalysisTests import datafiles as md
 
 import molrec_bridge as mrec
+import molrec_bridge.mdanalysis as bridge
 
 INPUTS = Path(__file__).parent.parent / "inputs"
 
@@ -78,6 +79,15 @@ def test_a_dump_column_becomes_a_quantity_in_the_dump_s_units(command):
     )
     command("convert", "a.dump", "a.mrec", "--lammps-units", "real", "--rename", "c_pe=energies")
     assert ase.io.read("a.mrec").calc.results["energies"] == pytest.approx([-1])
+
+
+def test_a_topology_still_opens_with_its_columns_renamed(command):
+    command("convert", md.PSF, "a.mrec", "--rename", "charge=q")
+    charges = mda.Universe(md.PSF).atoms.charges
+    assert np.array_equal(mrec.open("a.mrec").system["atoms"]["q"], charges)
+    assert not hasattr(bridge.universe("a.mrec").atoms, "charges")
+    command("convert", "a.mrec", "b.mrec", "--rename", "q=charge")
+    assert np.array_equal(bridge.universe("b.mrec").atoms.charges, charges)
 
 
 def test_swaps_and_names_that_only_some_frames_have(command):

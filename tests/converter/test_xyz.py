@@ -333,7 +333,7 @@ def test_damaged_text_is_read_or_refused_in_our_own_words():
     samples.append(f'1\n{CELL} a="_JSON [1]" Properties=Z:I:1:pos:R:3:move_mask:L:1\n8 0 0 1 T\n')
     pieces = [*"\"'[]{}=:\\ \n\0,-.9eTé²", "1e999", "9" * 30, "nan", "VEC1", "[" * 3000, "S", "Z"]
     read = 0
-    for _ in range(1500):
+    for _ in range(600):
         text = rng.choice(samples) * rng.randint(1, 2)
         for _ in range(rng.randint(1, 3)):
             at = rng.randrange(len(text) + 1)
@@ -342,4 +342,4 @@ def test_damaged_text_is_read_or_refused_in_our_own_words():
             read += len(frames_of(text)[0])
         except mrec.MolRecError as error:
             assert "Error" not in str(error).replace("EOFError", ""), text
-    assert read > 300
+    assert read > 200

@@ -21,16 +21,18 @@ from molrec_bridge.model.conventions import (
     GUESSED_KEY,
     IDENTITY_COLUMNS,
     POSITION,
+    RESIDUE_INDEX,
     VELOCITY,
 )
 from molrec_bridge.model.frame import columns_of
 
 #: No frame can do without these, or take them from another array.
-FIXED = frozenset({"positions", "numbers", "momenta", "element", "xyz", *POSITION})
+FIXED = frozenset({"positions", "numbers", "momenta", "element", "xyz", RESIDUE_INDEX, *POSITION})
 #: The stored names of each label that has a place in the conventions.
 CONVENTIONAL = {f.key: f.names for f in fields.FIELDS if f.key not in FIXED}
 CONVENTIONAL["velocities"] = VELOCITY
 _KEY_OF = {names[0]: key for key, names in CONVENTIONAL.items()}
+_MDA_TOPOLOGY = "mda_topology"
 _PLACES = ("results", "arrays", "info")
 _WHOLE_SYSTEM_SHAPES = {"pe": [()], "free_energy": [()], "stress": [(6,), (9,), (3, 3)]}
 
@@ -42,6 +44,7 @@ class Label(NamedTuple):
     stored: str
     #: A column's own unit, where the frame gives one.
     unit: str | None = None
+    is_in_system: bool = False
 
 
 class _Slot(NamedTuple):
@@ -125,13 +128,14 @@ class LabelledFrame:
             if name in self._clock and not np.ndim(value) and value == self._clock[name]:
                 return self._take_clock(name)
             return Label(value, False, stored[0])
+        is_in_system = stored[0] not in self._moving
         columns = {n: (self._moving if n in self._moving else self._lasting).pop(n) for n in stored}
         if stored == VELOCITY:
             self._moving.pop(fields.MOMENTA_CORRECTION, None)
         value = packing.vectors(columns, stored) if len(stored) == 3 else columns[stored[0]]
         if packed_as is not None and len(stored) == 1:
             value = packing.unpack_column(value, packed_as, TAGGED)
-        return Label(value, True, stored[0], self._units.pop(stored[0], None))
+        return Label(value, True, stored[0], self._units.pop(stored[0], None), is_in_system)
 
     def _take_clock(self, name: str) -> Label:
         value, self._clock[name] = self._clock[name], None
@@ -179,16 +183,17 @@ class LabelledFrame:
         place = places.ARRAYS if label.is_per_atom else places.INFO
         place = places.RESULTS if key in all_properties else place
         strict = Notices(strict=True)
+        columns = self._lasting if label.is_in_system else self._moving
         if label.is_per_atom:
-            entry = place.add_column(self._moving, key, label.value, strict)
+            entry = place.add_column(columns, key, label.value, strict)
         else:
             entry = place.add_value(self._meta, key, label.value, strict)
         assert entry is not None
         self._added.append((place.label, *entry.row()))
-        if label.unit:
+        if label.unit and not label.is_in_system:
             self._units[entry.name] = label.unit
         if not self._manifest:  # nothing would say how to unpack it
-            (self._moving if label.is_per_atom else self._meta)[entry.name] = label.value
+            (columns if label.is_per_atom else self._meta)[entry.name] = label.value
 
     def set_clock(self, name: str, value: float, unit: str) -> None:
         self._clock[name] = value
@@ -210,7 +215,15 @@ class LabelledFrame:
         if "atoms" in state:
             state["atoms"].units = self._units
         state.step, state.time = self._clock["step"], self._clock["time"]  # type: ignore[assignment]
-        return Parts(system and _with_atoms(system, self._lasting, self._count), state)
+        renamed = Parts(system and _with_atoms(system, self._lasting, self._count), state)
+        if any(renamed.column(name) is not self._given.column(name) for name in self._identity()):
+            # MDAnalysis's list of attributes would name other columns. It can do without one.
+            for part in filter(None, renamed):
+                part.meta = {key: v for key, v in part.meta.items() if key != _MDA_TOPOLOGY}
+        return renamed
+
+    def _identity(self) -> set[str]:
+        return {*IDENTITY_COLUMNS, *columns_of(self._given.system)}
 
     def _keep_momenta(self) -> None:
         """The file gave momenta, so other masses mean other velocities."""
