@@ -10,7 +10,13 @@ from collections.abc import Callable, Iterator
 
 from molrec_bridge.conversion import comparing
 from molrec_bridge.conversion.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
-from molrec_bridge.conversion.formats.row import ASE, MDANALYSIS, OWN, Format
+from molrec_bridge.conversion.formats.row import (
+    ASE,
+    ASE_WRITER,
+    MDANALYSIS,
+    MDANALYSIS_WRITER,
+    Format,
+)
 from molrec_bridge.conversion.formats.table import TABLE, open_source, write_format
 from molrec_bridge.conversion.formats.text import open_bytes, split_compression
 from molrec_bridge.conversion.formats.writers import in_units, on_single_lines
@@ -27,7 +33,7 @@ _HOST_STYLES = {
     Format(MDANALYSIS, "LAMMPS"): "real",
 }
 # These, like our own writers, see to line breaks inside a string, or are not made of lines.
-_ANY_TEXT = {"extxyz", "traj", "db", "json", "bundletrajectory"}
+_ANY_TEXT = {"extxyz", "traj", "bundletrajectory"}
 _WRITTEN_CIF = Format(ASE, "cif", reader="written_cif:WrittenCif")
 
 
@@ -53,7 +59,9 @@ def export(
             atoms = parts.atom_count()
             yield source, parts
 
-    takes_any_text = target.engine == OWN or target.name in _ANY_TEXT
+    takes_any_text = (
+        target.writer not in (ASE_WRITER, MDANALYSIS_WRITER) or target.name in _ANY_TEXT
+    )
     stream = noted() if takes_any_text else on_single_lines(noted(), job)
     # Some writers add files beside the one they are given, so they get a folder of their own.
     folder = beside(destination, "partial")
