@@ -5,6 +5,7 @@ from pathlib import Path
 
 import ase.io
 import MDAnalysis as mda
+import numpy as np
 import pytest
 from comparing import assert_identical
 from MDAnalysisTests import datafiles as md
@@ -103,7 +104,7 @@ def test_a_virial_becomes_a_stress_and_back(command):
         '1\nLattice="2 0 0 0 2 0 0 0 2" virial="8 4 0 4 16 0 0 0 24"\nH 0 0 1\n'
     )
     assert "over the volume" in command("convert", "a.xyz", "a.mrec", "--rename", "virial=stress")
-    assert ase.io.read("a.mrec").get_stress().tolist() == [-1, -2, -3, 0, 0, -0.5]
+    assert ase.io.read("a.mrec").calc.results["stress"].tolist() == [-1, -2, -3, 0, 0, -0.5]
     command("convert", "a.mrec", "b.xyz", "--rename", "stress=virial")
     assert ase.io.read("b.xyz").info["virial"].tolist() == [[8, 4, 0], [4, 16, 0], [0, 0, 24]]
 

@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 
 import ase.io
+import MDAnalysis as mda
 import numpy as np
 import pytest
 from ase import Atoms
@@ -255,6 +256,15 @@ def test_cp2k_files_are_told_apart_by_name(command, name, expected):
     assert_values(mrec.open("a.mrec").frame, expected)
 
 
+def test_a_topology_says_what_numbered_species_are(command):
+    universe = mda.Universe("solvated.pdb")
+    rows = "".join(f"7 {x} {y} {z}\n" for x, y, z in universe.atoms.positions)
+    Path("a.xyz").write_text(f"79\nAtoms. Timestep: 0\n{rows}" * 2)
+    assert "warning" not in command("convert", "a.xyz", "a.mrec", "-t", "solvated.pdb", "--verify")
+    assert mrec.open("a.mrec").system["atoms"]["name"].tolist() == universe.atoms.names.tolist()
+    assert ase.io.read("a.mrec").get_chemical_symbols() == universe.atoms.elements.tolist()
+
+
 def test_lammps_times_need_a_unit_style():
     text = "1\n Atoms. Timestep: 5 Time: 5.000000\nC 1 2 3\n"
     (frame,), said = frames_of(text)
@@ -304,6 +314,7 @@ WHOLE_FRAME = "2\n\nH 0.125 0.125 0.125\nH 1.125 1.125 1.125\n"
         ("H 0 0 1\n" + WHOLE_FRAME, "line 5: 'H 0 0 1' is not a number of atoms"),
         ("-1\n\n", "line 5: '-1' is not a number of atoms"),
         ("2\n\nH 0 0 1\n\nH 0 0 2\n", "line 8: it has 0 of the 4 columns"),
+        ("1\nProperties=pos:R:3:n:I:1\n0 0 1 2.5\n", "line 7: '2.5' is not a whole number"),
         ("1\n\nH 0 1,5 1\n", "line 7: '1,5' is not a number"),
         ('1\nLattice="1 0 0 0 1 0"\nH 0 0 1\n', "line 6: Lattice"),
         ('1\nlattice="1 0 0 0 1 0 0 0 1\nH 0 0 1\n', "line 6: lattice"),

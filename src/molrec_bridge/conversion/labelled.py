@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ase.calculators.calculator import all_properties
 from ase.data import atomic_masses, atomic_numbers
+from ase.stress import full_3x3_to_voigt_6_stress
 
 from molrec_bridge.adapter import packing
 from molrec_bridge.adapter.field_list import Entry, Form
@@ -34,7 +35,12 @@ CONVENTIONAL["velocities"] = VELOCITY
 _KEY_OF = {names[0]: key for key, names in CONVENTIONAL.items()}
 _MDA_TOPOLOGY = "mda_topology"
 _PLACES = ("results", "arrays", "info")
-_WHOLE_SYSTEM_SHAPES = {"pe": [()], "free_energy": [()], "stress": [(6,), (9,), (3, 3)]}
+_TENSORS: list[tuple[int, ...]] = [(6,), (9,), (3, 3)]
+_WHOLE_SYSTEM_SHAPES: dict[str, list[tuple[int, ...]]] = {
+    "pe": [()],
+    "free_energy": [()],
+    "stress": _TENSORS,
+}
 
 
 class Label(NamedTuple):
@@ -155,7 +161,7 @@ class LabelledFrame:
         """ASE finds these without being told, so they need no entry in its list of fields."""
         name, values = names[0], np.asanyarray(label.value)
         is_text = COLUMN_DTYPES.get(name) == "string"
-        rows = {"stresses": [(6,), (9,), (3, 3)]}.get(name, [(3,)] if len(names) == 3 else [()])
+        rows = _TENSORS if name == "stresses" else [(3,) if len(names) == 3 else ()]
         shapes = _WHOLE_SYSTEM_SHAPES.get(name) or [(self._count, *row) for row in rows]
         is_per_atom = name not in _WHOLE_SYSTEM_SHAPES
         if (values.dtype.kind in "OU") != is_text or values.dtype.kind in "bc":
@@ -169,6 +175,12 @@ class LabelledFrame:
             raise InputError(f"the frame has its own {_KEY_OF.get(name, name)}; rename that too")
         if COLUMN_DTYPES.get(name, "float64") == "float64":
             values = values.astype(np.float64)
+        if (
+            name == "stress"
+            and values.size == 9
+            and np.array_equal(square := values.reshape(3, 3), square.T)
+        ):
+            values = full_3x3_to_voigt_6_stress(square)
         if not is_per_atom:
             self._meta[name] = values.ravel() if values.ndim else float(values)
         elif len(names) == 3:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from molrec_bridge.adapter.packing import unescaped
-from molrec_bridge.conversion.source import Job, Stream, only_one
+from molrec_bridge.conversion.source import Job, Stream
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Block, Frame, Parts
 from molrec_bridge.model.rescale import Rescaler
@@ -70,10 +70,3 @@ def with_mdanalysis(path: str, format_name: str, stream: Stream, name: str, job:
 
     frames = in_units(stream, Units(MDANALYSIS_UNITS), job)
     write_with_mdanalysis(path, format_name, frames, name, job)
-
-
-def as_grid(path: str, format_name: str, stream: Stream, name: str, job: Job) -> None:
-    from molrec_bridge.conversion.formats.volumetric import write_grid
-
-    parts = only_one(in_units(stream, Units(ASE_UNITS), job), format_name)
-    write_grid(path, format_name, parts, name, job)

@@ -37,9 +37,11 @@ class XyzSource(Source):
     host = HOST
     units = Units(ASE_UNITS)
 
-    def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
+    def __init__(
+        self, path: str, name: str, format_name: str, job: Job, topology: Source | None = None
+    ) -> None:
         super().__init__(path, name, format_name, job)
-        self._structures = Structures(self)
+        self._structures = Structures(self, has_topology=topology is not None)
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         return (functools.partial(self._frame, text) for text in frame_texts(self))

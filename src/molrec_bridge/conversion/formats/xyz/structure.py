@@ -43,7 +43,8 @@ _NO_CELL, _NO_ORIGIN = np.zeros((3, 3)), np.zeros((3, 1))
 class Structures:
     """Fills one `Atoms` again and again, since making one costs more than parsing a frame."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, has_topology: bool) -> None:
+        self._has_topology = has_topology
         self._source, self._notices = source, source.job.notices
         self._encoder = AtomsEncoder(self._notices)
         self._atoms = Atoms()
@@ -103,6 +104,8 @@ class Structures:
             identity["type"] = np.array(list(map(int, words)), np.int64)
         if numbers is not None:
             return {"numbers": numbers.astype(np.int64), **identity}, True
+        if self._has_topology:  # it says what the atoms are, better than any guess
+            return {"numbers": np.zeros(len(words), np.int64)}, False
         if is_numbered:
             self._notices.assumed(
                 f"{name} has numbers for species, which are kept as types and not taken for "

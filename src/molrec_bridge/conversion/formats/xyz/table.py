@@ -17,7 +17,8 @@ _MANY_ROWS = 500
 
 _ASE_NAMES = {"Z": "numbers", "charge": "charges"}
 _ANY_CASE = {"species": "symbols", "pos": "positions"}
-_DTYPES = {"R": "f8", "I": "i4", "S": "O", "L": "O"}
+# Older NumPy would cut a whole number that does not fit, so those come as words too.
+_DTYPES = {"R": "f8", "I": "O", "S": "O", "L": "O"}
 _TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 
 
@@ -63,7 +64,7 @@ class Table:
             for name in self._flags:
                 truth = [_TRUTH[word.lower()] for word in arrays[name].ravel().tolist()]
                 arrays[name] = np.array(truth).reshape(arrays[name].shape)
-        except (ValueError, KeyError):
+        except (ValueError, KeyError, OverflowError):
             return self._read_carefully(rows)
         return arrays, found > self.width
 
@@ -82,7 +83,10 @@ class Table:
         table = np.loadtxt(rows, self._dtype, comments=None, usecols=used, ndmin=1)
         if len(table) < len(rows):
             raise ValueError("NumPy has passed over a blank line")
-        return {name: table[name] for name, _, _ in self.properties}
+        return {
+            name: _narrowed(table[name].astype(np.int64)) if kind == "I" else table[name]
+            for name, kind, _ in self.properties
+        }
 
     def _read_carefully(self, rows: list[str]) -> tuple[dict[str, Array], bool]:
         """Word by word, to read the rarer spellings or to say which line is wrong."""
@@ -99,8 +103,7 @@ class Table:
         arrays = {}
         for name, kind, width in self.properties:
             array = np.array(values[name], {"R": "f8", "I": "i8", "S": "O", "L": "?"}[kind])
-            if kind == "I" and (array == array.astype(np.int32)).all():
-                array = array.astype(np.int32)
+            array = _narrowed(array) if kind == "I" else array
             arrays[name] = array.reshape(-1, width) if width > 1 else array
         return arrays, has_more
 
@@ -108,6 +111,12 @@ class Table:
 @lru_cache(maxsize=64)
 def table_for(properties: str | None) -> Table:
     return Table(properties or "species:S:1:pos:R:3")
+
+
+def _narrowed(whole: Array) -> Array:
+    """In 32 bits, as ASE gives them, if they fit."""
+    narrow = whole.astype(np.int32)
+    return narrow if (narrow == whole).all() else whole
 
 
 def _parsed(word: str, kind: str, row: int) -> object:

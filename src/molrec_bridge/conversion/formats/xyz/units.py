@@ -39,6 +39,7 @@ _ATOMIC = {
     "time": _ATOMIC_TIME,
     "momenta": _ELECTRON_MASS * constants.Bohr / constants.AUT,
 }
+_OF_ASE: dict[str, float] = {"velocities": 1000 * constants.fs, "time": 1e-3 / constants.fs}
 _ATOMIC_NAMES = {"atomic_unit", "atomic_units", "atomic", "automatic", "au", "a.u."}
 _UNIT_KEY = re.compile(r"(?:(.+)[-_])?units?", re.IGNORECASE)
 _LENGTHS = {"length", "distance", "pos", "position", "positions", "coord", "coords"}
@@ -52,7 +53,7 @@ def to_standard(quantity: str, unit: str) -> float:
     if unit.lower() in _ATOMIC_NAMES:
         return float(_ATOMIC[quantity])
     if unit.lower() == "ase":
-        return {"velocities": 1000 * constants.fs, "time": 1e-3 / constants.fs}.get(quantity, 1.0)
+        return _OF_ASE.get(quantity, 1.0)
     try:
         return factor(unit.replace("³", "^3").replace("electronvolt", "eV"), _STANDARD[quantity])
     except (InputError, KeyError):
@@ -116,7 +117,7 @@ def convert_stated(
 
 def _stated(info: dict[str, Any], keys: dict[str, str]) -> dict[str, str]:
     """The key that gives the unit of each quantity, or of one label such as `REF_energy`."""
-    stated = {}
+    stated: dict[str, str] = {}
     for key, subject in keys.items():
         if type(info[key]) is not str or not info[key]:
             continue
