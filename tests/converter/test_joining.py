@@ -1,7 +1,6 @@
 """The parts and the streams of a run, joined by time."""
 
 import itertools
-import warnings
 from pathlib import Path
 
 import MDAnalysis
@@ -94,6 +93,12 @@ def test_a_float32_time_meets_the_same_time_in_another_unit():
     frames = [frame(np.full((12, 3), 10), time=time) for time in (0.0, 100.0, 200.0, 300.0)]
     join(write_xtc("b.xtc", [150, 200], 2), write_record("a.mrec", frames, units="real"))
     assert marks() == [1, 1, 1, 2, 2]
+
+
+def test_a_time_rounded_for_a_text_file_meets_the_exact_one():
+    first = write_record("a.mrec", [frame([[10, 0, 0]], time=t) for t in (0.0, 0.33333, 0.66666)])
+    join(first, write_record("b.mrec", [frame([[20, 0, 0]], time=t / 3) for t in (2, 3)]))
+    assert marks() == [1, 1, 2, 2]
 
 
 def test_steps_order_inputs_that_have_no_times():
@@ -202,14 +207,14 @@ class TestAppending:
         assert mrec.open("run.mrec").trajectory.steps.tolist() == steps()
 
     def test_the_frames_between_and_after_the_new_parts_stay(self):
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "there is a gap")
+        with warns("there is a gap"), warns("from 0.1 ps it goes on with its own"):
             parts = write_xtc("b.xtc", [0, 10], 2), write_xtc("c.xtc", [30, 40], 3)
             assert join(*parts, append=True, verify=True).dropped == 4
         assert marks() == [2, 2, 1, 3, 3, 1]
 
     def test_only_the_span_that_is_taken_gives_way(self):
-        join(write_xtc("b.xtc", range(10, 90, 10), 2), append=True, time="0.04:0.06")
+        with warns("goes on with its own"):
+            join(write_xtc("b.xtc", range(10, 90, 10), 2), append=True, time="0.04:0.06")
         assert marks() == [1, 1, 2, 2, 1, 1]
 
     def test_a_record_of_one_frame_gives_way_too(self):

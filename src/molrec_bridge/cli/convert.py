@@ -171,7 +171,7 @@ def _remarks(done: Conversion, inputs: tuple[str, ...], given: dict[str, Any]) -
         compared = comparing.COMPARED_IN_RECORD if is_record else comparing.COMPARED_IN_EXPORT
         yield f"verified: {compared}"
     if is_record and given["compression"] != "pcodec" and not given["append"]:
-        paths = filter(os.path.exists, [*inputs, *given["attach"]])
+        paths = filter(os.path.exists, {*inputs, *given["attach"], given["topology"] or ""})
         read = sum(map(pipeline.size_on_disk, paths))
         if done.size_bytes > max(2 * read, _WORTH_SHRINKING) and read:
             yield (

@@ -58,7 +58,12 @@ class Continuation:
                     origins.insert(0, (self._record, row))
                 row += 1
             yield source, parts, origins
-        if row is not None:
+        if row is not None and row < len(instants):
+            if self.dropped:
+                self._notices.assumed(
+                    f"the frames added end before {self._record.name} does; from "
+                    f"{self._joined.timeline.label(instants[row])} it goes on with its own"
+                )
             yield from map(self._again, range(row, len(instants)))
         self._warn_of_lost_columns()
 

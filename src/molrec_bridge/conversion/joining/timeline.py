@@ -140,7 +140,10 @@ def _instants(clocks: Sequence[Clock], by_time: bool) -> tuple[Array, Array]:
     spacings = np.concatenate([np.diff(own) for own in known_times])
     closest = spacings[spacings > 0].min(initial=np.inf)
     order = np.argsort(times, kind="stable")
-    tolerance = np.minimum(TIME_TOLERANCE * np.abs(times[order][1:]), closest / 4)
+    tolerance = TIME_TOLERANCE * np.abs(times[order][1:])
+    if closest < np.inf:
+        # Text files round more than float32 does; yet no two rows of a file are one instant.
+        tolerance = tolerance.clip(closest / 1000, closest / 4)
     is_new = np.concatenate([[True], np.diff(times[order]) > tolerance])
     instants = np.empty(len(times), np.intp)
     instants[order] = np.cumsum(is_new) - 1
@@ -166,7 +169,8 @@ def _no_common_clock(clocks: Sequence[Clock]) -> InputError:
     stepless = next(clock for clock in clocks if clock.steps is None)
     timeless = next((clock for clock in clocks if clock.times is None), stepless)
     if stepless.times is None:
-        return InputError(f"--join needs times or steps, and {stepless.name} has neither")
+        advice = "; if it is the topology, give it with -t" if stepless.count == 1 else ""
+        return InputError(f"--join needs times or steps, and {stepless.name} has neither{advice}")
     if timeless is stepless:
         return InputError(f"--timestep needs steps, and {stepless.name} has none")
     return InputError(
