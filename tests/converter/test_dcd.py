@@ -110,3 +110,9 @@ def test_the_steps_that_openmm_reports(command):
     assert [frame.step for frame in frames] == [5, 10, 15] and method["engine"]["name"] == "OpenMM"
     # At 1 Å/ps, the position is the time.
     assert close([frame.time for frame in frames], [frame["atoms"]["x"][0] for frame in frames])
+
+
+def test_hoomd_has_steps_and_neither_times_nor_units(command):
+    write_dcd(title=b"Created by HOOMD", first=300, stride=100, step=0)
+    frames, _, _, units = converted(command, "a.dcd", "--units", "lj")
+    assert (frames[1].step, frames[1].time, units["length"]) == (400, None, "lj")

@@ -243,3 +243,18 @@ def test_a_run_that_finished_is_not_called_cut_short(command):
     Path("OUTCAR").write_text(TOP + LEARNING[0] + response + "\n General timing and accounting\n")
     frames, printed, _, _ = converted(command, "OUTCAR")
     assert len(frames) == 1 and "forces after its last energy" in printed
+
+
+@pytest.mark.filterwarnings("default::molrec_bridge.LossWarning")
+@pytest.mark.parametrize(
+    ("between", "is_read"),
+    [(" \n", True), ("Lattice velocities\n1\n" + "0 0 0\n" * 6 + "\n", True), ("Direct\n", False)],
+    ids=["plain", "after the lattice's", "direct"],
+)
+def test_velocities_of_a_contcar(command, between, is_read):
+    Path("CONTCAR").write_text(f"{HEAD}Direct\n{FIRST}{between}0.001 0 0\n-0.002 0 0\n\n1\n2.0\n")
+    (frame,), printed, _, _ = converted(command, "CONTCAR")
+    if is_read:
+        assert close(frame["atoms"]["vx"], [1, -2])
+    else:
+        assert "vx" not in frame["atoms"] and "velocities are not read" in printed
