@@ -9,6 +9,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import ase.io
 import pytest
 from ase.io.formats import ioformats
 
@@ -84,3 +85,23 @@ def test_asking_whether_a_format_is_known_is_no_error(here):
     for name in ("notes.docx", "empty.xyz", "broken.xyz.gz", "absent.xyz", "."):
         assert detection.known_format(name) is None
     assert detection.known_format("solvated.pdb").name == "PDB"
+
+
+def test_an_everyday_name_counts_only_if_the_content_agrees(here):
+    for name in (
+        "README.md",
+        "config.json",
+        "run.log",
+        "history.txt",
+        "dump.py",
+        "job.in",
+        "a.cfg",
+    ):
+        Path(name).write_text("Dear colleague\n")
+        assert detection.known_format(name) is None, name
+    assert detection.input_format("README.md", None, None).name == "castep-md"
+    Path("geometry.in").write_text("atom 0 0 0 H\n")
+    Path("out.txt").write_text("ITEM: TIMESTEP\n")
+    ase.io.write("h.json", ase.Atoms("H"))
+    found = [detection.known_format(name).name for name in ("geometry.in", "out.txt", "h.json")]
+    assert found == ["aims", "lammps-dump", "json"]

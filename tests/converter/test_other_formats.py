@@ -45,10 +45,10 @@ def test_a_killed_aims_run_gives_its_whole_steps(command):
     assert "-n :4" in command.fails("convert", "md.out", "b.mrec")
 
 
-@pytest.mark.parametrize("name", ["pw.in", "scf.inp", "in.relax"])
-def test_a_pw_input_is_told_by_its_content(command, name):
+@pytest.mark.parametrize(("name", "end"), [("pw.in", "\n"), ("a.inp", "\r\n"), ("in.scf", "\r")])
+def test_a_pw_input_is_told_by_its_content(command, name, end):
     text = (INPUTS / "qe-input-empty/pw.in").read_text()
-    Path(name).write_text("! salt\n" + text.replace("&control", " &CONTROL"))
+    Path(name).write_text("! salt\n" + text.replace("&control", " &CONTROL"), newline=end)
     command("convert", name, "a.mrec")
     atoms = ase.io.read("a.mrec")
     assert (str(atoms.symbols), atoms.positions[1].tolist()) == ("NaCl", [2.05, 2.1, 2.15])

@@ -19,6 +19,16 @@ CUBE = TABLE[TABLE.index(Format(OWN, "cube"))]
 
 #: These suffixes say little, so file names and ASE's tests of the content come first.
 _VAGUE_SUFFIXES = {"out", "log", "dat", "xml", "txt", "md", ""}
+#: Most files with these suffixes are no simulation's. A few formats use them, and have a sign.
+_EVERYDAY_SUFFIXES: dict[str, bytes | None] = {
+    **dict.fromkeys(_VAGUE_SUFFIXES - {""}),
+    **dict.fromkeys(("conf", "config", "csv", "data", "err", "ini", "inp", "toml", "yaml", "yml")),
+    **dict.fromkeys(("html", "ipynb", "jpg", "npy", "npz", "pdf", "png", "py", "sh", "svg")),
+    "cfg": rb"Number of particles",
+    "in": rb"(?m)^\s*atom(_frac)?\s+-?[\d.]",
+    "json": rb'"numbers"',
+    "md": rb"<-- E",
+}
 #: Asked for by engine, a host writes these itself. It never reads them.
 _WRITTEN_BY_HOSTS = {"lammps-data": {ASE: "lammps-data", MDANALYSIS: "data"}}
 
@@ -89,8 +99,9 @@ def _base_and_suffix(path: str) -> tuple[str, str]:
     return base, base.rpartition(".")[2].lower() if "." in base else ""
 
 
-def _candidates(base: str, sample: Sample, engine: str | None) -> Iterator[Format | None]:
+def _candidates(sample: Sample, engine: str | None) -> Iterator[Format | None]:
     """What each clue says, from the surest to the least sure."""
+    base, _ = _base_and_suffix(sample.path)
     yield _by_content(sample, engine)
     if sample.suffix not in _VAGUE_SUFFIXES:
         yield _by_word(sample.suffix, engine, writing=False)
@@ -104,39 +115,64 @@ def _candidates(base: str, sample: Sample, engine: str | None) -> Iterator[Forma
     yield from (row for row in _rows(OWN) if stem in row.words and row != RECORD)
 
 
-def known_format(path: str, engine: str | None = None) -> Format | None:
-    """The format of a file or a folder, or None if it is empty, unreadable or of none we know."""
+def _is_record(path: str) -> bool:
     location = Location.of(path)
-    if location.remote or location.is_branded or is_record_directory(path):
+    return location.remote or location.is_branded or is_record_directory(path)
+
+
+def _sample_of(path: str) -> Sample:
+    start = first_bytes(path)
+    if not start.strip():
+        raise InputError(f"{path} is empty")
+    if b"\0" not in start and b"\n" not in start:
+        start = start.replace(b"\r", b"\n")
+    return Sample(path, _base_and_suffix(path)[1], start)
+
+
+def _likeliest(sample: Sample, engine: str | None) -> Format | None:
+    return next(filter(None, _candidates(sample, engine)), None)
+
+
+def _bundle(folder: str) -> Format | None:
+    is_bundle = os.path.exists(os.path.join(folder, "metadata.json"))
+    return hosts.ase_row("bundletrajectory") if is_bundle else None
+
+
+def known_format(path: str, engine: str | None = None) -> Format | None:
+    """The format of a file or a folder, or None if it is empty, unreadable or of none we know.
+
+    It is for files that nobody has said are inputs. So unlike `input_format`, it does not go by
+    the name of a file such as README.md or config.json unless the content agrees.
+    """
+    if _is_record(path):
         return RECORD
     if os.path.isdir(path):
-        is_bundle = os.path.exists(os.path.join(path, "metadata.json"))
-        return hosts.ase_row("bundletrajectory") if is_bundle else None
+        return _bundle(path)
     try:
-        start = first_bytes(path)
+        sample = _sample_of(path)
     except InputError:
         return None
-    if not start.strip():
-        return None
-    base, suffix = _base_and_suffix(path)
-    return next(filter(None, _candidates(base, Sample(path, suffix, start), engine)), None)
+    if sample.suffix in _EVERYDAY_SUFFIXES:
+        sign = _EVERYDAY_SUFFIXES[sample.suffix]
+        if not (sign and re.search(sign, sample.start)):
+            return _by_content(sample, engine) or _ours(hosts.ase_by_content(sample.start))
+    return _likeliest(sample, engine)
 
 
 def input_format(path: str, asked: str | None, engine: str | None) -> Format:
     """The format to read a path as: the one `asked` for by name, or the one it is seen to have."""
-    location = Location.of(path)
-    if location.remote or location.is_branded or is_record_directory(path):
+    if _is_record(path):
         return RECORD
     if not os.path.exists(path):
         raise InputError(f"{path}: no such file")
     if asked:
         return _named(asked, engine, writing=False)
-    if found := known_format(path, engine):
-        return found
     if os.path.isdir(path):
+        if found := _bundle(path):
+            return found
         raise InputError(f"{path} is a directory, and neither a record nor an ASE bundle")
-    if not first_bytes(path).strip():
-        raise InputError(f"{path} is empty")
+    if found := _likeliest(_sample_of(path), engine):
+        return found
     reader = f" for {engine}" if engine else ""
     raise InputError(f"cannot tell the format of {path}{reader}; name it with --input-format")
 
