@@ -51,7 +51,6 @@ def found_value(key, count, frame, expected):
     return atoms[key] if key in atoms else frame.meta[key]
 
 
-@pytest.mark.xfail(reason="not every reader is written yet")
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["input"])
 def test_a_sample_reads_as_its_text_says(here, entry):
     source = INPUTS / entry["input"]

@@ -359,6 +359,12 @@ def test_a_cut_last_model(command, name, text, whole):
     assert len(frames_of(name, frames=f":{whole}")) == whole
 
 
+@pytest.mark.parametrize(("name", "text"), [("a.pdb", "MODEL 1\n" + CO), ("a.sdf", SDF[:-8])])
+def test_a_last_model_that_may_be_cut(command, name, text):
+    Path(name).write_text(text)
+    assert "taken to be whole" in command("convert", name, "a.mrec")
+
+
 def test_an_absurd_count_is_refused(command):
     Path("a.sdf").write_text(V3000.replace("COUNTS 2", "COUNTS 99999999999999"))
     assert "99999999999999 atoms" in command.fails("convert", "a.sdf", "a.mrec")

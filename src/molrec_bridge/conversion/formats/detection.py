@@ -15,8 +15,6 @@ from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.storage.occupancy import is_record_directory
 
-CUBE = TABLE[TABLE.index(Format(OWN, "cube"))]
-
 #: These suffixes say little, so file names and ASE's tests of the content come first.
 _VAGUE_SUFFIXES = {"out", "log", "dat", "xml", "txt", "md", ""}
 #: Most files with these suffixes are no simulation's. A few formats use them, and have a sign.

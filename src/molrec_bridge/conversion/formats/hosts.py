@@ -28,7 +28,7 @@ _ASE_NAMES = {
     "ncdf": "netcdftrajectory",
     "aselmdb": "db",
 }
-_MDANALYSIS_NAMES = {"rst7": "INPCRD", "h5": "H5MD"}
+_MDANALYSIS_NAMES = {"h5": "H5MD"}
 _NOT_FILES = {"CHAIN", "MEMORY", "MINIMAL", "NULL", "IMD", "PARMED", "RDKIT", "MREC"}
 
 

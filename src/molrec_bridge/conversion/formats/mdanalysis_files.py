@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator
 from typing import Any
 
 import MDAnalysis
 
-from molrec_bridge.conversion.formats.lammps import common as lammps
-from molrec_bridge.conversion.formats.text import first_bytes, plain_copy
+from molrec_bridge.conversion.formats.text import plain_copy
 from molrec_bridge.conversion.source import Job, Source, mismatch
 from molrec_bridge.errors import InputError, MolRecError, cut_short
 from molrec_bridge.mdanalysis import fields, internals
@@ -20,12 +18,6 @@ from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 PDB = ("PDB", "ENT")
 # These name other files relative to themselves, so a copy elsewhere would lose them.
 _READ_IN_PLACE = {"ITP"}
-# The unit styles of a LAMMPS DCD file that MDAnalysis can convert from.
-_DCD_STYLES = {
-    "real": {"timeunit": "fs", "lengthunit": "Angstrom"},
-    "metal": {"timeunit": "ps", "lengthunit": "Angstrom"},
-    "nano": {"timeunit": "ns", "lengthunit": "nm"},
-}
 
 
 class MDAnalysisSource(Source):
@@ -60,7 +52,7 @@ class MDAnalysisSource(Source):
 
     def _load(self, kind: Any, atoms: int | None, stops_early: bool) -> None:
         try:
-            keywords = {"n_atoms": atoms or kind.parse_n_atoms(self.path), **self._lammps_units()}
+            keywords = {"n_atoms": atoms or kind.parse_n_atoms(self.path)}
         except NotImplementedError:
             raise InputError(
                 f"{self.name} does not say how many atoms it has; give its topology with -t"
@@ -81,30 +73,6 @@ class MDAnalysisSource(Source):
         if self.system is None:
             self._universe = MDAnalysis.Universe.empty(reader.n_atoms)
         self._universe.trajectory = reader
-        if self.format_name in ("DCD", "LAMMPS"):
-            self._compare_with_header()
-
-    def _lammps_units(self) -> dict[str, str]:
-        if self.format_name != "LAMMPS":
-            return {}
-        style = lammps.style_of(self.name, None, ["times"], self.job)
-        if style not in _DCD_STYLES:
-            raise InputError(
-                f"{self.name}: a DCD file can be read in {', '.join(_DCD_STYLES)} units, "
-                f"and not in {style}"
-            )
-        return _DCD_STYLES[style]
-
-    def _compare_with_header(self) -> None:
-        """CHARMM writes the planned number of frames there, so fewer need not mean a loss."""
-        start = first_bytes(self.path)
-        if start[4:8] == b"CORD":
-            planned = struct.unpack_from("<i" if start[0] else ">i", start, 8)[0]
-            if planned > (self.length or 0):
-                self.job.notices.assumed(
-                    f"{self.name} has {self._whole} whole frames, though its header says "
-                    f"{planned}; the run is taken to have stopped early"
-                )
 
     def read(self, frames: slice) -> Iterator[Parts]:
         numbers = range(self.length or 0)[frames]

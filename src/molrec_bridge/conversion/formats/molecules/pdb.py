@@ -19,8 +19,10 @@ from MDAnalysis.topology.PQRParser import PQRParser
 from molrec_bridge.conversion.formats.molecules.models import ModelSource, parsed, stream_of
 from molrec_bridge.conversion.formats.molecules.numbering import outgrown_numbers
 from molrec_bridge.conversion.formats.molecules.pdb_models import PdbIndex, PdbModel
+from molrec_bridge.model import Array
 
 _SERIAL, _ATOM_LABEL, _RESIDUE_NUMBER = slice(6, 11), slice(12, 27), slice(22, 26)
+_OCCUPANCY, _B_FACTOR = slice(54, 60), slice(60, 66)
 _CELL_COLUMNS = (6, 15, 24, 33, 40, 47, 54)
 _END_OF_COORDINATES = 54
 
@@ -40,6 +42,10 @@ class _PdbLikeSource(ModelSource[PdbModel]):
             self.job.notices.assumed(
                 f"{self.name} announces {index.announced} models, and has atoms for "
                 f"{len(index.models)}; the others are taken to have been left out"
+            )
+        if index.may_be_cut:
+            self.job.notices.assumed(
+                f"{self.name} has no ENDMDL after its last model, which is taken to be whole"
             )
         return index.models
 
@@ -70,7 +76,7 @@ class PqrSource(_PdbLikeSource):
 
 
 class PdbSource(_PdbLikeSource):
-    _parser, _reader = PDBParser, PDBReader
+    _held: Any = None
 
     @staticmethod
     def _label(line: bytes) -> bytes:
@@ -80,7 +86,21 @@ class PdbSource(_PdbLikeSource):
     def _reader_of(self, model: PdbModel, lines: list[str]) -> Any:
         if model is self._models[-1] and len(lines[-1].rstrip()) < _END_OF_COORDINATES:
             raise EOFError("its last atom's coordinates stop early")
-        return super()._reader_of(model, lines)
+        atoms = _atom_lines(lines)
+        # Making a reader costs more than reading a small model, so one is filled again and again.
+        if self._held is None or self._held.n_atoms != model.atoms:
+            self._held = PDBReader(stream_of(atoms), n_atoms=model.atoms)
+        ts = self._held.ts
+        ts.positions = [(line[30:38], line[38:46], line[46:54]) for line in atoms]
+        ts.dimensions = _cell(model.cell)
+        ts.data.clear()
+        occupancies, _ = _optional_numbers(atoms, _OCCUPANCY, 0)
+        ts.data["occupancy"] = occupancies
+        b_factors, has_any = _optional_numbers(atoms, _B_FACTOR, 1)
+        if has_any:
+            ts.data["tempfactor"] = b_factors
+        ts.data.update(model.clock)
+        return self._held
 
     def _universe_of(self, model: PdbModel, lines: list[str]) -> Any:
         atoms = _atom_lines(lines)
@@ -126,6 +146,18 @@ class PdbSource(_PdbLikeSource):
 
 def _atom_lines(lines: list[str]) -> list[str]:
     return [line for line in lines if line.startswith(("ATOM", "HETATM"))]
+
+
+def _optional_numbers(atoms: list[str], columns: slice, default: float) -> tuple[Array, bool]:
+    """The numbers in some columns, with a default for blanks, and whether there are any."""
+    values, has_any = [], False
+    for line in atoms:
+        try:
+            values.append(float(line[columns]))
+            has_any = True
+        except ValueError:
+            values.append(default)
+    return np.array(values, np.float64), has_any
 
 
 def _labels(atoms: list[str]) -> dict[str, str]:

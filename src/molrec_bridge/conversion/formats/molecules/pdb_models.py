@@ -38,6 +38,8 @@ class PdbIndex:
         self.models: list[PdbModel] = []
         #: The number of models that the file says it has.
         self.announced = 0
+        #: Whether the last model has no end, and no earlier one shows if it is whole.
+        self.may_be_cut = False
         self._open: PdbModel | None = None
         self._cells: list[str] = []
         self._clock: dict[str, float | int] = {}
@@ -102,6 +104,8 @@ class PdbIndex:
                 model.cell = cell
         if is_unended and len(self.models) > 1:
             self._check_unended(last, self.models[-2])
+        is_new = all(model.labels != last.labels for model in self.models[:-1])
+        self.may_be_cut = is_unended and self._inside_model and is_new and not last.cut
         self._share_bonds()
         if self._inside_model and not is_unended:
             self.models.append(PdbModel(0, cut="it ends after a MODEL record"))

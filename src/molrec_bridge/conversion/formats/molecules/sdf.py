@@ -28,15 +28,24 @@ class SdfSource(Source):
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         record: list[str] = []
+        is_first = True
         with open_text(self.path) as lines:
             for line in lines:
                 if line.startswith(_END_OF_MOLECULE):
                     yield functools.partial(self._parts, record, ValueError)
-                    record = []
+                    record, is_first = [], False
                 else:
                     record.append(line.rstrip("\n"))
-        if any(map(str.strip, record)):
-            yield functools.partial(self._parts, record, EOFError)
+        if not any(map(str.strip, record)):
+            return
+        if not is_first:  # a molfile has no end mark, but an SD file's molecules do
+            if not any(line.startswith(_END_OF_TABLE) for line in record):
+                raise EOFError(f"its last molecule has no {_END_OF_TABLE!r}")
+            self.job.notices.assumed(
+                f"{self.name} has no {_END_OF_MOLECULE} after its last molecule, "
+                "whose data are taken to be whole"
+            )
+        yield functools.partial(self._parts, record, EOFError)
 
     def _parts(self, record: list[str], too_few: type[Exception]) -> Parts:
         """`too_few` is what to raise if lines are missing."""
