@@ -12,6 +12,7 @@ from click.testing import CliRunner
 import molrec_bridge as mrec
 from molrec_bridge.cli import main
 from molrec_bridge.errors import Notices
+from molrec_bridge.mdanalysis.internals import format_tables
 from molrec_bridge.model import Parts
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.units import ASE_UNITS, Units, expand
@@ -54,6 +55,8 @@ def found_value(key, count, frame, expected):
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["input"])
 def test_a_sample_reads_as_its_text_says(here, entry):
     source = INPUTS / entry["input"]
+    if source.suffix == ".tpr" and "TPR" not in format_tables()[0]:
+        pytest.skip("this MDAnalysis reads only the topology of a TPR file")
     shutil.copytree(source.parent, here, dirs_exist_ok=True)
     arguments = ["convert", source.name, "out.mrec", "--verify", *entry.get("flags", [])]
     result = CliRunner().invoke(main, arguments, catch_exceptions=False)

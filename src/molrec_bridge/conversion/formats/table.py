@@ -13,6 +13,7 @@ from molrec_bridge.conversion.formats.amber import rows as amber
 from molrec_bridge.conversion.formats.checks import announce_omissions
 from molrec_bridge.conversion.formats.databases import rows as databases
 from molrec_bridge.conversion.formats.energies import rows as energies
+from molrec_bridge.conversion.formats.gromacs import rows as gromacs
 from molrec_bridge.conversion.formats.lammps import rows as lammps
 from molrec_bridge.conversion.formats.molecules import rows as molecules
 from molrec_bridge.conversion.formats.row import OWN, Format
@@ -28,6 +29,7 @@ RECORD = Format(OWN, "mrec", "MolRec record", suffixes=("mrec",), reader=".recor
 TABLE: tuple[Format, ...] = (
     RECORD,
     *lammps.ROWS,
+    *gromacs.ROWS,
     *xyz.ROWS,
     *vasp.ROWS,
     *amber.ROWS,

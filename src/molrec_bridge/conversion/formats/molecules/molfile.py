@@ -85,7 +85,8 @@ def _v3000(table: list[str], too_few: type[Exception]) -> Molecule:
     counts = re.search(r"(?m)^COUNTS +(\d+) +(\d+)", text)
     if counts is None or "END CTAB" not in text:
         raise too_few("its connection table is not whole")
-    molecule, rows = Molecule(), {}
+    molecule = Molecule()
+    rows: dict[str, int] = {}
     for number, symbol, x, y, z, *rest in _block(text, "ATOM"):
         keys = dict(word.upper().partition("=")[::2] for word in rest)
         rows[number] = len(rows)
