@@ -200,13 +200,13 @@ class Parts(NamedTuple):
     state: Frame
 
     @classmethod
-    def split(cls, frame: Frame, like: Frame | None = None) -> Parts:
-        """Divide a frame by the conventional meaning of its names, and as the system `like` is."""
+    def split(cls, frame: Frame, template: Frame | None = None) -> Parts:
+        """Divide a frame by the meaning of its names. What `template` has is system too."""
         topology, identity = TOPOLOGY_BLOCKS, IDENTITY_COLUMNS
-        lasting = {} if like is None else like.meta
-        if like is not None:
-            topology = topology.union(like.blocks) - {"atoms"}
-            identity = identity.union(columns_of(like))
+        lasting = {} if template is None else template.meta
+        if template is not None:
+            topology = topology.union(template.blocks) - {"atoms"}
+            identity = identity.union(columns_of(template))
         fixed = {n: b for n, b in frame.blocks.items() if n in topology}
         moving = {n: b for n, b in frame.blocks.items() if n not in topology}
         atoms = frame.blocks.get("atoms")
