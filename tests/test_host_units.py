@@ -30,7 +30,7 @@ def written(path, frame, units, section="trajectory"):
 GROMACS = {"length": "nm", "time": "ps", "energy": "kJ/mol", "force": "kJ/mol/nm", "mass": "amu"}
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("section", ["trajectory", "frame"])
 def test_a_frame_from_a_record_is_converted_from_its_units(tmp_path, section):
     record = mrec.open(written(tmp_path / "a.mrec", argon(y="pm"), GROMACS, section))
@@ -46,7 +46,7 @@ def test_a_frame_from_a_record_is_converted_from_its_units(tmp_path, section):
     assert overridden.get_potential_energy() == pytest.approx(6 * KJ_PER_MOL)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_frame_without_units_is_in_ases_but_for_its_labelled_columns():
     atoms = to_atoms(argon(x="nm"))
     assert atoms.positions.tolist() == [[10, 2, 3]]

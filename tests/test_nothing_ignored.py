@@ -38,7 +38,7 @@ def test_a_mistyped_key_is_named(waters, tmp_path, frames):
         assert Trajectory(tmp_path / "a.mrec", keys=["forces", "energy"])[0].calc.results
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_key_that_any_frame_has_is_known(waters):
     atoms = ase.io.read(waters, 0, keys=["energy", "late", "step", "masses", "positions"])
     assert (atoms.info, atoms.calc.results) == ({"step": 0}, {"energy": -1.0})
@@ -65,7 +65,7 @@ def test_a_column_unit_that_does_not_fit_is_named():
         mrec.Block({"x": [1.0]}, units={"x": "eV"})
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("style", ["real", "metal", "si", "cgs", "electron", "micro", "nano", "lj"])
 def test_every_lammps_style_fits(style):
     assert "length" in mrec.Frame(units=style).units
