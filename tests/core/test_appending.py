@@ -302,3 +302,19 @@ def test_the_first_frames_of_a_record_of_energies_keep_their_fields(path):
     ase.io.write(path, atoms, append=True, strict=True)
     assert ase.io.read(path).info["note"] == "kept"
     assert mrec.open(path).meta["units"] == ASE_UNITS | {"time": "fs"}
+
+
+@pytest.mark.parametrize("how", ["append", "replace"])
+def test_a_structure_beside_the_trajectory_keeps_its_atoms_when_those_change(path, how):
+    with mrec.open(path, "w") as record:
+        record.trajectory.append(water(0))
+        record.frame = Frame({"atoms": {"x": [5.0, 6, 7]}})
+    argon = Frame({"atoms": {"element": ["Ar"] * 3, "x": [0.0, 1, 2]}})
+    with Writer(Location.of(path), "a", Options()) as writer:
+        if how == "append":
+            writer.append(argon)
+        else:
+            writer.replace_frames([Parts.split(argon)])
+    record = mrec.open(path)
+    structure = Parts(record.system, record.frame).joined()["atoms"]
+    assert (structure["element"].tolist(), structure["x"].tolist()) == (["O", "H", "H"], [5, 6, 7])

@@ -27,6 +27,8 @@ class Access:
         self._writer: Writer | None = None
         self._contents: Contents | None = None
         self._readers: dict[str, SequenceReader] = {}
+        # The last answer of `units`, which every frame that is read asks for.
+        self._units: tuple[Contents | None, str, Units | None] = None, "", None
         if mode == "r":
             self._contents = read_contents(location, options)
         else:
@@ -78,10 +80,14 @@ class Access:
         """The units for the frames of a section, if the record states any that can be read."""
         if section == "forcefield":
             return None  # it has units of its own
-        try:
-            return self.contents().units(section) or None
-        except FormatError:
-            return None
+        contents = self.contents()
+        if self._units[:2] != (contents, section):
+            try:
+                units = contents.units(section) or None
+            except FormatError:
+                units = None
+            self._units = contents, section, units
+        return self._units[2]
 
     @contextlib.contextmanager
     def observables(self, section: str) -> Iterator[ObservableSection]:
@@ -96,6 +102,7 @@ class Access:
 
     def close(self, failed: bool) -> None:
         self._readers.clear()
+        self._units = None, "", None
         if self._writer is not None:
             self._writer.close(failed)
         elif self._contents is not None:

@@ -43,7 +43,8 @@ def write_at(descriptor: int, offset: int, *pieces: bytes) -> None:
 
 def write(path: str, data: bytes, durable: bool = False) -> None:
     """Write a file that no reader is looking at yet."""
-    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if not os.path.isdir(folder := os.path.dirname(path)):
+        os.makedirs(folder, exist_ok=True)
     with writing(path, os.O_CREAT | os.O_TRUNC) as descriptor:
         write_at(descriptor, 0, data)
         if durable:

@@ -193,8 +193,10 @@ class DirectoryStore(Store):
     def stamp(self, key: str) -> Stamp | None:
         # A replacement counts from its commit, though its sections are moved in one by one.
         self._overlaid = os.path.isdir(self._overlay)
-        with files.reporting(self.name, f"read {key}"):
+        try:
             status = self._find(key, os.stat)
+        except OSError:  # reading it says why
+            return None
         return None if status is None else Stamp(status.st_ino, status.st_mtime_ns)
 
     def watch(self, key: str, identity: Callable[[Document | None], object]) -> Callable[[], bool]:

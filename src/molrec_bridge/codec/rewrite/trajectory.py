@@ -55,6 +55,19 @@ def check_storable(frame: Frame, system: Frame | None = None) -> None:
     Schema(RAGGED, system, None, {}).prepare(frame)
 
 
+def detach_structure(workspace: Workspace, options: Options) -> None:
+    """Before `system` goes or changes, give the section `frame` what it inherits from it."""
+    view = workspace.view()
+    system = read_frame(view, "system") if view.node("frame") else None
+    structure = None if system is None else read_frame(view, "frame", system)
+    if structure is None:
+        return
+    unrounded = replace(options, precision=None, coordinates=None)
+    with workspace.building("frame") as scratch:
+        write_frame(workspace.path(scratch), Parts(system, structure).joined(), unrounded)
+        unknown.copy_from_section(view, "frame", workspace, [scratch])
+
+
 def _sequence_writer(
     workspace: Workspace, key: str, form: Form, system: Frame | None
 ) -> SequenceWriter:
@@ -144,7 +157,7 @@ class GrowingTrajectory:
         system, state = parts
         if system is None or system is self._matched_system or system is self.system:
             self._queue(state)
-        elif self.system is not None and conform(system) == self.system:
+        elif self.system is not None and (system == self.system or conform(system) == self.system):
             self._matched_system = system
             self._queue(state)
         elif self.system is not None:
@@ -204,6 +217,8 @@ class GrowingTrajectory:
                 unknown.copy_from_section(old.store, self._keys.system, workspace, [scratch])
             old.close()
         if loses_system:
+            if self._keys == Keys():
+                detach_structure(workspace, self._options)
             workspace.remove(self._keys.system)
             self.system = self._matched_system = None
         self.form = form

@@ -10,7 +10,7 @@ from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.rewrite import unknown
 from molrec_bridge.codec.rewrite.form import Form
-from molrec_bridge.codec.rewrite.trajectory import GrowingTrajectory, Keys
+from molrec_bridge.codec.rewrite.trajectory import GrowingTrajectory, Keys, detach_structure
 from molrec_bridge.model import Parts
 from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
 from molrec_bridge.storage import files, nodes, tiles
@@ -68,8 +68,11 @@ def build_replacement(
     return new
 
 
-def swap_in(new: GrowingTrajectory, workspace: Workspace) -> None:
+def swap_in(new: GrowingTrajectory, old: Contents, workspace: Workspace) -> None:
     """Stage what `build_replacement` wrote in place of the old sections."""
+    if new.system != old.frame("system"):
+        detach_structure(workspace, old.options)
+    old.close()
     workspace.rename(_SCRATCH.trajectory, "trajectory")
     if new.system is None:
         workspace.remove("system")

@@ -172,8 +172,7 @@ class Frames:
             old = transaction.contents()
             new = whole.build_replacement(old, frames, transaction.form, transaction.workspace)
             with transaction.guard():
-                old.close()
-                whole.swap_in(new, transaction.workspace)
+                whole.swap_in(new, old, transaction.workspace)
                 if self.structure is not None:
                     self._remove_structure_section()
                 self.length, self.structure = new.length, None
