@@ -21,7 +21,11 @@ def test_assigning_meta_keeps_what_the_frames_need(path):
     with mrec.open(path, "w", units={"length": "nm"}) as record:
         record.trajectory.append(water(0))
     with mrec.open(path, "a") as record:
-        record.meta = {"author": "A", "modules": {"mine": {"version": [1, 0]}}}
+        record.meta = {
+            "author": "A",
+            "molrec_version": np.int64(1),
+            "modules": {"mine": {"version": [1, 0]}},
+        }
     meta = attributes(path, "meta")
     assert (meta["author"], meta["units"], meta["molrec_version"]) == ("A", {"length": "nm"}, 1)
     assert sorted(meta["modules"]) == ["fields", "mine", "packed"]

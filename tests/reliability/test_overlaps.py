@@ -132,7 +132,7 @@ def test_a_child_forked_during_a_commit_is_told_and_does_not_hang(path, monkeypa
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(10)
             try:
-                frames.append(water(1))
+                frames[0]
             except mrec.StorageError:
                 record.close()
                 os._exit(0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import json
+from numbers import Integral
 from typing import Any
 
 from molrec_bridge._version import __version__
@@ -25,11 +26,11 @@ def new_meta() -> Document:
 
 def version_problem(meta: Document) -> str | None:
     version = meta.get("molrec_version", MOLREC_VERSION)
-    if type(version) is not int or version < 1:
+    if not isinstance(version, Integral) or isinstance(version, bool) or int(version) < 1:
         return (
             f"molrec_version must be an integer from 1, not {json.dumps(version, default=str):.40}"
         )
-    if version > MOLREC_VERSION:
+    if int(version) > MOLREC_VERSION:
         return f"molrec_version {version} is newer than this reader's {MOLREC_VERSION}; upgrade it"
     return None
 

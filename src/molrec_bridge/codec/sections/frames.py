@@ -94,7 +94,7 @@ def read_frame(
             if name == "box" or (name == "simbox" and "h" in arrays[name]):
                 box = _read_box(store, path, group["attributes"], arrays[name])
             else:
-                count, like = block_form(group["attributes"], arrays[name])
+                count, template = block_form(group["attributes"], arrays[name])
                 store.limits.check("rows", count, f"{store.name}: {path}")
                 store.limits.check("frame_bytes", size, f"{store.name}: {key}")
                 chosen = {
@@ -102,7 +102,7 @@ def read_frame(
                     for stored, array in arrays[name].items()
                     if wanted is None or wanted(name, given_name(array))
                 }
-                block = _read_block(store, path, count, like, chosen)
+                block = _read_block(store, path, count, template, chosen)
                 blocks[name] = subset(block, block.columns)
     with parsing(store, key):
         frame = _with_meta(blocks, box, attributes)
@@ -115,29 +115,36 @@ def read_frame(
 
 def block_form(attributes: Document, arrays: dict[str, StoredArray]) -> tuple[int, Block]:
     """A block's row count and description, from metadata alone."""
-    like = described(attributes, {given_name(a): a.attributes.get("unit") for a in arrays.values()})
-    like.targets = {given_name(arrays[n]): t for n, t in like.targets.items() if n in arrays}
+    template = described(
+        attributes, {given_name(a): a.attributes.get("unit") for a in arrays.values()}
+    )
+    template.targets = {
+        given_name(arrays[n]): t for n, t in template.targets.items() if n in arrays
+    }
     shapes = {array.shape for array in arrays.values()}
     only = shapes.pop() if len(shapes) == 1 else ()
     count = attributes.get("count")
-    if like.shape is None and len(only) == 3 and count in (None, math.prod(only)):
+    if template.shape is None and len(only) == 3 and count in (None, math.prod(only)):
         # A field stored as [nx][ny][nz], with nothing else to say that it is a grid.
-        like.shape = only if count != only[0] else None
-    if like.shape is not None:
-        count = math.prod(like.shape)
+        template.shape = only if count != only[0] else None
+    if template.shape is not None:
+        count = math.prod(template.shape)
     elif count is None:
         count = next((array.shape[0] for array in arrays.values()), 0)
-    return whole_numbers([count])[0], like
+    return whole_numbers([count])[0], template
 
 
 def _read_block(
-    store: Store, key: str, count: int, like: Block, arrays: dict[str, StoredArray]
+    store: Store, key: str, count: int, template: Block, arrays: dict[str, StoredArray]
 ) -> Block:
     has_validity = store.node(f"{key}/_validity") is not None
     validity = arrays_in(store, f"{key}/_validity") if has_validity else {}
-    block = Block.of({}, count, like)
+    block = Block.of({}, count, template)
     for stored, array in arrays.items():
-        if array.shape[:1] != (count,) and array.shape[: len(like.shape or ())] != like.shape:
+        if (
+            array.shape[:1] != (count,)
+            and array.shape[: len(template.shape or ())] != template.shape
+        ):
             raise FormatError(f"{store.name}: {array.key} is {array.shape}, not {count} rows")
         values = array.read()
         restore = Restore.from_json(array.notes)
