@@ -109,7 +109,9 @@ def test_values_for_each_frame_follow_them_through_merges_and_slices():
     mrec.convert("run.mrec", "span.mrec", time="1:3")
     assert_allclose(stored("rg", "span.mrec").values, [11, 22, 23])
     mrec.convert("c.mrec", "run.mrec", append=True)
-    mrec.convert(record_of("d.mrec", [1], rg=per_frame([41])), "run.mrec", append=True, join="time")
+    record_of("d.mrec", [1], rg=per_frame([41]))
+    with pytest.warns(mrec.AssumptionWarning, match="end before run.mrec does"):
+        mrec.convert("d.mrec", "run.mrec", append=True, join="time")
     assert_allclose(stored("rg").values, [10, 41, 22, 23, 24, 35])
 
 

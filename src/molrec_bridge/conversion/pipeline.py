@@ -205,7 +205,7 @@ def _record_to_continue(location: Location, job: Job) -> RecordSource | None:
         return None
     # These two describe the inputs.
     options = replace(job.options, section=None, units=None)
-    return RecordSource(location.address, replace(job, options=options))
+    return RecordSource(location.name, replace(job, options=options))
 
 
 def _processing(keywords: Mapping[str, object]) -> dict[str, object]:
