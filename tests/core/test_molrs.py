@@ -69,7 +69,7 @@ def test_it_reads_our_mixed_dataset(tmp_path, suffix):
             given = atoms.cell.lengths() > 0
             assert np.array_equal(np.transpose(frame.box.matrix)[given], atoms.cell[given])
             assert list(frame.box.pbc) == atoms.pbc.tolist()
-    assert summarize(mrec.open(path)._contents())["molrs_readable"]
+    assert summarize(mrec.open(path)._access.contents())["molrs_readable"]
 
 
 def test_it_reads_our_frame(tmp_path):
@@ -98,7 +98,7 @@ def test_it_reads_our_system_and_ragged_run_and_refuses_packed(tmp_path):
     assert len(system["bonds"]["atomi"]) == len(group.intra_bonds)
     with pytest.raises(ValueError, match="packed"):
         Reader(tmp_path / "packed.mrec")
-    assert not summarize(mrec.open(tmp_path / "packed.mrec")._contents())["molrs_readable"]
+    assert not summarize(mrec.open(tmp_path / "packed.mrec")._access.contents())["molrs_readable"]
 
 
 def test_we_read_and_append_to_its_record_and_it_continues(tmp_path):
@@ -142,6 +142,26 @@ def test_it_appends_to_our_dataset_and_we_continue(tmp_path):
     assert (back[5].get_potential_energy(), back[5].get_momenta().tolist()) == (-7, [[0] * 3] * 3)
     assert np.array_equal(positions(Reader(path)[6]), images[1].positions)
     assert mrec.validate(path).errors == []
+
+
+@pytest.mark.parametrize("ours", [1, 4200])
+def test_it_appends_to_arrays_that_were_constant(tmp_path, ours):
+    path = tmp_path / "a.mrec"
+    frame = mrec.Frame({"atoms": {"x": [0.0]}}, meta={"dt": 0.002, "label": "ours"})
+    with mrec.open(path, "w", layout="ragged") as record:
+        record.trajectory.extend([frame] * ours)
+    assert Reader(path)[ours - 1].meta["dt"] == 0.002
+    with Writer.open(path) as writer:
+        writer.append(molrs.core.Frame({"atoms": {"x": np.ones(1)}}, meta={}))
+    *_, last_of_ours, theirs = mrec.open(path).trajectory
+    assert (last_of_ours.meta, theirs.meta, theirs["atoms"]["x"][0]) == (frame.meta, {}, 1)
+    assert mrec.validate(path).errors == []
+
+
+def test_it_refuses_pcodec(tmp_path):
+    ase.io.write(tmp_path / "a.mrec", mixed_dataset(), compression="pcodec")
+    with pytest.raises(ValueError, match="pcodec"):
+        Reader(tmp_path / "a.mrec")[0]
 
 
 def test_we_read_its_snapshot(tmp_path):

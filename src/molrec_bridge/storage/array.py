@@ -61,7 +61,7 @@ class StoredArray(ArrayMetadata):
         shard = self._shards.get(number // self._stacked) if self._plain_length else None
         if shard is None or shard.lacks_from is not None:
             return None
-        offset, length = _read_entry(shard.index, 16 * (number % self._stacked))
+        offset, length = _read_entry(shard.entries, 16 * (number % self._stacked))
         return (shard.blob, offset) if length == self._plain_length else None
 
     def slab(self, number: int, shape: tuple[int, ...]) -> NDArray[Any]:
@@ -212,7 +212,7 @@ class StoredArray(ArrayMetadata):
                     return None, None
                 shards.keep_open(self._shards, key, shard)
             blob = shard.blob
-            offset, length = _read_entry(shard.index, 16 * slot)
+            offset, length = _read_entry(shard.entries, 16 * slot)
             if offset == length == shards.ABSENT:
                 return None, shard
         if length > self._most + 1024:

@@ -67,6 +67,8 @@ class ShardWriter:
         self._index = shards.empty_index(CHUNKS_PER_SHARD)
         self._end = _HEADER_BYTES
         self._has_file = False
+        #: Where readers already take the shard's missing file for the fill value: up to which row.
+        self._blank_until: int | None = None
         self._supersedes_a_chunk = False
 
     def resume(self, chunks: int, rows: int, needs_file: bool) -> None:
@@ -76,6 +78,7 @@ class ShardWriter:
         """
         path = self._path(self._shard)
         if not needs_file and not os.path.exists(path):
+            self._blank_until = rows
             return
         index, stamped_rows = shards.read_index(FileBlob(path), CHUNKS_PER_SHARD)
         if stamped_rows is not None and stamped_rows < rows:
@@ -117,20 +120,27 @@ class ShardWriter:
         with self._opened(path) as descriptor:
             files.write_at(descriptor, self._end - size, *pieces)
         self._unsynced_bytes += size
-        if self._unsynced_bytes > _EARLY_SYNC_BYTES and self._early_sync.is_done:
+        is_due = self._workspace.syncs and self._unsynced_bytes > _EARLY_SYNC_BYTES
+        if is_due and self._early_sync.is_done:
             # The disk works while the next frames are made, so the commit has less to wait for.
             self._unsynced_bytes = 0
             self._early_sync.start(lambda: files.sync(path))
 
     def _opened(self, path: str) -> contextlib.AbstractContextManager[int]:
         """The current shard's file, made if there is none and copied if it is not ours alone."""
-        if not self._has_file:
+        if not self._has_file and self._blank_until is not None:
+            # Committed rows are read from this file once it exists, so it starts with an index.
+            index = bytes(shards.empty_index(CHUNKS_PER_SHARD))
+            with self._replacing(path) as temporary:
+                files.write(temporary, shards.header(index, self._blank_until))
+            self._has_file = True
+        elif not self._has_file:
             files.remove(path)  # what a killed writer left
             os.makedirs(os.path.dirname(path), exist_ok=True)
             self._has_file = True
             self._created.append(self._shard)
             return files.writing(path, os.O_CREAT)
-        if _is_linked(path):
+        elif _is_linked(path):
             with self._replacing(path) as temporary:
                 shutil.copyfile(path, temporary)
         return files.writing(path)
@@ -149,6 +159,7 @@ class ShardWriter:
         self.write_waiting()
         path = self._path(self._shard)
         if not self._has_file:
+            self._blank_until = rows
             if os.path.lexists(path):
                 # A killed writer's chunks would be read in place of the fill value.
                 files.remove(path)

@@ -35,7 +35,7 @@ class Shard(NamedTuple):
     """An open shard."""
 
     blob: Blob
-    index: bytes
+    entries: bytes
     #: If it is older than its array's metadata: the first row that it lacks.
     lacks_from: int | None
 

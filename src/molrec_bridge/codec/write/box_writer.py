@@ -72,9 +72,9 @@ class BoxWriter:
             "boundary": ["lattice"],
         }
         for name in BOX_PARTS:
-            like = getattr(NO_CELL, name)
+            sample = getattr(NO_CELL, name)
             self._arrays[name] = self._growth.create(
-                f"box/{name}", like.dtype, like.shape, 0, dimensions=[first, *axes[name]]
+                f"box/{name}", sample.dtype, sample.shape, 0, dimensions=[first, *axes[name]]
             )
         if not self._packed:
             self._arrays["step_index"] = self._growth.create("box/step_index", _INDEX, (), 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class SeriesWriter:
         if series.column is not None:
             self._array = self._growth.resume(series.column.array, frames)
 
-    def add(self, first_frame: int, given: list[Any]) -> None:
+    def add(self, first_frame: int, given: Sequence[float]) -> None:
         values: Array = np.array(given, self._kind)
         if self._array is None:
             if not self.exists and np.isnan(values).all():
