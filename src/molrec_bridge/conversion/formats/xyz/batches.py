@@ -55,20 +55,17 @@ def cut_up(whole: Parts, counts: list[int], varying: dict[str, tuple[str, ...]])
 def _frames(whole: Parts, names: list[str], facts: Iterator[tuple[Any, ...]]) -> Iterator[Parts]:
     first = whole.state
     lasting, moving = columns_of(whole.system), columns_of(first)
-    system, stop = None, 0
+    system, atoms, stop = None, Block(), 0
     for count, row, box, step, time in facts:
         start, stop = stop, stop + count
         identity = {name: column[start:stop] for name, column in lasting.items()}
-        if system is None or not _is_same_identity(system["atoms"], identity, count):
-            system = Frame.of({"atoms": Block.of(identity, count)}, {})
+        if count != atoms.count or not all(map(same_array, identity.values(), atoms.values())):
+            atoms = Block.of(identity, count)
+            system = Frame.of({"atoms": atoms}, {})
         columns = {name: column[start:stop] for name, column in moving.items()}
         meta = first.meta.copy()
         meta.update(zip(names, row, strict=True))
         yield Parts(system, Frame.of({"atoms": Block.of(columns, count)}, meta, box, step, time))
-
-
-def _is_same_identity(known: Block, columns: dict[str, Array], count: int) -> bool:
-    return known.count == count and all(same_array(known[n], c) for n, c in columns.items())
 
 
 def _values(key: str, texts: Sequence[str], first: object) -> list[Any]:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 # Every repetition is possessive, so that no line takes more than one pass.
-_QUOTED = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
+# The first form of quoting is the second without escapes, which is matched several times faster.
+_QUOTED = r""""[^"]*+(?<!\\)"|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
 _BRACKETED = r"\{[^{}]*+\}(?!\S)|\[(?:[^\[\]]++|\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\])*+\](?!\S)"
 _KEY = rf"{_QUOTED}|(?:[^\s=\\]++|\\.?)++"
 _VALUE = rf"{_QUOTED}|{_BRACKETED}|(?:[^\s\\]++|\\.?)++"

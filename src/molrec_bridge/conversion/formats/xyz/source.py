@@ -29,7 +29,7 @@ from molrec_bridge.model import Parts
 from molrec_bridge.model.units import ASE_UNITS, Units
 
 #: Frames are read ahead until they have this many lines.
-_WINDOW_LINES = 8192
+_WINDOW_LINES = 16384
 _GPUMD_DUMP = re.compile(r'Time=\S+ pbc="[TF ]+" Lattice="[^"]+" energy=\S+ virial="')
 
 
@@ -87,7 +87,7 @@ class XyzSource(Source):
             texts, rows_of_values = zip(*group, strict=True)
             keys = schema[0] if isinstance(schema, tuple) else ()
             columns = zip(keys, zip(*rows_of_values, strict=True), strict=True)
-            varying = {key: column for key, column in columns if len(set(column)) > 1}
+            varying = {key: each for key, each in columns if each.count(each[0]) < len(each)}
             try:
                 batched |= self._batch(texts, varying)
             except ValueError:
