@@ -72,8 +72,8 @@ class Source:
     def read(self, frames: slice) -> Iterator[Parts]:
         """The frames in a slice that has no negative number in it."""
         number, wanted = 0, range(2**62)[frames]
-        stream = self._stream()
         try:
+            stream = self._stream()
             for decode in itertools.islice(stream, frames.stop):
                 if number in wanted:
                     yield self._decoded(decode, number, stream)

@@ -28,7 +28,7 @@ class Model:
 
     start: int
     stop: int = 0
-    #: Equal for models that have the same atoms and bonds.
+    #: Equal for models that have the same atoms and bonds. `_reader_of` may be what sets it.
     identity: Hashable = None
     #: How the file ends early, if it does so in this model.
     cut: str = ""

@@ -10,6 +10,9 @@ from MDAnalysis.topology.MOL2Parser import MOL2Parser
 
 from molrec_bridge.conversion.formats.molecules.models import Model, ModelSource, parsed, stream_of
 
+#: The words of each line of each section of one molecule.
+Sections = dict[str, list[list[str]]]
+
 _SECTION = "@<TRIPOS>"
 _ATOM_FIELDS, _BOND_FIELDS, _CHARGE = 6, 4, 8
 
@@ -24,14 +27,13 @@ class Mol2Source(ModelSource[Model]):
             offset += len(line)
             if models:
                 models[-1].stop = offset
-        for model in models:
-            sections = _sections(self._lines_of(model))
-            atoms = [words[:2] + words[5:] for words in sections.get("ATOM", [])]
-            model.identity = hash(repr((atoms, sections.get("BOND"))))
         return models
 
     def _reader_of(self, model: Model, lines: list[str]) -> Any:
-        _check_counts(lines, is_last=model is self._models[-1])
+        sections = _sections(lines)
+        _check_counts(lines, sections, is_last=model is self._models[-1])
+        atoms = [words[:2] + words[5:] for words in sections["ATOM"]]
+        model.identity = hash(repr((atoms, sections.get("BOND"))))
         return MOL2Reader(stream_of(line for line in lines if line.strip()))
 
     def _universe_of(self, model: Model, lines: list[str]) -> Any:
@@ -60,9 +62,8 @@ class Mol2Source(ModelSource[Model]):
         return parsed(MOL2Parser, (" ".join(words) + "\n" for words in table))
 
 
-def _sections(lines: list[str]) -> dict[str, list[list[str]]]:
-    """The words of each line of each section of one molecule."""
-    sections: dict[str, list[list[str]]] = {}
+def _sections(lines: list[str]) -> Sections:
+    sections: Sections = {}
     rows: list[list[str]] = []
     for line in lines:
         if _SECTION in line:
@@ -72,9 +73,8 @@ def _sections(lines: list[str]) -> dict[str, list[list[str]]]:
     return sections
 
 
-def _check_counts(lines: list[str], is_last: bool) -> None:
+def _check_counts(lines: list[str], sections: Sections, is_last: bool) -> None:
     """Compare a molecule's atoms and bonds with the numbers in its header."""
-    sections = _sections(lines)
     # The name, which may be a blank line, comes before the numbers.
     header = [line.split() for line in lines[1:] if not line.startswith("#")][1:2]
     atoms, bonds, *_ = *(header[0] if header and header[0] else ["1"]), "0"

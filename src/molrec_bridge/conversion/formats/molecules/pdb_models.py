@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -81,7 +82,7 @@ class PdbIndex:
         if kind == "CRYST1":
             self._cells.append(line)
         elif kind == "CONECT":
-            self._conect.append(line)
+            self._conect.append(sys.intern(line))  # some programs repeat them in every model
             self._conect_is_outside = self._begun > 0 and not self._inside_model
         elif kind == "TITLE":
             self._clock |= clock_in(line)
