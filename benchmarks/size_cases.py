@@ -68,8 +68,8 @@ def series_against_xtc(bench):
     compare_sizes(bench, "water every 0.1 ps", measure, tiled, xtc)
 
 
-def converting_xtc(bench):
-    universe = workloads.md_universe("small MD")
+def converting_xtc(bench, name):
+    universe = workloads.md_universe(name)
     xtc, topology, record = (bench.folder / name for name in ("run.xtc", "run.gro", "run.mrec"))
     write(universe, xtc)
     universe.atoms.write(topology)
@@ -81,7 +81,7 @@ def converting_xtc(bench):
     ratio = np.median(np.divide(seconds["mrec"], seconds["reading"]))
     each = (np.median(s) / len(universe.trajectory) * 1e6 for s in seconds.values())
     detail = " vs ".join(f"{microseconds:,.0f} µs" for microseconds in each)
-    bench.row("small MD", "time to convert XTC, against only reading it", f"{ratio:.2f}x", detail)
+    bench.row(name, "time to convert XTC, against only reading it", f"{ratio:.2f}x", detail)
 
 
 def set_from_text(bench):
@@ -132,7 +132,7 @@ def small_records(bench):
 CASES = [
     (pcodec_against_xtc,),
     (series_against_xtc,),
-    (converting_xtc,),
+    *((converting_xtc, name) for name in workloads.MD),
     (set_from_text,),
     (mixed_intervals, 20_000),
     (mixed_intervals, 300),

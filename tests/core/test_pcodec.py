@@ -6,9 +6,9 @@ import sys
 import ase.io
 import MDAnalysis as mda
 import numpy as np
-import pcodec
 import pytest
 from MDAnalysisTests.datafiles import XTC_sub_sol
+from pcodec import standalone
 from plain_zarr import files_in, read_plain
 
 import molrec_bridge as mrec
@@ -57,7 +57,7 @@ def test_every_bit_is_kept_whatever_the_guess(dtype, count):
     for values in (noise, on_grid, mixed, *(np.full(count, v, dtype) for v in extremes)):
         with np.errstate(all="raise"):
             encoded = pco.encode(values)
-        assert pcodec.standalone.simple_decompress(encoded).tobytes() == values.tobytes()
+        assert standalone.simple_decompress(encoded).tobytes() == values.tobytes()
 
 
 @pytest.mark.parametrize("layout", ["packed", "ragged"])

@@ -19,20 +19,20 @@ _GRIDS = np.array(sorted({*10.0 ** -np.arange(11), *2.0 ** -np.arange(17)}, reve
 
 def encode(values: NDArray[Any]) -> bytes:
     """Encode exactly. What is guessed here about the numbers bears only on size and speed."""
-    import pcodec
+    from pcodec import ChunkConfig, DeltaSpec, ModeSpec, standalone
 
     flat = values.ravel()
     # pcodec's own search takes a third of its time, and settles for a worse spacing than ours.
-    mode, delta = pcodec.ModeSpec.auto(), pcodec.DeltaSpec.auto()
+    mode, delta = ModeSpec.auto(), DeltaSpec.auto()
     with np.errstate(all="ignore"):
         sample, following = _neighbours(flat)
         spacing = _spacing(sample)
         if spacing is not None:
-            mode = pcodec.ModeSpec.try_float_mult(spacing)
+            mode = ModeSpec.try_float_mult(spacing)
             if _is_smooth(sample, following, spacing):
-                delta = pcodec.DeltaSpec.try_consecutive(1)
-    config = pcodec.ChunkConfig(compression_level=LEVEL, mode_spec=mode, delta_spec=delta)
-    return bytes(pcodec.standalone.simple_compress(flat, config))
+                delta = DeltaSpec.try_consecutive(1)
+    config = ChunkConfig(compression_level=LEVEL, mode_spec=mode, delta_spec=delta)
+    return bytes(standalone.simple_compress(flat, config))
 
 
 def _neighbours(flat: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -72,10 +72,10 @@ def _is_smooth(sample: NDArray[Any], following: NDArray[Any], spacing: float) ->
 
 def decode(data: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Decode into an array of the chunk's size, so that the stream cannot ask for more."""
-    import pcodec
+    from pcodec import standalone
 
     values = np.empty(math.prod(shape), dtype)
-    progress = pcodec.standalone.simple_decompress_into(bytes(data), values)
+    progress = standalone.simple_decompress_into(bytes(data), values)
     if progress.n_processed != values.size or not progress.finished:
         raise ValueError(f"the pcodec stream does not hold {values.size} numbers")
     values.flags.writeable = False
