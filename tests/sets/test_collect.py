@@ -105,8 +105,9 @@ def test_each_vasp_run_gives_its_fullest_readable_output(here):
     put("vasp/killed/vasprun.xml", vasprun.read_text()[:900])
     put("vasp/stages/OUTCAR_relax", outcar)
     Path("vasp/stages/vasprun.relax.xml.gz").write_bytes(gzip.compress(vasprun.read_bytes()))
-    with pytest.warns(mrec.LossWarning, match="skipped"):
+    with pytest.warns(mrec.LossWarning) as caught:
         done = mrec.collect("vasp", "set.mrec")
+    assert sum("NWRITE=0" in str(warning.message) for warning in caught) == 1
     assert [source for source, frame in sources("set.mrec") if frame == 0] == [
         "killed/OUTCAR",
         "stages/OUTCAR",
