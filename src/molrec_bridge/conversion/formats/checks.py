@@ -81,7 +81,8 @@ class _FrameCheck:
         self._warn("no atoms", f"every frame taken {problem}")
 
     def _check_box(self, box: Box, number: int) -> None:
-        # Plain numbers: NumPy is slower for so few, and a cell may change on every frame.
+        if 0 < box.volume < math.inf:
+            return
         for axis, vector, is_periodic in zip(
             "abc", box.vectors.T.tolist(), box.boundary.tolist(), strict=True
         ):
@@ -91,9 +92,12 @@ class _FrameCheck:
                 self._warn("axis", f"frame {number} is periodic along {axis}, whose length is zero")
 
     def _check_positions(self, parts: Parts, atoms: int, number: int) -> None:
-        columns = [column for name in POSITION if (column := parts.column(name)) is not None]
-        # One pass over the numbers clears nearly every frame.
-        squares = sum(float(np.vdot(column, column)) for column in columns)
+        # One pass over the numbers clears nearly every frame. `vdot` overflows without a warning.
+        columns, squares = [], 0.0
+        for name in POSITION:
+            if (column := parts.column(name)) is not None:
+                columns.append(column)
+                squares += float(np.vdot(column, column))
         if 0 < squares < math.inf or not columns:
             return
         if not all(np.isfinite(column).all() for column in columns):
