@@ -14,10 +14,8 @@ from molrec_bridge.conversion.source import Source
 from molrec_bridge.model import Array
 from molrec_bridge.model.units import PRESETS
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_CP2K = re.compile(
-    rf"i =\s*(\d+),(?: time =\s*({_NUMBER}|\*+),)? E =\s*({_NUMBER}|\*+)".replace(" ", r"\s*")
-)
+_NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
+_CP2K = re.compile(rf"i *= *(\d++),(?: *time *= *({_NUMBER}|\*++),)? *E *= *({_NUMBER}|\*++)")
 _LAMMPS = re.compile(rf"Atoms\. Timestep: *(\d+)(?: +Time: *({_NUMBER}))?")
 _IPI_CELL = re.compile(r"CELL[(\[{](abcABC|H|GENH)[)\]}]:([-+\d.eE\s]*)")
 _IPI_UNIT = re.compile(r"(?<![\w=])(?!CELL)(\w++)(?:\([^()]*+\))?\{([\w/]*+)\}")
