@@ -256,6 +256,9 @@ MOL2 = mol2(
 )
 
 
+CRYSIN = "@<TRIPOS>CRYSIN\n4 5 6 90 90 90 1 1\n"
+
+
 def test_mol2_molecules_have_their_own_atoms_and_bonds():
     frames = frames_of("a.mol2", MOL2)
     assert column(frames, "element") == [["C", "O"], ["N", "N", "O"]]
@@ -263,6 +266,9 @@ def test_mol2_molecules_have_their_own_atoms_and_bonds():
     assert column(frames, "charge") == [[0.25, -0.25], [0.5, 0, -0.5]]
     assert list(map(bonds, frames)) == [{(0, 1)}, {(0, 1), (1, 2)}]
     assert frames[1]["bonds"]["order"].tolist() == [3, 1]
+    crystal, *others = frames_of("a.mol2", MOL2.replace("1 1 2 3\n", "1 1 2 3\n" + CRYSIN) + MOL2)
+    assert crystal.box.vectors.diagonal().tolist() == [4, 5, 6]
+    assert [frame.box for frame in others] == [None] * 3
 
 
 SDF = (INPUTS / "sdf-many-molecules/three.sdf").read_text()

@@ -14,10 +14,14 @@ from molrec_bridge.conversion.formats.molecules.models import Model, ModelSource
 Sections = dict[str, list[list[str]]]
 
 _SECTION = "@<TRIPOS>"
+#: MDAnalysis keeps the lines of these sections in `ts.data`, and its writer needs them.
+_KEPT_AS_TEXT = ("MOLECULE", "SUBSTRUCTURE")
 _ATOM_FIELDS, _BOND_FIELDS, _CHARGE = 6, 4, 8
 
 
 class Mol2Source(ModelSource[Model]):
+    _held: Any = None
+
     def _find_models(self, lines: Iterable[bytes]) -> list[Model]:
         models: list[Model] = []
         offset = 0
@@ -30,15 +34,25 @@ class Mol2Source(ModelSource[Model]):
         return models
 
     def _reader_of(self, model: Model, lines: list[str]) -> Any:
-        sections = _sections(lines)
+        texts = _section_lines(lines)
+        sections = _words(texts)
         _check_counts(lines, sections, is_last=model is self._models[-1])
-        atoms = [words[:2] + words[5:] for words in sections["ATOM"]]
-        model.identity = hash(repr((atoms, sections.get("BOND"))))
-        return MOL2Reader(stream_of(line for line in lines if line.strip()))
+        atoms = sections["ATOM"]
+        labels = tuple((*words[:2], *words[5:]) for words in atoms)
+        model.identity = hash((labels, *map(tuple, sections.get("BOND", []))))
+        # Making a reader costs more than reading a ligand, so one is filled again and again.
+        if self._held is None or self._held.n_atoms != len(atoms):
+            self._held = MOL2Reader(stream_of(line for line in lines if line.strip()))
+        ts = self._held.ts
+        ts.positions = [words[2:5] for words in atoms]
+        cell = sections.get("CRYSIN")
+        ts.dimensions = [float(word) for word in cell[0][:6]] if cell else None
+        ts.data = {name.lower(): texts[name] for name in _KEPT_AS_TEXT if name in texts}
+        return self._held
 
     def _universe_of(self, model: Model, lines: list[str]) -> Any:
         """MDAnalysis gets a molecule whose header fits its atoms, with bonds that go by row."""
-        sections = _sections(lines)
+        sections = _words(_section_lines(lines))
         atoms = sections["ATOM"]
         charges = [float(words[_CHARGE]) for words in atoms if len(words) > _CHARGE]
         has_charges = any(charges) or (charges and ["NO_CHARGES"] not in sections["MOLECULE"])
@@ -62,15 +76,20 @@ class Mol2Source(ModelSource[Model]):
         return parsed(MOL2Parser, (" ".join(words) + "\n" for words in table))
 
 
-def _sections(lines: list[str]) -> Sections:
-    sections: Sections = {}
-    rows: list[list[str]] = []
+def _section_lines(lines: list[str]) -> dict[str, list[str]]:
+    """The lines of each section of one molecule, without comments and blank lines."""
+    sections: dict[str, list[str]] = {}
+    rows: list[str] = []
     for line in lines:
         if _SECTION in line:
             rows = sections[line.partition(_SECTION)[2].strip().upper()] = []
         elif line.strip() and not line.startswith("#"):
-            rows.append(line.split())
+            rows.append(line)
     return sections
+
+
+def _words(sections: dict[str, list[str]]) -> Sections:
+    return {name: [line.split() for line in lines] for name, lines in sections.items()}
 
 
 def _check_counts(lines: list[str], sections: Sections, is_last: bool) -> None:
