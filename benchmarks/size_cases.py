@@ -70,12 +70,12 @@ def series_against_xtc(bench):
 
 def converting_xtc(bench, name):
     universe = workloads.md_universe(name)
-    xtc, topology, record = (bench.folder / name for name in ("run.xtc", "run.gro", "run.mrec"))
+    xtc, record = bench.folder / "run.xtc", bench.folder / "run.mrec"
     write(universe, xtc)
-    universe.atoms.write(topology)
+    # With no topology, whose parsing would hide the cost of each frame on both sides.
     contestants = {
-        "mrec": lambda: mrec.convert(xtc, record, topology=topology),
-        "reading": lambda: read_in_order(mda.Universe(topology, xtc).trajectory),
+        "mrec": lambda: mrec.convert(xtc, record),
+        "reading": lambda: read_in_order(reader_of(xtc, len(universe.atoms))),
     }
     seconds = bench.race(contestants, before=lambda label: remove(record))
     ratio = np.median(np.divide(seconds["mrec"], seconds["reading"]))
