@@ -22,6 +22,8 @@ def converting(bench, name):
     images = WORKLOADS[name]()
     text, record = bench.folder / "given.extxyz", bench.folder / "out.mrec"
     ase.io.write(text, images)
+    count = len(images)
+    del images  # a user who converts a file does not hold its structures too
     seconds = bench.race(
         {
             "mrec": lambda: mrec.convert(text, record),
@@ -29,7 +31,7 @@ def converting(bench, name):
         },
         before=lambda _: remove(record),
     )
-    bench.ratio(name, "convert extended XYZ", seconds, "mrec", "ASE reading it", len(images))
+    bench.ratio(name, "convert extended XYZ", seconds, "mrec", "ASE reading it", count)
 
 
 CASES = [(converting, name) for name in WORKLOADS]
