@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import Collection, Hashable
-from typing import NamedTuple
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
+from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.ase import calculators, fields
+from molrec_bridge.ase.fields import PlaceName
 from molrec_bridge.ase.getters import IDENTITY_NAMES, Getter, IdentityArrays, getter
 from molrec_bridge.ase.objects import blank_maker, unpack_constraints
 from molrec_bridge.ase.placement import Placement, placement_of
@@ -22,6 +25,8 @@ from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.units import REDUCED
 
 _NO_ORIGIN = bytes(24)
+# The key that asks for each `info` entry of the clock.
+_CLOCK_KEYS = {"step": "step", "time": "time", "time_unit": "time"}
 
 _new_atoms = blank_maker(Atoms(), but=("arrays",))
 
@@ -33,6 +38,39 @@ class _Getters(NamedTuple):
     arrays: list[tuple[Hashable, Getter]]
     info: list[tuple[Hashable, Getter]]
     results: list[tuple[Hashable, Getter]]
+
+
+class OpenFrame(NamedTuple):
+    """A frame, with what it takes to make any one of the values of its `Atoms`."""
+
+    frame: Frame
+    getters: _Getters
+    identity: IdentityArrays
+    is_reduced: bool
+
+    def entry(self, key: str, places: Iterable[PlaceName]) -> tuple[PlaceName, Entry] | None:
+        """The first of the places that has the key, and its entry there."""
+        entries = self.getters.placement.entries
+        return next(((p, entry) for p in places for entry in entries[p] if entry.key == key), None)
+
+    def lists(self, entry: Entry) -> bool:
+        """Whether the frame's own list of ASE's fields has the entry."""
+        is_foreign = entry.form in (Form.FOREIGN_VALUE, Form.FOREIGN_COLUMN)
+        return self.getters.placement.is_listed and not is_foreign
+
+    def value(self, place: PlaceName, entry: Entry) -> Any:
+        return getter(place, entry, self.is_reduced)(self.frame, self.identity)
+
+    def clock(self) -> dict[str, object]:
+        """The step and time for `info`, unless the frame lists its own entries there."""
+        clock: dict[str, object] = {}
+        if self.getters.placement.is_listed:
+            return clock
+        if self.frame.step is not None:
+            clock["step"] = self.frame.step
+        if self.frame.time is not None:
+            clock |= {"time": self.frame.time, "time_unit": REDUCED if self.is_reduced else "ps"}
+        return clock
 
 
 class AtomsDecoder:
@@ -57,15 +95,26 @@ class AtomsDecoder:
 
     def decode(self, parts: Parts) -> Atoms:
         try:
-            return self._decode(parts)
+            return self._decode(self.open(parts))
         except MolRecError:
             raise
         except MALFORMED as error:
-            raise FormatError(
-                f"{self._where}: a frame does not make an Atoms ({error!r})"
-            ) from error
+            raise self.malformed(error) from error
 
-    def _decode(self, parts: Parts) -> Atoms:
+    def malformed(self, error: Exception) -> FormatError:
+        return FormatError(f"{self._where}: a frame does not make an Atoms ({error!r})")
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Report fields of the wrong form, wherever the code that reads them trips."""
+        try:
+            yield
+        except MolRecError:
+            raise
+        except MALFORMED as error:
+            raise self.malformed(error) from error
+
+    def open(self, parts: Parts) -> OpenFrame:
         frame = parts.joined()
         if "atoms" not in frame.blocks:
             raise InputError(f"{self._where} has no atoms; it holds the blocks {list(frame)}")
@@ -79,8 +128,11 @@ class AtomsDecoder:
         getters = self._getters.get(signature)
         if getters is None:
             getters = remember(self._getters, signature, self._getters_for(frame))
-        placement, identity = getters.placement, self._identity(parts, frame)
+        return OpenFrame(frame, getters, self._identity(parts, frame), self._is_reduced)
 
+    def _decode(self, opened: OpenFrame) -> Atoms:
+        frame, getters, identity, _ = opened
+        block, meta, placement = frame.blocks["atoms"], frame.meta, getters.placement
         arrays = {key: get(frame, identity) for key, get in getters.arrays}
         relations = None
         if len(frame.blocks) > 1 and self._is_wanted(fields.RELATIONS):
@@ -99,7 +151,8 @@ class AtomsDecoder:
         if relations:
             atoms.info[fields.RELATIONS] = relations
         if not placement.is_listed:
-            self._add_clock(atoms.info, frame)
+            clock = opened.clock()
+            atoms.info.update({k: clock[k] for k in clock if self._is_wanted(_CLOCK_KEYS[k])})
         return atoms
 
     def _identity(self, parts: Parts, frame: Frame) -> IdentityArrays:
@@ -134,13 +187,6 @@ class AtomsDecoder:
 
     def _is_wanted(self, key: Hashable) -> bool:
         return self._keys is None or key in self._keys
-
-    def _add_clock(self, info: dict[str, object], frame: Frame) -> None:
-        if frame.step is not None and self._is_wanted("step"):
-            info["step"] = frame.step
-        if frame.time is not None and self._is_wanted("time"):
-            info["time"] = frame.time
-            info["time_unit"] = REDUCED if self._is_reduced else "ps"
 
 
 def _atoms_of(arrays: dict[Hashable, Array], box: Box | None, placement: Placement) -> Atoms:

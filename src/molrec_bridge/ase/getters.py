@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -27,17 +28,24 @@ IDENTITY_NAMES = IDENTITY_COLUMNS.union(f.names[0] for f in fields.FIELDS if f.i
 class IdentityArrays:
     """What follows from the atoms' identity, worked out once for all frames that share it."""
 
-    def __init__(self, frame: Frame, where: str, notices: Notices, is_shared: bool) -> None:
+    def __init__(
+        self,
+        frame: Frame,
+        where: str,
+        notices: Notices,
+        is_shared: bool,
+        numbers: Array | None = None,
+    ) -> None:
         self._frame, self._where, self._notices = frame, where, notices
-        self._is_shared = is_shared
-        self._numbers: Array | None = None
+        self.is_shared = is_shared
+        self._numbers = numbers
         self._factors: Masses | None = None
         self._arrays: dict[Entry, Array] = {}
         self._relations: dict[frozenset[str], RelationsInfo] = {}
 
     def array(self, entry: Entry) -> Array:
         """A new array for an entry that names an identity column or a block of relations."""
-        if not self._is_shared:
+        if not self.is_shared:
             return self._make(entry)
         if entry not in self._arrays:
             self._arrays[entry] = self._make(entry)
@@ -104,6 +112,7 @@ class IdentityArrays:
 Getter = Callable[[Frame, IdentityArrays], Any]
 
 
+@functools.lru_cache(maxsize=1024)
 def getter(place: fields.PlaceName, entry: Entry, is_reduced: bool) -> Getter:
     """The form is looked at here, once for each kind of frame, and not again."""
     name, unpack = entry.name, entry.unpacker(TAGGED)

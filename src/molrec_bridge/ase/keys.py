@@ -35,12 +35,20 @@ def wanted_for(keys: Collection[str]) -> Wanted:
 
 def warn_of_unknown_keys(keys: Collection[str], source: FrameSource) -> None:
     """This is no error, because one program may read many records, not all with the key."""
-    reader = source.reader
-    known = {*_ALWAYS_GIVEN, "masses"}  # any atoms have masses, stored or not
-    if reader is not None:
-        known |= _keys_for([*bulk.column_names(reader, "atoms"), *bulk.key_names(reader)])
-    if known.issuperset(keys):
+    if _stored_keys(source).issuperset(keys):
         return
+    known = known_keys(source)
+    for key in keys:
+        name = key if isinstance(key, str) else repr(key)
+        if name not in known and (not may_have_rare_keys(source) or likely_meant(name, known)):
+            warn(f"{source.name} has nothing for {key!r} in keys; {suggestion(name, known)}")
+
+
+def known_keys(source: FrameSource) -> set[str]:
+    """The keys that the record's `Atoms` may have, by its arrays and by its first frame."""
+    known = _stored_keys(source)
+    if not source.length and source.system is None:
+        return known
     first = source.first(range(source.length if source.section != "system" else 0)).joined()
     known |= _keys_for([*columns_of(first), *first.meta])
     if len(first.blocks) > 1:
@@ -49,12 +57,19 @@ def warn_of_unknown_keys(keys: Collection[str], source: FrameSource) -> None:
         known.add("step")
     if first.time is not None:
         known |= {"time", "time_unit"}
-    # Rare keys are spilled into one string for each frame, and only reading them all would tell.
-    may_have_more = reader is not None and SPILL in reader.layout.keys
-    for key in keys:
-        name = key if isinstance(key, str) else repr(key)
-        if name not in known and (not may_have_more or likely_meant(name, known)):
-            warn(f"{source.name} has nothing for {key!r} in keys; {suggestion(name, known)}")
+    return known
+
+
+def may_have_rare_keys(source: FrameSource) -> bool:
+    """These are spilled into one string for each frame, and only reading them all would tell."""
+    return source.reader is not None and SPILL in source.reader.layout.keys
+
+
+def _stored_keys(source: FrameSource) -> set[str]:
+    known = {*_ALWAYS_GIVEN, "masses"}  # any atoms have masses, stored or not
+    if (reader := source.reader) is not None:
+        known |= _keys_for([*bulk.column_names(reader, "atoms"), *bulk.key_names(reader)])
+    return known
 
 
 def _keys_for(names: Iterable[str]) -> set[str]:

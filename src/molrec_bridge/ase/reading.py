@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Collection, Iterator
 from typing import Any, SupportsIndex
@@ -10,6 +11,7 @@ from ase import Atoms
 from ase.io.formats import string2index
 
 from molrec_bridge.ase.decoder import AtomsDecoder
+from molrec_bridge.ase.gathering import Gatherer
 from molrec_bridge.ase.keys import wanted_for, warn_of_unknown_keys
 from molrec_bridge.errors import InputError
 from molrec_bridge.model.units import ASE_UNITS
@@ -41,6 +43,10 @@ class AtomsSource:
         if parts.atom_count() is None:
             raise self.frames.no_atoms(parts)
         return self._decoder.decode(parts)
+
+    @functools.cached_property
+    def gatherer(self) -> Gatherer:
+        return Gatherer(self.frames)
 
     def reopened(self) -> AtomsSource:
         return AtomsSource(*self._arguments)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ase import Atoms
 
+from molrec_bridge.ase.chain import Chain
 from molrec_bridge.ase.reading import AtomsSource
 from molrec_bridge.ase.trajectory_reader import TrajectoryReader
 from molrec_bridge.ase.trajectory_writer import TrajectoryWriter
+from molrec_bridge.errors import InputError
 from molrec_bridge.options import Options
 from molrec_bridge.record.record import check_mode
 from molrec_bridge.storage.locations import Location, PathLike
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def Trajectory(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     mode: str = "r",
     atoms: Atoms | None = None,
     *,
@@ -29,7 +32,8 @@ def Trajectory(
 
     Parameters
     ----------
-    path : str or path
+    path : str, path, or list of them
+        Several records are read as one sequence.
     mode : {"r", "w", "x", "a"}
         Read, replace, create, or add to.
     atoms : ase.Atoms, optional
@@ -45,9 +49,17 @@ def Trajectory(
     TrajectoryReader or TrajectoryWriter
     """
     check_mode(mode)
-    location = Location.of(path)
+    paths = list(path) if isinstance(path, list | tuple) else [path]
+    if not paths:
+        raise InputError("the list of records is empty")
+    locations = [Location.of(one) for one in paths]  # type: ignore[arg-type]
     if mode == "r":
         keys = options.pop("keys", None)
-        return TrajectoryReader(AtomsSource(location, Options.of(options), keys))
+        keys = keys if keys is None or isinstance(keys, str) else list(keys)
+        sources = [AtomsSource(location, Options.of(options), keys) for location in locations]
+        return TrajectoryReader(Chain(sources))
+    if len(locations) > 1:
+        raise InputError(f"several records can be read as one, but not opened with mode {mode!r}")
+    (location,) = locations
     own = {name: options.pop(name) for name in ("properties", "master", "comm") if name in options}
     return TrajectoryWriter(location, mode, atoms, dynamics, Options.of(options), **own)

@@ -7,62 +7,109 @@ from typing import Any, Self, SupportsIndex
 
 from ase import Atoms
 
-from molrec_bridge.ase.reading import AtomsSource
+from molrec_bridge.ase import batches
+from molrec_bridge.ase.chain import Chain
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
+
+Indices = SupportsIndex | slice | Iterable[int]
 
 
 class TrajectoryReader:
     """A lazy sequence of `Atoms`. It pickles as its path, for workers of a data loader."""
 
-    def __init__(self, source: AtomsSource, frames: range | Array | None = None) -> None:
-        self._source, self._view = source, frames
+    def __init__(self, chain: Chain, frames: range | Array | None = None) -> None:
+        self._chain, self._view = chain, frames
 
     @property
     def _frames(self) -> range | Array:
-        return range(self._source.frames.length) if self._view is None else self._view
+        return range(self._chain.length) if self._view is None else self._view
+
+    def _numbers(self, indices: Indices) -> Array:
+        picked = bulk.pick(self._frames, indices)
+        return bulk.numbers(range(picked, picked + 1) if isinstance(picked, int) else picked)
 
     def __len__(self) -> int:
         return len(self._frames)
 
-    def __getitem__(self, index: SupportsIndex | slice | Iterable[int] = -1) -> Atoms | Self:
+    def __getitem__(self, index: Indices = -1) -> Atoms | Self:
         picked = bulk.pick(self._frames, index)
         if isinstance(picked, int):
-            return self._source.read(picked)
-        return type(self)(self._source, picked)
+            return self._chain.read(picked)
+        return type(self)(self._chain, picked)
 
     def __iter__(self) -> Iterator[Atoms]:
-        return map(self._source.read, map(int, self._frames))
+        return map(self._chain.read, map(int, self._frames))
 
     @property
     def description(self) -> dict[str, Any] | None:
         """What the dynamics said of itself, such as its type and time step."""
-        return (self._source.frames.contents.document("method") or {}).get("dynamics")
+        return (self._chain.sources[0].frames.contents.document("method") or {}).get("dynamics")
+
+    def gather(self, indices: Indices, names: Iterable[str]) -> dict[str, Array]:
+        """Flat arrays of some frames, in ASE's units, without building any `Atoms`.
+
+        Parameters
+        ----------
+        indices : list of int, slice or mask
+            The frames, in any order and with repeats.
+        names : iterable of str
+            ``cell``, ``pbc``, or keys of the calculator's results, of `arrays` or of `info`,
+            which are searched in that order.
+
+        Returns
+        -------
+        dict
+            An array for each name, and ``natoms``. Per-atom values are end to end, and others
+            have a row for each frame. Forces are the calculator's, before any constraint, and
+            its stress has six components. If some of the frames lack a name, its array is
+            masked there, with NaN under the mask. A name that no frame has is an error.
+        """
+        found = self._chain.gather(self._numbers(indices), _listed(names))
+        return {name: label.values for name, label in found.items()}
+
+    def values(self, key: str) -> Array:
+        """One label of all these frames, masked where a frame lacks it.
+
+        Parameters
+        ----------
+        key : str
+            A name that `gather` takes, such as ``energy``; or else a stored per-step key, such
+            as ``pe``, which comes in the record's units.
+        """
+        if batches.is_only_stored(self._chain, key):
+            return self.batch(keys=[key]).keys[key]
+        return self.gather(slice(None), [key])[key]
 
     def batch(self, columns: Iterable[str] = (), keys: Iterable[str] = ()) -> bulk.Batch:
-        """Stored columns and per-step keys of these frames, without building any `Atoms`.
+        """Atom columns and per-step keys of these frames, without building any `Atoms`.
+
+        A name that the record stores, such as ``fx`` or ``pe``, gives the stored values. Any
+        other of ASE's names, such as ``forces`` or ``energy``, gives what `gather` does.
 
         Parameters
         ----------
         columns : iterable of str
-            Atom columns by their stored names, such as ``x`` or ``fx``.
+            What has a value for each atom.
         keys : iterable of str
-            Per-step keys by their stored names, such as ``pe``.
+            What has a value for each frame.
         """
-        reader = self._source.frames.reader
-        if reader is None:
-            raise InputError(f"{self._source.frames.name} is one structure, and has no trajectory")
-        return bulk.batch(reader, bulk.numbers(self._frames), columns, keys, "atoms")
+        frames = bulk.numbers(self._frames)
+        return batches.batch(self._chain, frames, _listed(columns), _listed(keys))
 
     def refresh(self) -> None:
         """See the frames that have been committed since opening."""
         self.close()
-        self._source = self._source.reopened()
+        chain = Chain([source.reopened() for source in self._chain.sources])
+        if self._view is not None:
+            self._view = chain.renumbered(self._view, self._chain)
+        self._chain = chain
 
     def close(self) -> None:
         """Let go of open files. Reading again reopens them."""
-        self._source.frames.close()
+        for source in self._chain.sources:
+            source.frames.close()
 
     def __enter__(self) -> Self:
         return self
@@ -71,4 +118,14 @@ class TrajectoryReader:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Trajectory {self._source.frames.name!r} of {len(self)} frames>"
+        first, *others = (source.frames.name for source in self._chain.sources)
+        more = f" and {len(others)} more" if others else ""
+        return f"<Trajectory {first!r}{more} of {len(self)} frames>"
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    listed = [names] if isinstance(names, str) else list(names)
+    for name in listed:
+        if not isinstance(name, str):
+            raise InputError(f"a label is named by a string, not by {name!r:.60}")
+    return listed

@@ -215,8 +215,20 @@ def pick(frames: range | Array, index: Any) -> int | range | Array:
             raise TypeError(
                 f"frames are indexed by integers, slices or lists, not by {index!r:.60}"
             )
-        return np.array([pick(frames, number) for number in chosen.tolist()], np.int64)
+        return _pick_many(frames, chosen)
     number = operator.index(index)
     if not -len(frames) <= number < len(frames):
         raise IndexError(f"there is no frame {number} among {len(frames)} frames")
     return int(frames[number])
+
+
+def _pick_many(frames: range | Array, chosen: Array) -> Array:
+    if not len(chosen):
+        return np.empty(0, np.int64)
+    lowest = int(chosen.min())
+    for extreme in (lowest, int(chosen.max())):
+        pick(frames, extreme)  # raises if there is no such frame
+    chosen = chosen.astype(np.int64)
+    if lowest < 0:
+        chosen %= len(frames)
+    return frames.start + frames.step * chosen if isinstance(frames, range) else frames[chosen]

@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from molrec_bridge.codec.read.held import Allowance, Coded, HeldRows
+from molrec_bridge.codec.read.runs import Runs
 from molrec_bridge.codec.sections.frames import given_name
 from molrec_bridge.errors import DamageError
 from molrec_bridge.model import Array
@@ -16,6 +18,8 @@ from molrec_bridge.storage.array import StoredArray
 _LARGEST_SLAB = 256 << 20
 _KEPT_SLABS = 256
 _KEPT_TEXT_SLABS = 48
+# Floats would soon use up the allowance, which saves more time when it is spent on strings.
+_MOST_HELD_FLOAT_BYTES = 6 << 20
 
 
 class Column:
@@ -25,8 +29,17 @@ class Column:
     Rows come back as read-only views of the last slab, which is all chunks of one row range.
     """
 
-    def __init__(self, array: StoredArray, lead: int = 1, keep: bool = False) -> None:
-        """With `keep`, many slabs are cached: for the small arrays that every frame consults."""
+    def __init__(
+        self,
+        array: StoredArray,
+        lead: int = 1,
+        keep: bool = False,
+        allowance: Allowance | None = None,
+    ) -> None:
+        """With `keep`, many slabs are cached: for the small arrays that every frame consults.
+
+        Within the `allowance`, what `pick` has decoded is held for the next time.
+        """
         if len(array.shape) < lead:
             raise ValueError(f"{array.key} needs at least {lead} axes, and has {array.shape}")
         self.array, self.name, self.trailing = array, given_name(array), array.shape[lead:]
@@ -43,6 +56,8 @@ class Column:
         self._is_direct = (
             self._is_one_chunk and self._kept is None and self._slab_rows * self.row_bytes > 0
         )
+        self._allowance = allowance
+        self._held: HeldRows | None = None
         # One tuple, so that threads never see the bounds of one slab with the rows of another.
         self._last: tuple[int, int, Array] = (0, 0, np.empty((0, *self.trailing), array.dtype))
 
@@ -112,21 +127,67 @@ class Column:
         return row, row + 1, self.rows(row, row + 1)
 
     def gather(self, starts: Array, stops: Array) -> Array:
-        """The given runs of rows, joined in a new array. Runs that adjoin are read as one."""
-        values = np.empty((int((stops - starts).sum()), *self.trailing), self.array.dtype)
-        if not len(starts):
+        """The given runs of rows, joined in a new array."""
+        return self.pick(Runs(starts, stops - starts))
+
+    def pick(self, runs: Runs) -> Array:
+        """Like `gather`, for runs that other columns share."""
+        if self.array.dtype.kind == "O":
+            coded = self._held_codes(runs)
+            return self._read(runs) if coded is None else coded.words[coded.codes]
+        values = self._held_rows(runs)
+        return self._read(runs) if values is None else values
+
+    def coded(self, runs: Runs) -> Coded:
+        """Like `pick`, for strings of which few are different."""
+        return self._held_codes(runs) or Coded.of(self._read(runs))
+
+    def _held_codes(self, runs: Runs) -> Coded | None:
+        codes = self._held_rows(runs)
+        if codes is None:
+            return None
+        assert self._held is not None and self._held.vocabulary is not None
+        return Coded(codes, self._held.vocabulary.words())
+
+    def _held_rows(self, runs: Runs) -> Array | None:
+        # Numbers that are read in order are decoded only once as it is.
+        if self._allowance and (self.array.dtype.kind == "O" or len(runs.spans[0]) > 1):
+            allowance, self._allowance = self._allowance, None
+            self._held = self._new_held(allowance)
+        if self._held is None or runs.end > self.length:
+            return None
+        return self._held.take(runs, self._chunk_rows)
+
+    def _new_held(self, allowance: Allowance) -> HeldRows | None:
+        dtype, is_text = self.array.dtype, self.array.dtype.kind == "O"
+        if is_text:
+            dtype = np.dtype(np.uint8 if self._kept is None else np.uint16)
+        shape = self.length, *self.trailing
+        size = math.prod(shape) * dtype.itemsize
+        is_compressed = self.array.codec_names != ["bytes", "crc32c"]
+        is_bulky = dtype.kind in "fc" and size > _MOST_HELD_FLOAT_BYTES
+        if not (size and is_compressed and not is_bulky and allowance.grants(size)):
+            return None
+        return HeldRows(shape, dtype, self._slab_rows, is_text)
+
+    def _chunk_rows(self, number: int) -> Array:
+        return self._load(number, may_keep=False)[2]
+
+    def _read(self, runs: Runs) -> Array:
+        if runs.end > self.length:
+            raise self._too_short(runs.end)
+        values = np.empty((runs.total, *self.trailing), self.array.dtype)
+        if not values.size:
             return values
-        breaks = np.flatnonzero(starts[1:] != stops[:-1])
-        done = 0
-        runs = starts[np.r_[0, breaks + 1]].tolist(), stops[np.r_[breaks, -1]].tolist()
-        for start, stop in zip(*runs, strict=True):
-            while start < stop:
-                end = min(stop, (start // self._slab_rows + 1) * self._slab_rows)
-                values[done : done + end - start] = self.rows(start, end)
-                done, start = done + end - start, end
+        size, done = self._slab_rows, 0
+        chunks, lows, highs = runs.pieces(size)
+        starts, stops = (chunks * size + lows).tolist(), (chunks * size + highs).tolist()
+        for start, stop in zip(starts, stops, strict=True):
+            values[done : done + stop - start] = self.rows(start, stop)
+            done += stop - start
         return values
 
-    def _load(self, number: int) -> tuple[int, int, Array]:
+    def _load(self, number: int, may_keep: bool = True) -> tuple[int, int, Array]:
         slab = None if self._kept is None else self._kept.get(number)
         if slab is None:
             if self._is_one_chunk:
@@ -136,7 +197,8 @@ class Column:
                 span = number * length, min((number + 1) * length, self.array.shape[0])
                 slab = self.array.read(span).reshape(-1, *self.trailing)
             # Reading in order never comes back.
-            if self._kept is not None and (not number or number * self._slab_rows != self._last[1]):
+            is_in_order = number and number * self._slab_rows == self._last[1]
+            if self._kept is not None and may_keep and not is_in_order:
                 self._keep(self._kept, number, slab)
         low = number * self._slab_rows
         self._last = last = low, min(low + len(slab), self.length), slab

@@ -16,6 +16,7 @@ from molrec_bridge.codec.read.foreign import (
     Padding,
     Unmarked,
 )
+from molrec_bridge.codec.read.held import Allowance
 from molrec_bridge.codec.read.tracks import BoxTrack, Series, Span, Track, Updates
 from molrec_bridge.codec.sections.frames import described
 from molrec_bridge.errors import DamageError, MolRecError
@@ -50,6 +51,7 @@ class Layout:
         self.tracks: dict[str, Track] = {}
         self.keys: dict[str, Key] = {}
         self.box: BoxTrack | None = None
+        self._allowance = Allowance()
         with parsing(store, key):
             self._open()
 
@@ -113,7 +115,7 @@ class Layout:
         if array is not None:
             size = math.prod(array.shape[1:]) * array.dtype.itemsize
             self.store.limits.check("chunk_bytes", size, f"{self.store.name}: a row of {array.key}")
-        return None if array is None else Column(array, keep=True)
+        return None if array is None else Column(array, 1, True, self._allowance)
 
     def _describer(self, frames_of: Callable[[int, int], Span]) -> Callable[[int, int], str]:
         name, length = self.store.name, getattr(self, "length", 0)
@@ -185,7 +187,7 @@ class Layout:
                 lead = 1 + len(template.shape or ()) if is_grid else 2
                 if math.prod(array.shape[1:lead]) != track.rows:
                     raise ValueError(f"{array.key} is {array.shape}, not [frame][{track.rows}]")
-            column = track.columns[stored] = Column(array, lead)
+            column = track.columns[stored] = Column(array, lead, False, self._allowance)
             if "dtype" in facts and (keys.DTYPE_TAGS.get(facts["dtype"]), column.trailing) != (
                 array.dtype,
                 tuple(facts.get("trailing", ())),
@@ -258,7 +260,7 @@ class Layout:
                 if array is not None and len(array.shape) == 1 + (name == "vectors"):
                     parts[name] = array.read_whole()
                 elif array is not None:
-                    parts[name], columns[name] = None, Column(array, keep=True)
+                    parts[name], columns[name] = None, Column(array, 1, True, self._allowance)
             if self.kind == RAGGED:
                 index = self._column("box", "step_index", required=complete, whole=True)
         elif parts["vectors"] is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -33,6 +34,8 @@ class _BlockPlan(NamedTuple):
     columns: list[tuple[str, Fetch]]
     most_rows: int
     system_rows: int | None
+    #: For each stored column; None where no list of fields says.
+    restores: dict[str, Restore | None]
 
 
 class ReadPlan(NamedTuple):
@@ -75,7 +78,7 @@ class SequenceReader:
             return self._read_legacy(frame)
         plan = self._plans.get(self._fields(frame)) or self.plan(frame)
         blocks = {}
-        for name, track, template, fetches, most_rows, system_rows in plan.blocks:
+        for name, track, template, fetches, most_rows, system_rows, _ in plan.blocks:
             span = track.span(frame)
             if span is None:
                 if plan.is_listed:
@@ -126,6 +129,12 @@ class SequenceReader:
         assert self.system is not None
         raise FormatError(f"{where} has {count} rows, but system has {self.system[name].count}")
 
+    @functools.cached_property
+    def most_rows(self) -> int:
+        """The most rows that the limits allow a block in one frame."""
+        limits = self.layout.store.limits
+        return min(limits.rows, limits.frame_bytes // max(1, self._row_bytes()))
+
     def _row_bytes(self) -> int:
         tracks = self.layout.tracks.values()
         return max(sum(column.row_bytes for column in t.columns.values()) for t in tracks)
@@ -140,12 +149,9 @@ class SequenceReader:
         template: Block | None = subset(track.template, dict(columns))
         if template == Block.of({}, 0):
             template = None
-        limits = self.layout.store.limits
-        most_rows = min(limits.rows, limits.frame_bytes // max(1, self._row_bytes()))
         shared = block_of(self.system, name)
-        return _BlockPlan(
-            name, track, template, columns, most_rows, None if shared is None else shared.count
-        )
+        system_rows = None if shared is None else shared.count
+        return _BlockPlan(name, track, template, columns, self.most_rows, system_rows, restores)
 
     def _key_plan(self, stored: list[str]) -> list[tuple[str, Callable[[int], Any]]]:
         """The codec's own keys keep their stored names; a user's key of such a name is marked."""

@@ -11,10 +11,14 @@ import numpy as np
 
 from molrec_bridge.codec.read.columns import Column
 from molrec_bridge.codec.read.foreign import Padding, malformed
+from molrec_bridge.codec.read.runs import Runs
 from molrec_bridge.model import Array, Block, Box
 from molrec_bridge.storage.store import Document
 
 Span = tuple[int, int]
+
+_FEW_FRAMES = 8
+_MOST_UPDATES_HELD = 1 << 21
 
 
 class Updates:
@@ -32,6 +36,7 @@ class Updates:
         self._skipped = frames - self.count
         self.is_dense = not self._skipped
         self._last = 0, 0, -1
+        self._whole_index: Array | None = None
 
     def find(self, frame: int) -> int:
         """The latest update at or before `frame`, or -1."""
@@ -56,7 +61,14 @@ class Updates:
     def find_all(self, frames: Array) -> Array:
         if self.index is None or not self._skipped:
             return np.asarray(np.minimum(frames, self.count - 1))
-        return np.array([self.find(frame) for frame in frames.tolist()], np.int64)
+        if len(frames) < _FEW_FRAMES or self.count > _MOST_UPDATES_HELD:
+            return np.array([self.find(frame) for frame in frames.tolist()], np.int64)
+        if self._whole_index is None:
+            whole = self.index.rows(0, self.count).astype(np.int64)
+            if (whole[1:] <= whole[:-1]).any() or (whole[:1] < 0).any():
+                raise malformed(self.index, "does not ascend")
+            self._whole_index = whole
+        return np.asarray(self._whole_index.searchsorted(frames, side="right") - 1)
 
     def frames_of(self, first: int, last: int) -> Span:
         """The frames that use the updates from `first` to `last`, both included."""
@@ -103,8 +115,8 @@ class Track:
             return starts, starts + present * (self.rows or 0)
         if not present.any():
             return updates, updates
-        starts = self.offset.gather(updates, updates + 1).astype(np.int64)
-        stops = self.offset.gather(updates + 1, updates + 2).astype(np.int64)
+        starts = self.offset.pick(Runs(updates)).astype(np.int64)
+        stops = self.offset.pick(Runs(updates + 1)).astype(np.int64)
         if (stops < starts).any() or (starts < 0).any():
             raise malformed(self.offset, "does not ascend")
         return starts, np.where(present, stops, starts)

@@ -1,0 +1,111 @@
+"""The frames of one record or of several, numbered through."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from ase import Atoms
+
+from molrec_bridge.ase import labels
+from molrec_bridge.ase.keys import known_keys, may_have_rare_keys
+from molrec_bridge.ase.labels import BOX_NAMES, Group, Label, Wish
+from molrec_bridge.ase.reading import AtomsSource
+from molrec_bridge.codec.read import bulk
+from molrec_bridge.errors import InputError, suggestion
+from molrec_bridge.model import Array
+
+_FRAMES_PER_SEARCH = 256
+
+
+class Chain:
+    def __init__(self, sources: Sequence[AtomsSource]) -> None:
+        self.sources = list(sources)
+        self._starts = [0, *itertools.accumulate(source.frames.length for source in sources)]
+        self.length = self._starts[-1]
+        others = f" and {len(sources) - 1} more" if len(sources) > 1 else ""
+        self.name = sources[0].frames.name + others
+        self._examples: dict[Wish, Label] = {}
+
+    def __reduce__(self) -> tuple[type[Chain], tuple[object, ...]]:
+        return Chain, (self.sources,)
+
+    @functools.cached_property
+    def known_names(self) -> set[str]:
+        """What `gather` may be asked for, as far as can be told without reading every frame."""
+        return {*BOX_NAMES, "natoms"}.union(*(known_keys(source.frames) for source in self.sources))
+
+    def renumbered(self, frames: range | Array, earlier: Chain) -> range | Array:
+        """The numbers here of frames of the same records, from before some of them grew."""
+        if self._starts[:-1] == earlier._starts[:-1]:
+            return frames
+        frames = bulk.numbers(frames)
+        records = np.searchsorted(earlier._starts, frames, side="right") - 1
+        numbers = frames - np.take(earlier._starts, records)
+        if (numbers >= np.diff(self._starts)[records]).any():
+            raise InputError(f"some of these frames are no longer in {self.name}")
+        return np.asarray(numbers + np.take(self._starts, records))
+
+    def locate(self, number: int) -> tuple[AtomsSource, int]:
+        """The record that has a frame, and the frame's number there."""
+        self._check(number)
+        record = bisect.bisect_right(self._starts, number) - 1
+        return self.sources[record], number - self._starts[record]
+
+    def split(self, frames: Array) -> Iterator[tuple[AtomsSource, Array, Array]]:
+        """Each record that has some of the frames, their places in `frames`, and their numbers."""
+        self._check(int(frames.max(initial=-1)))
+        if len(self.sources) == 1:
+            yield self.sources[0], np.arange(len(frames)), frames
+            return
+        records = np.searchsorted(self._starts, frames, side="right") - 1
+        for record in np.unique(records).tolist():
+            slots = np.flatnonzero(records == record)
+            yield self.sources[record], slots, frames[slots] - self._starts[record]
+
+    def _check(self, number: int) -> None:
+        """A selection of frames may be older than a record that has since been shortened."""
+        if number >= self.length:
+            raise InputError(f"{self.name} has {self.length} frames, and no longer frame {number}")
+
+    def read(self, number: int) -> Atoms:
+        source, number = self.locate(number)
+        return source.read(number)
+
+    def groups(self, frames: Array, wishes: tuple[Wish, ...]) -> list[Group]:
+        return [
+            Group(slots[group.slots], group.counts, group.labels)
+            for source, slots, numbers in self.split(frames)
+            for group in source.gatherer.groups(numbers, wishes)
+        ]
+
+    def gather(self, frames: Array, names: Sequence[str]) -> dict[str, Label]:
+        wishes = tuple((name, None) for name in dict.fromkeys(names) if name != "natoms")
+        groups = self.groups(frames, wishes)
+        natoms = labels.natoms_of(groups, len(frames))
+        found = {wish[0]: labels.joined(groups, natoms, wish, self._example) for wish in wishes}
+        return found | {"natoms": Label(natoms, False)}
+
+    def _example(self, wish: Wish) -> Label:
+        """The label as the first frame that has it gives it."""
+        if wish not in self._examples:
+            self._examples[wish] = self._find_example(wish)
+        return self._examples[wish]
+
+    def _find_example(self, wish: Wish) -> Label:
+        name = wish[0]
+        for source in self.sources:
+            if name not in self.known_names and not may_have_rare_keys(source.frames):
+                continue
+            length = source.frames.length
+            for start in range(0, length, _FRAMES_PER_SEARCH):
+                frames = np.arange(start, min(start + _FRAMES_PER_SEARCH, length))
+                for group in source.gatherer.groups(frames, (wish,)):
+                    if wish in group.labels:
+                        values, is_per_atom = group.labels[wish]
+                        return Label(values[:0].copy(), is_per_atom)
+        advice = suggestion(name, self.known_names - {name})
+        raise InputError(f"no frame of {self.name} has {name!r}; {advice}")

@@ -1,0 +1,177 @@
+"""Values under ASE's names as flat arrays: those of one frame, and joining those of many."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from ase.stress import full_3x3_to_voigt_6_stress
+
+from molrec_bridge.ase.decoder import OpenFrame
+from molrec_bridge.ase.fields import PlaceName
+from molrec_bridge.codec.read.runs import Runs
+from molrec_bridge.errors import InputError
+from molrec_bridge.model import Array, Box
+
+#: Where a name is looked for, in this order.
+PLACES: tuple[PlaceName, ...] = ("results", "arrays", "info")
+#: The part of the box that each name needs.
+BOX_NAMES = {"cell": "vectors", "pbc": "boundary"}
+
+#: A name, and the only place in which to look for it, if there is one.
+Wish = tuple[str, PlaceName | None]
+
+
+class Label(NamedTuple):
+    """A row for each atom of some frames, or else a row for each frame."""
+
+    values: Array
+    is_per_atom: bool
+
+
+class Group(NamedTuple):
+    """Some frames of a batch, with the labels that all of them have."""
+
+    #: Where in the batch they are, ascending.
+    slots: Array
+    counts: Array
+    labels: dict[Wish, Label]
+
+
+def frame_labels(opened: OpenFrame, wishes: Iterable[Wish]) -> dict[Wish, Label]:
+    """Those of the labels that one frame has."""
+    found = {wish: _frame_label(opened, *wish) for wish in wishes}
+    return {wish: label for wish, label in found.items() if label is not None}
+
+
+def _frame_label(opened: OpenFrame, name: str, only: PlaceName | None) -> Label | None:
+    if only is None and name in BOX_NAMES:
+        box = opened.frame.box or Box(np.zeros((3, 3)), None, (False, False, False))
+        return box_label(name, Box.of(box.vectors[None], box.origin[None], box.boundary[None]))
+    if found := opened.entry(name, [only] if only else PLACES):
+        place, entry = found
+        value = opened.value(place, entry)
+        if entry.is_per_step:
+            return Label(as_given(place, name, as_row(value)), False)
+        return Label(value, True)
+    if only is None and name == "masses":
+        return Label(opened.identity.masses(), True)
+    if only in (None, "info") and name in (clock := opened.clock()):
+        return Label(as_row(clock[name]), False)
+    return None
+
+
+def box_label(name: str, boxes: Box) -> Label:
+    return Label((boxes.vectors.swapaxes(1, 2) if name == "cell" else boxes.boundary).copy(), False)
+
+
+def as_given(place: PlaceName, name: str, rows: Array) -> Array:
+    """A stress has six components, as from `get_stress`, so that every batch has one shape."""
+    if (place, name) == ("results", "stress") and rows.shape[1:] == (3, 3):
+        return np.ascontiguousarray(full_3x3_to_voigt_6_stress(rows))
+    return rows
+
+
+def as_row(value: object) -> Array:
+    """An array of one row: of numbers if the value is made of them, and else of the object."""
+    if isinstance(value, int | float | complex | list | tuple | np.generic | np.ndarray):
+        try:
+            numbers = np.array([value])
+        except ValueError:  # lists of unequal lengths
+            numbers = np.empty(0, object)
+        if numbers.dtype.kind in "biufc" and not np.ma.isMaskedArray(value):
+            return numbers
+    return _objects([value])
+
+
+def _objects(values: Sequence[object]) -> Array:
+    return np.fromiter(values, object, len(values))
+
+
+def natoms_of(groups: Sequence[Group], length: int) -> Array:
+    if len(groups) == 1:
+        return groups[0].counts
+    natoms = np.zeros(length, np.int64)
+    for group in groups:
+        natoms[group.slots] = group.counts
+    return natoms
+
+
+def joined(
+    groups: Sequence[Group], natoms: Array, wish: Wish, example: Callable[[Wish], Label]
+) -> Label:
+    """One label of a whole batch. `example` shows its form, if none of these frames has it."""
+    having = [group for group in groups if wish in group.labels]
+    if len(having) == len(groups) == 1 and type(having[0].labels[wish].values) is np.ndarray:
+        return having[0].labels[wish]
+    if not having:
+        values, is_per_atom = example(wish)
+        nothing = np.empty(0, np.int64)
+        having = [Group(nothing, nothing, {wish: Label(values[:0], is_per_atom)})]
+    values, is_per_atom = _end_to_end(having, wish)
+    slots = np.concatenate([group.slots for group in having])
+    if not is_per_atom:
+        return Label(_placed(values, slots, len(natoms)), False)
+    starts = natoms.cumsum() - natoms
+    return Label(_placed(values, Runs(starts[slots], natoms[slots]).rows, natoms.sum()), True)
+
+
+def _end_to_end(groups: Sequence[Group], wish: Wish) -> Label:
+    labels = [group.labels[wish] for group in groups]
+    arrays = [label.values for label in labels]
+    if not all(label.is_per_atom for label in labels):
+        # A result that happens to be as long as its frame has atoms was stored as a column.
+        arrays = [
+            part
+            for group, (values, is_per_atom) in zip(groups, labels, strict=True)
+            for part in (_by_frame(values, group.counts) if is_per_atom else [values])
+        ]
+        if _go_together(arrays):
+            return Label(np.concatenate(arrays), False)
+        values = [row for a in arrays for row in (a.tolist() if a.ndim == 1 else a)]
+        return Label(_objects(values), False)
+    if not _go_together(arrays):
+        forms = sorted({f"{a.dtype} of shape {a.shape[1:]}" for a in arrays})
+        raise InputError(
+            f"{wish[0]!r} does not make one array: for each atom, some frames have {forms[0]} "
+            f"and others {forms[-1]}"
+        )
+    join: Any = np.ma.concatenate if any(map(np.ma.isMaskedArray, arrays)) else np.concatenate
+    return Label(join(arrays), True)
+
+
+def _by_frame(values: Array, counts: Array) -> list[Array]:
+    return [part[None] for part in np.split(values, counts.cumsum()[:-1])]
+
+
+def _go_together(arrays: Sequence[Array]) -> bool:
+    """Whether one array holds them all, with no number rounded or turned into text."""
+    forms = {(array.shape[1:], array.dtype) for array in arrays}
+    kinds = {dtype.kind for _, dtype in forms}
+    if len({shape for shape, _ in forms}) > 1:
+        return False
+    if len(kinds) == 1 or kinds <= set("OU"):
+        return True
+    return kinds <= set("biufc") and all(map(_fits_a_float, arrays))
+
+
+def _fits_a_float(values: Array) -> bool:
+    return values.dtype.kind not in "iu" or not (np.abs(values.astype(float)) >= 2**53).any()
+
+
+def _placed(values: Array, rows: Array, length: int) -> Array:
+    """`values` at `rows`. Other rows are masked, and stay no numbers if the mask is dropped."""
+    shape = length, *values.shape[1:]
+    if len(rows) == length and not np.ma.is_masked(values):
+        whole = np.empty(shape, values.dtype)
+        whole[rows] = values
+        return whole
+    if values.dtype.kind in "biu":
+        values = values.astype(float if _fits_a_float(values) else object)
+    blank = {"f": np.nan, "c": np.nan, "O": None}.get(values.dtype.kind, np.zeros((), values.dtype))
+    data, mask = np.full(shape, blank, values.dtype), np.ones(shape, bool)
+    data[rows], mask[rows] = values, np.ma.getmaskarray(values)
+    if np.ma.is_masked(values):
+        data[mask] = blank
+    return np.ma.MaskedArray(data, mask, fill_value=np.nan if data.dtype.kind == "f" else None)
