@@ -44,8 +44,9 @@ class BondTree:
         # From each edge to the next, all atoms move alike.
         starts = edges[order]
         lengths = np.concatenate([starts[1:], [self.count]]) - starts
-        by_place: Array = changes.cumsum(axis=1).repeat(lengths, axis=1)
-        return by_place.take(self._places, axis=1)
+        stretch_of_atom = np.arange(len(starts)).repeat(lengths).take(self._places)
+        images: Array = changes.cumsum(axis=1).take(stretch_of_atom, axis=1)
+        return images
 
 
 def _graph(pairs: Array, count: int) -> coo_array:
