@@ -124,13 +124,26 @@ def test_a_molecule_longer_than_a_tilted_box_is_made_whole():
     assert mrec.open("out.mrec").meta["processing"] == [{"whole": True}]
 
 
+def test_many_branched_molecules_are_made_whole_at_once():
+    rng = np.random.default_rng(1)
+    positions, bonds = rng.uniform(0, 8, (300, 3)), []
+    for atom in range(1, 300):
+        if rng.random() < 0.9:
+            parent = rng.integers(max(0, atom - 20), atom)
+            positions[atom] = positions[parent] + rng.uniform(-1.5, 1.5, 3)
+            bonds.append((atom, parent))
+    images = rng.integers(-3, 4, (300, 3))
+    images[np.setdiff1d(np.arange(300), np.array(bonds)[:, 0])] = 0
+    [whole] = converted([frame(positions + images @ TILTED, TILTED, bonds)], whole=True)
+    assert_allclose(vectors(whole), positions, atol=1e-12)
+
+
 def test_the_nearest_image_is_found_where_rounding_fractions_misses_it():
+    # The vector (10, 1.5, 0) is 0.13 a + 0.3 b, so rounding would leave it as it is.
     sheared = np.array([[10.0, 0, 0], [29, 5, 0], [0, 0, 10]])
-    [whole] = converted([frame([[0, 0, 0], [10, 1.5, 0]], sheared, chain(2))], whole=True)
-    assert_allclose(vectors(whole)[1], [0, 1.5, 0], atol=1e-12)
-    thin = np.array([[10.0, 0, 0], [9, 3, 0], [0, 0, 10]])
-    [whole] = converted([frame([[0, 0, 0], [0, 1.4, 0]], thin, chain(2))], whole=True)
-    assert_allclose(vectors(whole)[1], [0, 1.4, 0], atol=1e-12)
+    for cell in (sheared, sheared[::-1]):  # the second is left-handed
+        [whole] = converted([frame([[0, 0, 0], [10, 1.5, 0]], cell, chain(2))], whole=True)
+        assert_allclose(vectors(whole)[1], [0, 1.5, 0], atol=1e-12)
 
 
 def test_no_atom_is_moved_along_an_open_axis():
@@ -149,6 +162,12 @@ def test_a_molecule_bonded_to_its_own_image_is_announced():
     ring = frame([[1, 0, 0], [4, 0, 0], [8, 0, 0]], bonds=[(0, 1), (1, 2), (2, 0)])
     with pytest.warns(mrec.AssumptionWarning, match="bonded to its own image"):
         converted([ring], whole=True)
+
+
+def test_a_virtual_site_stays_with_its_residue():
+    atoms = {"mass": [16.0, 1, 0, 40], "res_index": [0, 0, 0, 1]}
+    water = frame([[9.9, 0, 0], [0.8, 0, 0], [0.1, 0, 0], [0.2, 0, 0]], bonds=chain(2), **atoms)
+    assert_allclose(converted([water], whole=True)[0]["atoms"]["x"], [9.9, 10.8, 10.1, 0.2])
 
 
 def test_a_group_is_centred_by_its_extremes_in_a_box_with_an_origin():
@@ -246,3 +265,9 @@ def test_unwrapping_follows_a_cell_that_changes_or_is_swapped():
 def test_unwrapping_frames_that_are_too_far_apart_is_announced():
     with pytest.warns(mrec.AssumptionWarning, match="nearly half the box"):
         converted([frame([[0, 0, 0]]), frame([[4.6, 0, 0]])], unwrap=True)
+
+
+def test_a_step_that_goes_by_earlier_frames_says_that_it_starts_afresh_on_appending():
+    converted([frame([[0, 0, 0]]), frame([[1, 0, 0]])], unwrap=True)
+    with pytest.warns(mrec.AssumptionWarning, match="--unwrap starts afresh"):
+        mrec.convert("in.mrec", "out.mrec", append=True, unwrap=True)

@@ -5,6 +5,7 @@ Vectors are arrays of shape (3, n) here, since that is how a frame's columns lie
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -82,9 +83,9 @@ def box_of(parts: Parts) -> Box | None:
 def cell_of(parts: Parts) -> Cell | None:
     """The frame's cell, if it is periodic along any axis."""
     box = box_of(parts)
-    if box is not None and not box.volume:
+    if box is not None and not 0 < box.volume < math.inf:
         box = box.completed()
-    return Cell(box) if box is not None and box.boundary.any() else None
+    return Cell(box) if box is not None and any(box.boundary.tolist()) else None
 
 
 class Cell:
@@ -92,10 +93,18 @@ class Cell:
 
     def __init__(self, box: Box) -> None:
         self.box, self.vectors = box, box.vectors
+        # Plain numbers: NumPy is slower for so few, and a cell may change on every frame.
+        a, b, c = box.vectors.T.tolist()
+        normals = _cross(b, c), _cross(c, a), _cross(a, b)
+        volume = sum(own * normal for own, normal in zip(a, normals[0], strict=True))
+        rows = [
+            [value / volume * is_periodic for value in normal]
+            for normal, is_periodic in zip(normals, box.boundary.tolist(), strict=True)
+        ]
         #: Gives fractions of the cell vectors, and zero along an open axis.
-        self.to_fractions = np.linalg.inv(box.vectors) * box.boundary[:, None]
+        self.to_fractions = np.array(rows)
         # A vector shorter than half the least height has no image that is shorter still.
-        self._squared_reach = 0.25 / max(_squared_lengths(self.to_fractions.T).tolist())
+        self._squared_reach = (0.5 / max(math.hypot(*row) for row in rows)) ** 2
 
     def nearest_images(self, vectors: Array) -> tuple[Array, Array]:
         """Which of the vectors have a shorter image, and the whole cells to add to those."""
@@ -121,8 +130,13 @@ class Cell:
         return len(self.nearest_images(vectors)[0]) > 0
 
 
+def _cross(u: list[float], v: list[float]) -> list[float]:
+    return [u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]]
+
+
 def _squared_lengths(vectors: Array) -> Array:
-    squares: Array = np.einsum("ij,ij->j", vectors, vectors)
+    x, y, z = vectors * vectors
+    squares: Array = x + y + z
     return squares
 
 
