@@ -47,7 +47,7 @@ class Unwrap(MovesAtoms):
         self.follows_on = True
         if self._before is None:
             return np.zeros(positions.shape)
-        earlier_source, earlier, earlier_cell, images = self._before
+        earlier_source, earlier, earlier_cell, earlier_images = self._before
         if not _same_atoms(earlier, parts):
             raise InputError(
                 f"--unwrap follows each atom from frame to frame, and the atoms of {source.name} "
@@ -55,7 +55,7 @@ class Unwrap(MovesAtoms):
             )
         scale = factor(earlier_source.units.label("length")[0], source.units.label("length")[0])
         # An engine swaps a cell that has tilted too far for another one of the same lattice.
-        images = np.rint(cell.to_fractions @ earlier_cell.vectors * scale) @ images
+        images: Array = np.rint(cell.to_fractions @ earlier_cell.vectors * scale) @ earlier_images
         moves = positions - np.multiply(geometry.positions_of(earlier), scale)  # type: ignore[arg-type]
         rows, jumps = cell.nearest_images(moves)
         images[:, rows] += jumps
