@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from ase import Atoms
@@ -13,12 +14,16 @@ from ase import Atoms
 from molrec_bridge.ase import labels
 from molrec_bridge.ase.keys import known_keys, may_have_rare_keys
 from molrec_bridge.ase.labels import BOX_NAMES, Group, Label, Wish
+from molrec_bridge.ase.query import Query
 from molrec_bridge.ase.reading import AtomsSource
+from molrec_bridge.ase.rows import Rows
 from molrec_bridge.codec.read import bulk
-from molrec_bridge.errors import InputError, suggestion
+from molrec_bridge.codec.read.stacks import can_stack
+from molrec_bridge.errors import InputError, MolRecError, suggestion
 from molrec_bridge.model import Array
 
-_FRAMES_PER_SEARCH = 256
+_FRAMES_PER_ITERATION, _ATOMS_PER_ITERATION = 128, 1 << 15
+_FRAMES_PER_SCAN, _ATOMS_PER_SCAN = 1 << 14, 1 << 16
 
 
 class Chain:
@@ -75,16 +80,75 @@ class Chain:
         source, number = self.locate(number)
         return source.read(number)
 
-    def groups(self, frames: Array, wishes: tuple[Wish, ...]) -> list[Group]:
-        return [
-            Group(slots[group.slots], group.counts, group.labels)
-            for source, slots, numbers in self.split(frames)
-            for group in source.gatherer.groups(numbers, wishes)
-        ]
+    def read_many(self, frames: Array) -> list[Atoms]:
+        built: dict[int, Atoms] = {}
+        for source, slots, numbers in self.split(frames):
+            built.update(zip(slots.tolist(), source.builder.read_many(numbers), strict=True))
+        return [built[slot] for slot in range(len(frames))]
+
+    def iterate(self, frames: range | Array) -> Iterator[Atoms]:
+        """Small frames are read some at a time. A fault is raised at the frame that has it."""
+        done, length = 0, 1
+        while done < len(frames):
+            numbers = bulk.numbers(frames[done : done + length])
+            images: Iterable[Atoms] = map(self.read, numbers.tolist())
+            if length > 1:
+                with contextlib.suppress(MolRecError):
+                    if self._sizes(numbers).sum() <= _ATOMS_PER_ITERATION:
+                        images = self.read_many(numbers)
+            largest = 1
+            for atoms in images:
+                largest = max(largest, len(atoms))
+                yield atoms
+            done += length
+            length = min(4 * length, _FRAMES_PER_ITERATION, _ATOMS_PER_ITERATION // (2 * largest))
+            length = max(length, 1)
+
+    def _sizes(self, frames: Array) -> Array:
+        """The atoms of each frame that can be read in bulk, and 0 for any other."""
+        sizes = np.zeros(len(frames), np.int64)
+        for source, slots, numbers in self.split(frames):
+            reader = source.frames.reader
+            if reader is not None and can_stack(reader):
+                sizes[slots] = bulk.row_counts(reader, numbers, "atoms")
+        return sizes
+
+    def groups(self, frames: Array, wishes: tuple[Wish, ...]) -> Iterator[Group]:
+        for source, slots, numbers in self.split(frames):
+            for group in source.gatherer.groups(numbers, wishes):
+                yield Group(slots[group.slots], group.counts, group.labels)
+
+    def scan(self, frames: range | Array, wishes: tuple[Wish, ...]) -> Iterator[Group]:
+        """Like `groups`, for any number of frames, with few atoms in memory at a time."""
+        for first in range(0, len(frames), _FRAMES_PER_SCAN):
+            numbers = bulk.numbers(frames[first : first + _FRAMES_PER_SCAN])
+            portions = self._sizes(numbers).cumsum() // _ATOMS_PER_SCAN
+            for slots in np.split(np.arange(len(numbers)), np.flatnonzero(np.diff(portions)) + 1):
+                for group in self.groups(numbers[slots], wishes):
+                    yield group._replace(slots=first + slots[group.slots])
+
+    def rows(self, frames: range | Array, wishes: tuple[Wish, ...]) -> Iterator[Rows]:
+        """What `scan` gives, as rows of a database of these frames."""
+
+        def atoms(slots: Array, row: int) -> Atoms:
+            source, number = self.locate(int(frames[slots[row]]))
+            return source.gatherer.decoder.build(source.gatherer.open(number))
+
+        for group in self.scan(frames, wishes):
+            yield Rows(group, group.slots + 1, functools.partial(atoms, group.slots))
+
+    def where(self, frames: range | Array, query: Query) -> Array:
+        """Those of the frames that match."""
+        is_match = np.zeros(len(frames), bool)
+        for rows in self.rows(frames, query.wishes):
+            is_match[rows.group.slots] = query.matches(rows)
+        for doubt in query.doubts(self.known_names) if len(frames) else ():
+            self.sources[0].frames.notices.assumed(doubt)
+        return np.asarray(bulk.numbers(frames)[is_match])
 
     def gather(self, frames: Array, names: Sequence[str]) -> dict[str, Label]:
         wishes = tuple((name, None) for name in dict.fromkeys(names) if name != "natoms")
-        groups = self.groups(frames, wishes)
+        groups = list(self.groups(frames, wishes))
         natoms = labels.natoms_of(groups, len(frames))
         found = {wish[0]: labels.joined(groups, natoms, wish, self._example) for wish in wishes}
         return found | {"natoms": Label(natoms, False)}
@@ -97,15 +161,10 @@ class Chain:
 
     def _find_example(self, wish: Wish) -> Label:
         name = wish[0]
-        for source in self.sources:
-            if name not in self.known_names and not may_have_rare_keys(source.frames):
-                continue
-            length = source.frames.length
-            for start in range(0, length, _FRAMES_PER_SEARCH):
-                frames = np.arange(start, min(start + _FRAMES_PER_SEARCH, length))
-                for group in source.gatherer.groups(frames, (wish,)):
-                    if wish in group.labels:
-                        values, is_per_atom = group.labels[wish]
-                        return Label(values[:0].copy(), is_per_atom)
+        if name in self.known_names or any(may_have_rare_keys(s.frames) for s in self.sources):
+            for group in self.scan(range(self.length), (wish,)):
+                if wish in group.labels:
+                    values, is_per_atom = group.labels[wish]
+                    return Label(values[:0].copy(), is_per_atom)
         advice = suggestion(name, self.known_names - {name})
         raise InputError(f"no frame of {self.name} has {name!r}; {advice}")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
-from molrec_bridge.adapter.field_list import Entry, Form
+from molrec_bridge.adapter.field_list import Entry
 from molrec_bridge.ase import calculators, fields
 from molrec_bridge.ase.fields import PlaceName
 from molrec_bridge.ase.getters import IDENTITY_NAMES, Getter, IdentityArrays, getter
@@ -31,7 +31,7 @@ _CLOCK_KEYS = {"step": "step", "time": "time", "time_unit": "time"}
 _new_atoms = blank_maker(Atoms(), but=("arrays",))
 
 
-class _Getters(NamedTuple):
+class Getters(NamedTuple):
     """How to fill the three dicts, for every frame that has one set of fields."""
 
     placement: Placement
@@ -44,19 +44,9 @@ class OpenFrame(NamedTuple):
     """A frame, with what it takes to make any one of the values of its `Atoms`."""
 
     frame: Frame
-    getters: _Getters
+    getters: Getters
     identity: IdentityArrays
     is_reduced: bool
-
-    def entry(self, key: str, places: Iterable[PlaceName]) -> tuple[PlaceName, Entry] | None:
-        """The first of the places that has the key, and its entry there."""
-        entries = self.getters.placement.entries
-        return next(((p, entry) for p in places for entry in entries[p] if entry.key == key), None)
-
-    def lists(self, entry: Entry) -> bool:
-        """Whether the frame's own list of ASE's fields has the entry."""
-        is_foreign = entry.form in (Form.FOREIGN_VALUE, Form.FOREIGN_COLUMN)
-        return self.getters.placement.is_listed and not is_foreign
 
     def value(self, place: PlaceName, entry: Entry) -> Any:
         return getter(place, entry, self.is_reduced)(self.frame, self.identity)
@@ -89,19 +79,19 @@ class AtomsDecoder:
     ) -> None:
         self._where, self._notices, self._is_reduced = where, notices, is_reduced
         self._keys = None if keys is None else {*keys, "numbers", "positions"}
-        self._getters: dict[Hashable, _Getters] = {}
+        self._getters: dict[Hashable, Getters] = {}
         #: The last system that frames shared, and what follows from it.
         self._shared: tuple[Frame, IdentityArrays] | None = None
 
     def decode(self, parts: Parts) -> Atoms:
         try:
-            return self._decode(self.open(parts))
+            return self.build(self.open(parts))
         except MolRecError:
             raise
         except MALFORMED as error:
-            raise self.malformed(error) from error
+            raise self._malformed(error) from error
 
-    def malformed(self, error: Exception) -> FormatError:
+    def _malformed(self, error: Exception) -> FormatError:
         return FormatError(f"{self._where}: a frame does not make an Atoms ({error!r})")
 
     @contextlib.contextmanager
@@ -112,7 +102,7 @@ class AtomsDecoder:
         except MolRecError:
             raise
         except MALFORMED as error:
-            raise self.malformed(error) from error
+            raise self._malformed(error) from error
 
     def open(self, parts: Parts) -> OpenFrame:
         frame = parts.joined()
@@ -130,12 +120,12 @@ class AtomsDecoder:
             getters = remember(self._getters, signature, self._getters_for(frame))
         return OpenFrame(frame, getters, self._identity(parts, frame), self._is_reduced)
 
-    def _decode(self, opened: OpenFrame) -> Atoms:
+    def build(self, opened: OpenFrame) -> Atoms:
         frame, getters, identity, _ = opened
         block, meta, placement = frame.blocks["atoms"], frame.meta, getters.placement
         arrays = {key: get(frame, identity) for key, get in getters.arrays}
         relations = None
-        if len(frame.blocks) > 1 and self._is_wanted(fields.RELATIONS):
+        if len(frame.blocks) > 1 and self.is_wanted(fields.RELATIONS):
             relations = identity.relations(but=placement.relations_in_arrays)
         if relations:
             arrays[fields.LABELS] = np.arange(block.count)
@@ -152,7 +142,7 @@ class AtomsDecoder:
             atoms.info[fields.RELATIONS] = relations
         if not placement.is_listed:
             clock = opened.clock()
-            atoms.info.update({k: clock[k] for k in clock if self._is_wanted(_CLOCK_KEYS[k])})
+            atoms.info.update({k: clock[k] for k in clock if self.is_wanted(_CLOCK_KEYS[k])})
         return atoms
 
     def _identity(self, parts: Parts, frame: Frame) -> IdentityArrays:
@@ -167,7 +157,7 @@ class AtomsDecoder:
             self._shared = system, IdentityArrays(frame, self._where, self._notices, True)
         return self._shared[1]
 
-    def _getters_for(self, frame: Frame) -> _Getters:
+    def _getters_for(self, frame: Frame) -> Getters:
         block = frame.blocks["atoms"]
         if block.count and not ({"x", "y"} <= block.keys() or "xyz" in block):
             raise InputError(
@@ -179,13 +169,13 @@ class AtomsDecoder:
             place: [
                 (entry.key, getter(place, entry, self._is_reduced))
                 for entry in entries
-                if self._is_wanted(entry.key)
+                if self.is_wanted(entry.key)
             ]
             for place, entries in placement.entries.items()
         }
-        return _Getters(placement, by_place["arrays"], by_place["info"], by_place["results"])
+        return Getters(placement, by_place["arrays"], by_place["info"], by_place["results"])
 
-    def _is_wanted(self, key: Hashable) -> bool:
+    def is_wanted(self, key: Hashable) -> bool:
         return self._keys is None or key in self._keys
 
 

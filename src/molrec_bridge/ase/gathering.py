@@ -13,14 +13,19 @@ from molrec_bridge.ase import labels
 from molrec_bridge.ase.decoder import AtomsDecoder, OpenFrame
 from molrec_bridge.ase.fields import PlaceName
 from molrec_bridge.ase.getters import getter
-from molrec_bridge.ase.labels import BOX_NAMES, PLACES, Group, Label, Wish
-from molrec_bridge.ase.stacking import AtomsStack, Order, Sorter, order_for, read_stack
+from molrec_bridge.ase.labels import BOX_NAMES, CALCULATOR, Group, Label, Wish
+from molrec_bridge.ase.stacking import (
+    AtomsStack,
+    Order,
+    Sorter,
+    order_for,
+    read_stack,
+    read_with_atoms,
+)
 from molrec_bridge.codec.read import stacks
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.model import Array
 from molrec_bridge.record.reader import FrameSource
-
-_DEFAULT_MASSES = Entry("masses", "mass", Form.FOREIGN_COLUMN)
 
 
 class _Field(NamedTuple):
@@ -35,6 +40,7 @@ class _Recipe(NamedTuple):
     order: Order
     fields: tuple[_Field, ...]
     box_wishes: tuple[Wish, ...]
+    calculator: str | None
 
 
 class Gatherer:
@@ -49,11 +55,8 @@ class Gatherer:
         self._sorter: Sorter[_Recipe] = Sorter(source)
 
     def open(self, number: int) -> OpenFrame:
-        parts = self._source.read(number)
-        if parts.atom_count() is None:
-            raise self._source.no_atoms(parts)
         with self.decoder.reporting():
-            return self.decoder.open(parts)
+            return self.decoder.open(read_with_atoms(self._source, number))
 
     def groups(self, frames: Array, wishes: tuple[Wish, ...]) -> Iterator[Group]:
         """The frames in groups that have the same labels."""
@@ -65,43 +68,44 @@ class Gatherer:
                 yield Group(slots, stack.counts, found)
                 continue
             for slot in slots.tolist():
-                opened = self.open(int(frames[slot]))
                 with self.decoder.reporting():
-                    found = labels.frame_labels(opened, wishes)
-                yield Group(np.array([slot]), np.array([opened.frame["atoms"].count]), found)
+                    group = labels.group_of_one(self.open(int(frames[slot])), wishes, slot)
+                yield group
 
     def _recipe(self, number: int, wishes: tuple[Wish, ...]) -> _Recipe | None:
         assert self._source.reader is not None
         sample = self.open(number)
         is_typical = stacks.is_typical(self._source.reader, number)
         with self.decoder.reporting():
-            examples = labels.frame_labels(sample, wishes)
+            examples = labels.group_of_one(sample, wishes).labels
         box_wishes = tuple((name, only) for name, only in wishes if not only and name in BOX_NAMES)
         fields = []
         for wish in (wish for wish in wishes if wish not in box_wishes):
-            name, only = wish
-            found = sample.entry(name, [only] if only else PLACES)
-            # Only a frame's own list of ASE's fields vouches for frames that are not all alike.
-            if not is_typical and not (found and sample.lists(found[1])):
+            found = labels.entry_for(sample, wish)
+            if not is_typical and not _is_vouched_for(sample, wish, found):
                 return None
-            if wish not in examples:
+            if wish not in examples or wish == CALCULATOR:
                 continue
-            if found is None and name != "masses":
+            if found is None or (found[1].is_per_step and found[1].packing == "json"):
                 return None
-            place, entry = found or ("arrays", _DEFAULT_MASSES)
-            if entry.is_per_step and entry.packing == "json":
-                return None
+            place, entry = found
             form = None
             if entry.is_per_step:
-                row = labels.as_row(sample.value(place, entry))
+                with self.decoder.reporting():
+                    row = labels.as_row(sample.value(place, entry))
                 form = row.dtype, row.shape[1:]
             fields.append(_Field(wish, place, entry, form))
         box_parts = [BOX_NAMES[name] for name, _ in box_wishes]
         order = order_for(self._source, number, sample, [f.entry for f in fields], box_parts)
-        return order and _Recipe(order, tuple(fields), box_wishes)
+        if order is None or stacks.has_json(self._source.reader, order.request):
+            return None
+        calculator = labels.calculator_name(sample) if CALCULATOR in wishes else None
+        return _Recipe(order, tuple(fields), box_wishes, calculator)
 
     def _labels(self, stack: AtomsStack, recipe: _Recipe) -> dict[Wish, Label]:
         found = {}
+        if recipe.calculator:
+            found[CALCULATOR] = Label(np.full(len(stack.counts), recipe.calculator, object), False)
         for wish in recipe.box_wishes:
             assert stack.frame.box is not None
             found[wish] = labels.box_label(wish[0], stack.frame.box)
@@ -114,3 +118,12 @@ class Gatherer:
                 rows = stack.frame.meta[entry.name].astype(dtype).reshape(-1, *shape)
                 found[wish] = Label(labels.as_given(place, wish[0], rows), False)
         return found
+
+
+def _is_vouched_for(sample: OpenFrame, wish: Wish, found: tuple[PlaceName, Entry] | None) -> bool:
+    """Whether frames that differ in their rare keys must still agree in having this label."""
+    if not sample.getters.placement.is_listed:
+        return False
+    if found is None:
+        return wish[1] == "own"
+    return found[1].form not in (Form.FOREIGN_VALUE, Form.FOREIGN_COLUMN)

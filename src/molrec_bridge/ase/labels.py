@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from ase.stress import full_3x3_to_voigt_6_stress
 
+from molrec_bridge.adapter.field_list import Entry, Form
+from molrec_bridge.ase.calculators import UNNAMED
 from molrec_bridge.ase.decoder import OpenFrame
-from molrec_bridge.ase.fields import PlaceName
+from molrec_bridge.ase.fields import CONSTRAINTS, PlaceName
 from molrec_bridge.codec.read.runs import Runs
+from molrec_bridge.codec.read.stacks import ABSENT_BOX
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Box
 
@@ -19,8 +22,17 @@ PLACES: tuple[PlaceName, ...] = ("results", "arrays", "info")
 #: The part of the box that each name needs.
 BOX_NAMES = {"cell": "vectors", "pbc": "boundary"}
 
-#: A name, and the only place in which to look for it, if there is one.
-Wish = tuple[str, PlaceName | None]
+#: A name, and the only place in which to look for it, if there is one. The place "own" has
+#: ``calculator``, ``free`` (the atoms that no `FixAtoms` holds) and ``other constraints``.
+Wish = tuple[str, PlaceName | Literal["own"] | None]
+
+CALCULATOR: Wish = "calculator", "own"
+
+_OWN_ENTRIES: dict[str, tuple[PlaceName, Entry]] = {
+    "free": ("arrays", Entry("free", "free", Form.COLUMN)),
+    "other constraints": ("info", Entry("other constraints", CONSTRAINTS, Form.VALUE)),
+}
+_DEFAULT_MASSES = Entry("masses", "mass", Form.FOREIGN_COLUMN)
 
 
 class Label(NamedTuple):
@@ -39,24 +51,42 @@ class Group(NamedTuple):
     labels: dict[Wish, Label]
 
 
-def frame_labels(opened: OpenFrame, wishes: Iterable[Wish]) -> dict[Wish, Label]:
-    """Those of the labels that one frame has."""
-    found = {wish: _frame_label(opened, *wish) for wish in wishes}
-    return {wish: label for wish, label in found.items() if label is not None}
+def group_of_one(opened: OpenFrame, wishes: Iterable[Wish], slot: int = 0) -> Group:
+    """One frame, with those of the labels that it has."""
+    found = {wish: label for wish in wishes if (label := _frame_label(opened, wish)) is not None}
+    return Group(np.array([slot]), np.array([opened.frame["atoms"].count]), found)
 
 
-def _frame_label(opened: OpenFrame, name: str, only: PlaceName | None) -> Label | None:
+def entry_for(opened: OpenFrame, wish: Wish) -> tuple[PlaceName, Entry] | None:
+    name, only = wish
+    if only == "own":
+        found = _OWN_ENTRIES.get(name)
+        return found if found and found[1].is_in(opened.frame) else None
+    for place in [only] if only else PLACES:
+        for entry in opened.getters.placement.entries[place]:
+            if entry.key == name:
+                return place, entry
+    return ("arrays", _DEFAULT_MASSES) if wish == ("masses", None) else None
+
+
+def calculator_name(opened: OpenFrame) -> str | None:
+    placement = opened.getters.placement
+    return placement.calculator or (UNNAMED if placement.entries["results"] else None)
+
+
+def _frame_label(opened: OpenFrame, wish: Wish) -> Label | None:
+    name, only = wish
     if only is None and name in BOX_NAMES:
-        box = opened.frame.box or Box(np.zeros((3, 3)), None, (False, False, False))
+        box = opened.frame.box or ABSENT_BOX
         return box_label(name, Box.of(box.vectors[None], box.origin[None], box.boundary[None]))
-    if found := opened.entry(name, [only] if only else PLACES):
+    if found := entry_for(opened, wish):
         place, entry = found
         value = opened.value(place, entry)
         if entry.is_per_step:
             return Label(as_given(place, name, as_row(value)), False)
         return Label(value, True)
-    if only is None and name == "masses":
-        return Label(opened.identity.masses(), True)
+    if wish == CALCULATOR and (calculator := calculator_name(opened)):
+        return Label(as_row(calculator), False)
     if only in (None, "info") and name in (clock := opened.clock()):
         return Label(as_row(clock[name]), False)
     return None

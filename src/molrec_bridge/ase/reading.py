@@ -10,6 +10,7 @@ from typing import Any, SupportsIndex
 from ase import Atoms
 from ase.io.formats import string2index
 
+from molrec_bridge.ase.building import Builder
 from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.gathering import Gatherer
 from molrec_bridge.ase.keys import wanted_for, warn_of_unknown_keys
@@ -31,18 +32,14 @@ class AtomsSource:
             keys = [*keys, "masses"]  # without which they would mean other velocities
         wanted = None if keys is None else wanted_for(keys)
         self.frames = frames = FrameSource(location, options, ASE_UNITS, wanted)
-        self._decoder = AtomsDecoder(location.name, frames.notices, keys, frames.units.is_reduced)
+        decoder = AtomsDecoder(location.name, frames.notices, keys, frames.units.is_reduced)
+        self.builder = Builder(frames, decoder)
+        self.read = self.builder.read
         if keys:
             warn_of_unknown_keys(keys, frames)
         if frames.section == "system":
-            self._decoder.decode(frames.first(range(0)))
+            decoder.decode(frames.first(range(0)))
             frames.length = 1
-
-    def read(self, number: int) -> Atoms:
-        parts = self.frames.read(number)
-        if parts.atom_count() is None:
-            raise self.frames.no_atoms(parts)
-        return self._decoder.decode(parts)
 
     @functools.cached_property
     def gatherer(self) -> Gatherer:

@@ -138,3 +138,10 @@ def read_stack(source: FrameSource, frames: Array, order: Order) -> AtomsStack |
     frame.meta[GUESSED_KEY] = order.guessed
     identity = IdentityArrays(frame, source.name, source.notices, False, numbers)
     return AtomsStack(stack.counts, frame, identity)
+
+
+def read_with_atoms(source: FrameSource, number: int) -> Parts:
+    parts = source.read(number)
+    if parts.atom_count() is None:
+        raise source.no_atoms(parts)
+    return parts

@@ -9,6 +9,7 @@ from ase import Atoms
 
 from molrec_bridge.ase import batches
 from molrec_bridge.ase.chain import Chain
+from molrec_bridge.ase.query import Query
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
@@ -40,7 +41,22 @@ class TrajectoryReader:
         return type(self)(self._chain, picked)
 
     def __iter__(self) -> Iterator[Atoms]:
-        return map(self._chain.read, map(int, self._frames))
+        return self._chain.iterate(self._frames)
+
+    def __getitems__(self, indices: Iterable[int]) -> list[Atoms]:
+        """The frames of a whole batch, which is how PyTorch's `DataLoader` asks for them."""
+        return self._chain.read_many(self._numbers(indices))
+
+    def where(self, query: str) -> TrajectoryReader:
+        """The frames that a selection matches, as a lazy sequence like this one.
+
+        Parameters
+        ----------
+        query : str
+            In the syntax of `ase.db`, such as ``"Cu>0,fmax<10,config_type=bulk"``. The keys of
+            `info` are the key-value pairs, and ``id`` counts these frames from 1.
+        """
+        return TrajectoryReader(self._chain, self._chain.where(self._frames, Query(query)))
 
     @property
     def description(self) -> dict[str, Any] | None:

@@ -71,6 +71,12 @@ _WORTH_SHRINKING = 200_000
     metavar="WHAT",
     help="Keep the frames that have positions, velocities or forces; or several, with commas.",
 )
+@click.option(
+    "--where",
+    metavar="QUERY",
+    help="Keep the frames that this ase.db selection matches, such as 'Cu>0,fmax<10'.",
+)
+@click.option("--unique", is_flag=True, help="Drop exact repeats of species, positions and cell.")
 @click.option("--unwrap", is_flag=True, help="Make paths continuous across the walls of the box.")
 @click.option(
     "--rename",

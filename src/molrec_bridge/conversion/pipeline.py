@@ -89,12 +89,14 @@ def convert(
     fit: str | None = None,
     rename: Mapping[str, str] | str | None = None,
     attach: PathLike | Iterable[PathLike] = (),
+    where: str | None = None,
+    unique: bool = False,
     **options: Any,
 ) -> Conversion:
     """Convert the inputs into one output, which changes all at once or not at all.
 
-    Frames pass through `join`, `unwrap`, `frames`, `timestep`, `time`, `rename`, `having`,
-    `whole`, `center`, `fit` and `select`, in that order.
+    Frames pass through `join`, `unwrap`, `frames`, `timestep`, `time`, `where`, `rename`,
+    `having`, `unique`, `whole`, `center`, `fit` and `select`, in that order.
 
     Parameters
     ----------
@@ -145,6 +147,11 @@ def convert(
         New names for keys, arrays and results, by their old names.
     attach : path or iterable of paths
         Files to keep in the record as they are, such as the run's input files.
+    where : str, optional
+        Keep the frames that this `ase.db` selection matches, such as ``"Cu>0,fmax<10"``.
+        It may use the old names or the new names of `rename`.
+    unique : bool
+        Drop each frame that has exactly the species, positions and cell of an earlier one.
     **options
         The options for reading and writing records, such as `compression` and `strict`.
 

@@ -64,6 +64,17 @@ class StoredArray(ArrayMetadata):
         offset, length = _read_entry(shard.entries, 16 * (number % self._stacked))
         return (shard.blob, offset) if length == self._plain_length else None
 
+    @property
+    def plain_chunks_per_shard(self) -> int:
+        """0 unless the chunks are uncompressed numbers, along the first axis of their shards."""
+        return self._stacked if self._plain_length else 0
+
+    def take_shard(self, chunk: int) -> Shard | None:
+        """Hand over the shard that has a plain chunk, unless it is absent or outdated."""
+        self.slab(chunk, self.chunks)
+        shard = self._shards.pop(chunk // self._stacked, None)
+        return shard if shard is not None and shard.lacks_from is None else None
+
     def slab(self, number: int, shape: tuple[int, ...]) -> NDArray[Any]:
         """Chunk `number` of an array that is one chunk wide, in the given shape.
 

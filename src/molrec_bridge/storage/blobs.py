@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import threading
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from molrec_bridge.storage.files import BINARY
+from molrec_bridge.storage.maps import map_file
 
 
 class Blob(Protocol):
@@ -37,6 +42,14 @@ class FileBlob:
 
     def read(self, offset: int, length: int, until: int | None = None) -> bytes:
         return _read_at(self._descriptor, length, offset)
+
+    @functools.cached_property
+    def memory(self) -> NDArray[np.uint8] | None:
+        """The file as it is now, mapped; None if the system refuses."""
+        try:
+            return map_file(self._descriptor, self.size())
+        except (OSError, ValueError):
+            return None
 
     def read_into(self, offset: int, *targets: memoryview | bytearray) -> int:
         """Fill the targets in turn, and return how many bytes that took: 0 if it cannot be done."""
@@ -74,15 +87,26 @@ class BlobPart:
     """A stretch of another blob."""
 
     def __init__(self, whole: Blob, start: int, length: int) -> None:
-        self._whole, self._start, self._length = whole, start, length
+        self.whole, self.start, self._length = whole, start, length
 
     def size(self) -> int:
         return self._length
 
     def read(self, offset: int, length: int, until: int | None = None) -> bytes:
         length = min(length, self._length - offset)
-        end = self._start + self._length
-        return self._whole.read(self._start + offset, length, end) if length > 0 else b""
+        end = self.start + self._length
+        return self.whole.read(self.start + offset, length, end) if length > 0 else b""
+
+
+def mapped(blob: Blob) -> NDArray[np.uint8] | None:
+    """All of a blob as memory that needs no open file, if it can be had."""
+    if isinstance(blob, FileBlob):
+        return blob.memory
+    if isinstance(blob, MemoryBlob):
+        return np.frombuffer(blob.read(0, blob.size()), np.uint8)
+    if isinstance(blob, BlobPart) and (whole := mapped(blob.whole)) is not None:
+        return whole[blob.start : blob.start + blob.size()]
+    return None
 
 
 class BlobFile(io.RawIOBase):

@@ -21,7 +21,17 @@ from molrec_bridge.model.frame import columns_of
 
 
 class Batch(NamedTuple):
-    """Frame i owns the rows `offsets[i]:offsets[i + 1]` of each column, and row i of each key."""
+    """Columns and keys of several frames.
+
+    Attributes
+    ----------
+    offsets : ndarray
+        Frame i owns the rows ``offsets[i]:offsets[i + 1]`` of each column.
+    columns : dict of ndarray
+        The rows of all the frames, end to end.
+    keys : dict of ndarray
+        A row for each frame.
+    """
 
     offsets: Array
     columns: dict[str, Array]

@@ -14,6 +14,7 @@ from molrec_bridge.codec.sections.frames import given_name
 from molrec_bridge.errors import DamageError
 from molrec_bridge.model import Array
 from molrec_bridge.storage.array import StoredArray
+from molrec_bridge.storage.mapping import MappedChunks
 
 _LARGEST_SLAB = 256 << 20
 _KEPT_SLABS = 256
@@ -58,8 +59,16 @@ class Column:
         )
         self._allowance = allowance
         self._held: HeldRows | None = None
+        self._maps: MappedChunks | None = None
         # One tuple, so that threads never see the bounds of one slab with the rows of another.
         self._last: tuple[int, int, Array] = (0, 0, np.empty((0, *self.trailing), array.dtype))
+
+    def map_files(self) -> None:
+        """Read through memory maps, where the chunks are uncompressed. Earlier maps are let go."""
+        self._maps = MappedChunks.of(self.array) if self._is_one_chunk and self.row_bytes else None
+        self._last = 0, 0, self._last[2][:0].copy()
+        if self._kept is not None:
+            self._kept.clear()
 
     def rows(self, start: int, stop: int) -> Array:
         low, high, slab = self._last
@@ -69,7 +78,7 @@ class Column:
         if self._is_direct and start < stop <= self.length:
             low = start - start % size
             if stop <= low + size:
-                slab = self.array.slab(low // size, self._slab_shape)
+                slab = (self._maps or self.array).slab(low // size, self._slab_shape)
                 high = min(low + len(slab), self.length)
                 self._last = low, high, slab
                 if stop <= high:
@@ -102,8 +111,8 @@ class Column:
         """Put the rows in `target`, straight from the file where they are one plain chunk."""
         number, rest = divmod(start, self._slab_rows or 1)
         is_a_chunk = self._is_direct and not rest and stop == start + self._slab_rows <= self.length
-        is_same_shape = target.shape == self._slab_shape
-        if not (is_a_chunk and is_same_shape and self.array.read_slab_into(number, target)):
+        can_skip_copy = target.shape == self._slab_shape and self._maps is None
+        if not (is_a_chunk and can_skip_copy and self.array.read_slab_into(number, target)):
             target[...] = self.rows(start, stop)
 
     def item(self, row: int) -> Any:
@@ -176,6 +185,11 @@ class Column:
     def _read(self, runs: Runs) -> Array:
         if runs.end > self.length:
             raise self._too_short(runs.end)
+        if self._maps is not None and runs.total:
+            chunks, lows, highs = runs.pieces(self._slab_rows)
+            flat = self._maps.joined(chunks, lows * self.row_bytes, highs * self.row_bytes)
+            if flat is not None:
+                return flat.reshape(-1, *self.trailing)
         values = np.empty((runs.total, *self.trailing), self.array.dtype)
         if not values.size:
             return values
@@ -191,7 +205,7 @@ class Column:
         slab = None if self._kept is None else self._kept.get(number)
         if slab is None:
             if self._is_one_chunk:
-                slab = self.array.slab(number, self._slab_shape)
+                slab = (self._maps or self.array).slab(number, self._slab_shape)
             else:
                 length = self.array.chunks[0]
                 span = number * length, min((number + 1) * length, self.array.shape[0])

@@ -52,6 +52,7 @@ class Layout:
         self.keys: dict[str, Key] = {}
         self.box: BoxTrack | None = None
         self._allowance = Allowance()
+        self._is_mapped = False
         with parsing(store, key):
             self._open()
 
@@ -274,7 +275,17 @@ class Layout:
             )
         return BoxTrack(updates, Box(vectors, parts["origin"], parts["boundary"]), columns)
 
+    def map_files(self) -> None:
+        """From now on, read uncompressed chunks through memory maps."""
+        self._is_mapped = True
+        columns = [column for track in self.tracks.values() for column in track.columns.values()]
+        columns += [key.column for key in self.keys.values()]
+        for column in (*columns, *(self.box.columns.values() if self.box else ())):
+            column.map_files()
+
     def close(self) -> None:
+        if self._is_mapped:
+            self.map_files()
         for array in self.arrays.values():
             array.close()
 

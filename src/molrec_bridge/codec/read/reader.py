@@ -25,6 +25,8 @@ from molrec_bridge.model.tagged import PLAIN, load_json
 from molrec_bridge.storage.array import parsing
 
 Fetch = Callable[[int, int], Array | None]
+#: Single values of these tags stay NumPy scalars, so that they keep their tag when rewritten.
+NUMPY_TAGS = "i32", "u32", "u64"
 
 
 class _BlockPlan(NamedTuple):
@@ -91,7 +93,7 @@ class SequenceReader:
             blocks[name] = Block.of(columns, stop - start, template)
         meta = {name: get(frame) for name, get in plan.keys}
         box = self.layout.box.box(frame) if plan.has_box and self.layout.box else None
-        step, time = self._clock(frame)
+        step, time = self.clock(frame)
         state = Frame.of(blocks, meta, box, step, time)
         return Parts(self.system, state) if plan.is_plain else self._finish(plan, state, frame)
 
@@ -112,7 +114,7 @@ class SequenceReader:
         rows = track.rows or 0
         track.columns[name].read_into(frame * rows, (frame + 1) * rows, target)
 
-    def _clock(self, frame: int) -> tuple[int | None, float | None]:
+    def clock(self, frame: int) -> tuple[int | None, float | None]:
         time = self._time(frame) if self._time else None
         return self._step(frame) if self._step else None, time if time == time else None
 
@@ -169,7 +171,7 @@ class SequenceReader:
         if key.tag == "json":
             what = f"{store.name}: a value of {column.array.key}"
             return lambda frame: load_json(column.item(frame), what, store.limits)
-        if column.trailing or key.tag in ("i32", "u32", "u64"):
+        if column.trailing or key.tag in NUMPY_TAGS:
             return column.row
         return column.item
 
@@ -263,7 +265,7 @@ class SequenceReader:
         state = read_frame(self.layout.store, f"{self.layout.key}/frames/{frame}", self.system)
         if state is None:
             raise self._damage(f"frames/{frame}", "it is missing")
-        state.step, state.time = self._clock(frame)
+        state.step, state.time = self.clock(frame)
         return legacy_parts(state, self.system)
 
 

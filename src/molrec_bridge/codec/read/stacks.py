@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.held import Coded
 from molrec_bridge.codec.read.layouts import BOX_PARTS, LEGACY
-from molrec_bridge.codec.read.reader import SequenceReader
+from molrec_bridge.codec.read.reader import NUMPY_TAGS, SequenceReader
 from molrec_bridge.codec.read.runs import Runs
 from molrec_bridge.codec.storable import AS_STORED, NO_CELL, Restore, restore_box
 from molrec_bridge.model import Array, Block, Box, Frame
+from molrec_bridge.model.conventions import KEY_QUANTITIES
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.tagged import load_json
 
-_ABSENT_BOX = Box(np.zeros((3, 3)), None, (False, False, False))
+ABSENT_BOX = Box(np.zeros((3, 3)), None, (False, False, False))
 
 
 class Request(NamedTuple):
@@ -111,7 +113,8 @@ def request_for(
     stored_keys = {
         layout.keys[stored].column.name: stored
         for stored in plan.stored_keys - keys.CODEC_KEYS
-        if layout.keys[stored].tag != "json"
+        # Numbers inside JSON would escape the conversion of units.
+        if layout.keys[stored].tag != "json" or stored not in KEY_QUANTITIES
     }
     if None in own or (coded and not coded_column) or not stored_keys.keys() >= set(step_keys):
         return None
@@ -157,6 +160,29 @@ def read_stack(reader: SequenceReader, frames: Array, request: Request) -> Stack
     return Stack(counts, Frame.of({"atoms": Block.of(columns, rows.total)}, meta, box), coded)
 
 
+def has_json(reader: SequenceReader, request: Request) -> bool:
+    """Whether any of the keys comes in a stack as text that is still to be parsed."""
+    return any(reader.layout.keys[stored].tag == "json" for stored in request.keys)
+
+
+def step_values(
+    reader: SequenceReader, stacked: Frame, request: Request
+) -> list[tuple[str, list[Any]]]:
+    """For each key of a stack, its values in the types that single frames have them in."""
+    store, found = reader.layout.store, []
+    for stored in request.keys:
+        column, tag = reader.layout.keys[stored]
+        rows = stacked.meta[column.name]
+        if tag == "json":
+            what = f"{store.name}: a value of {column.array.key}"
+            values = [load_json(text, what, store.limits) for text in rows.tolist()]
+        else:
+            is_numpy = column.trailing or (tag in NUMPY_TAGS and rows.dtype.kind != "f")
+            values = list(rows) if is_numpy else rows.tolist()
+        found.append((column.name, values))
+    return found
+
+
 def repeated(values: Array, times: int) -> Array:
     return np.tile(values, (times,) + (1,) * (values.ndim - 1))
 
@@ -164,7 +190,7 @@ def repeated(values: Array, times: int) -> Array:
 def _boxes(reader: SequenceReader, frames: Runs, request: Request) -> Box:
     """The parts that are not asked for have no rows."""
     track, count = reader.layout.box, frames.total
-    default = (reader.system and reader.system.box) or _ABSENT_BOX
+    default = (reader.system and reader.system.box) or ABSENT_BOX
     parts = dict.fromkeys(BOX_PARTS, np.empty(0))
     if not request.has_box or track is None:
         parts |= {name: repeated(getattr(default, name)[None], count) for name in request.box_parts}

@@ -15,15 +15,17 @@ STEPS = {
     "unwrap": "unwrap:Unwrap",
     "timestep": "times:Timestep",
     "time": "times:TimeRange",
+    "where": "picking:Where",
     "rename": "rename:Rename",
     "having": "having:Having",
+    "unique": "picking:Unique",
     "whole": "whole:Whole",
     "center": "center:Center",
     "fit": "fit:Fit",
     "select": "select:Selection",
 }
 #: Those that a record lists in `meta.processing`, because nothing else would show them.
-NOTED = ("unwrap", "timestep", "time", "having", "whole", "center", "fit")
+NOTED = ("unwrap", "timestep", "time", "having", "where", "unique", "whole", "center", "fit")
 
 
 def is_asked_for(value: object) -> bool:
@@ -38,5 +40,6 @@ def steps_for(keywords: Mapping[str, object], job: Job, exporting: bool) -> dict
         if keyword == "rename":  # asked for or not, it points out names that want renaming
             steps[keyword] = Rename(value, job, exporting)  # type: ignore[arg-type]
         elif is_asked_for(value):
-            steps[keyword] = pkgutil.resolve_name(f"{__package__}.{name}")(value, job)
+            also = [keywords["rename"]] if keyword == "where" else []
+            steps[keyword] = pkgutil.resolve_name(f"{__package__}.{name}")(value, job, *also)
     return steps

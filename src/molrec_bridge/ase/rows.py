@@ -1,0 +1,144 @@
+"""Frames as the rows of an `ase.db` database, whose columns are worked out from labels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from ase import Atoms
+
+from molrec_bridge.ase.labels import CALCULATOR, Group, Wish
+from molrec_bridge.model import Array
+
+_NUMBERS: Wish = ("numbers", None)
+FORCES: Wish = ("forces", None)
+_STRESS: Wish = ("stress", None)
+_CELL: Wish = ("cell", None)
+_PBC: Wish = ("pbc", None)
+_MASSES: Wish = ("masses", None)
+_CHARGES: Wish = ("initial_charges", "arrays")
+FREE: Wish = ("free", "own")
+OTHER_CONSTRAINTS: Wish = ("other constraints", "own")
+
+
+class Rows(NamedTuple):
+    """A group of frames as rows of a database."""
+
+    group: Group
+    #: Their places in the sequence, from 1.
+    ids: Array
+    #: Builds the `Atoms` of one of them, which only ASE's rarer constraints need.
+    atoms: Callable[[int], Atoms]
+
+    def get(self, wish: Wish) -> Array | None:
+        label = self.group.labels.get(wish)
+        return None if label is None else label.values
+
+    def reduced(self, how: np.ufunc, values: Array, empty: float) -> Array:
+        """One number for each frame, from one for each atom."""
+        counts = self.group.counts
+        result = np.full(len(counts), empty, float)
+        starts = (counts.cumsum() - counts)[counts > 0]
+        result[counts > 0] = how.reduceat(values, starts, dtype=float)
+        return result
+
+    def numbers(self, wish: Wish, is_per_atom: bool) -> Array | None:
+        """A label as floats, unless it is something else than its name promises."""
+        label = self.group.labels.get(wish)
+        if label is None or label.is_per_atom != is_per_atom or label[0].dtype.kind not in "biuf":
+            return None
+        return np.asarray(np.ma.filled(label.values.astype(float, copy=False), np.nan))
+
+
+def fmax(rows: Rows) -> Array | None:
+    """The largest force on an atom once the constraints have acted."""
+    forces = rows.numbers(FORCES, True)
+    if forces is None or forces.shape[1:] != (3,):
+        return None
+    x, y, z = forces.T
+    squares = x * x + y * y + z * z
+    if (free := rows.get(FREE)) is not None:
+        squares[~np.ma.filled(free, True).astype(bool)] = 0
+    largest = rows.reduced(np.maximum, squares, np.nan)
+    if OTHER_CONSTRAINTS in rows.group.labels:
+        for row, stop in enumerate(rows.group.counts.cumsum().tolist()):
+            atoms = rows.atoms(row)
+            constrained = forces[stop - len(atoms) : stop].copy()
+            for constraint in atoms.constraints:
+                constraint.adjust_forces(atoms, constrained)
+            largest[row] = (constrained**2).sum(1).max(initial=0)
+    return np.asarray(np.sqrt(largest))
+
+
+def _smax(rows: Rows) -> Array | None:
+    stress = rows.numbers(_STRESS, False)
+    return None if stress is None else np.abs(stress).reshape(len(stress), -1).max(axis=1)
+
+
+def _volume(rows: Rows) -> Array:
+    volume = np.abs(np.linalg.det(rows.group.labels[_CELL].values))
+    return np.where(volume == 0, np.nan, volume)
+
+
+def _total(rows: Rows, wish: Wish) -> Array:
+    values = rows.numbers(wish, True)
+    return np.zeros(len(rows.ids)) if values is None else rows.reduced(np.add, values, 0)
+
+
+def single(rows: Rows, name: str) -> Array | None:
+    """A label that is one number for each frame."""
+    values = rows.numbers((name, None), False)
+    return None if values is None or values.size != len(values) else values.ravel()
+
+
+def _has_constraints(rows: Rows) -> Array:
+    free = rows.get(FREE)
+    found = np.full(len(rows.ids), OTHER_CONSTRAINTS in rows.group.labels)
+    if free is not None:
+        found |= rows.reduced(np.maximum, ~np.ma.filled(free, True).astype(bool), 0) > 0
+    return np.where(found, 1.0, np.nan)
+
+
+def _calculator(rows: Rows) -> Array | None:
+    names = rows.get(CALCULATOR)
+    return None if names is None else np.array([name.lower() for name in names], object)
+
+
+class Column(NamedTuple):
+    """A column of the database. None, or NaN in a row, is its NULL, which matches nothing."""
+
+    wishes: tuple[Wish, ...]
+    values: Callable[[Rows], Array | None]
+
+
+COLUMNS = {
+    "id": Column((), lambda rows: rows.ids),
+    "natoms": Column((), lambda rows: rows.group.counts),
+    "energy": Column((("energy", None),), lambda rows: single(rows, "energy")),
+    "magmom": Column((("magmom", None),), lambda rows: single(rows, "magmom")),
+    "fmax": Column((FORCES, FREE, OTHER_CONSTRAINTS), fmax),
+    "smax": Column((_STRESS,), _smax),
+    "volume": Column((_CELL,), _volume),
+    "mass": Column((_MASSES,), lambda rows: _total(rows, _MASSES)),
+    "charge": Column((_CHARGES,), lambda rows: _total(rows, _CHARGES)),
+    "pbc": Column((_PBC,), lambda rows: rows.group.labels[_PBC].values @ np.array([1, 2, 4])),
+    "calculator": Column((CALCULATOR,), _calculator),
+}
+#: The words that ask whether a row has something other than an `info` key.
+HAVING = {name: COLUMNS[name] for name in ("energy", "fmax", "smax", "calculator")} | {
+    "forces": COLUMNS["fmax"],
+    "strain": COLUMNS["smax"],
+    "constraints": Column((FREE, OTHER_CONSTRAINTS), _has_constraints),
+}
+
+
+def element_column(number: int) -> Column:
+    def count(rows: Rows) -> Array:
+        return rows.reduced(np.add, rows.group.labels[_NUMBERS].values == number, 0)
+
+    return Column((_NUMBERS,), count)
+
+
+def info_column(key: str) -> Column:
+    return Column(((key, "info"),), lambda rows: rows.get((key, "info")))

@@ -1,0 +1,110 @@
+"""`--where` and `--unique`: keep the frames that a selection matches, and the first of repeats."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from molrec_bridge.ase import labels, repeats
+from molrec_bridge.ase.decoder import AtomsDecoder
+from molrec_bridge.ase.labels import Group, Wish
+from molrec_bridge.ase.query import Query
+from molrec_bridge.ase.rows import Rows
+from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.conversion.steps.rename import Rename, parse_renames
+from molrec_bridge.conversion.steps.step import Step, Stream
+from molrec_bridge.errors import InputError
+from molrec_bridge.model import Parts
+from molrec_bridge.model.rescale import rescaler_for_host
+from molrec_bridge.model.units import ASE_UNITS, Units
+from molrec_bridge.record.reader import with_aligned_joined
+
+
+class _AsAse:
+    """The frames of one source as ASE would see them, without building `Atoms`."""
+
+    def __init__(self, source: Source, job: Job) -> None:
+        self.source, name, units = source, source.name, source.units
+        self._rescale = rescaler_for_host(units, Units(ASE_UNITS), name, job.notices)
+        self._decoder = AtomsDecoder(name, job.notices, is_reduced=units.is_reduced)
+
+    def _converted(self, parts: Parts) -> Parts:
+        system = parts.system and with_aligned_joined(parts.system)
+        return self._rescale(Parts(system, with_aligned_joined(parts.state)))
+
+    def group(self, parts: Parts, wishes: Iterable[Wish]) -> Group:
+        with self._decoder.reporting():
+            return labels.group_of_one(self._decoder.open(self._converted(parts)), wishes)
+
+    def row(self, parts: Parts, group: Group, number: int) -> Rows:
+        return Rows(
+            group, np.array([number]), lambda _: self._decoder.decode(self._converted(parts))
+        )
+
+
+def _seen_by_ase(stream: Stream, job: Job) -> Iterable[tuple[_AsAse, Parts]]:
+    view = None
+    for source, parts in stream:
+        if view is None or view.source is not source:
+            view = _AsAse(source, job)
+        yield view, parts
+
+
+class Where(Step):
+    """It comes before renaming, and yet knows the new names, so a query may use either."""
+
+    picks_frames = True
+
+    def __init__(self, text: str, job: Job, renames: Mapping[str, str] | str | None) -> None:
+        self._text, self._query, self._job = text, Query(text), job
+        self._rename = Rename(renames, job)
+        new_names = parse_renames(renames).values() if renames else ()
+        wishes = self._query.wishes
+        self._renamed = [wish for wish in wishes if wish[0] in new_names]
+        self._as_given = [wish for wish in wishes if wish not in self._renamed]
+
+    def __call__(self, stream: Stream) -> Stream:
+        seen = kept = 0
+        known: set[str] = set()
+        for view, parts in _seen_by_ase(stream, self._job):
+            seen += 1
+            known = known or set(parts.state.meta)
+            group = view.group(parts, self._as_given)
+            if self._renamed:
+                renamed = self._rename.applied(view.source, parts)
+                group.labels.update(view.group(renamed, self._renamed).labels)
+            if self._query.matches(view.row(parts, group, seen))[0]:
+                kept += 1
+                yield view.source, parts
+        doubts = self._query.doubts({name for name in known if _is_users(name)}) if seen else []
+        if seen and not kept:
+            problem = f"--where: none of the {seen} frames matches {self._text!r}"
+            raise InputError("; ".join([problem, *doubts]))
+        for doubt in doubts:
+            self._job.notices.assumed(doubt)
+
+
+def _is_users(name: str) -> bool:
+    return name.isidentifier() and not name.startswith(("ase_", "mda_", "mrec_"))
+
+
+class Unique(Step):
+    """It remembers 16 bytes of each frame that it keeps, whatever the frame's size."""
+
+    picks_frames = True
+    follows_on = True
+
+    def __init__(self, _: bool, job: Job) -> None:
+        self._job = job
+
+    def __call__(self, stream: Stream) -> Stream:
+        seen: set[bytes] = set()
+        wishes = [(name, None) for name in repeats.NAMES]
+        for view, parts in _seen_by_ase(stream, self._job):
+            group = view.group(parts, wishes)
+            batch = {name: label.values for (name, _), label in group.labels.items()}
+            (digest,) = repeats.digests(batch | {"natoms": group.counts})
+            if digest not in seen:
+                seen.add(digest)
+                yield view.source, parts
