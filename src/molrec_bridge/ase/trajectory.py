@@ -9,6 +9,7 @@ from ase import Atoms
 
 from molrec_bridge.ase.chain import Chain
 from molrec_bridge.ase.reading import AtomsSource
+from molrec_bridge.ase.trajectory_editor import TrajectoryEditor
 from molrec_bridge.ase.trajectory_reader import TrajectoryReader
 from molrec_bridge.ase.trajectory_writer import TrajectoryWriter
 from molrec_bridge.errors import InputError
@@ -34,8 +35,8 @@ def Trajectory(
     ----------
     path : str, path, or list of them
         Several records are read as one sequence.
-    mode : {"r", "w", "x", "a"}
-        Read, replace, create, or add to.
+    mode : {"r", "w", "x", "a", "r+"}
+        Read, replace, create, add to, or edit as a list.
     atoms : ase.Atoms, optional
         What a writer stores when `write` is called without an argument.
     dynamics : optional
@@ -46,9 +47,10 @@ def Trajectory(
 
     Returns
     -------
-    TrajectoryReader or TrajectoryWriter
+    TrajectoryReader, TrajectoryWriter or TrajectoryEditor
     """
-    check_mode(mode)
+    if mode != "r+":
+        check_mode(mode)
     paths = list(path) if isinstance(path, list | tuple) else [path]
     if not paths:
         raise InputError("the list of records is empty")
@@ -61,5 +63,9 @@ def Trajectory(
     if len(locations) > 1:
         raise InputError(f"several records can be read as one, but not opened with mode {mode!r}")
     (location,) = locations
+    if mode == "r+":
+        if atoms is not None or dynamics is not None:
+            raise InputError("mode 'r+' edits frames, and takes neither atoms nor dynamics")
+        return TrajectoryEditor(location, Options.of(options))
     own = {name: options.pop(name) for name in ("properties", "master", "comm") if name in options}
     return TrajectoryWriter(location, mode, atoms, dynamics, Options.of(options), **own)

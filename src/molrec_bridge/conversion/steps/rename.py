@@ -17,7 +17,7 @@ from molrec_bridge.model.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.model.units import ASE_UNITS, PRESETS, Units, factor
 
 if TYPE_CHECKING:
-    from molrec_bridge.conversion.labelled import Label, LabelledFrame
+    from molrec_bridge.ase.labelled import Label, LabelledFrame
 
 _QUANTITIES = COLUMN_QUANTITIES | KEY_QUANTITIES | {"time": "time"}
 
@@ -58,7 +58,7 @@ class Rename(Step):
         self._system: Frame | None = None
         if self._renames:
             # It imports ASE, which the hint alone does not need.
-            from molrec_bridge.conversion import labelled
+            from molrec_bridge.ase import labelled
 
             self._labelled = labelled.LabelledFrame
             if fixed := labelled.FIXED & {*self._renames, *self._renames.values()}:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 
 from molrec_bridge.codec.rewrite import unknown, whole
 from molrec_bridge.codec.rewrite.shortening import shorten
 from molrec_bridge.codec.rewrite.trajectory import check_storable
+from molrec_bridge.codec.sections.frames import write_frame
 from molrec_bridge.codec.write.writer import can_resume
 from molrec_bridge.errors import LimitError
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.checks import check_references, conform
+from molrec_bridge.model.conventions import PRECISION_GROUPS
+from molrec_bridge.options import Options
 from molrec_bridge.record.append_policy import AppendPolicy
 from molrec_bridge.record.fitting import HostFrames, divided
 from molrec_bridge.record.writer.sections import Sections
@@ -179,3 +183,23 @@ class Frames:
                 transaction.form = new.form
                 transaction.changed_section()
                 self.open_trajectory()
+
+    def replace_structure(self, parts: Parts, options: Options) -> None:
+        transaction, system = self._transaction, self.system()
+        if system is not None and conform(parts.system or Frame()) != system:
+            self.replace([parts])  # which can replace the system too
+            return
+        structure = parts.joined() if system is None else parts.state
+        form, workspace = transaction.form, transaction.workspace
+        precision = {
+            group: form.precisions["atoms", column]
+            for group, columns in PRECISION_GROUPS.items()
+            for column in columns
+            if ("atoms", column) in form.precisions
+        }
+        options = dataclasses.replace(options, precision=precision, coordinates=form.coordinates)
+        with transaction.guard(harmless=BaseException), workspace.building("frame") as scratch:
+            write_frame(workspace.path(scratch), structure, options, system)
+            unknown.copy_from_section(workspace.view(), "frame", workspace, [scratch])
+        self.structure = structure
+        transaction.changed_section()

@@ -196,6 +196,11 @@ class Writer:
         with self._life.frame_lock:
             self._frames.replace(frames)
 
+    def replace_structure(self, parts: Parts) -> None:
+        """As `replace_frames`, for a record of one structure that is to stay one."""
+        with self._life.frame_lock:
+            self._frames.replace_structure(parts, self.options)
+
     def keep_first_frames(self, length: int) -> None:
         """Drop the frames from `length` on. Unlike `truncate`, this leaves the observables."""
         with self._life.frame_lock:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,13 +12,14 @@ from ase.data import atomic_masses, atomic_numbers
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from molrec_bridge.adapter import packing
-from molrec_bridge.adapter.field_list import Entry, Form
+from molrec_bridge.adapter.field_list import Entry, Form, Row
 from molrec_bridge.ase import fields, places
 from molrec_bridge.ase.objects import TAGGED
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block, Frame, Parts
 from molrec_bridge.model.conventions import (
     COLUMN_DTYPES,
+    COLUMN_QUANTITIES,
     FORCE,
     GUESSED_KEY,
     IDENTITY_COLUMNS,
@@ -34,13 +36,15 @@ CONVENTIONAL = {f.key: f.names for f in fields.FIELDS if f.key not in FIXED}
 CONVENTIONAL["velocities"] = VELOCITY
 _KEY_OF = {names[0]: key for key, names in CONVENTIONAL.items()}
 _MDA_TOPOLOGY = "mda_topology"
-_PLACES = ("results", "arrays", "info")
+_PLACES = {"results": places.RESULTS, "arrays": places.ARRAYS, "info": places.INFO}
 _TENSORS: list[tuple[int, ...]] = [(6,), (9,), (3, 3)]
 _WHOLE_SYSTEM_SHAPES: dict[str, list[tuple[int, ...]]] = {
     "pe": [()],
     "free_energy": [()],
     "stress": _TENSORS,
 }
+#: A stored name, and whether it is a column's. A key may have the same name.
+_Stored = tuple[str, bool]
 
 
 class Label(NamedTuple):
@@ -60,6 +64,17 @@ class _Slot(NamedTuple):
     packed_as: str | None
 
 
+def place_of(key: str, is_per_atom: bool) -> fields.PlaceName:
+    """Where a new label goes, as in ASE's own reader of extended XYZ."""
+    if key in all_properties:
+        return "results"
+    return "arrays" if is_per_atom else "info"
+
+
+def _entry(place: str, row: Row) -> Entry:
+    return Entry.parse(row, Form.IDENTITY if place == "arrays" else Form.VALUE)
+
+
 @lru_cache(maxsize=256)
 def _slots(manifest: str, columns: tuple[str, ...], keys: tuple[str, ...]) -> dict[str, _Slot]:
     """Where each label is. ASE's names come before the stored ones, and results before the rest."""
@@ -67,7 +82,7 @@ def _slots(manifest: str, columns: tuple[str, ...], keys: tuple[str, ...]) -> di
     listed = TAGGED.loads(manifest) if manifest else {}
     for place in _PLACES:
         for row in listed.get(place, ()):
-            entry = Entry.parse(row, Form.IDENTITY if place == "arrays" else Form.VALUE)
+            entry = _entry(place, row)
             if entry.key not in FIXED and entry.name in (keys if entry.is_per_step else columns):
                 stored = FORCE if entry.form is Form.VECTORS else (entry.name,)
                 slots.setdefault(
@@ -87,10 +102,14 @@ def _slots(manifest: str, columns: tuple[str, ...], keys: tuple[str, ...]) -> di
 
 
 @lru_cache(maxsize=256)
-def _edited(manifest: str, removed: frozenset[str], added: tuple[tuple[str, ...], ...]) -> str:
+def _edited(manifest: str, removed: frozenset[_Stored], added: tuple[tuple[str, ...], ...]) -> str:
     listed = TAGGED.loads(manifest)
     for place in _PLACES:
-        listed[place] = [entry for entry in listed[place] if entry[1] not in removed]
+        listed[place] = [
+            row
+            for row in listed[place]
+            if (row[1], not _entry(place, row).is_per_step) not in removed
+        ]
         listed[place] += [list(entry) for where, *entry in added if where == place]
     if listed["calculator"] in (None, "unknown"):
         listed["calculator"] = "unknown" if listed["results"] else None
@@ -109,7 +128,7 @@ class LabelledFrame:
         self._count = parts.atom_count() or 0
         self._manifest: str = state.meta.get(fields.MANIFEST, "")
         self._slots = _slots(self._manifest, (*self._lasting, *self._moving), tuple(self._meta))
-        self._removed: set[str] = set()
+        self._removed: set[_Stored] = set()
         self._added: list[tuple[str, ...]] = []
         self._clock = {"step": state.step, "time": state.time}
 
@@ -119,14 +138,15 @@ class LabelledFrame:
     def has(self, name: str) -> bool:
         """Whether a label that has not been taken goes by this name."""
         if name in self._slots:
-            return self._slots[name].names[0] not in self._removed
+            slot = self._slots[name]
+            return (slot.names[0], slot.is_per_atom) not in self._removed
         return self._clock.get(name) is not None
 
     def take(self, name: str) -> Label:
         if name not in self._slots:
             return self._take_clock(name)
         stored, is_per_atom, packed_as = self._slots[name]
-        self._removed.add(stored[0])
+        self._removed.add((stored[0], is_per_atom))
         if not is_per_atom:
             value = self._meta.pop(stored[0])
             if packed_as is not None:
@@ -148,6 +168,16 @@ class LabelledFrame:
         if name == "time":
             self._meta.pop("time_unit", None)
         return Label(value, False, name)
+
+    def discard(self, stored: Iterable[str], is_per_atom: bool) -> None:
+        """Drop the columns, or the keys, that have these stored names."""
+        for name in stored:
+            self._removed.add((name, is_per_atom))
+            for part in (self._moving, self._lasting) if is_per_atom else (self._meta,):
+                part.pop(name, None)
+            # A conventional column has one unit in all frames, whatever values take its place.
+            if is_per_atom and name not in COLUMN_QUANTITIES:
+                self._units.pop(name, None)
 
     def conventional_names(self, name: str, literally: bool) -> tuple[str, ...] | None:
         """Where a new name leads. ASE can hold an array called `mass` beside its `masses`."""
@@ -192,8 +222,7 @@ class LabelledFrame:
 
     def put(self, key: str, label: Label) -> None:
         """Under a name that means nothing to the conventions."""
-        place = places.ARRAYS if label.is_per_atom else places.INFO
-        place = places.RESULTS if key in all_properties else place
+        place = _PLACES[place_of(key, label.is_per_atom)]
         strict = Notices(strict=True)
         columns = self._lasting if label.is_in_system else self._moving
         if label.is_per_atom:
@@ -212,7 +241,7 @@ class LabelledFrame:
         if self._manifest:
             self.put(name, Label(value, False, name))
             if name == "time":
-                self._removed.add("time_unit")
+                self._removed.add(("time_unit", False))
                 self.put("time_unit", Label(unit, False, "time_unit"))
 
     def parts(self) -> Parts:

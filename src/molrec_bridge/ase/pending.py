@@ -1,0 +1,168 @@
+"""A record's frames with edits laid over them, in the form in which they are stored."""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from molrec_bridge.ase import places
+from molrec_bridge.ase.fields import PlaceName
+from molrec_bridge.ase.new_labels import NewLabel, with_label
+from molrec_bridge.codec.read import bulk
+from molrec_bridge.codec.sections.observables import rows_of
+from molrec_bridge.errors import InputError
+from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model.conventions import COLUMN_DTYPES, COLUMN_QUANTITIES, KEY_QUANTITIES
+from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.record.host import ASE
+from molrec_bridge.record.writer import Writer
+
+_CONVENTIONAL = {*COLUMN_DTYPES, *COLUMN_QUANTITIES, *KEY_QUANTITIES}
+# What `info` gets from the clock of another program's frame, and gives back to it.
+_CLOCK_KEYS = ("time_unit", *map(places.INFO.escaped, ("step", "time", "dt")))
+
+
+def fitted_with_labels(parts: Parts, writer: Writer) -> Parts:
+    """A frame from ASE for another program's record, with the labels that need no list of fields.
+
+    Otherwise a frame that is read and assigned back would lose its own arrays and `info`.
+    """
+
+    def is_plain(name: str) -> bool:
+        return name not in _CONVENTIONAL and not name.startswith(ASE.prefix)
+
+    frame = parts.joined().shallow_copy()
+    meta, columns = frame.meta, columns_of(frame)
+    for key in _CLOCK_KEYS:
+        meta.pop(key, None)
+    plain_meta = {key: meta.pop(key) for key in list(meta) if is_plain(key)}
+    plain_columns = {name: columns.pop(name) for name in list(columns) if is_plain(name)}
+    fitted = writer.fitted(Parts.split(frame))
+    fitted.state.meta |= plain_meta
+    lasting = columns_of(fitted.system)
+    for name, values in plain_columns.items():
+        if name not in lasting:
+            fitted.state["atoms"].columns[name] = values
+        elif not np.array_equal(values, lasting[name]):
+            raise InputError(
+                f"arrays[{name!r}] is the same in every frame of {writer.location.name}, "
+                "so one frame cannot have its own"
+            )
+    return fitted
+
+
+class Edits:
+    """Nothing is written before `save`.
+
+    Each place in the list has a slot. A stored frame's slot is its number in the record, and a
+    frame that is assigned over it takes that slot, with its row of the observables.
+    """
+
+    def __init__(self, writer: Writer, to_ase: Rescaler) -> None:
+        self._writer, self._to_ase = writer, to_ase
+        contents = writer.contents()
+        self._system = contents.frame("system")
+        self._reader = contents.sequence() if writer.trajectory_length else None
+        #: The record's one frame, if it has no trajectory.
+        self._structure = None if self._reader else next(writer.stored_frames(), None)
+        self._stored_length = self._next_slot = len(writer)
+        #: The slots in order. An array is edited as a list is, at eight bytes a frame.
+        self.slots = array.array("q", range(self._stored_length))
+        self._assigned: dict[int, Parts] = {}
+        #: By name and place, since `info` and `arrays` can both have a name, and then by slot.
+        self._labels: dict[tuple[str, PlaceName], dict[int, NewLabel]] = {}
+        rows = writer.sections.observables().without_clock()
+        self._following = [name for name in rows if rows[name] == self._stored_length]
+
+    def __bool__(self) -> bool:
+        """Whether there is anything to save."""
+        return bool(self._assigned or self._labels) or len(self.slots) != self._stored_length
+
+    def frame(self, slot: int) -> Parts:
+        parts = self._assigned.get(slot) or self._stored(slot)
+        for (name, _), labels in self._labels.items():
+            if slot in labels:
+                parts = with_label(parts, name, labels[slot], self._to_ase)
+        return parts
+
+    def _stored(self, slot: int) -> Parts:
+        stored = self._reader.read(slot) if self._reader else self._structure
+        assert stored is not None
+        return stored
+
+    def atom_counts(self) -> list[int]:
+        if self._reader is None:
+            return [self.frame(slot).atom_count() or 0 for slot in self.slots]
+        stored = bulk.row_counts(self._reader, np.arange(self._stored_length), "atoms")
+        assigned = {slot: parts.atom_count() or 0 for slot, parts in self._assigned.items()}
+        return [assigned[slot] if slot in assigned else int(stored[slot]) for slot in self.slots]
+
+    def assign(self, places: slice, frames: Sequence[Parts]) -> None:
+        """As `list[places] = frames`, or after an error not at all."""
+        old = self.slots[places]
+        if places.step not in (None, 1) and len(frames) != len(old):
+            raise InputError(f"a slice with a step takes {len(old)} frames, not {len(frames)}")
+        added = range(self._next_slot, self._next_slot + len(frames) - len(old))
+        if added and self._following:
+            raise InputError(
+                f"{self._writer.location.name} cannot gain frames, because these observables "
+                f"would have no value for them: {', '.join(self._following)}"
+            )
+        for slot, parts in zip(old, frames, strict=False):
+            self._inherit_clock(parts.state, slot)
+        self._forget(old)
+        slots = old[: len(frames)] + array.array("q", added)
+        self._assigned.update(zip(slots, frames, strict=True))
+        self._next_slot += len(added)
+        if len(slots) != len(old):
+            self.slots[places] = slots
+
+    def _inherit_clock(self, state: Frame, slot: int) -> None:
+        """The `Atoms` of a run do not all carry its step and time, which would then be lost."""
+        if slot in self._assigned or self._reader is None:
+            old = self.frame(slot).state
+        else:
+            # With no columns asked for, a frame that is damaged can be replaced.
+            clocks = self._writer.contents().sequence(wanted=lambda block, name: name == "dt")
+            assert clocks is not None
+            old = clocks.read(slot).state
+        state.step = old.step if state.step is None else state.step
+        state.time = old.time if state.time is None else state.time
+        if "dt" in old.meta:
+            state.meta["dt"] = old.meta["dt"]
+
+    def delete(self, places: slice) -> None:
+        self._forget(self.slots[places])
+        del self.slots[places]
+
+    def _forget(self, slots: Sequence[int]) -> None:
+        for by_slot in (self._assigned, *self._labels.values()):
+            for slot in slots:
+                by_slot.pop(slot, None)
+
+    def label(self, name: str, labels: Sequence[NewLabel]) -> None:
+        """Give each frame a label, in place of an earlier one of that name."""
+        self._labels[name, labels[0].place] = dict(zip(self.slots, labels, strict=True))
+
+    def save(self) -> None:
+        """Stage the edited frames, and the observables that follow them."""
+        writer = self._writer
+        if self._structure is not None and len(self.slots) == 1:
+            writer.replace_structure(self.frame(self.slots[0]))
+            return
+        section, rows = writer.sections.observables(), np.frombuffer(self.slots, np.int64)
+        shortened = self._following if len(rows) < self._stored_length else []
+        aligned = {name: rows_of(section[name], rows) for name in shortened}
+        writer.replace_frames(self._frames())
+        writer.put_observables(aligned)
+
+    def _frames(self) -> Iterator[Parts]:
+        for slot in self.slots:
+            parts = self.frame(slot)
+            if parts.system is None or (self._system is None and self._reader is not None):
+                # With an empty system, it cannot take on the atoms of the frame before it.
+                parts = Parts(Frame(), parts.joined())
+            yield parts
