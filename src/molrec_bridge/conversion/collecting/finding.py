@@ -41,6 +41,8 @@ def find_calculations(
     paths: Sequence[Path], globs: Sequence[str], output: Path, notices: Notices
 ) -> list[Calculation]:
     """The calculations under `paths`, in the order of those and then of their names."""
+    if not paths:
+        raise InputError("there is nothing to collect: no path was given")
     short_names: dict[Path, str] = {}
     for given in paths:
         for path, short_name in _files_of(given, globs):
@@ -112,10 +114,10 @@ def _with_distinct_sources(
     short_names: dict[Path, str], given: Sequence[Path], notices: Notices
 ) -> Iterator[Found]:
     uses = Counter(short_names.values())
+    common = os.path.commonpath([os.path.abspath(each) for each in given])
     for path, short_name in short_names.items():
         source = short_name
         if uses[short_name] > 1:
-            common = os.path.commonpath([os.path.abspath(each) for each in given])
             source = _as_text(path.relative_to(common))
             notices.assumed(
                 f"several inputs are called {short_name}, so their source is the path from the "
