@@ -5,13 +5,14 @@ from __future__ import annotations
 import click
 
 from molrec_bridge._version import __version__
-from molrec_bridge.cli import attachments, checking, collect, convert, plot
+from molrec_bridge.cli import attachments, checking, collect, convert, plot, stats
 
 COMMANDS = [
     convert.convert,
     collect.collect,
     checking.info,
     checking.validate,
+    stats.stats,
     plot.plot,
     attachments.attach,
     attachments.extract,

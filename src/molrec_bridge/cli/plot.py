@@ -15,13 +15,19 @@ from molrec_bridge.cli.arguments import reads_records
 @click.option(
     "-o", "--output", required=True, metavar="FILE", help="The picture: .png, .pdf or .svg."
 )
+@click.option("--histogram", is_flag=True, help="Show how the values are spread.")
+@click.option("--by", metavar="KEY", help="Histograms, coloured by an info key or by formula.")
 @reads_records
 def plot(record: str, keys: tuple[str, ...], output: str, **options: Any) -> None:
     """Plot per-step values, the cell's volume, or observables of RECORD.
 
+    These are derived where RECORD lacks them: temp, ke, etotal, fmax, force_rms, natoms,
+    energy_per_atom, and energy_residual, which is what fitted reference energies leave of that.
+
     \b
-    Example:
+    Examples:
       mrec plot run.mrec pe temp volume -o run.png
+      mrec plot set.mrec energy_per_atom fmax --by config_type -o set.png
     """
     from molrec_bridge.views import plotting
 

@@ -1,116 +1,47 @@
-"""Pictures of per-step values, cell volume and observables."""
+"""Pictures of per-step values, derived ones and observables: along the run, or as histograms."""
 
 from __future__ import annotations
 
 import io
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
-from molrec_bridge.adapter.packing import is_private
-from molrec_bridge.codec.read import bulk
-from molrec_bridge.codec.read.contents import Contents
-from molrec_bridge.errors import InputError, printable, suggestion
+from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Array
-from molrec_bridge.model.conventions import KEY_QUANTITIES
 from molrec_bridge.options import Options
-from molrec_bridge.record.reader import read_contents
 from molrec_bridge.storage import files
 from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.views.curves import Curve, Curves, labelled
+from molrec_bridge.views.grouping import groups_by, name_of
+from molrec_bridge.views.histograms import COLORS, draw_histogram, fewer_groups
 
 _MOST_LINES = 9
-_COMPONENTS = {3: "x y z", 6: "xx yy zz yz xz xy", 9: "xx xy xz yx yy yz zx zy zz"}
+_LONGEST_GROUP_NAME = 32
 
 
-class Curve(NamedTuple):
-    label: str
-    values: Array
-    x_label: str
-    x: Array
-    components: Sequence[str] = ()
+def _numbers(key: str, curve: Curve) -> Array:
+    """A row for each point, with NaN where a frame has no value."""
+    if curve.values.dtype.kind not in "biuf" or not curve.values.size:
+        raise InputError(f"{key!r} holds no numbers to plot")
+    return np.asarray(np.ma.filled(curve.values.astype(float), np.nan).reshape(len(curve.x), -1))
 
 
-def _labelled(name: str, unit: object) -> str:
-    pretty = str(unit).replace("angstrom", "Å").replace("^3", "³").replace("^2", "²")
-    # Matplotlib would read text between dollars as mathematics.
-    return printable(f"{name} ({pretty})" if unit else name).replace("$", r"\$")
-
-
-class _Curves:
-    def __init__(self, contents: Contents) -> None:
-        self._contents, self._reader, self._units = contents, contents.sequence(), contents.units()
-        self._frames = np.arange(self._reader.length if self._reader else 0)
-        self._observables = contents.observables()
-
-    def _time_label(self) -> str:
-        return _labelled("time", self._units.stated("time", "time"))
-
-    def _clock(self) -> tuple[str, Array]:
-        assert self._reader is not None
-        layout = self._reader.layout
-        times = layout.times.at_all(self._frames) if layout.times else None
-        if times is not None and (np.diff(times) > 0).all():
-            return self._time_label(), times
-        steps = layout.steps.at_all(self._frames) if layout.steps else self._frames
-        return "frame" if np.array_equal(steps, self._frames) else "step", steps
-
-    def curve(self, key: str) -> Curve:
-        reader = self._reader
-        stored = bulk.key_names(reader) if reader else []
-        if key == "energy" and key not in stored and "pe" in stored:
-            key = "pe"
-        has_box = reader is not None and reader.layout.box is not None
-        if reader is not None and key in stored:
-            values = bulk.key_values(reader, self._frames, key)
-        elif key in self._observables:
-            return self._observable(key)
-        elif reader is not None and key == "volume" and has_box:
-            vectors, _, boundary = bulk.box_arrays(reader, self._frames)
-            values = np.where(boundary.any(axis=1), np.abs(np.linalg.det(vectors)), np.nan)
-        else:
-            known = [name for name in stored if not is_private(name)]
-            known += [*self._observables, *["volume"] * has_box]
-            raise InputError(
-                f"{self._contents.store.name} has no {key!r} to plot; {suggestion(key, known)}"
-            )
-        components = _COMPONENTS.get(values.shape[-1], "").split() if values.ndim > 1 else ()
-        label = _labelled(key, self._units.stated(KEY_QUANTITIES.get(key), key))
-        return Curve(label, values, *self._clock(), components)
-
-    def _observable(self, name: str) -> Curve:
-        found = self._observables[name]
-        label, values = _labelled(name, found.unit), np.atleast_1d(found.values)
-        if found.times is not None:
-            return Curve(label, values, self._time_label(), found.times)
-        if found.steps is not None:
-            return Curve(label, values, "step", found.steps)
-        if found.time_dependent and self._reader is not None and len(values) == len(self._frames):
-            return Curve(label, values, *self._clock())
-        # The names of the axes may leave out that of time.
-        axis = found.axes[0] if found.axes and len(found.axes) == values.ndim else "index"
-        if axis in self._observables:
-            along = self._observables[axis]
-            if along.values.shape == values.shape[:1]:
-                return Curve(label, values, _labelled(axis, along.unit), along.values)
-        return Curve(label, values, _labelled(str(axis), None), np.arange(len(values)))
-
-
-def draw(contents: Contents, keys: Sequence[str]) -> Figure:
+def draw(source: Curves, keys: Sequence[str]) -> Figure:
     """One panel for each key."""
-    source = _Curves(contents)
     curves = [source.curve(key) for key in keys]
     figure = Figure(figsize=(7, 0.9 + 2 * len(curves)), layout="constrained")
     x_labels = {curve.x_label for curve in curves}
     is_shared = len(x_labels) == 1 and "index" not in x_labels
     panels = figure.subplots(len(curves), squeeze=False, sharex=is_shared)[:, 0]
     for key, curve, panel in zip(keys, curves, panels, strict=True):
-        if curve.values.dtype.kind not in "biuf" or not curve.values.size:
-            raise InputError(f"{key!r} holds no numbers to plot")
-        lines = np.ma.filled(curve.values.astype(float), np.nan).reshape(len(curve.x), -1)
+        lines = _numbers(key, curve)
         if lines.shape[1] > _MOST_LINES:
             raise InputError(
                 f"{key!r} has {lines.shape[1]} values at each point, too many for a line plot"
@@ -129,16 +60,67 @@ def draw(contents: Contents, keys: Sequence[str]) -> Figure:
                 fontsize="small",
             )
         panel.set_ylabel(curve.label)
+        if curve.x.dtype.kind in "iu":
+            panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
         panel.ticklabel_format(axis="y", useOffset=False)
         panel.grid(alpha=0.3)
         if not is_shared or panel is panels[-1]:
             panel.set_xlabel(curve.x_label)
     figure.align_ylabels()
-    figure.suptitle(_labelled(os.path.basename(contents.store.name), None))
+    figure.suptitle(labelled(os.path.basename(source.name), None))
     return figure
 
 
-def plot(path: PathLike, keys: Sequence[str], output: PathLike, **options: Any) -> None:
+def draw_histograms(source: Curves, keys: Sequence[str], by: str | None = None) -> Figure:
+    """One panel for each key, with a colour for each value of `by`."""
+    groups = []
+    if by is not None:
+        groups = fewer_groups([(name_of(v), f) for v, f in groups_by(source.chain, by).items()])
+    columns = 1 if len(keys) < 4 else 2
+    rows = -(-len(keys) // columns)
+    names = [_shortened(name) for name, _ in groups]
+    legend_width = 0.6 + 0.07 * max(map(len, names)) if names else 0
+    width = (6 if columns == 1 else 8) + legend_width
+    figure = Figure(figsize=(width, 0.6 + 2.3 * rows), layout="constrained")
+    for place, key in enumerate(keys, 1):
+        curve = source.curve(key)
+        values = _numbers(key, curve)
+        if not np.isfinite(values).any():
+            raise InputError(f"{key!r} holds no finite numbers to plot")
+        if groups and not curve.follows_frames:
+            raise InputError(f"{key!r} has no value for each frame, so it cannot go by {by!r}")
+        panel = figure.add_subplot(rows, columns, place)
+        samples = [values[frames] for _, frames in groups] or [values]
+        draw_histogram(panel, [sample.ravel() for sample in samples])
+        panel.set_xlabel(curve.label)
+        panel.set_ylabel("frames" if curve.follows_frames and values.shape[1] == 1 else "values")
+    if by is not None:
+        figure.legend(
+            [Patch(color=color) for color in COLORS[: len(groups)]],
+            [labelled(name, None) for name in names],
+            title=labelled(by, None),
+            loc="outside right center",
+            frameon=False,
+            fontsize="small",
+        )
+    figure.align_ylabels()
+    figure.suptitle(labelled(os.path.basename(source.name), None))
+    return figure
+
+
+def _shortened(name: str) -> str:
+    """Paths, the usual long names, differ most at their ends."""
+    return name if len(name) <= _LONGEST_GROUP_NAME else "…" + name[-_LONGEST_GROUP_NAME:]
+
+
+def plot(
+    path: PathLike,
+    keys: Sequence[str],
+    output: PathLike,
+    histogram: bool = False,
+    by: str | None = None,
+    **options: Any,
+) -> None:
     kind = os.path.splitext(output)[1][1:].lower()
     kinds = FigureCanvasBase.get_supported_filetypes()
     if kind not in kinds:
@@ -146,7 +128,9 @@ def plot(path: PathLike, keys: Sequence[str], output: PathLike, **options: Any) 
             f"{output}: the suffix names no kind of picture; {suggestion(kind, kinds)}"
         )
     picture = io.BytesIO()
-    figure = draw(read_contents(Location.of(path), Options.of(options)), keys)
+    source = Curves(Location.of(path), Options.of(options))
+    is_histogram = histogram or by is not None
+    figure = draw_histograms(source, keys, by) if is_histogram else draw(source, keys)
     figure.savefig(picture, format=kind, dpi=150)
     with files.reporting(os.fspath(output), "write it"):
         files.replace(os.path.abspath(output), picture.getvalue())
