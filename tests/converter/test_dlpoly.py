@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import ase.io
 import numpy as np
 import pytest
 from engine_outputs import INPUTS, close, converted, rows
@@ -71,3 +72,9 @@ def test_boundaries_that_are_no_parallelepipeds(command, key, edges, volume, nea
     Path("CONFIG").write_text(f"title\n0 {key}\n{cell}Ar 1\n1 1 1\n")
     box = converted(command, "CONFIG").frames[0].box
     assert close([box.volume, np.linalg.norm(box.vectors, axis=0).min()], [volume, nearest])
+
+
+def test_the_clock_of_a_history_reaches_ase(command):
+    command("convert", INPUTS / "dlpoly-units/HISTORY", "a.mrec")
+    info = ase.io.read("a.mrec").info
+    assert (info["step"], info["time"], info["time_unit"]) == (200, 0.4, "ps")

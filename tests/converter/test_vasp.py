@@ -4,6 +4,7 @@ import gzip
 import re
 from pathlib import Path
 
+import ase.io
 import numpy as np
 import pytest
 from engine_outputs import INPUTS, close, converted, rows
@@ -73,6 +74,53 @@ def test_a_calculated_step_replaces_its_prediction(command):
     assert "machine-learned" in printed
     assert method["engine"] == {"name": "vasp", "version": "6.4.2"}
     assert (method["parameters"]["encut"], method["parameters"]["sigma"]) == (300, 0.1)
+
+
+THERMOSTAT = """  ENERGY OF THE ELECTRON-ION-THERMOSTAT SYSTEM (eV)
+  ---------------------------------------------------
+% ion-electron   TOTEN  =        -1.000000  see above
+  kinetic energy EKIN   =         {}
+  kin. lattice  EKIN_LAT=         0.003516  (temperature{:>8} K)
+  ---------------------------------------------------
+  total energy   ETOTAL =        {} eV
+"""
+
+
+def test_each_md_step_has_its_own_temperature_and_kinetic_energy(command):
+    printed = [(0.25, "300.50", -0.75), (0.5, "12345.67", -1.5), (0.125, "********", -2.875)]
+    steps = (
+        step.replace(STEP_END, THERMOSTAT.format(*numbers) + STEP_END)
+        for step, numbers in zip(LEARNING, printed, strict=True)
+    )
+    text = TOP + "".join(steps)
+    Path("OUTCAR").write_text(text)
+    frames = converted(command, "OUTCAR").frames
+    found = [[frame.meta[key] for key in ("ke", "temp", "etotal")] for frame in frames]
+    expected = [[0.25, 300.5, -0.75], [0.5, 12345.67, -1.5], [0.125, np.nan, -2.875]]
+    np.testing.assert_array_equal(found, expected)
+    Path("OUTCAR").write_text(text[: text.rindex("0.125") + 3])
+    assert [f.meta.get("ke") for f in converted(command, "OUTCAR").frames] == [0.25, 0.5, None]
+
+
+def test_vasprun_has_the_kinetic_energy_of_md(command):
+    dynamics = '<i name="kinetic"> 0.5 </i><i name="lattice kinetic">9</i><i name="total">-6.2</i>'
+    text = (INPUTS / "vasprun-mlff/vasprun.xml").read_text()
+    Path("vasprun.xml").write_text(text.replace("</energy>\n<time", dynamics + "</energy><time"))
+    frames = converted(command, "vasprun.xml").frames
+    assert [(frame.meta["ke"], frame.meta["etotal"]) for frame in frames] == [(0.5, -6.2)] * 5
+
+
+def test_the_clock_reaches_ase(command):
+    Path("OUTCAR").write_text(TOP + "".join(LEARNING))
+    command("convert", "OUTCAR", "a.xyz")
+    info = ase.io.read("a.xyz").info
+    assert (info["step"], info["time"], info["time_unit"]) == (3, 0.004, "ps")
+
+
+def test_steps_that_cannot_be_counted_are_announced(command):
+    Path("OUTCAR").write_text(TOP + " ML_OUTBLOCK = 10\n" + results(2, -1, "ML ") * 2)
+    frames, printed, _, _ = converted(command, "OUTCAR")
+    assert [frame.time for frame in frames] == [None, None] and "have no times" in printed
 
 
 def test_a_run_with_the_force_field_alone(command):

@@ -114,9 +114,11 @@ class _DlPolySource(Source):
                 self.job.notices.lost(f"{self.name}: sites without mass lose their velocities")
         if len(motion) > 1:
             atoms.calc = SinglePointCalculator(atoms, forces=motion[1] * _FORCE)
-        parts = self._encoder.encode(atoms)
-        parts.state.step, parts.state.time = snapshot.step, snapshot.time
-        return parts
+        if snapshot.step is not None:
+            atoms.info["step"] = snapshot.step
+        if snapshot.time is not None:
+            atoms.info |= {"time": snapshot.time, "time_unit": "ps"}
+        return self._encoder.encode(atoms)
 
     def _symbols(self, names: list[str], masses: list[float | None]) -> list[str]:
         """Names are the user's own, and may or may not be symbols."""

@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ase import Atoms
 from ase.io.vasp_parsers.vasp_outcar_parsers import OutcarChunkParser, OutcarHeaderParser
 
 from molrec_bridge.conversion.formats.text import has_short_last_number, open_text
-from molrec_bridge.conversion.formats.vasp.runs import RunSource, Setting, setting
+from molrec_bridge.conversion.formats.vasp.runs import RunSource, Setting, dynamics_in, setting
 from molrec_bridge.conversion.formats.vasp.structures import atoms_of, neighbours, read_header
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Parts
@@ -25,7 +26,13 @@ _CELL = "direct lattice vectors"
 _NUMBERED = re.compile(r"-+ *(Iteration|Ionic step) *(\d+|\*)")
 _FIRST_RESULTS = ("ML FORCE on cell", _POSITIONS)
 _STEP_ENDS = ("LOOP+", "ION-THERMOSTAT")
+_DYNAMICS = {
+    "ke": r"kinetic [eE]nergy EKIN *= *(\S+)\s",
+    "temp": r"\(temperature *(\S+) K\)",
+    "etotal": r"ETOTAL *= *(\S+) eV",
+}
 _JOB_END = "General timing and accounting"
+_FOLLOWS_RESULTS = re.compile(rf"ETOTAL|LOOP\+|{_NUMBERED.pattern}|{_POSITIONS}|{_ENERGY}")
 _MAIN_TAGS = (
     "ENCUT PREC GGA METAGGA LHFCALC AEXX HFSCREEN IVDW LDAU LASPH ISPIN LNONCOLLINEAR LSORBIT "
     "ISMEAR SIGMA EDIFF EDIFFG NELECT IBRION ISIF NSW NBLOCK POTIM TEBEG TEEND SMASS MDALGO "
@@ -46,6 +53,8 @@ class _Results:
     is_learned: bool = False
     #: Whether electronic iterations begin before anything ends the step of the results above.
     goes_on: bool | None = None
+    #: What an MD run prints after the energy: kinetic energy, temperature and total energy.
+    dynamics: dict[str, float] = field(default_factory=dict)
 
     def positions(self, atoms: int) -> list[list[str]]:
         start = (self.positions_at or 0) + 2
@@ -61,8 +70,13 @@ class _Results:
 def _all_results(lines: Iterator[str]) -> Iterator[_Results]:
     """The last one is what follows the last energy, and is never whole."""
     results = _Results()
+    finished = None  # held back until its step ends, for what an MD run prints after the energy
     for line in lines:
         results.lines.append(line)
+        if finished is not None and _FOLLOWS_RESULTS.search(line):
+            finished.dynamics = dynamics_in("".join(results.lines), _DYNAMICS)
+            yield finished
+            finished = None
         if line.startswith("--"):
             if found := _NUMBERED.match(line):
                 results.number = int(found[2]) if found[2].isdecimal() else None
@@ -78,10 +92,12 @@ def _all_results(lines: Iterator[str]) -> Iterator[_Results]:
                 break
             results.is_whole, results.is_learned = True, "ML FREE" in line
             results.lines += (row.replace("ML ", "") for row in energies)
-            yield results
-            results = _Results()
+            finished, results = results, _Results()
         elif results.goes_on is None and any(end in line for end in _STEP_ENDS):
             results.goes_on = False
+    if finished is not None:
+        finished.dynamics = dynamics_in("".join(results.lines), _DYNAMICS)
+        yield finished
     yield results
 
 
@@ -173,12 +189,21 @@ class OutcarSource(RunSource):
             yield functools.partial(
                 self._decode,
                 functools.partial(parser.build, text),
+                step.dynamics,
                 number if is_counted else None,
                 step.is_learned if learns else None,
             )
 
-    def _decode(self, build: Callable[[], Any], step: int | None, is_learned: bool | None) -> Parts:
-        return self._parts(build(), step, is_learned)
+    def _decode(
+        self,
+        build: Callable[[], Atoms],
+        dynamics: dict[str, float],
+        step: int | None,
+        is_learned: bool | None,
+    ) -> Parts:
+        atoms = build()
+        atoms.info |= dynamics
+        return self._parts(atoms, step, is_learned)
 
     def _constraints(self, symbols: list[str]) -> list[Any] | None:
         """A file that is cut short, or is of other atoms, is passed over."""

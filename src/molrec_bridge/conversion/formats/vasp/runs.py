@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Mapping
 
 from ase import Atoms
@@ -26,6 +28,13 @@ def setting(word: str) -> Setting:
     return {"T": True, "TRUE": True, "F": False, "FALSE": False}.get(word.strip(".").upper(), word)
 
 
+def dynamics_in(text: str, patterns: Mapping[str, str]) -> dict[str, float]:
+    """The number that each pattern finds. One too wide for its field is printed as stars."""
+    found = {key: re.search(pattern, text) for key, pattern in patterns.items()}
+    words = {key: match[1] for key, match in found.items() if match}
+    return {key: math.nan if "*" in word else float(word) for key, word in words.items()}
+
+
 class RunSource(VaspSource):
     """A file with the results of each ionic step."""
 
@@ -47,13 +56,21 @@ class RunSource(VaspSource):
                 f"{self.name} has steps whose energy, forces and stress come from VASP's "
                 f"machine-learned force field; {MACHINE_LEARNED} is true in those frames"
             )
+        if step is None and self._skips_steps():
+            self.job.notices.assumed(
+                f"{self.name} leaves out steps (NBLOCK or ML_OUTBLOCK) and does not number the "
+                "others, so its frames are counted from 0 and have no times"
+            )
+        if self._settings.get("nsw") == 0:
+            step = None
+        femtoseconds = self._settings.get("potim")
+        if step and self._settings.get("ibrion") == 0 and isinstance(femtoseconds, int | float):
+            # The first step is the POSCAR's own structure.
+            time = (step - 1) * femtoseconds / 1000
+            atoms.info |= {"step": step, "time": time, "time_unit": "ps"}
         parts = self._encoder.encode(atoms)
-        if step is not None and self._settings.get("nsw") != 0:
+        if step is not None:
             parts.state.step = step
-            femtoseconds = self._settings.get("potim")
-            if self._settings.get("ibrion") == 0 and isinstance(femtoseconds, int | float):
-                # The first step is the POSCAR's own structure.
-                parts.state.time = (step - 1) * femtoseconds / 1000
         if self.method is None and self._encoder.method is not None:
             engine = {"name": "vasp"} | ({"version": self._version} if self._version else {})
             stated = {"parameters": dict(self._settings)} if self._settings else {}

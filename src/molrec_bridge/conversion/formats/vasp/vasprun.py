@@ -17,13 +17,17 @@ from ase import Atoms
 from ase.io.vasp import read_vasp_xml
 
 from molrec_bridge.conversion.formats.text import open_bytes
-from molrec_bridge.conversion.formats.vasp.runs import RunSource, setting
+from molrec_bridge.conversion.formats.vasp.runs import RunSource, dynamics_in, setting
 from molrec_bridge.model import Parts
 
 _TAGS = re.compile(rb"(</?(?:calculation|structure|energy)\b[^<>]*>)")
 _SETTING = re.compile(
     r'<i [^<>]*name="(IBRION|NSW|POTIM|NBLOCK|ML_LMLFF|ML_OUTBLOCK|version)"[^<>]*>\s*([^<\s]+)'
 )
+_DYNAMICS = {
+    "ke": r'<i name="kinetic" *>\s*([^<\s]+)',
+    "etotal": r'<i name="total" *>\s*([^<\s]+)',
+}
 _PIECE = 1 << 20
 # ASE takes a step's entropy from its last electronic iteration. A force field has neither.
 _NO_ENTROPY = (
@@ -92,6 +96,8 @@ class VasprunSource(RunSource):
             for batch in filter(None, _batches(self._steps(pieces), 20 * len(header))):
                 for step, atoms in zip(batch, _as_ase_reads(header, batch), strict=True):
                     number += 1
+                    if b'name="kinetic"' in step.xml:
+                        atoms.info |= dynamics_in(step.xml.decode("latin-1"), _DYNAMICS)
                     counted = None if self._skips_steps() else number
                     yield functools.partial(self._parts, atoms, counted, step.is_learned)
         if not number:
