@@ -103,6 +103,18 @@ def test_unwrapped_coordinates_are_not_unwrapped_again():
     assert not np.any([atoms[name] for name in ("ix", "iy", "iz")])
 
 
+@pytest.mark.parametrize(("columns", "scale"), [("xu yu zu", 1), ("xsu ysu zsu", 0.1)])
+def test_unwrapped_coordinates_without_flags_keep_their_long_moves(columns, scale):
+    snapshots = ([f"1 1 {x * scale} 0.5 0.5"] for x in (1, 8, 15))
+    mrec.convert(dump("a.dump", *snapshots, columns=columns, units="metal"), "a.mrec")
+    mrec.convert("a.mrec", "b.mrec", unwrap=True)
+    found = [frame["atoms"]["x"][0] for frame in mrec.open("b.mrec").trajectory]
+    assert found == pytest.approx([1, 8, 15])
+    with pytest.warns(UserWarning) as caught:
+        mrec.convert("a.mrec", "a.xtc")
+    assert not any("ix, iy" in str(warning.message) for warning in caught)
+
+
 def test_each_axis_has_its_own_kind_of_coordinate():
     rows = ["1 1 12 0.5 3 1 1 1"]
     mrec.convert(dump("a.dump", rows, columns="xu ys z ix iy iz", units="metal"), "a.mrec")

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from molrec_bridge.adapter.packing import foreign_value, is_private, unescaped
 from molrec_bridge.conversion.comparing import same_cell
 from molrec_bridge.conversion.source import Source
@@ -18,6 +20,7 @@ from molrec_bridge.model.conventions import (
     FITTED_KEY,
     FORCE,
     GUESSED_KEY,
+    IMAGE,
     POSITION,
     RESIDUE_INDEX,
     SEGMENT_NAME,
@@ -60,6 +63,7 @@ def fields_of(frame: Frame) -> set[str]:
     for name, block in frame.items():
         names |= block.keys() if name == "atoms" or block.shape else set()
     names |= {name for name in ("box", "time", "step") if getattr(frame, name) is not None}
+    names -= {name for name in IMAGE if not np.any(columns_of(frame).get(name, 0))}
     names |= {"origin"} if frame.box and frame.box.origin.any() else set()
     if frame.box and frame.box.boundary.any() and not frame.box.boundary.all():
         names.add("open boundaries")

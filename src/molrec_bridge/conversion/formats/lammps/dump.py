@@ -16,7 +16,7 @@ from molrec_bridge.conversion.formats.text import open_text, take_rows
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import MALFORMED, InputError
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
-from molrec_bridge.model.conventions import COLUMN_DTYPES, FORCE, POSITION, VELOCITY
+from molrec_bridge.model.conventions import COLUMN_DTYPES, FORCE, IMAGE, POSITION, VELOCITY
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.rescale import Rescaler
 
@@ -218,6 +218,10 @@ def _positions(columns: dict[str, Array], box: Box, name: str) -> dict[str, Arra
         if suffix.endswith("u") and (flags := columns.get(f"i{axis}")) is not None:
             # These coordinates have had their flags applied, and nobody must do so again.
             columns[f"lammps_i{axis}"], columns[f"i{axis}"] = flags, np.zeros_like(flags)
+    if all(suffix.endswith("u") for suffix in suffixes.values()):
+        # Flags of 0 say that the paths are continuous already, however far an atom moves.
+        for flag in IMAGE:
+            columns.setdefault(flag, np.zeros(values.shape[1], np.int64))
     scaled = [at for at, suffix in enumerate(suffixes.values()) if suffix.startswith("s")]
     if scaled:
         values[scaled] = (box.vectors @ values + box.origin[:, None])[scaled]
