@@ -241,6 +241,28 @@ def test_mmtf_models_are_frames():
     assert frames[0].box is None
 
 
+def test_mmtf_keeps_elements_and_bond_orders():
+    [frame] = frames_of(md.MMTF)
+    atoms, bonded = frame["atoms"], frame["bonds"]
+    names = zip(atoms["name"][bonded["atomi"]], atoms["name"][bonded["atomj"]], strict=True)
+    orders = set(zip(names, bonded["order"].tolist(), strict=True))
+    assert {order for pair, order in orders if pair == ("C", "O")} == {2}
+    assert {order for pair, order in orders if pair == ("O3'", "P")} == {1}
+    assert bonded.count == mmtf.parse(md.MMTF).num_bonds
+    assert set(atoms["element"][atoms["name"] == "CA"]) == {"C"}
+
+
+@pytest.mark.parametrize("name", ["a.pdb", "a.xpdb"])
+def test_residue_numbers_of_five_digits(name):
+    def model(element):
+        lines = atom(1, element, 0, 9999) + atom(2, element, 1, 1000).replace("1000 ", "10001")
+        return f"MODEL\n{lines}ENDMDL\n"
+
+    frames = frames_of(name, model("C") + model("N"))
+    assert column(frames, "element") == [["C", "C"], ["N", "N"]]
+    assert column(frames, "res_id") == [[9999, 10001]] * 2
+
+
 def mol2(name, charge_model, atoms, bonds):
     head = f"@<TRIPOS>MOLECULE\n{name}\n{len(atoms)} {len(bonds)}\nSMALL\n{charge_model}\n\n"
     return "\n".join([head + "@<TRIPOS>ATOM", *atoms, "@<TRIPOS>BOND", *bonds, ""])
@@ -317,6 +339,13 @@ def test_sdf_molecules_have_their_own_atoms_bonds_and_data():
         "note": "two\nlines",
     }
     assert ase.io.read("out.mrec", 2).info["score"] == 1.5
+
+
+def test_sdf_wedges_are_kept_and_isotopes_announced():
+    old = "\n\n\n  2  1\n 0 0 0 C\n 1 0 0 F\n  1  2  1  6\nM  END\n$$$$\n"
+    with pytest.warns(mrec.AssumptionWarning, match="usual mass"):
+        frames = frames_of("a.sdf", old + V3000.replace("1 1 9 4", "1 1 9 4 CFG=1"))
+    assert [frame["bonds"]["wedge"].tolist() for frame in frames] == [["down"], ["up"]]
 
 
 def test_an_sdf_item_may_change_its_type():
@@ -397,3 +426,17 @@ def test_mangled_files_give_frames_or_our_own_error(name):
             except mrec.InputError:
                 outcomes.add("refused")
     assert outcomes == {"read", "refused"}
+
+
+def test_g96_frames_have_their_velocities_and_clock():
+    def snapshot(step, x):
+        row = f"    1 SOL   OW         1    {x}    1.6    1.7\nEND\n"
+        return f"TIMESTEP\n {step} {step / 500}\nEND\nPOSITION\n{row}VELOCITY\n{row}"
+
+    text = "TITLE\nA BOX of water\nEND\n" + snapshot(100, 0.25) + snapshot(200, 0.5)
+    frames = frames_of("a.g96", text)
+    assert column(frames, "x") == [[2.5], [5]]
+    assert np.ravel(column(frames, "vx")) == pytest.approx([2.5, 5])
+    assert [(frame.step, frame.time) for frame in frames] == [(100, 0.2), (200, 0.4)]
+    with pytest.raises(mrec.InputError, match=r"cut short.*-n :1"):
+        frames_of("a.g96", text[:-4])

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import MDAnalysis
 import numpy as np
+from MDAnalysis.core.topologyattrs import Bonds
 
 from molrec_bridge.conversion.formats.mdanalysis_files import MDAnalysisSource
 from molrec_bridge.conversion.formats.molecules.models import parsed, stream_of
@@ -66,12 +68,43 @@ def _unnumbered(system: Frame) -> Frame:
 
 class MmtfSource(_EnsembleSource):
     def _count_models(self) -> int:
+        self._add_chemistry()
         segments = self._universe.segments
         self._model_of_atom = segments.models[self._universe.atoms.segindices]
         return int(self._model_of_atom.max()) + 1
 
     def _atoms_of(self, number: int) -> Any:
         return self._universe.atoms[np.flatnonzero(self._model_of_atom == number)]
+
+    def _add_chemistry(self) -> None:
+        """MDAnalysis passes over the bond orders, and gives the elements only as types."""
+        import mmtf
+
+        universe = self._universe
+        elements = [symbol.capitalize() for symbol in universe.atoms.types]
+        universe.add_TopologyAttr("elements", elements)
+        orders = dict(_bond_orders(mmtf.parse(self.path)))
+        if any(orders.values()):
+            universe.del_TopologyAttr("bonds")
+            universe.add_TopologyAttr(Bonds(list(orders), order=list(orders.values())))
+
+
+def _bond_orders(decoded: Any) -> Iterator[tuple[tuple[int, int], int | None]]:
+    """The bonds within each residue, whose atoms count from its first, then those between."""
+    tables, start = [], 0
+    for kind in decoded.group_type_list:
+        residue = decoded.group_list[kind]
+        tables.append((start, residue["bondAtomList"], residue.get("bondOrderList")))
+        start += len(residue["atomNameList"])
+    if decoded.bond_atom_list is not None:
+        tables.append((0, decoded.bond_atom_list, decoded.bond_order_list))
+    for start, atoms, orders in tables:
+        pairs = np.sort(np.array(atoms, np.int64).reshape(-1, 2)) + start
+        for (first, second), order in itertools.zip_longest(
+            pairs.tolist(), () if orders is None else orders
+        ):
+            # -1 stands for an unknown order.
+            yield (first, second), int(order) if order and order > 0 else None
 
 
 class MmcifSource(_EnsembleSource):

@@ -11,6 +11,9 @@ _HEADER_LINES = 3
 #: The charge for each code on a V2000 atom's line. The code 4 is a radical.
 _CHARGE_CODES = {1: 3, 2: 2, 3: 1, 5: -1, 6: -2, 7: -3}
 _HYDROGEN_ISOTOPES = {"D": 2, "T": 3}
+#: How a bond is drawn, by its code. Of V2000's two for "either", 3 is for a double bond.
+_V2000_WEDGES = {"1": "up", "3": "either", "4": "either", "6": "down"}
+_V3000_WEDGES = {"1": "up", "2": "either", "3": "down"}
 
 
 @dataclass
@@ -22,6 +25,8 @@ class Molecule:
     isotopes: list[int] = field(default_factory=list)
     #: The rows of the two atoms, and the type of the bond.
     bonds: list[tuple[int, int, int]] = field(default_factory=list)
+    #: For each bond, its wedge as seen from its first atom, or "".
+    wedges: list[str] = field(default_factory=list)
 
     def add_atom(self, symbol: str, position: list[str], charge: int, isotope: int) -> None:
         self.symbols.append("H" if symbol in _HYDROGEN_ISOTOPES else symbol)
@@ -63,6 +68,7 @@ def _v2000(atoms: int, bonds: int, table: list[str], too_few: type[Exception]) -
             raise too_few(f"{line.strip()!r} is not a whole bond")
         first, second, kind = int(line[:3]), int(line[3:6]), int(line[6:9])
         molecule.bonds.append((molecule.row(first), molecule.row(second), kind))
+        molecule.wedges.append(_V2000_WEDGES.get(line[9:12].strip(), ""))
     for mark, values in (("M  CHG", molecule.charges), ("M  ISO", molecule.isotopes)):
         listed = [line[9:].split() for line in table[atoms + bonds :] if line.startswith(mark)]
         if listed:  # they supersede all that the atoms' own lines say
@@ -88,16 +94,21 @@ def _v3000(table: list[str], too_few: type[Exception]) -> Molecule:
     molecule = Molecule()
     rows: dict[str, int] = {}
     for number, symbol, x, y, z, *rest in _block(text, "ATOM"):
-        keys = dict(word.upper().partition("=")[::2] for word in rest)
+        keys = _keys(rest)
         rows[number] = len(rows)
         molecule.add_atom(symbol, [x, y, z], int(keys.get("CHG", 0)), int(keys.get("MASS", 0)))
-    for number, kind, first, second, *_ in _block(text, "BOND"):
+    for number, kind, first, second, *rest in _block(text, "BOND"):
         if first not in rows or second not in rows:
             raise ValueError(f"bond {number} joins an atom that the molecule does not have")
         molecule.bonds.append((rows[first], rows[second], int(kind)))
+        molecule.wedges.append(_V3000_WEDGES.get(_keys(rest).get("CFG", ""), ""))
     if (len(rows), len(molecule.bonds)) != (int(counts[1]), int(counts[2])):
         raise ValueError(f"it does not have the {counts[1]} atoms and {counts[2]} bonds it counts")
     return molecule
+
+
+def _keys(words: list[str]) -> dict[str, str]:
+    return dict(word.upper().partition("=")[::2] for word in words)
 
 
 def _block(text: str, name: str) -> list[list[str]]:

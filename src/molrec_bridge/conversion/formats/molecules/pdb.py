@@ -12,6 +12,7 @@ import numpy as np
 from MDAnalysis.coordinates.PDB import PDBReader
 from MDAnalysis.coordinates.PDBQT import PDBQTReader
 from MDAnalysis.coordinates.PQR import PQRReader
+from MDAnalysis.topology.ExtendedPDBParser import ExtendedPDBParser
 from MDAnalysis.topology.PDBParser import PDBParser
 from MDAnalysis.topology.PDBQTParser import PDBQTParser
 from MDAnalysis.topology.PQRParser import PQRParser
@@ -22,6 +23,7 @@ from molrec_bridge.conversion.formats.molecules.pdb_models import PdbIndex, PdbM
 from molrec_bridge.model import Array
 
 _SERIAL, _ATOM_LABEL, _RESIDUE_NUMBER = slice(6, 11), slice(12, 27), slice(22, 26)
+_WIDE_RESIDUE_NUMBER = slice(22, 27)
 _OCCUPANCY, _B_FACTOR = slice(54, 60), slice(60, 66)
 _CELL_COLUMNS = (6, 15, 24, 33, 40, 47, 54)
 _END_OF_COORDINATES = 54
@@ -105,11 +107,15 @@ class PdbSource(_PdbLikeSource):
     def _universe_of(self, model: PdbModel, lines: list[str]) -> Any:
         atoms = _atom_lines(lines)
         serials = outgrown_numbers([line[_SERIAL] for line in atoms], 5)
-        residues = outgrown_numbers([line[_RESIDUE_NUMBER] for line in atoms], 4)
+        if self.format_name == "XPDB" or _has_wide_residue_numbers(atoms):
+            parser, residues = ExtendedPDBParser, None
+        else:
+            parser = PDBParser
+            residues = outgrown_numbers([line[_RESIDUE_NUMBER] for line in atoms], 4)
         conect = self._usable_conect(model, atoms)
         # MDAnalysis is shown numbers that fit, and the true ones are put in afterwards.
         shown = _with_numbers(_with_numbers(atoms, _SERIAL, serials), _RESIDUE_NUMBER, residues)
-        universe = parsed(PDBParser, shown if serials else shown + conect)
+        universe = parsed(parser, shown if serials else shown + conect)
         if serials:
             universe.atoms.ids = serials
             if conect:
@@ -146,6 +152,13 @@ class PdbSource(_PdbLikeSource):
 
 def _atom_lines(lines: list[str]) -> list[str]:
     return [line for line in lines if line.startswith(("ATOM", "HETATM"))]
+
+
+def _has_wide_residue_numbers(atoms: list[str]) -> bool:
+    """Whether a fifth digit takes the place of the insertion code, which is otherwise a letter."""
+    numbers = {line[_WIDE_RESIDUE_NUMBER].strip() for line in atoms}
+    are_numbers = all(number.removeprefix("-").isdecimal() for number in numbers)
+    return are_numbers and any(len(number) == 5 for number in numbers)
 
 
 def _optional_numbers(atoms: list[str], columns: slice, default: float) -> tuple[Array, bool]:

@@ -15,6 +15,10 @@ def _is_mmcif(file: Sample) -> bool:
 
 _ANISOTROPY = "anisotropic displacements"
 _SYMMETRY = "a space group, and so symmetry copies of its atoms"
+_PDB_OMISSIONS = (
+    Omission(_ANISOTROPY, rb"\nANISOU"),
+    Omission(_SYMMETRY, rb"CRYST1.{49}(?!P ?1(?: {2}| ?$))[ABCFHIPR] ?-?\d"),
+)
 
 ROWS = (
     Format(
@@ -23,13 +27,19 @@ ROWS = (
         "Protein Data Bank",
         suffixes=("pdb", "ent"),
         reader="molecules.pdb:PdbSource",
-        omissions=(
-            Omission(_ANISOTROPY, rb"\nANISOU"),
-            Omission(_SYMMETRY, rb"CRYST1.{49}(?!P ?1(?: {2}| ?$))[ABCFHIPR] ?-?\d"),
-        ),
+        omissions=_PDB_OMISSIONS,
         checked_by=_TESTS + "test_pdb_models_have_their_own_atoms_cells_and_bonds",
         note="Models may differ in their atoms, and may end in END, as VMD writes them. "
-        "Numbers may be hexadecimal or hybrid-36.",
+        "Numbers may be hexadecimal or hybrid-36, and residue numbers may have five digits.",
+    ),
+    Format(
+        MDANALYSIS,
+        "XPDB",
+        "PDB with five-digit residue numbers",
+        suffixes=("xpdb",),
+        reader="molecules.pdb:PdbSource",
+        omissions=_PDB_OMISSIONS,
+        checked_by=_TESTS + "test_residue_numbers_of_five_digits",
     ),
     Format(
         MDANALYSIS,
@@ -72,7 +82,6 @@ ROWS = (
         suffixes=("mmtf",),
         reader="molecules.ensembles:MmtfSource",
         checked_by=_TESTS + "test_mmtf_models_are_frames",
-        note="Bonds have no orders.",
     ),
     Format(
         MDANALYSIS,
@@ -112,6 +121,14 @@ ROWS = (
         suffixes=("gro",),
         reader="molecules.gro:open_gro",
         checked_by=_TESTS + "test_a_gro_title_gives_time_and_step",
+    ),
+    Format(
+        ASE,
+        "gromos",
+        "GROMOS-96",
+        suffixes=("g96",),
+        reader="molecules.g96:G96Source",
+        checked_by=_TESTS + "test_g96_frames_have_their_velocities_and_clock",
     ),
     Format(
         MDANALYSIS,

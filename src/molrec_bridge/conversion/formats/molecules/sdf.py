@@ -58,6 +58,11 @@ class SdfSource(Source):
             self.job.notices.assumed(
                 f"{self.name} has 2D drawings, whose coordinates are taken as positions in Å"
             )
+        if any(molecule.isotopes):
+            self.job.notices.assumed(
+                f"{self.name} has isotopes, whose mass numbers are kept in the column isotope; "
+                "ASE and MDAnalysis give those atoms the usual mass of their element"
+            )
         system = _system(molecule)
         if system != self._last_system:
             self._last_system = system
@@ -86,6 +91,8 @@ def _system(molecule: Molecule) -> Frame:
         }
         if set(kinds) <= _ORDERS.keys():
             system["bonds"]["bond_type"] = np.array(kinds, np.uint64)
+        if any(molecule.wedges):
+            system["bonds"]["wedge"] = np.array(molecule.wedges, object)
     return system
 
 
