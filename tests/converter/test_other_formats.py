@@ -59,3 +59,9 @@ def test_an_aims_geometry_is_still_read(command):
     Path("geometry.in").write_text("atom 0 0 0 H\natom 0.75 0 0 H\n")
     command("convert", "geometry.in", "a.mrec")
     assert mrec.open("a.mrec").frame["atoms"]["x"].tolist() == [0, 0.75]
+
+
+def test_mdanalysis_does_not_take_bohrs_for_angstroms_in_silence(command):
+    with pytest.warns(mrec.LossWarning) as caught:
+        mrec.convert(INPUTS / "ipi-bohr-cell/sim.pos_0.xyz", "a.mrec", engine="mdanalysis")
+    assert any("i-PI's units" in str(warning.message) for warning in caught)

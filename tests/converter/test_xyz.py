@@ -143,6 +143,8 @@ def test_what_ase_writes_reads_as_ase_reads_it():
         (r"smiles=[OH-] id=1_2 at=C:\run", "H 1 2 3", {"smiles": "[OH-]", "at": r"C:\run"}),
         ('stress="1 2 3 4 5 6"', "H 1 2 3", {"stress": [1, 2, 3, 4, 5, 6]}),
         ("stress=[[1,6,5],[6,2,4],[5,4,3]]", "H 1 2 3", {"stress": [1, 2, 3, 4, 5, 6]}),
+        ("energy=-1 unit_energy=Ha unit_cell=primitive", "H 1 2 3", {"pe": -HARTREE, "x": [1]}),
+        (f"{FORCES} units=au", "H 1 2 3 1 0 0", {"x": [BOHR], "fx": [HARTREE / BOHR]}),
         ("energy=-1.5D+01", "H 1.0d-1 2 3", {"pe": -15, "x": [0.1]}),
         ("Properties=species:S:1:pos:R:3:n:I:1:on:L:1", "H 1 2 3 5000000000 true", {"n": [5e9]}),
         ("Properties=pos:R:3:Element:S:1", "1 2 3 Cu", {"element": ["Cu"]}),

@@ -54,7 +54,7 @@ class Hint:
         for names, free in zip(schema, (free_keys, free_columns), strict=True):
             for name in map(unescaped, names):
                 standard = standard_name(name)
-                if standard in free and name not in self._chosen:
+                if standard in free and name != standard and name not in self._chosen:
                     self._found.setdefault("stress" if standard == "virial" else standard, name)
                     self._where = self._where or source.name
 

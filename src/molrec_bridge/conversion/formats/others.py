@@ -79,7 +79,9 @@ ROWS = (
         "XYZ, with `--engine mdanalysis`",
         reader=MDANALYSIS_READER,
         omissions=(
-            Omission("a cell", rb"(?i)Lattice *="),
+            Omission("a cell", rb"(?i)Lattice *=|CELL[(\[{]"),
+            Omission("i-PI's units", rb"(positions|velocities|forces|momenta|centroid)\{"),
+            Omission("steps in its comments", rb"^ *i = +\d+,|Timestep: *\d|Step: *\d"),
             Omission("the keys and columns of extended XYZ", rb"(?i)Properties *="),
         ),
     ),

@@ -41,7 +41,8 @@ _ATOMIC = {
 }
 _OF_ASE: dict[str, float] = {"velocities": 1000 * constants.fs, "time": 1e-3 / constants.fs}
 _ATOMIC_NAMES = {"atomic_unit", "atomic_units", "atomic", "automatic", "au", "a.u."}
-_UNIT_KEY = re.compile(r"(?:(.+)[-_])?units?", re.IGNORECASE)
+# Only these words may follow `unit_`, since `unit_cell` states no unit.
+_UNIT_KEY = re.compile(r"(?i)(?:(.+)[-_])?units?|units?[-_](energy|forces?|stress|length|time)")
 _LENGTHS = {"length", "distance", "pos", "position", "positions", "coord", "coords"}
 _SUBJECTS = dict.fromkeys(_LENGTHS, "positions") | dict.fromkeys(("cell", "lattice"), "cell")
 _SUBJECTS |= {"free_energy": "energy", "energies": "energy", "stresses": "stress"}
@@ -68,7 +69,7 @@ def _quantity(name: str) -> str | None:
 def unit_keys(keys: tuple[str, ...]) -> dict[str, str]:
     """The keys that state a unit, each with the word that it is about. A bare `units` has none."""
     found = ((key, _UNIT_KEY.fullmatch(key)) for key in keys)
-    subjects = {key: match[1] or "" for key, match in found if match}
+    subjects = {key: match[1] or match[2] or "" for key, match in found if match}
     return {key: subject for key, subject in subjects.items() if not subject or _quantity(subject)}
 
 
@@ -123,7 +124,7 @@ def _stated(info: dict[str, Any], keys: dict[str, str]) -> dict[str, str]:
             continue
         if not subject:
             # This may as well name a LAMMPS unit style, which says nothing of this file.
-            for quantity in ("positions", "energy"):
+            for quantity in ("positions", "energy", "forces", "stress"):
                 if _is_unit_of(quantity, info[key]):
                     stated.setdefault(quantity, key)
         elif re.search("[-_]", subject):
