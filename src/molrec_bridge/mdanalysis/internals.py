@@ -12,8 +12,6 @@ import MDAnalysis
 import numpy as np
 from MDAnalysis import Universe
 from MDAnalysis.coordinates.base import ProtoReader
-from MDAnalysis.coordinates.DCD import DCDReader
-from MDAnalysis.coordinates.TRJ import TRJReader
 from MDAnalysis.coordinates.TXYZ import TXYZReader
 from MDAnalysis.coordinates.XDR import XDRBaseReader
 from MDAnalysis.coordinates.XYZ import XYZReader
@@ -173,14 +171,9 @@ def has_unread_end(reader: ProtoReader) -> bool:
     if isinstance(reader, XDRBaseReader):
         reader[-1]
         return bool(os.path.getsize(reader.filename) > reader._xdr._bytes_tell())
-    if isinstance(reader, DCDReader):
-        file = reader._file
-        whole = file._header_size + file._firstframesize + (len(reader) - 1) * file._framesize
-        return bool(os.path.getsize(reader.filename) > whole)
-    if isinstance(reader, TRJReader | XYZReader | TXYZReader):
+    if isinstance(reader, XYZReader | TXYZReader):
         reader[-1]
-        text = reader.trjfile if isinstance(reader, TRJReader) else reader.xyzfile
-        return bool(text.read().strip())
+        return bool(reader.xyzfile.read().strip())
     return False
 
 
