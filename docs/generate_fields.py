@@ -107,7 +107,7 @@ changes none of them, and refused otherwise. Any width is read.
 
 ## Units
 
-Values are stored in the units of the host that made the record, and `meta.units` says which. A
+Values are stored in the units of the program that made the record, and `meta.units` says which. A
 reader converts these fields, with the box, in float64. Any other value is passed on unchanged.
 
 {table(["quantity", "fields", "ASE", "MDAnalysis"], by_quantity)}
@@ -120,7 +120,7 @@ A label that is unknown, or that measures something else, gets a warning.
 
 A frame read from a record has these units in `frame.units`, and `to_atoms` converts from them.
 
-Reduced (`lj`) units have no size. Both hosts get the numbers unchanged, with an
+Reduced (`lj`) units have no size. ASE and MDAnalysis get the numbers unchanged, with an
 `AssumptionWarning`; in ASE that includes `get_velocities()`.
 
 A label is a product or quotient of powers of these, such as `kJ/(mol*nm)`. The constants are

@@ -60,52 +60,22 @@ def page():
 
 <!-- Written by docs/generate_formats.py from the format table. -->
 
-`mrec convert` reads the formats below with its own readers, or with a host's reader that it
-corrects. It also reads and writes every other format that ASE or MDAnalysis knows, under the
-host's name for it. For those the record is exact to what the host's reader returns, which no test
-here compares with the file.
+`mrec convert` reads the formats below with its own readers, or corrects those of ASE and MDAnalysis.
+It also reads and writes every other format that either knows, under their name for it. For those
+the record is exact to what their reader returns, which no test here compares with the file. See
+also the [notes on formats](format-notes.md).
 
 A format is told from the file's content, then its suffix, then a name such as `OUTCAR`. Letter
 case does not matter, and a file may be compressed with gzip, bzip2 or xz. `--input-format` and
 `--output-format` take a name or a suffix from the table. `--engine ase` or `--engine mdanalysis`
-passes over the rows that are marked with the other host.
+passes over the rows that are marked with the other.
 
 - **checked**: a test compares what is read with values from the file's own text, or from an
   independent reader.
 - **leaves out**: a file that has one of these gets a `LossWarning`, which `--strict` makes an error.
-- An extra is installed from the project's folder, as in `pip install '.[gsd]'`. `[all]` has every one.
+- Some formats need an [extra](options.md#extras).
 
 {table()}
-
-## Several models or molecules
-
-Each model of a PDB, PDBQT, PQR, mmCIF or MMTF file, and each molecule of a MOL2 or SD file, is
-one frame with its own atoms and bonds. If the atoms differ between frames, the record is ragged:
-ASE reads all of it, and MDAnalysis reads a range of frames with one number of atoms.
-
-A PDB model without a `CRYST1` record has the cell of the model before it. `CONECT` records that
-follow the last model hold for every model that has those atoms. The `t=` and `step=` that GROMACS
-writes in a PDB or GRO title are the frame's time and step.
-
-An SD file's data items become per-frame keys. The file does not state their units, so an item
-with a conventional name, such as `energy`, is stored as `sdf_energy`. Isotopes are in the column
-`isotope` as mass numbers, and do not change the masses. Wedges and implicit hydrogens are not read.
-
-## What every input is checked for
-
-| the input has | result |
-| --- | --- |
-| no atoms and no cell in any frame | an error |
-| a cell, but no atoms in any frame | a warning |
-| a periodic axis of zero length, or a cell that is not finite | a warning that names the frame |
-| coordinates that are not finite, or two or more atoms that are all at the origin | a warning that names the frame |
-| more frames by its own markers than can be read | an error, with the `-n` that keeps the others |
-| a last frame that stops early | an error that calls it cut short, with the `-n` that keeps the whole frames |
-| a malformed frame with more after it | an error, with the `-n` for the frames on each side |
-| a reader whose package is not installed | an error that says what to install |
-
-These warnings are `AssumptionWarning`s, and the frames are stored as they are. A record is not
-checked in this way, since it holds what its writer was given.
 """
 
 

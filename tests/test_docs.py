@@ -69,10 +69,12 @@ def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch):
     )
     monkeypatch.chdir(tmp_path)
     names, leeway = {}, doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    wrong = []
     for language, code, shown in examples(PAGES[page]):
         printed = run_python(code, names) if language == "python" else run_command(code)
-        matches = doctest.OutputChecker().check_output(shown, printed, leeway)
-        assert matches, f"{code}\nprinted:\n{printed}\nbut the page shows:\n{shown}"
+        if not doctest.OutputChecker().check_output(shown, printed, leeway):
+            wrong.append(f"{code}\nprinted:\n{printed}\nbut the page shows:\n{shown}")
+    assert not wrong, "\n".join(wrong)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -91,3 +93,8 @@ def test_the_page_of_fields_is_current():
         runpy.run_path(PROJECT / "docs/generate_fields.py")["page"]()
         == PAGES[PROJECT / "docs/fields.md"]
     )
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\((docs/[\w-]+\.md)", PAGES[PROJECT / "README.md"]))
+    assert linked == {f"docs/{page.name}" for page in PROJECT.glob("docs/*.md")}

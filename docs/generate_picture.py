@@ -1,0 +1,16 @@
+"""Draw run.png, the README's picture, as its example does: python docs/generate_picture.py"""
+
+import tempfile
+from pathlib import Path
+
+import molrec_bridge as mrec
+from molrec_bridge.cli import main
+
+PICTURE = Path(__file__).with_name("run.png")
+RUN = Path(__file__).parent.parent / "fixtures/gromacs"
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        record = Path(scratch, "run.mrec")
+        mrec.convert(sorted(RUN.glob("md.part*")), record, topology=RUN / "md.tpr", join="time")
+        main(["plot", str(record), "Temperature", "volume", "-o", str(PICTURE)])
