@@ -78,7 +78,7 @@ class FrameSequence:
         return series.at_all(self._numbers) if series else None
 
     def column(self, block: str, name: str) -> ColumnView:
-        """A lazy [frame][row] array of one column.
+        """One column, as a lazy array of frames by rows.
 
         Parameters
         ----------

@@ -15,7 +15,7 @@ from molrec_bridge.model import Array
 
 
 class ColumnView:
-    """A column as a lazy [frame][row] array. Frames and rows are indexed independently."""
+    """A column as a lazy array of frames by rows, which are indexed independently."""
 
     def __init__(
         self, reader: SequenceReader, frames: range | Array, block: str, name: str
