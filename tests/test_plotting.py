@@ -107,7 +107,6 @@ def test_derived_values_are_those_of_ase(tmp_path, held):
     np.testing.assert_allclose(list(got.values()), list(expected.values()), rtol=1e-12)
 
 
-@pytest.mark.filterwarnings("ignore:ASE keeps momenta")
 def test_derived_values_of_a_run_from_mdanalysis_are_in_its_units(tmp_path):
     universe = mda.Universe.empty(3, trajectory=True, velocities=True, forces=True)
     universe.add_TopologyAttr("elements", ["O", "H", "H"])

@@ -13,7 +13,7 @@ from molrec_bridge.ase.chain import Chain
 from molrec_bridge.ase.rows import Rows
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
-from molrec_bridge.views.measures import NUMBERS, all_rows, measured
+from molrec_bridge.views.measures import NUMBERS, measured
 
 _FRAMES_PER_STEP = 4096
 
@@ -41,7 +41,7 @@ class Compositions:
 
 def compositions_of(chain: Chain) -> sparse.csr_array:
     compositions = Compositions(chain.length)
-    for rows in all_rows(chain, (NUMBERS,)):
+    for rows in chain.rows(range(chain.length), (NUMBERS,)):
         compositions.add(rows)
     return compositions.table()
 

@@ -20,7 +20,7 @@ from molrec_bridge.options import Options
 from molrec_bridge.record.reader import read_contents
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.views.compositions import residuals_of
-from molrec_bridge.views.measures import MEASURES, measured
+from molrec_bridge.views.measures import MEASURES, ignoring_losses, measured
 
 _COMPONENTS = {3: "x y z", 6: "xx yy zz yz xz xy", 9: "xx xy xz yx yy yz zx zy zz"}
 _RESIDUAL = "energy_residual"
@@ -94,7 +94,8 @@ class Curves:
     def _derived(self, name: str) -> Curve:
         """In the record's units, like the stored values that may be in the next panel."""
         is_residual = name == _RESIDUAL
-        values = residuals_of(self.chain) if is_residual else measured(self.chain, name)
+        with ignoring_losses():
+            values = residuals_of(self.chain) if is_residual else measured(self.chain, name)
         quantity, unit = "energy" if is_residual else MEASURES[name].quantity, None
         if quantity is not None and self._units.is_reduced:
             unit = REDUCED

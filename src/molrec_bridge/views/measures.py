@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,10 +27,9 @@ _MOMENTA: Wish = ("momenta", "arrays")
 _MOTION = (_MOMENTA, _MASSES, _OWN_MASSES, NUMBERS, ("ke", None))
 
 
-def all_rows(chain: Chain, wishes: tuple[Wish, ...]) -> Iterator[Rows]:
-    """Every frame, a few at a time. What an `Atoms` could not hold is no loss to a figure."""
-    with warnings.catch_warnings(action="ignore", category=LossWarning):
-        yield from chain.rows(range(chain.length), wishes)
+def ignoring_losses() -> contextlib.AbstractContextManager[None]:
+    """What an `Atoms` could not hold, such as a massless atom's velocity, changes no figure."""
+    return warnings.catch_warnings(action="ignore", category=LossWarning)
 
 
 def squared_forces(rows: Rows) -> Array | None:
@@ -130,7 +130,7 @@ MEASURES = {
 def measured(chain: Chain, name: str) -> Array:
     """One of `MEASURES` for every frame, with NaN where a frame lacks what it takes."""
     measure, values, is_found = MEASURES[name], np.full(chain.length, np.nan), False
-    for rows in all_rows(chain, measure.wishes):
+    for rows in chain.rows(range(chain.length), measure.wishes):
         try:
             found = measure.of(rows)
         except InputError as error:

@@ -21,7 +21,7 @@ from molrec_bridge.storage.locations import Location, PathLike
 from molrec_bridge.storage.store import Document
 from molrec_bridge.views.compositions import Compositions, fit_references, formulas
 from molrec_bridge.views.grouping import groups_by
-from molrec_bridge.views.measures import all_rows, squared_forces
+from molrec_bridge.views.measures import ignoring_losses, squared_forces
 
 _NOT_LABELS = {*repeats.NAMES, "pbc", "natoms", "time_unit", fields.RELATIONS, fields.LABELS}
 _NOT_LABELS |= {field.key for field in fields.FIELDS if field.is_identity}
@@ -33,7 +33,8 @@ def statistics(path: PathLike, by: str | None = None, **options: Any) -> Documen
     try:
         chain = Chain([source])
         groups = None if by is None else groups_by(chain, by)
-        survey = _Survey(chain)
+        with ignoring_losses():
+            survey = _Survey(chain)
     finally:
         source.frames.close()
     is_reduced = source.frames.units.is_reduced
@@ -62,17 +63,20 @@ class _Survey:
         self._energies, self._force_squares, self._largest_forces = np.full((3, length), np.nan)
         self._has = {name: np.zeros(length, bool) for name in _label_names(chain)}
         self._is_not_finite: dict[str, Array] = {}
+        self._is_repeat = np.zeros(length, bool)
         compositions, digests = Compositions(length), np.zeros(length, "V16")
         wishes: tuple[Wish, ...] = tuple((name, None) for name in (*self._has, *repeats.NAMES))
-        for rows in all_rows(chain, wishes):
+        for rows in chain.rows(range(length), wishes):
             self._note_labels(rows)
             self._note_values(rows)
             compositions.add(rows)
-            batch = {name: rows.group.labels[name, None].values for name in repeats.NAMES}
-            digests[rows.group.slots] = repeats.digests(batch | {"natoms": rows.group.counts})
+            if ("positions", None) in rows.group.labels:
+                batch = {name: rows.group.labels[name, None].values for name in repeats.NAMES}
+                digests[rows.group.slots] = repeats.digests(batch | {"natoms": rows.group.counts})
+                self._is_repeat[rows.group.slots] = True
         self._compositions = compositions.table()
         self._formulas = np.array(formulas(self._compositions), object)
-        self._is_repeat = np.ones(length, bool)
+        # Of the frames that have positions, all but the first with each digest.
         self._is_repeat[np.unique(digests, return_index=True)[1]] = False
 
     def _note_labels(self, rows: Rows) -> None:
