@@ -111,7 +111,7 @@ def _one_for_each(values: Iterable[object], frames: int) -> list[object]:
 def _shape_of(value: object) -> Shape:
     """What makes no array, such as lists of unequal lengths, counts as one value."""
     try:
-        return np.shape(value)  # type: ignore[arg-type]
+        return np.asarray(value).shape
     except ValueError:
         return ()
 

@@ -139,9 +139,10 @@ class Edits:
         del self.slots[places]
 
     def _forget(self, slots: Sequence[int]) -> None:
-        for by_slot in (self._assigned, *self._labels.values()):
-            for slot in slots:
-                by_slot.pop(slot, None)
+        for slot in slots:
+            self._assigned.pop(slot, None)
+            for labels in self._labels.values():
+                labels.pop(slot, None)
 
     def label(self, name: str, labels: Sequence[NewLabel]) -> None:
         """Give each frame a label, in place of an earlier one of that name."""

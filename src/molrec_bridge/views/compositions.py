@@ -78,11 +78,11 @@ def fit_references(table: sparse.csr_array, energies: Array) -> Fit | None:
     table = table[:, elements]
     # The triangle of a QR decomposition stands in for all the frames so far. Normal equations
     # would lose half the digits, which total energies of 1e5 eV cannot spare.
-    triangle = np.zeros((len(elements) + 1,) * 2)
+    triangle: Array = np.zeros((len(elements) + 1,) * 2)
     for start in range(0, len(used), _FRAMES_PER_STEP):
         step = slice(start, start + _FRAMES_PER_STEP)
         equations = np.column_stack([table[step].toarray(), energies[used[step]]])
-        triangle = np.linalg.qr(np.vstack([triangle, equations]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, equations]), mode="r"))
     counts, targets = triangle[:-1, :-1], triangle[:-1, -1]
     inverse = np.linalg.pinv(counts, 1e-10)
     references = inverse @ targets

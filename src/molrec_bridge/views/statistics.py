@@ -156,8 +156,8 @@ def _not_finite(rows: Rows, label: Label) -> Array | None:
     is_bad = ~np.ma.filled(np.isfinite(values), False)
     if not is_bad.any():
         return None
-    is_bad = is_bad.reshape(len(values), -1).any(axis=1)
-    return rows.reduced(np.maximum, is_bad, 0) > 0 if is_per_atom else np.asarray(is_bad)
+    bad_rows = np.asarray(is_bad.reshape(len(values), -1).any(axis=1))
+    return rows.reduced(np.maximum, bad_rows, 0) > 0 if is_per_atom else bad_rows
 
 
 def _spread(values: Array) -> Document | None:
