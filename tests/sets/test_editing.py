@@ -306,13 +306,13 @@ def test_a_frame_of_a_record_from_mdanalysis_can_be_moved(from_mdanalysis, index
     with Trajectory(path, "r+") as frames:
         atoms = frames[index]
         atoms.positions += 1
-        atoms.info["moved"] = True
+        atoms.info["strain"] = np.eye(3)
         frames[index] = atoms
     after = stored_frames(path)
     moved, old = after.pop(index), before.pop(index)
     assert after == before
     assert (moved.step, moved.time, moved.meta["dt"]) == (old.step, old.time, old.meta["dt"])
-    assert ase.io.read(path, index).info["moved"] is True
+    assert_identical(ase.io.read(path, index).info["strain"], np.eye(3))
     universe = mda.Universe(path)
     assert_same_topology(universe, topology)
     np.testing.assert_allclose(universe.trajectory[index].positions, atoms.positions, atol=1e-5)

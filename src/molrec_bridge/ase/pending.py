@@ -10,6 +10,8 @@ import numpy as np
 from molrec_bridge.ase import places
 from molrec_bridge.ase.fields import PlaceName
 from molrec_bridge.ase.new_labels import NewLabel, with_label
+from molrec_bridge.ase.objects import TAGGED
+from molrec_bridge.ase.placement import placement_of
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.sections.observables import rows_of
 from molrec_bridge.errors import InputError
@@ -40,6 +42,12 @@ def fitted_with_labels(parts: Parts, writer: Writer) -> Parts:
         meta.pop(key, None)
     plain_meta = {key: meta.pop(key) for key in list(meta) if is_plain(key)}
     plain_columns = {name: columns.pop(name) for name in list(columns) if is_plain(name)}
+    # Without the list, nothing would say how to unpack an array.
+    for entry in placement_of(parts.joined()).entries["info"]:
+        if entry.name in plain_meta:
+            value = entry.unpacker(TAGGED)(plain_meta[entry.name])
+            if isinstance(value, np.ndarray):
+                plain_meta[entry.name] = value
     fitted = writer.fitted(Parts.split(frame))
     fitted.state.meta |= plain_meta
     lasting = columns_of(fitted.system)
