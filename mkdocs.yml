@@ -64,7 +64,7 @@ nav:
       - formats.md
       - format-notes.md
       - round-trips.md
-      - fields.md
+      - Fields and units: fields.md
       - reliability.md
       - performance.md
       - format.md
