@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from MDAnalysis.lib.formats.libmdaxdr import XTCFile
@@ -15,6 +16,8 @@ from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.conventions import POSITION
 
 _ANGSTROM_PER_NM = np.float32(10)
+# Decoding drives the code that follows it out of the processor's caches, so it is done in batches.
+_BATCH_ATOMS = 100_000
 
 
 class XtcSource(MDAnalysisSource):
@@ -29,10 +32,12 @@ class XtcSource(MDAnalysisSource):
         first = self._by_timestep(numbers[0])
         yield first
         meta = {key: v for key, v in first.state.meta.items() if key != fields.RAW_DIMENSIONS}
+        inner, size = numbers[1:-1], 1 + _BATCH_ATOMS // (first.atom_count() or 1)
         with XTCFile(self.path) as file:
-            for number in numbers[1:-1]:
-                state = _state(file, number, meta)
-                yield self._by_timestep(number) if state is None else Parts(first.system, state)
+            for start in range(0, len(inner), size):
+                batch = inner[start : start + size]
+                for number, state in zip(batch, _states(file, batch, meta), strict=True):
+                    yield self._by_timestep(number) if state is None else Parts(first.system, state)
         yield Parts(first.system, self._by_timestep(numbers[-1]).state)
 
     def _by_timestep(self, number: int) -> Parts:
@@ -40,23 +45,39 @@ class XtcSource(MDAnalysisSource):
         return parts
 
 
-def _state(file: XTCFile, number: int, meta: dict[str, object]) -> Frame | None:
+class _Decoded(NamedTuple):
+    rows: Array
+    cell: bytes
+    step: int
+    time: float
+
+
+def _states(file: XTCFile, numbers: range, meta: dict[str, object]) -> list[Frame | None]:
     """None for a frame that cannot be read, or whose cell is flat."""
+    decoded = {number: _decoded(file, number) for number in numbers}
+    return [frame and _state(frame, number, meta) for number, frame in decoded.items()]
+
+
+def _decoded(file: XTCFile, number: int) -> _Decoded | None:
     try:
         if file.tell() != number:
             file.seek(number)
         frame = file.read()
     except (OSError, StopIteration):
         return None
-    box, raw = _cell(frame.box.tobytes())
+    rows = np.multiply(frame.x.T, _ANGSTROM_PER_NM, order="C")
+    return _Decoded(rows, frame.box.tobytes(), int(frame.step), float(frame.time))
+
+
+def _state(frame: _Decoded, number: int, meta: dict[str, object]) -> Frame | None:
+    box, raw = _cell(frame.cell)
     meta = meta | {fields.SOURCE_FRAME: number}
     if raw is not None:
         if box is None:
             return None
         meta[fields.RAW_DIMENSIONS] = raw
-    rows = np.multiply(frame.x.T, _ANGSTROM_PER_NM, order="C")
-    atoms = Block.of(dict(zip(POSITION, rows, strict=True)), len(frame.x))
-    return Frame.of({"atoms": atoms}, meta, box, int(frame.step), float(frame.time))
+    atoms = Block.of(dict(zip(POSITION, frame.rows, strict=True)), frame.rows.shape[1])
+    return Frame.of({"atoms": atoms}, meta, box, frame.step, frame.time)
 
 
 @functools.lru_cache(maxsize=1)
