@@ -43,9 +43,19 @@ def test_results_go_beside_the_frames_that_are_being_read(path):
     # One value for each atom, though there are as many atoms as frames.
     assert found["RMSF.rmsf"].values == pytest.approx([(3 * 1.25) ** 0.5] * 4)
     assert not found["RMSF.rmsf"].time_dependent
-    assert found["RMSF.frames"].times.tolist() == [0, 2, 4, 6]
+    assert found["RMSF.times"].values.tolist() == [0, 2, 4, 6]
     assert universe.trajectory[3].positions[0, 0] == 3
     assert mrec.validate(path).errors == []
+
+
+def test_a_cut_record_still_says_which_frames_an_average_is_over(path, tmp_path):
+    bridge.save(drifting(), path)
+    bridge.save_results(RMSF(drifting().atoms).run(), path)
+    bridge.save_results(centres(drifting()), path, name="centre")
+    mrec.convert(path, tmp_path / "late.mrec", time="4:")
+    found = mrec.open(tmp_path / "late.mrec").observables
+    assert found["RMSF.frames"].values.tolist() == [0, 1, 2, 3]
+    assert found["centre.frames"].values.tolist() == [2, 3]
 
 
 def test_times_are_in_the_records_unit(path):
@@ -65,12 +75,14 @@ def test_odd_results_are_stored_or_named(path):
     with pytest.warns(mrec.LossWarning, match="results.thing is not stored"):
         bridge.save_results(Odd(drifting().trajectory).run(), path)
     found = mrec.open(path).observables
-    assert list(found) == ["Odd.frames", "Odd.nested.mean", "Odd.ragged.0", "Odd.ragged.1"]
+    assert list(found) == [
+        f"Odd.{key}" for key in ("frames", "nested.mean", "ragged.0", "ragged.1", "times")
+    ]
     assert (found["Odd.nested.mean"].values, found["Odd.ragged.1"].values.sum()) == (1.5, 3)
     assert mrec.validate(path).errors == []
     with pytest.warns(mrec.LossWarning, match="earlier results named 'Odd'"):
         bridge.save_results(RMSF(drifting().atoms).run(), path, name="Odd")
-    assert list(mrec.open(path).observables) == ["Odd.frames", "Odd.rmsf"]
+    assert list(mrec.open(path).observables) == ["Odd.frames", "Odd.rmsf", "Odd.times"]
 
 
 def test_an_analysis_must_have_run(path):

@@ -32,6 +32,8 @@ CONSTRAINT_NAMES = (
     *("FixScaled", "FixScaledParametricRelations", "FixSubsetCom", "FixSymmetry", "FixedLine"),
     *("FixedMode", "FixedPlane", "Hookean", "MirrorForce", "MirrorTorque"),
 )
+_NAME_PLACES = {"Hookean", "FixCartesianParametricRelations", "FixScaledParametricRelations"}
+_NAME_DIRECTIONS = {"FixCartesian", "FixedLine", "FixedMode", "FixedPlane"}
 #: Stands, in a list of constraints, for the `FixAtoms` that the `free` column describes.
 FROM_FREE = "free"
 
@@ -189,6 +191,22 @@ def unpack_constraints(
     if fixed is None or not (keep_empty or len(fixed)):
         return [constraint for constraint in listed if constraint != FROM_FREE]
     return [ase.constraints.FixAtoms(fixed) if c == FROM_FREE else c for c in listed]
+
+
+def constraints_tied_to_space(text: str, is_turned: bool) -> list[str]:
+    """The kinds of stored constraint that go wrong when all atoms are shifted, or also turned."""
+    tied = _NAME_PLACES | _NAME_DIRECTIONS if is_turned else _NAME_PLACES
+    kinds = {
+        type(constraint).__name__
+        for constraint in _parsed_constraints(text)
+        # A spring between two atoms goes with them; one to a point or a plane does not.
+        if not (isinstance(constraint, ase.constraints.Hookean) and _ties_two_atoms(constraint))
+    }
+    return sorted(kinds & tied)
+
+
+def _ties_two_atoms(spring: FixConstraint) -> bool:
+    return isinstance(spring.todict()["kwargs"]["a2"], int | np.integer)
 
 
 def select_constraints(text: str, count: int, rows: Array) -> str:

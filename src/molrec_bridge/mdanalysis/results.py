@@ -36,7 +36,8 @@ def save_results(
 
     Each array in `analysis.results` becomes the observable ``<name>.<key>``, such as
     ``RMSD.rmsd``. One with a row for each analysed frame has their times, and
-    ``<name>.frames`` holds the numbers of those frames.
+    ``<name>.frames`` holds the numbers of those frames. If no array has such rows, as for an
+    RMSF, their times are in ``<name>.times``.
 
     Parameters
     ----------
@@ -88,14 +89,18 @@ def _observables(analysis: AnalysisBase, name: str, writer: Writer) -> dict[str,
         )
     if not found:
         raise InputError(f"the results of the {kind} hold no arrays to store")
-    label = f"{name}.analysed_frames" if f"{name}.frames" in found else f"{name}.frames"
-    found[label] = Observable(
-        frames,
-        f"the frames that MDAnalysis's {kind} analysed",
-        time_dependent=True,
-        times=times,
-        extra={"analysis": name},
-    )
+    # Results of all the frames together stay whole when a record is cut, so their list must too.
+    has_series = any(observable.time_dependent for observable in found.values())
+    lists = {"frames": frames} if has_series else {"frames": frames, "times": times}
+    for key, values in lists.items():
+        label = f"{name}.analysed_{key}" if f"{name}.{key}" in found else f"{name}.{key}"
+        found[label] = Observable(
+            values,
+            f"the {key} that MDAnalysis's {kind} analysed",
+            time_dependent=has_series,
+            times=times if has_series else None,
+            extra={"analysis": name},
+        )
     return found
 
 

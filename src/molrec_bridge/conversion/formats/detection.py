@@ -131,6 +131,12 @@ def _likeliest(sample: Sample, engine: str | None) -> Format | None:
     return next(filter(None, _candidates(sample, engine)), None)
 
 
+def _is_gromacs_companion(sample: Sample) -> bool:
+    """The log, checkpoint and settings that a pattern such as `md.*` brings with it."""
+    is_log = sample.suffix == "log" and b":-) GROMACS" in sample.start
+    return is_log or sample.suffix in ("cpt", "mdp")
+
+
 def _bundle(folder: str) -> Format | None:
     is_bundle = os.path.exists(os.path.join(folder, "metadata.json"))
     return hosts.ase_row("bundletrajectory") if is_bundle else None
@@ -169,7 +175,13 @@ def input_format(path: str, asked: str | None, engine: str | None) -> Format:
         if found := _bundle(path):
             return found
         raise InputError(f"{path} is a directory, and neither a record nor an ASE bundle")
-    if found := _likeliest(_sample_of(path), engine):
+    sample = _sample_of(path)
+    if _is_gromacs_companion(sample):
+        raise InputError(
+            f"{path} is a file of a GROMACS run that has no frames or energies to convert; "
+            "leave it out, or keep it in the record with --attach"
+        )
+    if found := _likeliest(sample, engine):
         return found
     reader = f" for {engine}" if engine else ""
     raise InputError(f"cannot tell the format of {path}{reader}; name it with --input-format")

@@ -11,6 +11,7 @@ import numpy as np
 from molrec_bridge.codec.sections.observables import Observable
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run
+from molrec_bridge.conversion.series import outdated
 from molrec_bridge.conversion.series.clocked import ClockedSeries, Piece
 from molrec_bridge.conversion.series.following import aligned
 from molrec_bridge.conversion.source import Source
@@ -114,7 +115,15 @@ class Gathering:
         is_empty = not any(np.size(observable.values) for observable in found.values())
         if is_empty and "time" in self._run.steps and not self._run.inputs.with_frames:
             raise InputError("--time picks none of the samples")
+        self._warn_of_outdated()
         return found
+
+    def _warn_of_outdated(self) -> None:
+        run = self._run
+        if run.continued is not None:
+            outdated.warn_of_replaced_frames(run, run.continued, self._staying, self._notices)
+        for source in run.inputs.sources:
+            outdated.warn_of_changed_atoms(run, source, self._notices)
 
     def count_from_inputs(self) -> int:
         if self._base is not self._run.continued:

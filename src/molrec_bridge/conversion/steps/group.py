@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from molrec_bridge.ase.fields import CONSTRAINTS
+from molrec_bridge.ase.objects import constraints_tied_to_space
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.conversion.steps import geometry
 from molrec_bridge.conversion.steps.geometry import MovesAtoms
@@ -32,6 +34,7 @@ class MovesByGroup(MovesAtoms):
         if not np.isfinite(group).all():
             raise InputError(f"{self.flag}: {source.name} has positions that are not numbers")
         self._warn_if_broken(source, parts, positions)
+        self._warn_of_constraints(parts)
         return group
 
     def _select(self, source: Source, parts: Parts) -> None:
@@ -48,6 +51,14 @@ class MovesByGroup(MovesAtoms):
                 f"{self.flag}: {self._text!r} is broken across the box in {source.name}, and is "
                 "taken as it lies; --whole mends it first",
                 kind=f"broken for {self.flag}",
+            )
+
+    def _warn_of_constraints(self, parts: Parts) -> None:
+        stored, is_turned = parts.state.meta.get(CONSTRAINTS), self.flag == "--fit"
+        for kind in constraints_tied_to_space(stored, is_turned) if stored else ():
+            self._job.notices.lost(
+                f"{self.flag} moves the atoms and not their {kind} constraint, "
+                "which keeps the places and directions of the input"
             )
 
 

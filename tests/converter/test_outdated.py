@@ -1,0 +1,77 @@
+"""What a conversion leaves as it is, while the frames change, is named in a warning."""
+
+import ase.io
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.constraints import FixAtoms, FixedLine, Hookean
+from run_files import copy_sample_run, frame, write_record
+
+import molrec_bridge as mrec
+
+pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("error::UserWarning")]
+
+CORNERS = [[1, 1, 1], [2, 1, 1], [1, 3, 1], [1, 1, 4]]
+
+
+def part(path, times, **observables):
+    frames = [frame(CORNERS, step=10 * time, time=float(time)) for time in times]
+    return write_record(path, frames, **observables)
+
+
+@pytest.mark.parametrize("clock", [{"times": [0, 1, 2, 3]}, {"steps": [0, 10, 20, 30]}])
+def test_energies_of_replaced_frames_are_named(clock):
+    energy = mrec.Observable(np.arange(4.0), "an energy", **clock)
+    early = mrec.Observable(np.zeros(1), "before the restart", times=[0])
+    part("run.mrec", range(4), energy=energy, early=early)
+    with pytest.warns(mrec.LossWarning, match="keeps the values of 'energy' from the frames"):
+        mrec.convert(part("b.mrec", [2, 3, 4]), "run.mrec", join="time", append=True)
+
+
+def test_a_restart_from_the_last_frame_outdates_nothing():
+    part("run.mrec", range(4), energy=mrec.Observable(np.arange(4.0), "e", times=range(4)))
+    assert mrec.convert(part("b.mrec", [3, 4]), "run.mrec", join="time", append=True).dropped == 1
+
+
+def test_a_fit_names_the_vectors_that_it_does_not_turn():
+    dipole = mrec.Observable(np.ones((3, 3)), "a vector for each frame", time_dependent=True)
+    energy = mrec.Observable(np.ones(3), "a number for each of three frames", time_dependent=True)
+    part("a.mrec", range(3), dipole=dipole, energy=energy)
+    with pytest.warns(mrec.LossWarning, match="any vectors in 'dipole' of a.mrec keep the axes"):
+        mrec.convert("a.mrec", "b.mrec", fit="all")
+
+
+def test_a_selection_names_the_values_for_each_atom_that_it_does_not_cut():
+    energy = mrec.Observable(np.ones(4), "a number for each of four frames", time_dependent=True)
+    part("a.mrec", range(4), rmsf=mrec.Observable(np.ones(4), "for each atom"), energy=energy)
+    mrec.convert("a.mrec", "all.mrec", select="all")
+    with pytest.warns(mrec.LossWarning, match="so 'rmsf' of a.mrec will have values for all 4"):
+        mrec.convert("a.mrec", "b.mrec", select="index 0:1")
+
+
+@pytest.mark.parametrize(
+    ("constraint", "spoilt_by"),
+    [
+        (FixAtoms([0]), []),
+        (Hookean(0, 1, k=1, rt=2), []),
+        (FixedLine(0, [0, 0, 1]), ["fit"]),
+        (Hookean(0, (1.0, 1.0, 1.0), k=1, rt=2), ["fit", "center"]),
+    ],
+)
+def test_constraints_that_name_places_or_directions_are_not_moved(constraint, spoilt_by):
+    ase.io.write("a.mrec", Atoms("C4", CORNERS, cell=[9] * 3, pbc=True, constraint=constraint))
+    for step in ("fit", "center"):
+        if step in spoilt_by:
+            with pytest.warns(mrec.LossWarning, match=f"not their {type(constraint).__name__}"):
+                mrec.convert("a.mrec", f"{step}.mrec", **{step: "all"})
+        else:
+            mrec.convert("a.mrec", f"{step}.mrec", **{step: "all"})
+
+
+@pytest.mark.parametrize("name", ["md.log", "md.mdp", "md.cpt"])
+def test_the_other_files_of_a_gromacs_run_are_for_attaching(name):
+    copy_sample_run()
+    with open(name, "w") as file:
+        file.write("      :-) GROMACS - gmx mdrun, 2024.1 (-:\n")
+    with pytest.raises(mrec.InputError, match=f"{name} is a file of a GROMACS run.*--attach"):
+        mrec.convert([name, "md.part0001.xtc"], "run.mrec", topology="md.tpr")
