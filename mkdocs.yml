@@ -55,6 +55,7 @@ nav:
       - ase.md
       - openmm.md
       - mdanalysis.md
+      - training.md
       - size.md
       - large-data.md
   - Reference:

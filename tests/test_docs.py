@@ -15,6 +15,7 @@ import pytest
 from click.testing import CliRunner
 
 from molrec_bridge.cli import main
+from molrec_bridge.options import OPTION_NAMES
 
 PROJECT = Path(__file__).parent.parent
 PAGES = {
@@ -98,3 +99,11 @@ def test_the_page_of_fields_is_current():
 def test_the_readme_leads_to_every_page():
     linked = set(re.findall(r"\]\((docs/[\w-]+\.md)", PAGES[PROJECT / "README.md"]))
     assert linked == {f"docs/{page.name}" for page in PROJECT.glob("docs/*.md")}
+
+
+@pytest.mark.parametrize(
+    ("page", "names"), [("options.md", OPTION_NAMES), ("command.md", main.commands)]
+)
+def test_every_option_and_command_has_a_row(page, names):
+    rows = re.findall(r"(?m)^\| `(\w+)", PAGES[PROJECT / "docs" / page])
+    assert set(names) - set(rows) == set()
