@@ -42,6 +42,11 @@ class FormatError(MolRecError):
 class DamageError(FormatError):
     """Stored bytes are missing or fail their checksum."""
 
+    def __str__(self) -> str:
+        text, advice = super().__str__(), "; mrec convert --salvage keeps all that is intact"
+        # The message of a cause may be part of this one.
+        return text.replace(advice, "") + advice
+
 
 class LimitError(MolRecError):
     """A record asks for more than a limit allows."""
@@ -69,6 +74,10 @@ class LossWarning(UserWarning):
 
 class AssumptionWarning(UserWarning):
     """A unit, an element or a box was assumed because the source does not give it."""
+
+
+class ChangeWarning(UserWarning):
+    """A record's metadata is not as this package wrote it: it was edited, or is damaged."""
 
 
 class Notices:

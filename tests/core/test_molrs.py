@@ -158,6 +158,71 @@ def test_it_appends_to_arrays_that_were_constant(tmp_path, ours):
     assert mrec.validate(path).errors == []
 
 
+@pytest.mark.filterwarnings("error::molrec_bridge.errors.ChangeWarning")
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_its_appending_is_no_change_to_our_metadata(tmp_path, is_killed):
+    path, marker = tmp_path / "a.mrec", tmp_path / "a.mrec/trajectory/zarr.json"
+    frames = [water(0), water(1)]
+    frames[1].box = frames[0].box
+    with mrec.open(path, "w", layout="ragged", units="metal") as record:
+        record.trajectory.extend(frames)
+        record.frame = water(1)
+    if is_killed:
+        committed = marker.read_bytes()
+        with mrec.open(path, "a") as record:
+            record.trajectory.extend(water(number, 5) for number in range(2, 9))
+        marker.write_bytes(committed)
+    Writer.open(path).close()
+    assert mrec.validate(path) == mrec.Report()
+    for number, count in ((2, 3), (7, 4)):
+        with Writer.open(path) as writer:
+            writer.append(their_frame(number, count), step=10 * number, time=number / 4)
+        assert mrec.open(path).trajectory[-1].meta == {"pe": -number}
+        report = mrec.validate(path)
+        assert report.ok and not [text for text in report.departures if "has changed" in text]
+    assert set(molrs.io.mrec.MrecFile(path).frame().meta) == {"step", "time", "pe"}
+
+
+BOND = {"name": ["a", "b"], "itom": ["C", "C"], "jtom": ["H", "O"], "k": [1.0, 2.0]}
+STYLE = {"category": "bond", "style": "harmonic"}
+DOCUMENT = {"name": "mine", "units": {"preset": "real"}, "styles": [STYLE]}
+
+
+@pytest.mark.parametrize(
+    ("table", "document"),
+    [
+        (BOND, DOCUMENT),
+        (BOND, {"name": "mine", "units": {"length": "nm"}}),
+        (BOND, {}),
+        (BOND, {"name": "mine"}),
+        (BOND, DOCUMENT | {"units": "real"}),
+        (BOND, DOCUMENT | {"units": {}}),
+        (BOND, DOCUMENT | {"units": {"preset": "mine"}}),
+        (BOND, DOCUMENT | {"styles": "harmonic"}),
+        (BOND, DOCUMENT | {"styles": ["harmonic"]}),
+        (BOND, DOCUMENT | {"styles": [STYLE, STYLE]}),
+        (BOND, DOCUMENT | {"styles": [STYLE | {"style": "morse"}]}),
+        ({"k": [1.0]}, DOCUMENT),
+        ({"name": ["a"], "k": [1.0]}, DOCUMENT),
+        (BOND | {"name": ["a", "a"]}, DOCUMENT),
+        (BOND | {"k": [1, 2]}, DOCUMENT),
+        (BOND | {"k": np.ones((2, 2))}, DOCUMENT),
+        (BOND | {"ktom": ["H", "H"]}, DOCUMENT),
+    ],
+)
+def test_info_knows_which_force_fields_it_reads(tmp_path, table, document):
+    path = tmp_path / "a.mrec"
+    with mrec.open(path, "w") as record:
+        record.forcefield = mrec.Frame({"bond.harmonic": table}, meta=document)
+    summary = summarize(mrec.open(path)._access.contents())
+    try:
+        molrs.io.mrec.MrecFile(path).forcefield()
+    except ValueError as error:
+        assert not summary["molrs_readable"], error
+    else:
+        assert summary["molrs_obstacles"] == []
+
+
 def test_it_refuses_pcodec(tmp_path):
     ase.io.write(tmp_path / "a.mrec", mixed_dataset(), compression="pcodec")
     with pytest.raises(ValueError, match="pcodec"):

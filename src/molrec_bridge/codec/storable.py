@@ -132,4 +132,4 @@ def claim_block(folder: Folder, name: str) -> None:
             f"{name!r} cannot name a block here: it is reserved, is no legal folder name, "
             "or differs from another name only in case"
         )
-    folder.claim(name)
+    folder.take(name)

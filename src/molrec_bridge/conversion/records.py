@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from molrec_bridge.codec.read.layouts import RAGGED
-from molrec_bridge.codec.sections import attachments
+from molrec_bridge.codec.sections import attachments, documents
 from molrec_bridge.codec.sections.observables import ObservableSection
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import InputError
@@ -87,8 +87,10 @@ class RecordSource(Source):
     def begin_copy(self, writer: Writer) -> None:
         """Make the new record this one again: its documents, its unknown sections, its files."""
         writer.start_copy(self.contents, self.reader.layout if self.reader else None)
+        meta = writer.documents["meta"]
+        meta.pop(documents.UNVERIFIED, None)
         if self.job.options.units:
-            writer.documents["meta"]["units"] = self.units.labels
+            documents.state_units(meta, self.units.labels)
 
     def finish_copy(self, writer: Writer, change: Callable[[Parts], Parts], selects: bool) -> None:
         """After the frames: the other frame-shaped sections, and what is unknown inside any."""

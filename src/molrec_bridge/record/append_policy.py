@@ -90,7 +90,10 @@ class AppendPolicy:
             kind = RAGGED if options.layout == RAGGED else PACKED
         asked = {("atoms", name): value for name, value in options.column_precisions().items()}
         compression = options.compression or form.compression
-        return Form(kind, coordinates, compression, form.precisions | asked, form.short_forms)
+        precisions = form.precisions | asked
+        return replace(
+            form, kind=kind, coordinates=coordinates, compression=compression, precisions=precisions
+        )
 
     def _check_form(self, name: str, form: Form, columns: Collection[str]) -> None:
         options = self._options

@@ -16,18 +16,24 @@ from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record import lifecycle
 from molrec_bridge.storage.locations import Location, open_store
-from molrec_bridge.storage.store import DirectoryStore
+from molrec_bridge.storage.store import DirectoryStore, Store
 
 
 def read_contents(location: Location, options: Options) -> Contents:
-    """Open a record for reading, with everything that this process has written to it."""
+    return Contents(store_to_read(location, options), options)
+
+
+def store_to_read(location: Location, options: Options) -> Store:
+    """The files of a record, with everything that this process has written to it."""
+    if options.mmap and location.remote:
+        raise InputError(f"{location.name} is remote, and mmap=True needs local files")
     writer = lifecycle.writer_of(location)
     if writer is not None:
         writer.commit_for_readers()
     store = open_store(location, options.limits, options.storage_options)
     if isinstance(store, DirectoryStore):
         lifecycle.add_reader(store)
-    return Contents(store, options)
+    return store
 
 
 def with_aligned_joined(frame: Frame) -> Frame:

@@ -8,6 +8,7 @@ from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.read.layouts import LEGACY, PACKED, Layout
 from molrec_bridge.codec.sections import attachments
+from molrec_bridge.codec.sections.forcefields import broken_rules
 from molrec_bridge.codec.sections.frames import (
     BOX_GROUPS,
     META_TYPES,
@@ -15,6 +16,7 @@ from molrec_bridge.codec.sections.frames import (
     block_form,
     given_name,
 )
+from molrec_bridge.model import Frame
 from molrec_bridge.model.conventions import COLUMN_DTYPES
 from molrec_bridge.storage.array import StoredArray, parsing
 from molrec_bridge.storage.codecs import packages_of
@@ -24,7 +26,7 @@ from molrec_bridge.storage.zips import ZipStore
 
 
 def summarize(contents: Contents) -> Document:
-    """A JSON-ready description. No column is read: at most the ends of `time` and of indexes."""
+    """A JSON-ready description. Of arrays it reads a force field, and the ends of `time`."""
     store = contents.store
     obstacles = ["the zip is deflated or has a folder prefix"] * (
         isinstance(store, ZipStore) and not store.is_canonical
@@ -84,6 +86,10 @@ def _section(contents: Contents, name: str, kind: str, obstacles: list[str]) -> 
         return {"keys": list(attributes)} | (
             {"state": attributes.get("state")} if name == "status" else {}
         )
+    if name == "forcefield":
+        obstacles += [
+            f"forcefield {rule}" for rule in broken_rules(contents.frame(name) or Frame())
+        ]
     blocks, groups = {}, store.children(name, "group")
     for block in (block for block in groups if block not in BOX_GROUPS):
         arrays, facts = arrays_in(store, f"{name}/{block}"), groups[block]["attributes"]

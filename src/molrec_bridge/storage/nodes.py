@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from molrec_bridge.errors import InputError
-from molrec_bridge.storage import files
+from molrec_bridge.storage import files, seals
 from molrec_bridge.storage.codecs import at_least_zstd, codecs_for
 from molrec_bridge.storage.metadata import chunk_key, fill_value
 from molrec_bridge.storage.pipeline import BYTES, CRC32C, chunk_encoder, data_type
@@ -31,12 +31,19 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} is not JSON")
 
 
+_encode = json.JSONEncoder(
+    separators=(",", ":"), allow_nan=False, ensure_ascii=False, default=_plain
+).encode
+
+
 def serialize(document: Document) -> bytes:
+    """The metadata file of a node, with its checksum."""
     try:
-        text = json.dumps(
-            document, separators=(",", ":"), allow_nan=False, ensure_ascii=False, default=_plain
-        )
-        return text.encode()
+        # The checksum is of the values as a reader gets them, in which every key is text.
+        parsed = json.loads(_encode(document))
+        if isinstance(parsed.get("attributes"), dict):
+            seals.add_seal(parsed)
+        return _encode(parsed).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"attributes must be finite JSON: {error}") from None
 

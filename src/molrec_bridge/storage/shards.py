@@ -28,7 +28,7 @@ _CHECKSUM_BYTES, _STAMP_BYTES = 4, 12
 
 # Half of the descriptors that a process may have, and well inside the 1024 that select() takes.
 _DESCRIPTORS = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1  # -1: no known limit
-_MOST_OPEN = _DESCRIPTORS // 2 if 0 < _DESCRIPTORS < 1024 else 512
+_MOST_OPEN = _DESCRIPTORS // 2 if 0 < _DESCRIPTORS < 1792 else 896
 
 
 class Shard(NamedTuple):

@@ -8,20 +8,25 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from molrec_bridge.errors import DamageError, FormatError
+from molrec_bridge.errors import ChangeWarning, DamageError, FormatError, warn
 from molrec_bridge.limits import Limits
 from molrec_bridge.model.tagged import load_json
-from molrec_bridge.storage import files
+from molrec_bridge.storage import files, seals
 from molrec_bridge.storage.blobs import Blob, FileBlob
+from molrec_bridge.storage.seals import OURS as OURS
+from molrec_bridge.storage.seals import Document as Document
 
 METADATA = "zarr.json"
-#: The attribute, on arrays and on a sequence, under which this package keeps its own notes.
-OURS = "molrec_bridge"
+#: The field in which zarr-python keeps a copy of the metadata of all nodes below a group.
+CONSOLIDATED = "consolidated_metadata"
 
 #: A replacement is built in STAGING, committed by renaming that to NEXT, and then moved in.
 STAGING, NEXT, REMOVALS = "__staging", "__next", "__removals.json"
 
-Document = dict[str, Any]
+_KNOWN_FIELDS = {
+    *("zarr_format", "node_type", "attributes", "storage_transformers", CONSOLIDATED),
+    *seals.ARRAY_FIELDS,
+}
 
 
 class Stamp(NamedTuple):
@@ -49,11 +54,58 @@ def is_safe_name(name: object) -> bool:
     )
 
 
+def parse_node(data: bytes, what: str, limits: Limits) -> Document:
+    """Metadata with its checksum still in it, and always with an `attributes` object."""
+    try:
+        document = load_json(data, what, limits)
+    except FormatError as error:
+        raise DamageError(str(error)) from None
+    if isinstance(document, dict) and document.get("attributes") is None:
+        document["attributes"] = {}
+    if not (
+        isinstance(document, dict)
+        and document.get("zarr_format") == 3
+        and document.get("node_type") in ("group", "array")
+        and isinstance(document["attributes"], dict)
+    ):
+        raise DamageError(f"{what} is not Zarr v3 metadata")
+    for name in document.keys() - _KNOWN_FIELDS:
+        field = document[name]
+        if not isinstance(field, dict) or field.get("must_understand") is not False:
+            raise DamageError(
+                f"{what} has the unknown field {name!r:.60}, which lacks must_understand: false; "
+                "it is damaged, or needs an extension of Zarr"
+            )
+    return document
+
+
+class Changes:
+    """The metadata files that were found not to be as we wrote them."""
+
+    def __init__(self, warns: bool = True) -> None:
+        self.files: set[str] = set()
+        self._warns = warns
+
+    def add(self, record: str, file: str) -> None:
+        is_new = file not in self.files
+        self.files.add(file)
+        if is_new and self._warns:
+            warn(f"{record}: {self.describe(file)}", ChangeWarning)
+
+    @staticmethod
+    def describe(file: str) -> str:
+        return (
+            f"{file} has changed since molrec-bridge wrote it, by an edit or by damage; "
+            "mrec convert accepts it as it is, and mrec convert --salvage does not"
+        )
+
+
 class Store(abc.ABC):
     """Files by key. `name` is what messages call the record, and never holds credentials."""
 
     def __init__(self, name: str, limits: Limits) -> None:
         self.name, self.limits = name, limits
+        self.changes = Changes()
 
     @abc.abstractmethod
     def open(self, key: str) -> Blob | None:
@@ -90,24 +142,14 @@ class Store(abc.ABC):
             return blob.read(0, blob.size())
 
     def node(self, key: str) -> Document | None:
-        """The metadata of the group or array at `key`, always with an `attributes` object."""
+        """The metadata of the group or array at `key`, checked and without its checksum."""
         path = join(key, METADATA)
         data = self.metadata_bytes(path)
         if data is None:
             return None
-        try:
-            document = load_json(data, f"{self.name}: {path}", self.limits)
-        except FormatError as error:
-            raise DamageError(str(error)) from None
-        if isinstance(document, dict) and document.get("attributes") is None:
-            document["attributes"] = {}
-        if not (
-            isinstance(document, dict)
-            and document.get("zarr_format") == 3
-            and document.get("node_type") in ("group", "array")
-            and isinstance(document["attributes"], dict)
-        ):
-            raise DamageError(f"{self.name}: {path} is not Zarr v3 metadata")
+        document = parse_node(data, f"{self.name}: {path}", self.limits)
+        if not seals.is_unchanged(document, seals.take_seal(document)):
+            self.changes.add(self.name, path)
         return document
 
     def attributes(self, key: str) -> Document | None:

@@ -18,6 +18,7 @@ from molrec_bridge.storage.store import (
     NEXT,
     REMOVALS,
     STAGING,
+    Changes,
     DirectoryStore,
     Store,
     read_removals,
@@ -40,6 +41,8 @@ class Workspace:
         self.name, self._root = location.name, location.address
         self._limits, self.syncs = limits, syncs
         self.is_zip = location.is_zip
+        #: The metadata that this writer found changed, in any of its views.
+        self.changes = Changes()
         self._staged: set[str] = set()
         self._removed: set[str] = set()
         #: The readers that were moved to the record which this writer replaced.
@@ -130,11 +133,14 @@ class Workspace:
 
     def view(self) -> Store:
         """The record as it will be once published."""
-        if not self._exists:
-            return DirectoryStore(self._staging, self.name, self._limits)
-        if self._staged or self._removed:
-            self._write_removals()
-        return DirectoryStore(self._root, self.name, self._limits, self._staging)
+        if self._exists:
+            if self._staged or self._removed:
+                self._write_removals()
+            store = DirectoryStore(self._root, self.name, self._limits, self._staging)
+        else:
+            store = DirectoryStore(self._staging, self.name, self._limits)
+        store.changes = self.changes
+        return store
 
     def stage(self, section: str, is_folder: bool = True) -> str:
         """Start `section` afresh, and return the folder to write it in."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from molrec_bridge.codec.read.consistency import check_notes
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.codec.read.watching import Watch, retrying
@@ -14,10 +15,10 @@ from molrec_bridge.codec.sections.observables import ObservableSection
 from molrec_bridge.errors import DamageError, FormatError, InputError
 from molrec_bridge.model import Frame
 from molrec_bridge.model.conventions import CONTENT_SECTIONS, DOCUMENT_SECTIONS
-from molrec_bridge.model.units import Units, expand
+from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.storage.array import parsing
-from molrec_bridge.storage.store import METADATA, Document, Stamp, Store
+from molrec_bridge.storage.store import METADATA, OURS, Document, Stamp, Store
 
 #: The attributes that show the kind of a section under a name of the user's.
 FRAME_MARK, SEQUENCE_MARK = META_TYPES, "sequence_schema"
@@ -72,21 +73,40 @@ class Contents:
             for name in store.listing("")[0]
             if name in _KINDS or name == "metrics" or store.open(f"{name}/zarr.json")
         ]
-        if must_be_whole and (meta is None or store.node("") is None):
-            missing = "meta section" if store.open("zarr.json") else "zarr.json at its root"
-            raise FormatError(f"{store.name} is not a MolRec record: it has no {missing}")
+        if must_be_whole and store.node("") is None:
+            if meta is not None:
+                raise DamageError(f"{store.name} is damaged (it has no zarr.json at its root)")
+            raise FormatError(
+                f"{store.name} is not a MolRec record: it has no zarr.json at its root"
+            )
+        if must_be_whole and meta is None:
+            self._do_without_meta()
         self.meta: Document = meta or {}
         with parsing(store, "meta"):
             problem = documents.version_problem(self.meta)
             if problem is None:
                 self.modules = self._modules()
                 problem = documents.module_problem(self.modules)
+            for file in self.meta.get(documents.UNVERIFIED, ()):
+                store.changes.add(store.name, str(file))
         if problem:
             raise FormatError(f"{store.name}: {problem}")
         if must_be_whole and not set(self.sections) & set(CONTENT_SECTIONS):
             raise FormatError(
                 f"{store.name} has none of the sections {', '.join(CONTENT_SECTIONS)}"
             )
+
+    def _do_without_meta(self) -> None:
+        """Other writers may leave it out. We never do, and it holds the units."""
+        store = self.store
+        if not set(self.sections) & set(CONTENT_SECTIONS):
+            raise FormatError(f"{store.name} is not a MolRec record: it has no meta section")
+        if "meta" in self.sections:
+            raise DamageError(f"{store.name}: meta is damaged (its zarr.json is missing)")
+        files = (key for name in self.sections for key in store.walk(name))
+        nodes = (key.removesuffix(METADATA) for key in files if key.endswith(f"/{METADATA}"))
+        if any(OURS in (store.attributes(node.rstrip("/")) or {}) for node in nodes):
+            store.changes.add(store.name, f"meta/{METADATA}")
 
     @contextlib.contextmanager
     def reading(self, section: str) -> Iterator[None]:
@@ -172,6 +192,10 @@ class Contents:
                 layout = None if self._attributes(name) is None else Layout(self.store, name)
                 if layout and layout.notes.get("system") and "system" not in self.sections:
                     raise DamageError(f"{self.store.name}: system is missing, and {name} needs it")
+                if layout is not None:
+                    check_notes(layout)
+                if layout and self.options.mmap and not self._is_writers_view:
+                    layout.map_files()
             self._layouts[name] = layout
         return self._layouts[name]
 
@@ -204,7 +228,7 @@ class Contents:
     def stated_labels(self) -> dict[str, str]:
         """The unit that `meta` states for each quantity."""
         with parsing(self.store, "meta/units"):
-            return expand(self.meta.get("units") or {})
+            return documents.stated_labels(self.meta)
 
     def units(self, section: str = "trajectory") -> Units:
         """The units of a section's frames: what `meta` and its arrays state, then the option."""

@@ -27,7 +27,7 @@ def frame_nodes(store: Store, key: str) -> set[str]:
 
 def sequence_nodes(layout: Layout) -> set[str]:
     paths = {*layout.arrays, *(layout.declaration or {}).get("blocks", ()), "box", "meta"}
-    paths |= {f"box/{name}" for name in BOX_PARTS if layout.box is None and not layout.notes}
+    paths |= {f"box/{name}" for name in BOX_PARTS if not layout.notes}
     for number in range(layout.length if layout.kind == LEGACY else 0):
         inner = frame_nodes(layout.store, f"{layout.key}/frames/{number}")
         paths |= {join(f"frames/{number}", path) for path in inner}

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.columns import Column
 from molrec_bridge.codec.read.foreign import (
@@ -250,8 +252,10 @@ class Layout:
 
     def _box(self) -> BoxTrack | None:
         group = self.store.attributes(f"{self.key}/box")
-        if group is None or group.get("cell_defined") is False:
+        if group is None:
             return None
+        if group.get("cell_defined") is False:
+            return self._undefined_box(group)
         parts = {name: group.get(name) for name in BOX_PARTS}
         columns, index = {}, None
         if self._array("box", "vectors") is not None:
@@ -282,6 +286,20 @@ class Layout:
         columns += [key.column for key in self.keys.values()]
         for column in (*columns, *(self.box.columns.values() if self.box else ())):
             column.map_files()
+
+    def _undefined_box(self, group: Document) -> BoxTrack | None:
+        """Of a cell that is not defined, only the origin means anything."""
+        array = self._array("box", "origin")
+        origin = group.get("origin") if array is None else array.read_whole()
+        if not np.any(origin):
+            return None
+        fixed = Box(np.zeros((3, 3)), None, (False, False, False))
+        if array is None or len(array.shape) == 1:
+            updates = Updates(None, min(1, self.length), self.length)
+            return BoxTrack(updates, Box(fixed.vectors, origin, fixed.boundary), {})
+        index = self._column("box", "step_index", whole=True)
+        updates = Updates(index, self.length if self.kind == PACKED else 1, self.length)
+        return BoxTrack(updates, fixed, {"origin": Column(array)})
 
     def close(self) -> None:
         if self._is_mapped:

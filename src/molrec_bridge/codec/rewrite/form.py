@@ -20,6 +20,8 @@ class Form:
     precisions: Precisions = field(default_factory=dict)
     #: Whether regular steps and times, and a fixed cell, may be attributes in place of arrays.
     short_forms: bool = True
+    #: The keys that are tagged `json`, whatever their values are.
+    json_keys: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, layout: Layout) -> Form:
@@ -32,4 +34,5 @@ class Form:
             compression if compression in tuple(COMPRESSIONS) else "none",
             declared_precisions(layout),
             not unknown.has_annotated_short_forms(layout),
+            frozenset(key.column.name for key in layout.keys.values() if key.tag == "json"),
         )

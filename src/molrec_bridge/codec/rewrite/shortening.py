@@ -14,14 +14,14 @@ from molrec_bridge.codec.write.writer import SequenceWriter
 from molrec_bridge.model import Frame
 from molrec_bridge.storage import files, nodes
 from molrec_bridge.storage.array import StoredArray
-from molrec_bridge.storage.store import METADATA, OURS, is_chunk_name
+from molrec_bridge.storage.store import METADATA, OURS, Document, is_chunk_name
 from molrec_bridge.storage.workspace import Workspace
 
 
 def shorten(stored: Layout, length: int, system: Frame | None, workspace: Workspace) -> None:
     """Stage the first frames of a trajectory of ours. Whole shards are shared with the old one."""
     key, form = stored.key, Form.of(stored)
-    attributes = copy.deepcopy(stored.attributes) | {"nstep": length}
+    attributes: Document = copy.deepcopy(stored.attributes) | {"nstep": length}
     # With another id, the old one's readers notice that it is gone.
     attributes[OURS] |= {"nstep": length, "id": uuid.uuid4().hex}
     stored.close()

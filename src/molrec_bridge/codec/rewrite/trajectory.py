@@ -71,7 +71,7 @@ def detach_structure(workspace: Workspace, options: Options) -> None:
 def _sequence_writer(
     workspace: Workspace, key: str, form: Form, system: Frame | None
 ) -> SequenceWriter:
-    schema = Schema(form.kind, system, form.coordinates, form.precisions)
+    schema = Schema(form.kind, system, form.coordinates, form.precisions, form.json_keys)
     return SequenceWriter(workspace, key, schema, form.compression, form.short_forms)
 
 
@@ -139,6 +139,9 @@ class GrowingTrajectory:
 
     def _continue(self, stored: Layout) -> None:
         key = self._keys.trajectory
+        # An array that lost its metadata looks like a leftover, but a frame still lists it.
+        for number in {0, stored.length - 1} if stored.length else ():
+            SequenceReader(stored, None).plan(number)
         for path in list(leftovers(stored.store, key, sequence_nodes(stored))):
             files.remove(self._workspace.path(f"{key}/{path}"))
         self._writer = self._new_writer()

@@ -9,12 +9,14 @@ from collections.abc import Iterable
 from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.rewrite import unknown
+from molrec_bridge.codec.rewrite.annotations import copy_annotations
 from molrec_bridge.codec.rewrite.form import Form
 from molrec_bridge.codec.rewrite.trajectory import GrowingTrajectory, Keys, detach_structure
+from molrec_bridge.errors import FormatError
 from molrec_bridge.model import Parts
 from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
 from molrec_bridge.storage import files, nodes, tiles
-from molrec_bridge.storage.store import METADATA, join
+from molrec_bridge.storage.store import METADATA, Store, join
 from molrec_bridge.storage.workspace import Workspace, scratch_key
 
 _SCRATCH = Keys(scratch_key("trajectory"), scratch_key("system"))
@@ -28,13 +30,25 @@ def copy_other_content(source: Contents, workspace: Workspace) -> None:
             workspace.stage(name)
         for key in store.walk(name):
             if key != join(name, METADATA):
-                workspace.copy_in(store, key, key)
+                _copy_file(store, key, workspace)
     workspace.put(METADATA, nodes.serialize(nodes.group_document(store.attributes(""))))
     folders = store.listing("")[0]
     for name in source.other_content():
         workspace.stage(name, is_folder=name in folders)
         for key in store.walk(name) if name in folders else [name]:
-            workspace.copy_in(store, key, key)
+            _copy_file(store, key, workspace)
+
+
+def _copy_file(store: Store, key: str, workspace: Workspace) -> None:
+    """A copy accepts metadata that was edited, once reading it has given the warning."""
+    document = None
+    if key.endswith(f"/{METADATA}"):
+        with contextlib.suppress(FormatError):  # unknown content need not be Zarr that we can read
+            document = store.node(key.removesuffix(f"/{METADATA}"))
+    if document is not None and key in store.changes.files:
+        workspace.put(key, nodes.serialize(document))
+    else:
+        workspace.copy_in(store, key, key)
 
 
 def copy_unknown_parts(source: Contents, layout: Layout | None, workspace: Workspace) -> None:
@@ -43,6 +57,8 @@ def copy_unknown_parts(source: Contents, layout: Layout | None, workspace: Works
         unknown.copy_from_sequence(layout, workspace, ["trajectory", "system"])
     for name in {"system", "frame"} & set(source.sections):
         unknown.copy_from_section(source.store, name, workspace, [name, "trajectory", "system"])
+        if not workspace.is_public(name):
+            copy_annotations(source.store, name, workspace)
 
 
 def build_replacement(

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import datetime
 import json
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
 from molrec_bridge._version import __version__
 from molrec_bridge.model.conventions import MOLREC_VERSION
+from molrec_bridge.model.units import ASE_UNITS, expand
 from molrec_bridge.storage import nodes
 from molrec_bridge.storage.store import Document
 
 #: The version of each module that this release writes. A newer major version is refused.
 MODULES = {"packed": [1, 0], "fields": [1, 0], "ase": [1, 0], "mdanalysis": [1, 0]}
+#: The key of `meta` that lists the files which had changed when a writer of ours built on them.
+UNVERIFIED = "unverified_metadata"
 
 
 def new_meta() -> Document:
@@ -43,6 +47,22 @@ def module_problem(modules: Document) -> str | None:
         if version[0] > MODULES[name][0]:
             return f"module {name!r} has version {version}, newer than this reader's; upgrade it"
     return None
+
+
+def stated_labels(meta: Document) -> dict[str, str]:
+    """The unit of each quantity. Other writers may keep further facts beside the labels."""
+    units = meta.get("units") or {}
+    if isinstance(units, dict):
+        known = {"preset", *ASE_UNITS}
+        units = {key: unit for key, unit in units.items() if key in known or isinstance(unit, str)}
+    return expand(units)
+
+
+def state_units(meta: Document, labels: Mapping[str, str]) -> None:
+    """Set the labels, spell out a preset, and keep whatever else is beside them."""
+    old = meta.get("units")
+    others = {key: old[key] for key in old if key != "preset"} if isinstance(old, dict) else {}
+    meta["units"] = others | stated_labels(meta) | dict(labels)
 
 
 def declare_module(meta: Document, name: str) -> None:

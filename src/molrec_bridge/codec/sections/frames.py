@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import numpy as np
 
 from molrec_bridge.codec import keys
+from molrec_bridge.codec.sections.tags import tagged_value
 from molrec_bridge.codec.storable import (
     NO_CELL,
     RESERVED_COLUMNS,
@@ -30,7 +31,7 @@ from molrec_bridge.model.conventions import COLUMN_DTYPES
 from molrec_bridge.model.frame import subset
 from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.options import Options
-from molrec_bridge.storage import nodes
+from molrec_bridge.storage import nodes, seals
 from molrec_bridge.storage.array import StoredArray, parsing, whole_numbers
 from molrec_bridge.storage.names import Folder
 from molrec_bridge.storage.store import OURS, Document, Store
@@ -39,7 +40,7 @@ from molrec_bridge.storage.store import OURS, Document, Store
 Wanted = Callable[[str | None, str], bool]
 
 FRAME_SECTIONS = ("frame", "system", "forcefield")
-META_TYPES = "_meta_types"
+META_TYPES = seals.TAGS
 BOX_GROUPS = ("box", "simbox")
 _RESERVED_KEYS = keys.CODEC_KEYS | {META_TYPES, "step", "time"}
 _ROW_NAMES = {"atoms": "atom", "bonds": "bond", "residues": "residue", "segments": "segment"}
@@ -153,6 +154,9 @@ def _read_block(
         if not restore.dtype or same_array(restored.astype(values.dtype), values):
             values = restored
         if stored in validity:
+            if validity[stored].shape not in ((count,), template.shape):
+                mask = validity[stored]
+                raise FormatError(f"{store.name}: {mask.key} is {mask.shape}, not {count} rows")
             values = with_nulls(values, validity[stored].read_whole().astype(bool))
         elif restore.masked:
             raise DamageError(f"{store.name}: {array.key} is damaged (its validity is missing)")
@@ -170,7 +174,8 @@ def _read_box(store: Store, key: str, attributes: Document, arrays: Any) -> Box 
 
     vectors = part("vectors", "h")
     if attributes.get("cell_defined") is False:
-        return None
+        origin = part("origin")
+        return Box(np.zeros((3, 3)), origin, NO_CELL.boundary) if np.any(origin) else None
     if vectors is None:
         raise DamageError(f"{store.name}: {key} is damaged (it has no vectors)")
     return Box(vectors, part("origin"), part("boundary", "pbc"))
@@ -178,7 +183,7 @@ def _read_box(store: Store, key: str, attributes: Document, arrays: Any) -> Box 
 
 def _with_meta(blocks: dict[str, Block], box: Box | None, attributes: Document) -> Frame:
     tags = attributes.get(META_TYPES, {})
-    meta = {k: keys.from_json(tags.get(k), v) for k, v in attributes.items() if k != META_TYPES}
+    meta = {k: tagged_value(tags.get(k), v) for k, v in attributes.items() if k != META_TYPES}
     step = meta.pop("step") if type(meta.get("step")) is int else None
     time = float(meta.pop("time")) if type(meta.get("time")) in (int, float) else None
     if box == NO_CELL and keys.RAW_CELL not in meta:
@@ -248,7 +253,8 @@ def write_frame(
     attributes = _attributes(frame, box_keys, typed)
     if marked:
         attributes.setdefault(META_TYPES, {})
-    options.limits.check("metadata_bytes", len(nodes.serialize(attributes)) + 99, "a frame's meta")
+    size = len(nodes.serialize(nodes.group_document(attributes)))
+    options.limits.check("metadata_bytes", size, "a frame's meta")
     nodes.write_group(folder, attributes)
     for name, block in frame.blocks.items():
         _write_block(os.path.join(folder, name), name, block, options)
@@ -263,7 +269,7 @@ def _write_block(folder: str, name: str, block: Block, options: Options) -> None
     precisions = options.column_precisions() if name == "atoms" else {}
     names, targets = column_names(), {}
     for column, values in block.rows().items():
-        stored = claim_column(names, column)
+        stored = claim_column(names, column, block)
         values, restore = storable_column(column, values)
         notes = restore.to_json() | ({} if stored == column else {"name": column})
         attributes: Document = {OURS: notes}
@@ -292,9 +298,12 @@ def description(block: Block, targets: dict[str, str]) -> Document:
 
 
 def column_names(taken: Iterable[str] = ()) -> Folder:
-    """The names in a block, with the conventional ones held for the columns that own them."""
-    return Folder([*RESERVED_COLUMNS, *COLUMN_DTYPES, *taken])
+    """The names in a block, of which the layout has taken some."""
+    return Folder([*RESERVED_COLUMNS, *taken])
 
 
-def claim_column(names: Folder, column: str) -> str:
-    return column if column in COLUMN_DTYPES else names.claim(column)
+def claim_column(names: Folder, column: str, beside: Container[str]) -> str:
+    """`Charge` keeps its name, unless a `charge` beside it needs the folder."""
+    twin = column.lower()
+    gives_way = twin != column and twin in COLUMN_DTYPES and twin in beside
+    return names.claim_stand_in(column) if gives_way else names.claim(column)

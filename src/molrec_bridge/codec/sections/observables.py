@@ -201,6 +201,10 @@ class ObservableSection(Mapping[str, Observable]):
     def _facts(self, name: str) -> Document:
         return self.store.attributes(f"{self._key}/meta/{self._stored[name].folder}") or {}
 
+    def key_of(self, name: str) -> str:
+        """Where an observable's array is in the record."""
+        return f"{self._key}/{self._stored[name].folder}"
+
     def with_own_clock(self) -> list[str]:
         """The names of the series that have times or steps."""
         return [name for name in self if self._stored[name].clocks]

@@ -42,6 +42,15 @@ class BlockWriter:
         self._updates = self._uniform_rows = 0
         self._index: tuple[Appender, Appender] | None = None
 
+    @property
+    def updates(self) -> int:
+        return self._updates
+
+    @property
+    def uniform_rows(self) -> int:
+        """The rows of every update, or 0 if the block has an index."""
+        return self._uniform_rows if self._index is None else 0
+
     def resume(self, track: Track, frames: int, declaration: Document) -> None:
         self.declaration, self._updates = declaration, track.updates.count
         start, stop = track.span(frames - 1) or (0, 0)

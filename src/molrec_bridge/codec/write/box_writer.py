@@ -23,6 +23,10 @@ class BoxWriter:
         self._arrays: dict[str, Appender] = {}
         self._previous: Box | None = None
 
+    @property
+    def updates(self) -> int:
+        return self._arrays["vectors"].rows if self._arrays else int(self._previous is not None)
+
     def resume(self, track: BoxTrack, frames: int) -> None:
         self._previous = track.box(frames - 1)
         columns = track.columns | (

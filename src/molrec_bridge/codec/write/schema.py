@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,6 @@ from molrec_bridge.storage.names import Folder
 
 #: Past this many columns, or keys, new ones share one string, so that files stay few.
 MOST_ARRAYS = 256
-_RESERVED_KEYS = keys.CODEC_KEYS | STEP_SCALARS
 
 
 class Outgrown(Exception):
@@ -48,14 +47,21 @@ class Schema:
     """A name's first dtype and shape own its array. What does not fit later is spilled."""
 
     def __init__(
-        self, kind: str, system: Frame | None, coordinates: str | None, precisions: Precisions
+        self,
+        kind: str,
+        system: Frame | None,
+        coordinates: str | None,
+        precisions: Precisions,
+        json_keys: Container[str] = (),
     ) -> None:
+        """`json_keys` get the tag `json` even if their first value has a narrower one."""
+        self._json_keys = json_keys
         self.kind, self.system = kind, system
         self.blocks: dict[str, BlockSpec] = {}
         self.keys: dict[str, KeySpec] = {}
         self._coordinates, self._precisions = coordinates, precisions
         self._block_names = Folder(RESERVED_BLOCKS)
-        self._key_names = Folder(_RESERVED_KEYS)
+        self._key_names = Folder(keys.CODEC_KEYS)
         #: For each block, column and key that the frame in hand brought: how to take it back.
         self._additions: list[Callable[[], object]] = []
         self._last_step = -1
@@ -69,17 +75,17 @@ class Schema:
         """Continue a sequence that this package wrote."""
         declared = (layout.declaration or {})["blocks"]
         for name, track in layout.tracks.items():
-            self._block_names.claim(name)
+            self._block_names.take(name)
             block = self.blocks[name] = BlockSpec(track.template, track.rows or 0)
             for stored, column in track.columns.items():
-                block.names.claim(stored)
+                block.names.take(stored)
                 precision = declared[name]["columns"][stored].get("precision")
                 target = track.template.targets.get(column.name)
                 unit = track.template.units.get(column.name)
                 dtype, trailing = column.array.dtype, column.trailing
                 block.add(ColumnSpec(column.name, stored, dtype, trailing, precision, target, unit))
         for stored, key in layout.keys.items():
-            self._key_names.claim(stored)
+            self._key_names.take(stored)
             self.keys[key.column.name] = KeySpec(key.column.name, stored, key.tag or "json")
         if "atoms" in self.blocks:
             self._coordinates = coordinates_of(self.blocks["atoms"].columns) or self._coordinates
@@ -100,7 +106,7 @@ class Schema:
                 undo()
             self._coordinates = coordinates
             self._block_names = Folder([*RESERVED_BLOCKS, *self.blocks])
-            self._key_names = Folder([*_RESERVED_KEYS, *(k.stored for k in self.keys.values())])
+            self._key_names = Folder([*keys.CODEC_KEYS, *(k.stored for k in self.keys.values())])
             self._plain_keys.clear()
             raise
 
@@ -212,7 +218,7 @@ class Schema:
                 return None
             is_float = values.dtype.kind == "f"
             precision = self._precisions.get((block_name, name)) if is_float else None
-            stored = claim_column(spec.names, name)
+            stored = claim_column(spec.names, name, block)
             dtype = keys.DTYPE_TAGS[keys.TAG_OF_DTYPE[values.dtype]]
             own = ColumnSpec(name, stored, dtype, values.shape[1:], precision, target, unit)
             spec.add(own)
@@ -237,22 +243,30 @@ class Schema:
                 values[name] = value
                 continue
             tag, spec = keys.tag_of(name, value), self.keys.get(name)
+            wants_json = name in self._json_keys if spec is None else spec.tag == "json"
+            if wants_json and keys.tag_of(name, [value]) == "json":
+                tag = "json"
             if name in keys.CODEC_KEYS:
                 tag = None
             elif spec is None and tag and (len(self.keys) < MOST_ARRAYS or name in STEP_SCALARS):
-                is_conventional = name in STEP_SCALARS and tag == "f64"
-                stored = name if is_conventional else self._key_names.claim(name)
-                spec = self._add_key(KeySpec(name, stored, tag))
+                spec = self._add_key(KeySpec(name, self._claim_key(name, tag, meta), tag))
             if spec is None or spec.tag != tag:
                 spill[name] = value
                 continue
-            if kind in (float, bool, str) or (kind, tag) == (int, "i64"):
+            if tag != "json" and (kind in (float, bool, str) or (kind, tag) == (int, "i64")):
                 self._plain_keys[name] = kind
             if tag == "string":
                 values[name] = value if type(value) is str else value.encode().decode()
             else:
                 values[name] = dump_json(value) if tag == "json" else value
         return values
+
+    def _claim_key(self, name: str, tag: str, beside: Container[str]) -> str:
+        """The folder `pe` is for a float, and `Temp` gives way to a `temp` beside it."""
+        twin = name.lower()
+        if twin in STEP_SCALARS and (tag != "f64" if name == twin else twin in beside):
+            return self._key_names.claim_stand_in(name)
+        return self._key_names.claim(name)
 
     def _add_key(self, spec: KeySpec) -> KeySpec:
         self.keys[spec.name] = spec

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.codec import keys
+from molrec_bridge.codec.read.consistency import UNIFORM_ROWS, UPDATES
 from molrec_bridge.codec.read.layouts import PACKED, Layout
 from molrec_bridge.codec.write.block_writer import BlockWriter
 from molrec_bridge.codec.write.box_writer import BoxWriter
@@ -155,12 +156,18 @@ class SequenceWriter:
         """Write all but the commit marker, and return the attributes that would commit it."""
         self.drain()
         self._growth.flush()
-        notes = {
+        notes: Document = {
             "nstep": self._written,
             "time": self._times.exists,
             "system": self.schema.system is not None,
             "compression": self._growth.compression,
         }
+        if not self._packed:
+            updates = {name: block.updates for name, block in self._blocks.items()}
+            updates["box"] = self._box.updates
+            rows = {name: block.uniform_rows for name, block in self._blocks.items()}
+            notes[UPDATES] = {name: count for name, count in updates.items() if count}
+            notes[UNIFORM_ROWS] = {name: count for name, count in rows.items() if count}
         attributes = self._attributes | {
             "nstep": self._written,
             OURS: self._attributes[OURS] | notes,

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.read.layouts import PACKED
+from molrec_bridge.codec.rewrite.consolidated import drop_consolidated
 from molrec_bridge.codec.rewrite.form import Form
 from molrec_bridge.codec.rewrite.trajectory import GrowingTrajectory, Keys
 from molrec_bridge.codec.sections import documents
@@ -48,6 +49,7 @@ class Transaction:
         self.documents: Documents
         self._contents: Contents | None = None
         self._has_placeholder = False
+        self._may_be_consolidated = True
         #: Whether the last commit keeps the open trajectory, for `reopen`.
         self.keeps_trajectory = False
         self._kept: tuple[GrowingTrajectory, object] | None = None
@@ -178,6 +180,12 @@ class Transaction:
             meta = self.documents["meta"]
             meta.pop("content_hash", None)
             meta.setdefault("molrec_version", MOLREC_VERSION)
+            # What we write gets a fresh checksum, which must not vouch for what we built on.
+            if self.workspace.changes.files:
+                meta[documents.UNVERIFIED] = sorted(self.workspace.changes.files)
+            if self._may_be_consolidated:
+                drop_consolidated(self.workspace)
+                self._may_be_consolidated = False
 
     def _declare_layout(self) -> None:
         if self.trajectory is None:

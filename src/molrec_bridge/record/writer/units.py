@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from molrec_bridge.codec.sections import documents
 from molrec_bridge.errors import Notices
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.rescale import Rescaler, units_of
-from molrec_bridge.model.units import Units, expand
+from molrec_bridge.model.units import Units
 from molrec_bridge.record.writer.transaction import Transaction
 
 
@@ -21,13 +22,13 @@ class StatedUnits:
         self._rescaler: Rescaler | None = None
 
     def _labels(self) -> dict[str, str]:
-        return expand(self._transaction.documents["meta"].get("units") or {})
+        return documents.stated_labels(self._transaction.documents["meta"])
 
     def add(self, labels: Mapping[str, str]) -> None:
         """State the units of the quantities that have none yet."""
         stated = self._labels() if labels else {}
         if missing := {name: label for name, label in labels.items() if name not in stated}:
-            self._transaction.documents["meta"]["units"] = stated | missing
+            documents.state_units(self._transaction.documents["meta"], missing)
 
     def converted(self, frame: Frame, notices: Notices) -> Frame:
         """The frame in the record's units, if it states others."""

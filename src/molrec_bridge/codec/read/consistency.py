@@ -1,0 +1,65 @@
+"""Holding a sequence's metadata against the notes that we committed with it.
+
+A kill, or another writer that appends, leaves more than the notes say. Neither leaves less.
+"""
+
+from __future__ import annotations
+
+import math
+
+from molrec_bridge.codec import keys
+from molrec_bridge.codec.read.layouts import Layout
+from molrec_bridge.errors import DamageError
+from molrec_bridge.storage.metadata import parsing
+
+#: Notes of a ragged sequence: the updates of each block and the cell, and a regular block's rows.
+UPDATES, UNIFORM_ROWS = "updates", "uniform_rows"
+
+
+def check_notes(layout: Layout) -> None:
+    """Refuse a sequence whose frames would vanish, repeat, or be cut at the wrong rows."""
+    with parsing(layout.store, layout.key):
+        _check_length(layout)
+        _check_updates(layout)
+        _check_masks(layout)
+
+
+def _damage(layout: Layout, key: str, reason: str) -> DamageError:
+    return DamageError(f"{layout.store.name}: {key} is damaged ({reason})")
+
+
+def _check_length(layout: Layout) -> None:
+    committed = layout.notes.get("nstep", layout.length)
+    fields = layout.keys.get(keys.FIELDS)
+    has_grown = fields is None or fields.column.length >= layout.length
+    if layout.length < committed or (layout.length > committed and not has_grown):
+        reason = f"its nstep is {layout.length}, but {committed} frames were written"
+        raise _damage(layout, layout.key, reason)
+
+
+def _check_masks(layout: Layout) -> None:
+    for track in layout.tracks.values():
+        for column in track.columns.values():
+            mask, shape = column.validity, column.array.shape
+            of_a_row = shape[1 : len(shape) - len(column.trailing)]
+            if mask is not None and math.prod(mask.array.shape[1:]) != math.prod(of_a_row):
+                raise ValueError(
+                    f"{mask.array.key} is {mask.array.shape}, but its column is {shape}"
+                )
+
+
+def _check_updates(layout: Layout) -> None:
+    found = {name: track.updates.count for name, track in layout.tracks.items()}
+    if layout.box is not None:
+        found["box"] = layout.box.updates.count
+    for name, committed in layout.notes.get(UPDATES, {}).items():
+        if name not in found:
+            raise _damage(layout, f"{layout.key}/{name}", "its metadata is missing")
+        if found[name] < committed:
+            reason = f"it has {found[name]} updates, but {committed} were written"
+            raise _damage(layout, f"{layout.key}/{name}", reason)
+    for name, committed in layout.notes.get(UNIFORM_ROWS, {}).items():
+        rows = layout.tracks[name].rows
+        if rows not in (None, committed):
+            reason = f"it has {rows} rows in each frame, but {committed} were written"
+            raise _damage(layout, f"{layout.key}/{name}", reason)

@@ -1,0 +1,78 @@
+"""MolRec's rules for a `forcefield` that can be checked, which molrs enforces when it reads one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from molrec_bridge.model import Block, Frame
+from molrec_bridge.model.conventions import COLUMN_DTYPES
+from molrec_bridge.model.units import ASE_UNITS, PRESETS
+
+_ENDPOINTS = ("itom", "jtom", "ktom", "ltom", "mtom")
+_ENDPOINT_COUNTS = {
+    **dict.fromkeys(("atom", "virtual_site"), 0),
+    **dict.fromkeys(("bond", "pair", "constraint", "drude"), 2),
+    "angle": 3,
+    "dihedral": 4,
+    "improper": 4,
+    "cmap": 5,
+}
+
+
+def broken_rules(forcefield: Frame) -> Iterator[str]:
+    document = forcefield.meta
+    if not isinstance(document.get("name"), str):
+        yield "has no name"
+    if problem := _units_problem(document.get("units")):
+        yield problem
+    styles = document.get("styles", [])
+    if not isinstance(styles, list) or not all(map(_is_style, styles)):
+        yield "has styles that are not a list of categories and styles"
+        return
+    tables = [f"{style['category']}.{_escaped(style['style'])}" for style in styles]
+    for style, table in zip(styles, tables, strict=True):
+        if tables.count(table) > 1:
+            yield f"lists {table} twice"
+        elif table not in forcefield:
+            yield f"has no table {table}"
+        elif problem := _table_problem(style["category"], forcefield[table]):
+            yield f"table {table} {problem}"
+
+
+def _units_problem(units: Any) -> str | None:
+    if not isinstance(units, dict) or not units.keys() & {"preset", "angle", *ASE_UNITS}:
+        return "states no units"
+    if not all(isinstance(units[name], str) for name in units.keys() & ASE_UNITS.keys()):
+        return "has units that are not labels"
+    if units.get("preset") not in (None, "openmm", *PRESETS):
+        return "has an unknown preset of units"
+    return None
+
+
+def _is_style(style: Any) -> bool:
+    names = ("category", "style")
+    return isinstance(style, dict) and all(isinstance(style.get(name), str) for name in names)
+
+
+def _escaped(style: str) -> str:
+    def percent(match: re.Match[str]) -> str:
+        return "".join(f"%{byte:02X}" for byte in match[0].encode(errors="replace"))
+
+    return re.sub(r"[^A-Za-z0-9_-]", percent, style)
+
+
+def _table_problem(category: str, table: Block) -> str | None:
+    if "name" not in table or len(set(np.ma.compressed(table["name"]).tolist())) != table.count:
+        return "does not give each row a name of its own"
+    found = tuple(name for name in _ENDPOINTS if name in table)
+    if found != _ENDPOINTS[: _ENDPOINT_COUNTS.get(category, len(found))]:
+        return "has the wrong endpoint columns"
+    for name, values in table.rows().items():
+        is_plain = values.dtype.kind in "fO" and (values.ndim == 1 or category == "cmap")
+        if not is_plain and name not in COLUMN_DTYPES:
+            return f"has a parameter {name} that is not one float or string in each row"
+    return None
