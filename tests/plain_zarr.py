@@ -44,7 +44,11 @@ def read_plain(path, key):
 
 
 def attributes(path, key):
-    return json.loads((path / key / "zarr.json").read_text(encoding="utf-8"))["attributes"]
+    """Those of a node, without the checksum over them."""
+    found = json.loads((path / key / "zarr.json").read_text(encoding="utf-8"))["attributes"]
+    for holder in ("molrec_bridge", "_meta_types"):
+        found.get(holder, {}).pop("mrec_checksum", None)
+    return {name: value for name, value in found.items() if (name, value) != ("molrec_bridge", {})}
 
 
 def edit_attributes(path, key, **changes):
