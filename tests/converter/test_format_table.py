@@ -82,8 +82,10 @@ def test_asking_whether_a_format_is_known_is_no_error(here):
     Path("notes.docx").write_text("Dear colleague")
     Path("empty.xyz").touch()
     Path("broken.xyz.gz").write_text("not gzip")
-    for name in ("notes.docx", "empty.xyz", "broken.xyz.gz", "absent.xyz", "."):
+    for name in ("notes.docx", "."):
         assert detection.known_format(name) is None
+    for name in ("empty.xyz", "broken.xyz.gz", "absent.xyz"):
+        assert detection.known_format(name).name == "extxyz"
     assert detection.known_format("solvated.pdb").name == "PDB"
 
 

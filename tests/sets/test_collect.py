@@ -67,6 +67,17 @@ def test_bad_files_and_frames_are_skipped_and_listed(folder, command):
     assert not list(Path().glob(".set.mrec*"))
 
 
+def test_what_a_killed_job_leaves_is_listed_and_its_empty_logs_are_not(here):
+    put("calc/good.xyz", copper(1, -1.0))
+    for name in ("empty.traj", "slurm-1.out", "job.err", "WAVECAR", "DONE"):
+        put(f"calc/{name}", "")
+    put("calc/broken.xyz.gz", "not gzip")
+    Path("calc/moved.traj").symlink_to("nowhere")
+    with pytest.warns(mrec.LossWarning):
+        skipped = mrec.collect("calc", "set.mrec").skipped
+    assert [each.source for each in skipped] == ["broken.xyz.gz", "empty.traj", "moved.traj"]
+
+
 def test_what_fails_leaves_nothing(folder, command):
     assert "c/cut.xyz" in command.fails("collect", folder, "set.mrec", "--strict")
     assert "matches *.pwo" in command.fails("collect", folder, "set.mrec", "--glob", "*.pwo")

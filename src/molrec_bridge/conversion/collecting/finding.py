@@ -64,7 +64,7 @@ def _files_of(given: Path, globs: Sequence[str]) -> Iterator[tuple[Path, PurePat
         return
     for path in _walk(given):
         relative = path.relative_to(given)
-        if _matches(relative, globs) if globs else _is_known(path):
+        if _matches(relative, globs) if globs else known_format(str(path)):
             yield path, relative
 
 
@@ -93,17 +93,6 @@ def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 def _matches(relative: PurePath, globs: Sequence[str]) -> bool:
     """A pattern is matched from the right, so a leading **/ adds nothing."""
     return any(relative.match(pattern.removeprefix("**/")) for pattern in globs)
-
-
-def _is_known(path: Path) -> bool:
-    """A file that cannot be looked into is kept, so that it is listed with the reason."""
-    # A job that was killed early leaves an empty OUTCAR, which is known only by its name.
-    if path.is_dir() or _vasp_word(path) in _LABELLED_VASP_FILES:
-        return True
-    try:
-        return known_format(str(path), None) is not None
-    except (InputError, OSError):
-        return True
 
 
 def _as_text(name: PurePath) -> str:

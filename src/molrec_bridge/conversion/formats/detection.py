@@ -143,7 +143,7 @@ def _bundle(folder: str) -> Format | None:
 
 
 def known_format(path: str, engine: str | None = None) -> Format | None:
-    """The format of a file or a folder, or None if it is empty, unreadable or of none we know.
+    """The format of a file or a folder, or None if it is of none that we know.
 
     It is for files that nobody has said are inputs. So unlike `input_format`, it does not go by
     the name of a file such as README.md or config.json unless the content agrees.
@@ -154,8 +154,8 @@ def known_format(path: str, engine: str | None = None) -> Format | None:
         return _bundle(path)
     try:
         sample = _sample_of(path)
-    except InputError:
-        return None
+    except InputError:  # empty or unreadable, as a killed job leaves it: only its name can tell
+        sample = Sample(path, _base_and_suffix(path)[1], b"")
     if sample.suffix in _EVERYDAY_SUFFIXES:
         sign = _EVERYDAY_SUFFIXES[sample.suffix]
         if not (sign and re.search(sign, sample.start)):
