@@ -11,6 +11,7 @@ import append_cases
 import ase_cases
 import mdanalysis_cases
 import run_cases
+import set_cases
 import size_cases
 import workloads
 import xyz_cases
@@ -29,6 +30,7 @@ GROUPS = {
     ],
     "size": size_cases.CASES,
     "append": append_cases.CASES,
+    "sets": set_cases.CASES,
     "xyz": xyz_cases.CASES,
     "runs": run_cases.CASES,
     "scaling": [(mdanalysis_cases.scaling, name) for name in workloads.MD]

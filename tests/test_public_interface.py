@@ -10,20 +10,16 @@ import molrec_bridge
 import molrec_bridge.ase
 import molrec_bridge.mdanalysis
 import molrec_bridge.openmm
-from molrec_bridge.ase.trajectory import TrajectoryReader, TrajectoryWriter
+from molrec_bridge.ase.trajectory_editor import TrajectoryEditor
+from molrec_bridge.ase.trajectory_reader import TrajectoryReader
+from molrec_bridge.ase.trajectory_writer import TrajectoryWriter
 from molrec_bridge.cli import main
 from molrec_bridge.options import CHOICES, OPTION_NAMES
 from molrec_bridge.record.attachments import Attachments
 
 # These are made by the package and handed out, so their constructors are not promised.
-HANDED_OUT = {
-    "Attachments",
-    "Record",
-    "FrameSequence",
-    "ColumnView",
-    "TrajectoryReader",
-    "TrajectoryWriter",
-}
+UNEXPORTED = (Attachments, TrajectoryEditor, TrajectoryReader, TrajectoryWriter)
+HANDED_OUT = {"Record", "FrameSequence", "ColumnView", *(kind.__name__ for kind in UNEXPORTED)}
 INTERNAL = {"of", "bits", "check", "completed", "references", "rows", "shallow_copy", "with_blocks"}
 
 
@@ -43,7 +39,7 @@ def class_lines(name, kind):
 
 
 def interface():
-    things = {kind.__name__: kind for kind in (Attachments, TrajectoryReader, TrajectoryWriter)}
+    things = {kind.__name__: kind for kind in UNEXPORTED}
     for module in (
         molrec_bridge,
         molrec_bridge.ase,

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from molrec_bridge.conversion.collecting import Collection, collect
     from molrec_bridge.errors import (
         AssumptionWarning,
+        ChangeWarning,
         DamageError,
         FormatError,
         InputError,
@@ -33,6 +34,7 @@ __all__ = [
     "Batch",
     "Block",
     "Box",
+    "ChangeWarning",
     "Collection",
     "ColumnView",
     "Conversion",
