@@ -62,8 +62,10 @@ def page():
 
 `mrec convert` reads the formats below with its own readers, or corrects those of ASE and MDAnalysis.
 It also reads and writes every other format that either knows, under their name for it. For those
-the record is exact to what their reader returns, which no test here compares with the file. See
-also the [notes on formats](format-notes.md).
+the record is exact to what their reader returns, which no test here compares with the file. Where
+both know a format, MDAnalysis reads it, since it keeps residues and bonds; but CIF and FHI-aims's
+`geometry.in` go to ASE, which keeps their symmetry and constraints. See also the
+[notes on formats](format-notes.md).
 
 A format is told from the file's content, then its suffix, then a name such as `OUTCAR`. Letter
 case does not matter, and a file may be compressed with gzip, bzip2 or xz. `--input-format` and
