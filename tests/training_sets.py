@@ -6,6 +6,16 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms, FixedPlane
 from ase.stress import full_3x3_to_voigt_6_stress
 
+LABELS = ["numbers", "positions", "cell", "pbc", "energy", "forces", "stress"]
+#: The reader that a forked worker finds open.
+INHERITED = []
+
+
+def load(frames, indices):
+    """What a worker of a data loader does."""
+    frames = INHERITED[0] if frames is None else frames
+    return frames.gather(indices, LABELS), frames[indices].values("energy")
+
 
 def structure(rng, count=None):
     """Some atoms in a cell, with energy, forces and stress."""

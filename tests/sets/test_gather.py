@@ -6,14 +6,13 @@ import ase.io
 import numpy as np
 import pytest
 from ase import Atoms, units
-from training_sets import assert_gathered, names_in, plain_set, varied_set
+from training_sets import LABELS, assert_gathered, names_in, plain_set, varied_set
 
 import molrec_bridge
 from molrec_bridge import Box, Frame, InputError
 from molrec_bridge.ase import Trajectory
 
 ROOT = Path(__file__).parents[2]
-LABELS = ["numbers", "positions", "cell", "pbc", "energy", "forces", "stress"]
 
 
 def check(frames, images, names=None):
@@ -148,3 +147,27 @@ def test_a_selection_keeps_its_frames_when_an_earlier_record_grows(here):
     ase.io.write("a.mrec", images[4:], append=True)
     chosen.refresh()
     assert list(chosen) == images[1:3]
+
+
+@pytest.mark.parametrize("coordinates", ["split", "xyz"])
+def test_the_core_takes_ases_names_too(here, coordinates):
+    images = [*varied_set(9), Atoms(numbers=range(119))]
+    ase.io.write("set.mrec", images, coordinates=coordinates)
+    with molrec_bridge.open("set.mrec") as record:
+        columns, keys = ["numbers", "positions", "forces"], ["energy", "cell", "pbc"]
+        batch = record.trajectory[::-1].batch(columns, keys)
+        got = batch.columns | batch.keys | {"natoms": np.diff(batch.offsets)}
+        assert_gathered(got, images[::-1], columns + keys)
+        assert record.trajectory.values("energy").tolist() == got["energy"][::-1].tolist()
+
+
+def test_frames_without_positions_have_their_other_labels(here):
+    with molrec_bridge.open("run.mrec", "w") as record:
+        for names in ["x y z fx fy fz"] + ["fx fy fz"] * 4:
+            columns = {name: [2.0] for name in names.split()} | {"element": ["C"]}
+            record.trajectory.append(Frame({"atoms": columns}, units="metal"))
+    frames = Trajectory("run.mrec")
+    got = frames.gather([2, 0], ["positions", "forces"])
+    assert got["positions"].tolist() == [[None] * 3, [2.0] * 3] and (got["forces"] == 2).all()
+    with pytest.raises(InputError, match="without positions"):
+        frames.__getitems__([1, 2, 3])

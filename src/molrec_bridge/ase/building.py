@@ -99,7 +99,11 @@ class Builder:
         may_have_relations = len(sample.frame.blocks) > 1 or (
             len(reader.layout.tracks) > 1 and not reader.plan(number).is_listed
         )
-        if may_have_relations or not stacks.is_typical(reader, number):
+        if (
+            may_have_relations
+            or not sample.has_positions()
+            or not stacks.is_typical(reader, number)
+        ):
             return None
         placed = [
             _Placed(place, entry)
@@ -132,7 +136,7 @@ class Builder:
             if not is_listed:
                 frame.step, frame.time = self._clock(int(numbers[row]))
             opened = OpenFrame(frame, recipe.getters, stack.identity, is_reduced)
-            images.append(self._decoder.build(opened))
+            images.append(self._decoder.assemble(opened))
             start = stop
         return images
 

@@ -19,7 +19,7 @@ from molrec_bridge.ase.reading import AtomsSource
 from molrec_bridge.ase.rows import Rows
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.stacks import can_stack
-from molrec_bridge.errors import InputError, MolRecError, suggestion
+from molrec_bridge.errors import InputError, MolRecError, StorageError, suggestion
 from molrec_bridge.model import Array
 
 _FRAMES_PER_ITERATION, _ATOMS_PER_ITERATION = 128, 1 << 15
@@ -27,8 +27,17 @@ _FRAMES_PER_SCAN, _ATOMS_PER_SCAN = 1 << 14, 1 << 16
 
 
 class Chain:
-    def __init__(self, sources: Sequence[AtomsSource]) -> None:
-        self.sources = list(sources)
+    def __init__(
+        self, sources: Sequence[AtomsSource], versions: list[object] | None = None
+    ) -> None:
+        """With `versions`, the records must still be those that frames were selected from."""
+        self.sources, self._versions = list(sources), versions
+        for source, version in zip(sources, versions or (), strict=False):
+            if source.version != version:
+                raise StorageError(
+                    f"{source.frames.name} was replaced or restructured after frames were "
+                    "selected from it; open it again, and repeat the selection"
+                )
         self._starts = [0, *itertools.accumulate(source.frames.length for source in sources)]
         self.length = self._starts[-1]
         others = f" and {len(sources) - 1} more" if len(sources) > 1 else ""
@@ -36,7 +45,14 @@ class Chain:
         self._examples: dict[Wish, Label] = {}
 
     def __reduce__(self) -> tuple[type[Chain], tuple[object, ...]]:
-        return Chain, (self.sources,)
+        return Chain, (self.sources, self._versions)
+
+    def pinned(self) -> Chain:
+        """These records, which in a worker or after a refresh may have grown but not changed."""
+        return Chain(self.sources, [source.version for source in self.sources])
+
+    def reopened(self) -> Chain:
+        return Chain([source.reopened() for source in self.sources], self._versions)
 
     @functools.cached_property
     def known_names(self) -> set[str]:
@@ -62,7 +78,8 @@ class Chain:
 
     def split(self, frames: Array) -> Iterator[tuple[AtomsSource, Array, Array]]:
         """Each record that has some of the frames, their places in `frames`, and their numbers."""
-        self._check(int(frames.max(initial=-1)))
+        if len(frames):
+            self._check(frames.item(frames.argmax()))
         if len(self.sources) == 1:
             yield self.sources[0], np.arange(len(frames)), frames
             return

@@ -48,6 +48,11 @@ class OpenFrame(NamedTuple):
     identity: IdentityArrays
     is_reduced: bool
 
+    def has_positions(self) -> bool:
+        block = self.frame.blocks["atoms"]
+        columns = block.columns
+        return ("x" in columns and "y" in columns) or "xyz" in columns or not block.count
+
     def value(self, place: PlaceName, entry: Entry) -> Any:
         return getter(place, entry, self.is_reduced)(self.frame, self.identity)
 
@@ -121,6 +126,15 @@ class AtomsDecoder:
         return OpenFrame(frame, getters, self._identity(parts, frame), self._is_reduced)
 
     def build(self, opened: OpenFrame) -> Atoms:
+        if not opened.has_positions():
+            raise InputError(
+                f"{self._where} has atoms without positions, which ASE cannot hold; "
+                "open it in MDAnalysis, or pick frames that have them"
+            )
+        return self.assemble(opened)
+
+    def assemble(self, opened: OpenFrame) -> Atoms:
+        """Like `build`, for a kind of frame that is known to have positions."""
         frame, getters, identity, _ = opened
         block, meta, placement = frame.blocks["atoms"], frame.meta, getters.placement
         arrays = {key: get(frame, identity) for key, get in getters.arrays}
@@ -158,12 +172,6 @@ class AtomsDecoder:
         return self._shared[1]
 
     def _getters_for(self, frame: Frame) -> Getters:
-        block = frame.blocks["atoms"]
-        if block.count and not ({"x", "y"} <= block.keys() or "xyz" in block):
-            raise InputError(
-                f"{self._where} has atoms without positions, which ASE cannot hold; "
-                "open it in MDAnalysis, or pick frames that have them"
-            )
         placement = placement_of(frame)
         by_place = {
             place: [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -47,9 +46,7 @@ class Gatherer:
     """It sees all of a record, whatever `keys` its `Atoms` are limited to."""
 
     def __init__(self, source: FrameSource) -> None:
-        self._source = source = copy.copy(source)
-        if source.reader is not None:
-            source.reader = SequenceReader(source.reader.layout, source.reader.system)
+        self._source = source = _unrestricted(source)
         self._is_reduced = source.units.is_reduced
         self.decoder = AtomsDecoder(source.name, source.notices, None, self._is_reduced)
         self._sorter: Sorter[_Recipe] = Sorter(source)
@@ -118,6 +115,15 @@ class Gatherer:
                 rows = stack.frame.meta[entry.name].astype(dtype).reshape(-1, *shape)
                 found[wish] = Label(labels.as_given(place, wish[0], rows), False)
         return found
+
+
+def _unrestricted(source: FrameSource) -> FrameSource:
+    """The same open record. `copy.copy` would open whatever is at its path by now."""
+    twin = object.__new__(FrameSource)
+    vars(twin).update(vars(source))
+    if source.reader is not None:
+        twin.reader = SequenceReader(source.reader.layout, source.reader.system)
+    return twin
 
 
 def _is_vouched_for(sample: OpenFrame, wish: Wish, found: tuple[PlaceName, Entry] | None) -> bool:

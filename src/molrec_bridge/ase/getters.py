@@ -23,6 +23,8 @@ from molrec_bridge.model.frame import guessed_columns
 
 #: The columns that say what the atoms are.
 IDENTITY_NAMES = IDENTITY_COLUMNS.union(f.names[0] for f in fields.FIELDS if f.is_identity)
+# A stress or a dipole, which are common enough to be spared the parsing of their packing.
+_FLOAT_VECTORS = "<f8[6]", "<f8[3]"
 
 
 class IdentityArrays:
@@ -138,6 +140,8 @@ def getter(place: fields.PlaceName, entry: Entry, is_reduced: bool) -> Getter:
             return lambda frame, _: _foreign_numbers(frame.meta[name])
         case Form.VALUE if not entry.packing:
             return lambda frame, _: frame.meta[name]
+        case Form.VALUE if entry.packing in _FLOAT_VECTORS:
+            return lambda frame, _: np.array(frame.meta[name], np.float64)
     return lambda frame, _: unpack(frame.meta[name])
 
 

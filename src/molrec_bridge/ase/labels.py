@@ -62,6 +62,8 @@ def entry_for(opened: OpenFrame, wish: Wish) -> tuple[PlaceName, Entry] | None:
     if only == "own":
         found = _OWN_ENTRIES.get(name)
         return found if found and found[1].is_in(opened.frame) else None
+    if name == "positions" and not opened.has_positions():
+        return None
     for place in [only] if only else PLACES:
         for entry in opened.getters.placement.entries[place]:
             if entry.key == name:

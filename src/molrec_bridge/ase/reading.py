@@ -45,6 +45,11 @@ class AtomsSource:
     def gatherer(self) -> Gatherer:
         return Gatherer(self.frames)
 
+    @property
+    def version(self) -> object:
+        """What stays the same while frames are added, and changes when they are rewritten."""
+        return self.frames.reader and self.frames.reader.layout.notes.get("id")
+
     def reopened(self) -> AtomsSource:
         return AtomsSource(*self._arguments)
 

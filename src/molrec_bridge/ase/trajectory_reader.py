@@ -56,7 +56,8 @@ class TrajectoryReader:
             In the syntax of `ase.db`, such as ``"Cu>0,fmax<10,config_type=bulk"``. The keys of
             `info` are the key-value pairs, and ``id`` counts these frames from 1.
         """
-        return TrajectoryReader(self._chain, self._chain.where(self._frames, Query(query)))
+        chosen = self._chain.where(self._frames, Query(query))
+        return TrajectoryReader(self._chain.pinned(), chosen)
 
     @property
     def description(self) -> dict[str, Any] | None:
@@ -117,7 +118,7 @@ class TrajectoryReader:
     def refresh(self) -> None:
         """See the frames that have been committed since opening."""
         self.close()
-        chain = Chain([source.reopened() for source in self._chain.sources])
+        chain = self._chain.reopened()
         if self._view is not None:
             self._view = chain.renumbered(self._view, self._chain)
         self._chain = chain

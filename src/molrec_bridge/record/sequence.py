@@ -13,6 +13,7 @@ from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import checked_copy
+from molrec_bridge.record import aliases
 from molrec_bridge.record.access import Access
 from molrec_bridge.record.writer import Writer
 
@@ -95,9 +96,9 @@ class FrameSequence:
         Parameters
         ----------
         key : str
-            Such as ``"pe"``.
+            Such as ``"pe"``; or ASE's ``energy``, ``cell`` or ``pbc``, in the record's units.
         """
-        return bulk.key_values(self._reader, self._numbers, key)
+        return aliases.key_values(self._reader, self._numbers, key)
 
     def boxes(self) -> tuple[Array, Array, Array]:
         """Every frame's vectors, origin and boundary. No cell shows as the open identity."""
@@ -111,11 +112,14 @@ class FrameSequence:
         Parameters
         ----------
         columns : iterable of str
+            Stored names; or ASE's ``numbers``, ``positions``, ``forces``, ``masses`` and
+            ``initial_charges``.
         keys : iterable of str
+            The names that `values` takes.
         block : str, default "atoms"
             The block that has the columns.
         """
-        return bulk.batch(self._reader, self._numbers, columns, keys, block)
+        return aliases.batch(self._reader, self._numbers, columns, keys, block)
 
     def _writer(self) -> Writer:
         if self._view is not None or self._section != "trajectory":

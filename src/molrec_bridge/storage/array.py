@@ -94,6 +94,30 @@ class StoredArray(ArrayMetadata):
             return values.reshape(shape)
         return values[: max(0, lacks_from - number * self.chunks[0])].reshape(-1, *shape[1:])
 
+    def joined(
+        self, chunks: NDArray[Any], lows: NDArray[Any], highs: NDArray[Any]
+    ) -> NDArray[Any] | None:
+        """A new flat array of the bytes `lows[i]:highs[i]` of each plain chunk `chunks[i]`.
+
+        None if one of them is absent or amiss, so that `slab` must give it or say why not.
+        """
+        pieces, length, last, data = [], self._plain_length, -1, b""
+        for number, low, high in zip(chunks.tolist(), lows.tolist(), highs.tolist(), strict=True):
+            if number != last:
+                place = self._plain_chunk(number)
+                if place is None:
+                    self.slab(number, self.chunks)  # opens its shard
+                    if (place := self._plain_chunk(number)) is None:
+                        return None
+                try:
+                    last, data = number, place[0].read(place[1], length)
+                except (OSError, OverflowError, MolRecError):
+                    return None
+                if len(data) != length or not is_intact(data):
+                    return None
+            pieces.append(data[low:high])
+        return np.frombuffer(bytearray().join(pieces), self.dtype)
+
     def read_slab_into(self, number: int, target: NDArray[Any]) -> bool:
         """Like `slab`, with no copy. False means that `slab` is needed, and `target` is spoilt."""
         place = self._plain_chunk(number)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,16 +55,16 @@ class MappedChunks:
     def joined(
         self, chunks: NDArray[Any], lows: NDArray[Any], highs: NDArray[Any]
     ) -> NDArray[Any] | None:
-        """A new flat array of the bytes `lows[i]:highs[i]` of each chunk `chunks[i]`."""
+        """As `StoredArray.joined`."""
         ends = self._ends[chunks]
-        if not ends.all():
+        if np.count_nonzero(ends) < len(ends):
             if not all(map(self._check, set(chunks[ends == _UNCHECKED].tolist()))):
                 return None
             ends = self._ends[chunks]
         starts = ends - self._chunk_bytes
-        views, owners = self._views, (chunks // self._per_shard).tolist()
-        places = zip(owners, (starts + lows).tolist(), (starts + highs).tolist(), strict=True)
-        data = bytearray().join([views[shard][low:high] for shard, low, high in places])
+        views = map(self._views.__getitem__, (chunks // self._per_shard).tolist())
+        spans = map(slice, (starts + lows).tolist(), (starts + highs).tolist())
+        data = bytearray().join(map(operator.getitem, views, spans))
         return np.frombuffer(data, self._array.dtype)
 
     def _check(self, chunk: int) -> bool:

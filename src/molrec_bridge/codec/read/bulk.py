@@ -179,17 +179,6 @@ def _common_form(name: str, values: list[Any]) -> tuple[np.dtype[Any], tuple[int
     return keys.KEY_TAGS["json"]
 
 
-def batch(
-    reader: SequenceReader, frames: Array, columns: Iterable[str], names: Iterable[str], block: str
-) -> Batch:
-    columns, names = ([given] if isinstance(given, str) else given for given in (columns, names))
-    return Batch(
-        np.concatenate([[0], np.cumsum(row_counts(reader, frames, block))]),
-        {name: joined_rows(reader, frames, block, name) for name in columns},
-        {name: key_values(reader, frames, name) for name in names},
-    )
-
-
 def box_arrays(reader: SequenceReader, frames: Array) -> tuple[Array, Array, Array]:
     """Vectors, origins and boundaries as stored: the open identity stands for no cell."""
     track = reader.layout.box
@@ -235,10 +224,12 @@ def pick(frames: range | Array, index: Any) -> int | range | Array:
 def _pick_many(frames: range | Array, chosen: Array) -> Array:
     if not len(chosen):
         return np.empty(0, np.int64)
-    lowest = int(chosen.min())
-    for extreme in (lowest, int(chosen.max())):
+    lowest, highest = chosen.item(chosen.argmin()), chosen.item(chosen.argmax())
+    for extreme in (lowest, highest):
         pick(frames, extreme)  # raises if there is no such frame
     chosen = chosen.astype(np.int64)
     if lowest < 0:
         chosen %= len(frames)
-    return frames.start + frames.step * chosen if isinstance(frames, range) else frames[chosen]
+    if not isinstance(frames, range):
+        return frames[chosen]
+    return chosen if (frames.start, frames.step) == (0, 1) else frames.start + frames.step * chosen

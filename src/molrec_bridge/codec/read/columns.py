@@ -59,13 +59,17 @@ class Column:
         )
         self._allowance = allowance
         self._held: HeldRows | None = None
+        self._is_plain = bool(
+            self._is_one_chunk and self.row_bytes and array.plain_chunks_per_shard
+        )
+        self._fill_chunks: set[int] = set()
         self._maps: MappedChunks | None = None
         # One tuple, so that threads never see the bounds of one slab with the rows of another.
         self._last: tuple[int, int, Array] = (0, 0, np.empty((0, *self.trailing), array.dtype))
 
     def map_files(self) -> None:
         """Read through memory maps, where the chunks are uncompressed. Earlier maps are let go."""
-        self._maps = MappedChunks.of(self.array) if self._is_one_chunk and self.row_bytes else None
+        self._maps = MappedChunks.of(self.array) if self._is_plain else None
         self._last = 0, 0, self._last[2][:0].copy()
         if self._kept is not None:
             self._kept.clear()
@@ -160,7 +164,7 @@ class Column:
 
     def _held_rows(self, runs: Runs) -> Array | None:
         # Numbers that are read in order are decoded only once as it is.
-        if self._allowance and (self.array.dtype.kind == "O" or len(runs.spans[0]) > 1):
+        if self._allowance and runs.total and (self.array.dtype == object or not runs.is_one_run):
             allowance, self._allowance = self._allowance, None
             self._held = self._new_held(allowance)
         if self._held is None or runs.end > self.length:
@@ -173,9 +177,11 @@ class Column:
             dtype = np.dtype(np.uint8 if self._kept is None else np.uint16)
         shape = self.length, *self.trailing
         size = math.prod(shape) * dtype.itemsize
-        is_compressed = self.array.codec_names != ["bytes", "crc32c"]
-        is_bulky = dtype.kind in "fc" and size > _MOST_HELD_FLOAT_BYTES
-        if not (size and is_compressed and not is_bulky and allowance.grants(size)):
+        if self._is_plain:
+            is_worth_it = self._kept is not None and not self.trailing  # such as the energy
+        else:
+            is_worth_it = dtype.kind not in "fc" or size <= _MOST_HELD_FLOAT_BYTES
+        if not (size and is_worth_it and allowance.grants(size)):
             return None
         return HeldRows(shape, dtype, self._slab_rows, is_text)
 
@@ -185,9 +191,11 @@ class Column:
     def _read(self, runs: Runs) -> Array:
         if runs.end > self.length:
             raise self._too_short(runs.end)
-        if self._maps is not None and runs.total:
-            chunks, lows, highs = runs.pieces(self._slab_rows)
-            flat = self._maps.joined(chunks, lows * self.row_bytes, highs * self.row_bytes)
+        if runs.total and self._is_all_fill(runs):
+            return np.full((runs.total, *self.trailing), self.array.fill)
+        if runs.total and self._is_plain:
+            pieces = runs.pieces(self._slab_rows, self.row_bytes)
+            flat = (self._maps or self.array).joined(*pieces)
             if flat is not None:
                 return flat.reshape(-1, *self.trailing)
         values = np.empty((runs.total, *self.trailing), self.array.dtype)
@@ -201,10 +209,26 @@ class Column:
             done += stop - start
         return values
 
+    def _is_all_fill(self, runs: Runs) -> bool:
+        """A column that never changes has no chunks, unless another writer has added some."""
+        if self.array.written.first < self.array.written.last or not self.array.notes:
+            return False
+        for number in set(runs.pieces(self._slab_rows).chunks.tolist()) - self._fill_chunks:
+            low, high, slab = self._load(number, may_keep=False)
+            if any(slab.strides) or high < min(low + self._slab_rows, self.length):
+                return False
+            self._fill_chunks.add(number)
+        return True
+
     def _load(self, number: int, may_keep: bool = True) -> tuple[int, int, Array]:
         slab = None if self._kept is None else self._kept.get(number)
         if slab is None:
-            if self._is_one_chunk:
+            if self._maps is not None and self._kept is not None:
+                # A frame's cell is remembered, and must not keep a map alive.
+                slab = self._maps.slab(number, self._slab_shape)
+                slab = slab.copy() if any(slab.strides) else slab
+                slab.flags.writeable = False
+            elif self._is_one_chunk:
                 slab = (self._maps or self.array).slab(number, self._slab_shape)
             else:
                 length = self.array.chunks[0]

@@ -89,9 +89,8 @@ class HeldRows:
                 if not all(self._fill(chunk, load(chunk)) for chunk in np.unique(missing).tolist()):
                     return None
                 self._is_whole = bool(self._is_filled.all())
-        starts, stops = runs.spans
-        if len(starts) == 1:
-            return self._values[starts[0] : stops[0]].copy()
+        if runs.is_one_run:
+            return self._values[runs.end - runs.total : runs.end].copy()
         return self._values.take(runs.rows, axis=0)
 
     def _fill(self, chunk: int, rows: Array) -> bool:

@@ -15,10 +15,11 @@ from molrec_bridge.codec.read.runs import Runs
 from molrec_bridge.codec.storable import AS_STORED, NO_CELL, Restore, restore_box
 from molrec_bridge.model import Array, Block, Box, Frame
 from molrec_bridge.model.conventions import KEY_QUANTITIES
-from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.frame import block_of, columns_of
 from molrec_bridge.model.tagged import load_json
 
 ABSENT_BOX = Box(np.zeros((3, 3)), None, (False, False, False))
+_NO_ROWS = np.empty(0)
 
 
 class Request(NamedTuple):
@@ -142,8 +143,10 @@ def read_stack(reader: SequenceReader, frames: Array, request: Request) -> Stack
             return None
     starts, stops = track.spans(frames)
     counts = stops - starts
-    shared = reader.system.get("atoms") if reader.system else None
-    if counts.max() > reader.most_rows or (shared is not None and (counts != shared.count).any()):
+    shared = block_of(reader.system, "atoms")
+    if counts[counts.argmax()] > reader.most_rows:
+        return None
+    if shared is not None and (counts != shared.count).any():
         return None
 
     rows, steps = Runs(starts, counts), Runs(frames)
@@ -191,7 +194,7 @@ def _boxes(reader: SequenceReader, frames: Runs, request: Request) -> Box:
     """The parts that are not asked for have no rows."""
     track, count = reader.layout.box, frames.total
     default = (reader.system and reader.system.box) or ABSENT_BOX
-    parts = dict.fromkeys(BOX_PARTS, np.empty(0))
+    parts = dict.fromkeys(BOX_PARTS, _NO_ROWS)
     if not request.has_box or track is None:
         parts |= {name: repeated(getattr(default, name)[None], count) for name in request.box_parts}
         return Box.of(**parts)

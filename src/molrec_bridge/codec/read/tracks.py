@@ -108,18 +108,21 @@ class Track:
 
     def spans(self, frames: Array) -> tuple[Array, Array]:
         """`span` for many frames, with no rows where the block is absent."""
-        updates = self.updates.find_all(frames)
-        present, updates = updates >= 0, np.maximum(updates, 0)
+        updates, present = frames, None
+        if not self.updates.is_dense:
+            updates = self.updates.find_all(frames)
+            present, updates = updates >= 0, np.maximum(updates, 0)
         if self.offset is None:
             starts = updates * (self.rows or 0)
-            return starts, starts + present * (self.rows or 0)
-        if not present.any():
+            stops = starts + (self.rows or 0)
+        elif not self.updates.count:
             return updates, updates
-        starts = self.offset.pick(Runs(updates)).astype(np.int64)
-        stops = self.offset.pick(Runs(updates + 1)).astype(np.int64)
-        if (stops < starts).any() or (starts < 0).any():
-            raise malformed(self.offset, "does not ascend")
-        return starts, np.where(present, stops, starts)
+        else:
+            bounds = self.offset.pick(Runs(np.concatenate([updates, updates + 1]))).astype(np.int64)
+            starts, stops = bounds.reshape(2, -1)
+            if np.count_nonzero((stops < starts) | (starts < 0)):
+                raise malformed(self.offset, "does not ascend")
+        return starts, stops if present is None else np.where(present, stops, starts)
 
     def frames_of_rows(self, start: int, stop: int) -> Span:
         if self.offset is None:

@@ -104,7 +104,9 @@ class Unique(Step):
         for view, parts in _seen_by_ase(stream, self._job):
             group = view.group(parts, wishes)
             batch = {name: label.values for (name, _), label in group.labels.items()}
-            (digest,) = repeats.digests(batch | {"natoms": group.counts})
-            if digest not in seen:
+            if "positions" in batch:
+                (digest,) = repeats.digests(batch | {"natoms": group.counts})
+                if digest in seen:
+                    continue
                 seen.add(digest)
-                yield view.source, parts
+            yield view.source, parts
