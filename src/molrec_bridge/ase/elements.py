@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from ase.data import atomic_masses, atomic_numbers, chemical_symbols
@@ -55,18 +56,16 @@ def atomic_numbers_of(
         numbers[unknown[beads]] = 0
         unknown = unknown[~beads]
 
-    def facts(name: str, default: str | float) -> list[object]:
+    def facts(name: str, default: str | float) -> list[Any]:
         if name not in columns or name in guessed:
             return [default] * len(unknown)
         return list(np.ma.filled(columns[name], default)[unknown].tolist())
 
-    names = [
-        str(n or e or t)
-        for n, e, t in zip(facts("name", ""), facts("element", ""), facts("type", ""), strict=True)
-    ]
+    candidates = zip(facts("name", ""), facts("element", ""), facts("type", ""), strict=True)
+    names = [str(name or element or kind) for name, element, kind in candidates]
     masses = [mass if mass == mass else None for mass in facts("mass", np.nan)]
     cases = list(zip(names, masses, map(str, facts("res_name", "")), strict=True))
-    answers = {case: atomic_numbers[guess_symbol(*case)] for case in set(cases)}  # type: ignore[arg-type]
+    answers = {case: atomic_numbers[guess_symbol(*case)] for case in set(cases)}
     numbers[unknown] = [answers[case] for case in cases]
     if len(unknown):
         dummies = int((numbers[unknown] == 0).sum())
@@ -79,10 +78,16 @@ def atomic_numbers_of(
     return numbers
 
 
+def standard_masses(symbols: Array) -> Array:
+    """ASE's mass for each symbol. What is no element weighs as its dummy atom does."""
+    masses: Array = atomic_masses[[atomic_numbers.get(symbol, 0) for symbol in symbols.tolist()]]
+    return masses
+
+
 def guess_symbol(name: str, mass: float | None, residue: str) -> str:
     """The element that a name and a mass agree on, or X."""
     letters = re.sub(r"^\d+", "", name.strip())
-    word = re.match(r"[A-Za-z]*", letters)[0]  # type: ignore[index]
+    word = re.split("[^A-Za-z]", letters, maxsplit=1)[0]
     one, two = word[:1].upper(), word[:2].capitalize()
     pair = two if len(two) == 2 and two in atomic_numbers else None
     if mass is None:

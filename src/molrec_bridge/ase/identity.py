@@ -5,11 +5,10 @@ from __future__ import annotations
 import copy
 
 import numpy as np
-from ase.data import atomic_masses, atomic_numbers
 
 from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.adapter.packing import pack_column
-from molrec_bridge.ase.elements import SYMBOLS
+from molrec_bridge.ase.elements import SYMBOLS, standard_masses
 from molrec_bridge.ase.fields import ARRAYS, LABELS, Field, Holds
 from molrec_bridge.ase.momenta import Masses
 from molrec_bridge.ase.relations import (
@@ -87,9 +86,8 @@ class Identity:
         if self._masses is None:
             # From the stored columns, since those are what a reader will multiply by.
             columns = self.system["atoms"]
-            symbols = columns.get("element", SYMBOLS[[0] * columns.count]).tolist()
-            standard = atomic_masses[[atomic_numbers[symbol] for symbol in symbols]]
-            self._masses = Masses(columns.get("mass", standard))
+            symbols = columns.get("element", SYMBOLS[[0] * columns.count])
+            self._masses = Masses(columns.get("mass", standard_masses(symbols)))
         return self._masses
 
     def _add_column(self, field: Field, values: Array, columns: dict[str, Array]) -> bool:

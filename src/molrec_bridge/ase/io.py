@@ -13,8 +13,6 @@ from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import writing
 from molrec_bridge.storage.locations import Location, PathLike
 
-HOST = "ase"
-
 
 def write(path: PathLike, images: Atoms | Iterable[Atoms], append: bool, **options: Any) -> None:
     mode, settings = "a" if append else "w", Options.of(options)

@@ -32,9 +32,8 @@ def _paired(
 ) -> Iterable[tuple[int, Frame, Frame]]:
     for number, (a, b) in enumerate(itertools.zip_longest(expected, found)):
         if a is None or b is None:
-            raise _failure(
-                name, number, "only the " + ("output" if a is None else "input") + " has it"
-            )
+            side = "output" if a is None else "input"
+            raise _failure(name, number, f"only the {side} has it")
         yield number, a, b
 
 
@@ -55,9 +54,9 @@ def verify_exact(
         given, stored = (with_coordinates(conform(frame), "split") for frame in (given, stored))
         for block, columns in given.items():
             for column, values in columns.items():
-                precision = precisions.get((block, column)) or (
-                    column in POSITION and precisions.get((block, "xyz"))
-                )
+                precision = precisions.get((block, column))
+                if not precision and column in POSITION:
+                    precision = precisions.get((block, "xyz"))
                 values = quantize(values, precision) if precision else values
                 other = columns_of(stored, block).get(column)
                 if other is None or not same_array(values, other):
@@ -112,7 +111,7 @@ def _same_places(a: Array, b: Array, given: Frame, stored: Frame) -> bool:
     if not (periodic.any() and ours.volume and theirs.volume):
         return False
     # For formats that wrap the atoms into the cell.
-    moved = np.linalg.solve(ours.vectors, (a - a[0]).T) - np.linalg.solve(
-        theirs.vectors, (b - b[0]).T
-    )
+    our_fractions = np.linalg.solve(ours.vectors, (a - a[0]).T)
+    their_fractions = np.linalg.solve(theirs.vectors, (b - b[0]).T)
+    moved = our_fractions - their_fractions
     return bool(np.abs(ours.vectors @ (moved - np.rint(moved))).max() < 3 * _TOLERANCE)

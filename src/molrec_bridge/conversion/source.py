@@ -9,7 +9,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from molrec_bridge.errors import InputError, MolRecError, Notices, cut_short
 from molrec_bridge.model import Frame, Parts
@@ -21,8 +21,13 @@ if TYPE_CHECKING:
     from molrec_bridge.conversion.formats.row import Format
 
 WHOLE = slice(None)
+#: Slicing this gives the frame numbers that a slice picks of an input of unknown length.
+ANY_FRAME = range(2**62)
 #: The modules of the hosts' optional packages that are installed under another name.
 _PACKAGES = {"ase_db_backends": "ase-db-backends", "mmtf": "mmtf-python", "yaml": "PyYAML"}
+
+
+Item = TypeVar("Item")
 
 
 @dataclass
@@ -38,6 +43,10 @@ class Job:
     lammps_units_origin: str = "--lammps-units"
     #: The LAMMPS logs of this conversion, which time its dumps.
     lammps_logs: list[Source] = field(default_factory=list)
+
+    def check_rows(self, count: int, name: str) -> None:
+        """Refuse a frame of the file `name` that has more rows than the limits allow."""
+        self.options.limits.check("rows", count, f"{name}: a frame")
 
     def scratch_folder(self) -> str:
         return self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mrec-"))
@@ -71,7 +80,7 @@ class Source:
 
     def read(self, frames: slice) -> Iterator[Parts]:
         """The frames in a slice that has no negative number in it."""
-        number, wanted = 0, range(2**62)[frames]
+        number, wanted = 0, ANY_FRAME[frames]
         try:
             stream = self._stream()
             for decode in itertools.islice(stream, frames.stop):
@@ -82,6 +91,20 @@ class Source:
             raise
         except Exception as error:  # each of the hosts' parsers fails in a way of its own
             raise self.unreadable(number, error) from error
+
+    @contextlib.contextmanager
+    def parsing(self, frame: int = 0) -> Iterator[None]:
+        """Report whatever a library's parser raises as a fault of this frame."""
+        try:
+            yield
+        except MolRecError:
+            raise
+        except Exception as error:
+            raise self.unreadable(frame, error) from error
+
+    def frame(self, number: int) -> Parts:
+        """One frame that the input is known to have."""
+        return next(self.read(slice(number, number + 1)))
 
     def _decoded(
         self, decode: Callable[[], Parts], number: int, rest: Iterator[Callable[[], Parts]]
@@ -133,7 +156,7 @@ class Source:
 
     def damaged(self, frame: int, error: BaseException) -> InputError:
         """The error for a bad frame that has others after it."""
-        before = f"those before it with -n :{frame}, and " * bool(frame)
+        before = f"those before it with -n :{frame}, and " if frame else ""
         return InputError(
             f"{self.name}: frame {frame} is malformed ({self._cause(error)}), and more frames "
             f"follow it; mend it, or convert {before}those after it with -n {frame + 1}:"
@@ -197,7 +220,7 @@ def mismatch(name: str, atoms: int, expected: int) -> InputError:
     )
 
 
-def only_one(frames: Iterator[Any], format_name: str) -> Any:
+def only_one(frames: Iterator[Item], format_name: str) -> Item:
     first = next(frames)
     if next(frames, None) is not None:
         raise InputError(

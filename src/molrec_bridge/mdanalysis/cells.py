@@ -19,7 +19,7 @@ _PERIODIC = b"\x01\x01\x01"
 _ZERO, _EVERYWHERE = np.zeros(3), np.ones(3, bool)
 
 
-def box_of(dimensions: Sequence[float]) -> Box | None:
+def box_of_dimensions(dimensions: Sequence[float]) -> Box | None:
     """The cell with a along x and b in the xy plane, or None if the numbers describe none."""
     a, b, c, *angles = dimensions
     if not all(map(math.isfinite, dimensions)) or min(a, b, c) < 0:
@@ -52,7 +52,7 @@ def standard_dimensions(box: Box) -> Dimensions | None:
 
 def box_and_raw(dimensions: Array) -> tuple[Box | None, Array | None]:
     """The box of the six numbers, and the numbers too if the box would not give them back."""
-    box = box_of(dimensions.tolist())
+    box = box_of_dimensions(dimensions.tolist())
     again = None if box is None else standard_dimensions(box)
     if again is not None and np.array(again, dimensions.dtype).tobytes() == dimensions.tobytes():
         return box, None
@@ -101,13 +101,3 @@ def _padded(box: Box, periodic: Array, positions: Array) -> Array:
                 max(abs(height), 2 * extent + _SLAB_MARGIN), height or 1
             )
     return vectors
-
-
-def rotated_tensor(tensor: Array, rotation: Array) -> Array:
-    """A stress of 6 (Voigt) or 9 numbers, or rows of such, in the rotated frame."""
-    if tensor.shape[-1:] == (6,):
-        full = tensor[..., [0, 5, 4, 5, 1, 3, 4, 3, 2]]
-        return rotated_tensor(full, rotation)[..., [0, 4, 8, 5, 2, 1]]
-    if tensor.shape[-1:] != (9,) and tensor.shape[-2:] != (3, 3):
-        return tensor
-    return np.asarray(rotation @ tensor.reshape(-1, 3, 3) @ rotation.T).reshape(tensor.shape)

@@ -12,15 +12,14 @@ from MDAnalysis.coordinates.timestep import Timestep
 from molrec_bridge.adapter.packing import is_private, unpack_value, vectors, without_nulls
 from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
 from molrec_bridge.mdanalysis import cells, fields
+from molrec_bridge.mdanalysis.fields import Data
 from molrec_bridge.mdanalysis.placement import MOTION_COLUMNS, Placement, placement_of
 from molrec_bridge.mdanalysis.topology_decoder import topology_columns
 from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Box, Frame, Parts, same_array
 from molrec_bridge.model.conventions import FITTED_KEY, IMAGE, POSITION, TOPOLOGY_BLOCKS
 from molrec_bridge.model.frame import columns_of
-
-#: A Timestep's `data`.
-Data = dict[Hashable, Any]
+from molrec_bridge.model.tensors import rotated_tensor
 
 
 class TimestepDecoder:
@@ -157,7 +156,7 @@ class TimestepDecoder:
 def _rotate_data(data: Data, rotation: Array) -> None:
     data[fields.ROTATION] = rotation
     for key in data.keys() & {"stress", "stresses"}:
-        data[key] = cells.rotated_tensor(np.asarray(data[key]), rotation)
+        data[key] = rotated_tensor(np.asarray(data[key]), rotation)
     # Magnetic moments are vectors only where they are not collinear.
     for key, rank in (("dipole", 1), ("magmoms", 2), ("initial_magmoms", 2)):
         if key in data and np.ndim(data[key]) == rank and np.shape(data[key])[-1] == 3:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 from MDAnalysis import AtomGroup
@@ -17,14 +16,12 @@ from molrec_bridge.adapter.packing import pack_value, vector_columns
 from molrec_bridge.codec.read.bulk import pick
 from molrec_bridge.errors import InputError, Notices, cut_short
 from molrec_bridge.mdanalysis import cells, fields, internals
+from molrec_bridge.mdanalysis.fields import Data
 from molrec_bridge.mdanalysis.topology_encoder import encode_topology
 from molrec_bridge.model import Array, Block, Box, Frame, Parts, same_array
 from molrec_bridge.model.conventions import IDENTITY_COLUMNS, KEY_QUANTITIES
 from molrec_bridge.model.selection import select_atoms
 from molrec_bridge.model.tagged import PLAIN
-
-#: A Timestep's `data`.
-Data = dict[Hashable, Any]
 
 _DATA = Place("ts.data", "mda_data", taken_columns=IDENTITY_COLUMNS, spell=PLAIN.dumps)
 # With three atoms, these would look like one row for each.

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 from molrec_bridge.model.conventions import FORCE, POSITION, SEGMENT_NAME, VELOCITY
 
-HOST = "mdanalysis"
+#: A Timestep's `data`.
+Data = dict[Hashable, Any]
 
 
 class Field(NamedTuple):

@@ -20,8 +20,12 @@ from molrec_bridge.codec.read.column_view import ColumnView
 from molrec_bridge.errors import InputError, warn
 from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.decoder import TimestepDecoder
-from molrec_bridge.mdanalysis.sources import DirectPositions, frames_asked, open_source
-from molrec_bridge.mdanalysis.sources import MemorySource as MemorySource
+from molrec_bridge.mdanalysis.sources import (
+    DirectPositions,
+    MemorySource,
+    frames_asked,
+    open_source,
+)
 from molrec_bridge.mdanalysis.topology_decoder import decode_topology, is_for_frames
 from molrec_bridge.mdanalysis.writer import MRECWriter
 from molrec_bridge.model import Array, Parts

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 from ase import units
-from ase.io.aims import AimsOutCalcChunk, get_aims_out_chunks, get_header_chunk
+from ase.io.aims import AimsOutCalcChunk, AimsOutHeaderChunk, get_aims_out_chunks, get_header_chunk
 
 from molrec_bridge.conversion.formats.ase_files import AseSource
 from molrec_bridge.conversion.formats.text import open_text
@@ -36,7 +35,7 @@ class AimsSource(AseSource):
         if not header.is_relaxation:  # whose last part only repeats the final structure
             yield functools.partial(self._parts, last)
 
-    def _parts(self, step: Any) -> Parts:
+    def _parts(self, step: AimsOutCalcChunk) -> Parts:
         atoms = step.atoms
         if atoms.has("momenta"):
             rows = [line.split()[1:] for line in step.lines if "velocity   " in line]
@@ -45,7 +44,9 @@ class AimsSource(AseSource):
         return self._encode(atoms)
 
 
-def _steps(chunks: Iterable[Any], header: Any) -> Iterator[Any]:
+def _steps(
+    chunks: Iterable[AimsOutCalcChunk], header: AimsOutHeaderChunk
+) -> Iterator[AimsOutCalcChunk]:
     """ASE's chunks, divided again where a new cycle follows the geometry that ends an MD step."""
     for chunk in chunks:
         start, has_geometry = 0, False

@@ -10,19 +10,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from molrec_bridge.conversion.formats.text import open_bytes
+from molrec_bridge.conversion.formats.text import PIECE, open_bytes
 from molrec_bridge.conversion.source import WHOLE, Source
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Box, Parts
 from molrec_bridge.model.conventions import POSITION
 
-_PIECE = 1 << 20
-
 
 def announce_omissions(source: Source) -> None:
     """Warn of what the file has and its reader is known to leave out."""
     unseen = list(source.format.omissions)
-    for piece in _pieces(source.path) if unseen else ():
+    if not unseen:
+        return
+    for piece in _pieces(source.path):
         for omission in [o for o in unseen if re.search(o.sign, piece, re.MULTILINE)]:
             unseen.remove(omission)
             source.job.notices.lost(
@@ -137,7 +137,7 @@ def _pieces(path: str) -> Iterator[bytes]:
         return
     with open_bytes(path) as stream:
         try:
-            while piece := stream.read(_PIECE):
-                yield piece + stream.readline(_PIECE)
+            while piece := stream.read(PIECE):
+                yield piece + stream.readline(PIECE)
         except Exception:  # a damaged archive, which reading its frames reports
             return

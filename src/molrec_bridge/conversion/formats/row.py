@@ -115,6 +115,6 @@ class Format:
         return hash((self.engine, self.name))
 
 
-ASE_READER, ASE_WRITER = "ase_files:AseSource", "writers:with_ase"
+ASE_READER, ASE_WRITER = "ase_files:AseSource", "ase_writer:write_with_ase"
 MDANALYSIS_READER = "mdanalysis_files:MDAnalysisSource"
-MDANALYSIS_WRITER = "writers:with_mdanalysis"
+MDANALYSIS_WRITER = "mdanalysis_writer:write_with_mdanalysis"

@@ -9,6 +9,7 @@ import lzma
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -16,7 +17,10 @@ from molrec_bridge.conversion.source import Job
 from molrec_bridge.errors import InputError
 
 COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_PIECE = 1 << 20
+#: What reading a text file can fail with, decompression included.
+READ_ERRORS = (ValueError, OverflowError, EOFError, OSError, zlib.error, lzma.LZMAError)
+#: How much of a file is handled at a time.
+PIECE = 1 << 20
 
 
 def split_compression(path: str) -> tuple[str, str]:
@@ -78,7 +82,7 @@ def _copy_text(path: str, copy: str, blank_lines: int, encoding: str | None) -> 
         open(copy, "w", encoding=encoding, errors="replace", newline="\n") as clean,
     ):
         blanks = tail = ""
-        while piece := given.read(_PIECE):
+        while piece := given.read(PIECE):
             text = blanks + piece
             kept = text.rstrip()
             clean.write(kept)
@@ -98,12 +102,19 @@ def has_short_last_number(rows: list[str]) -> bool:
         return False
     above, last = map(_decimals, ["", *rows][-2:])
     above = above[: len(last)]
-    return len(last) == len(above) > 0 and last[:-1] == above[:-1] and last[-1] < above[-1] > 2
+    if not last or len(last) != len(above) or last[:-1] != above[:-1]:
+        return False
+    return _is_shortened(last[-1], above[-1])
+
+
+def _is_shortened(decimals: int, usual: int) -> bool:
+    """One or two decimals may be the shortest form of a number, and so show no fixed format."""
+    return decimals < usual and usual > 2
 
 
 def take_rows(lines: Iterator[str], count: int, job: Job, name: str) -> list[str]:
     """The next `count` lines of a table. A job killed in the last number leaves all its fields."""
-    job.options.limits.check("rows", count, f"{name}: a frame")
+    job.check_rows(count, name)
     rows = list(itertools.islice(lines, count))
     if len(rows) < count:
         raise EOFError(f"it has {len(rows)} of its {count} lines")
@@ -116,7 +127,7 @@ def check_unended_table(rows: list[str], job: Job, name: str) -> None:
     """The last row has no line end. Only a fixed number of decimals can show that it is whole."""
     sample = [_decimals(row) or [-1] for row in rows[-50:]]
     *above, last = (decimals[-1] for decimals in sample)
-    if len(sample[-1]) < len(sample[0]) or (len(set(above)) == 1 and last < above[0] > 2):
+    if len(sample[-1]) < len(sample[0]) or (len(set(above)) == 1 and _is_shortened(last, above[0])):
         raise EOFError("its last line stops early")
     if set(above) != {last} or not last:
         job.notices.assumed(f"{name} has no final line end; its last number is taken to be whole")

@@ -10,11 +10,10 @@ from ase import Atoms
 
 from molrec_bridge.adapter.grids import BLOCK, DENSITY, the_grid
 from molrec_bridge.ase.decoder import AtomsDecoder
-from molrec_bridge.ase.encoder import AtomsEncoder
-from molrec_bridge.ase.io import HOST
+from molrec_bridge.conversion.formats.ase_files import EncodedAtoms
 from molrec_bridge.conversion.formats.text import open_text, plain_copy
 from molrec_bridge.conversion.formats.writers import in_units
-from molrec_bridge.conversion.source import Job, Source, Stream, only_one
+from molrec_bridge.conversion.source import Job, Stream, only_one
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Block, Frame, Parts
 from molrec_bridge.model.units import ASE_UNITS, Units, factor
@@ -45,11 +44,8 @@ def frame_and_atoms(stream: Stream, format_name: str, name: str, job: Job) -> tu
     return frame, AtomsDecoder(name, job.notices).decode(Parts(None, frame))
 
 
-class CubeSource(Source):
+class CubeSource(EncodedAtoms):
     """A cube file, which does not say what its values are."""
-
-    host = HOST
-    units = Units(ASE_UNITS)
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         self.path, stops_early = plain_copy(self.path, self.job)
@@ -70,7 +66,7 @@ class CubeSource(Source):
         grids = {
             f"{DENSITY}_{n}" if n else DENSITY: values for n, values in enumerate(cube["datas"])
         }
-        parts = AtomsEncoder(self.job.notices).encode(cube["atoms"])
+        parts = self._encoder.encode(cube["atoms"])
         add_grids(parts, grids, None)
         return parts
 

@@ -1,4 +1,4 @@
-"""What writers share, and the writers of the hosts' formats."""
+"""What the writers of formats share."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from molrec_bridge.conversion.source import Job, Stream
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Block, Frame, Parts
 from molrec_bridge.model.rescale import Rescaler
-from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
+from molrec_bridge.model.units import Units
 from molrec_bridge.record.reader import with_aligned_joined
 
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -57,16 +57,3 @@ def _flattened(frame: Frame, job: Job) -> Frame:
 
 def _has_break(value: object) -> bool:
     return isinstance(value, str) and _LINE_BREAK.search(value) is not None
-
-
-def with_ase(path: str, format_name: str, stream: Stream, name: str, job: Job) -> None:
-    from molrec_bridge.conversion.formats.ase_writer import write_with_ase
-
-    write_with_ase(path, format_name, in_units(stream, Units(ASE_UNITS), job), name, job)
-
-
-def with_mdanalysis(path: str, format_name: str, stream: Stream, name: str, job: Job) -> None:
-    from molrec_bridge.conversion.formats.mdanalysis_writer import write_with_mdanalysis
-
-    frames = in_units(stream, Units(MDANALYSIS_UNITS), job)
-    write_with_mdanalysis(path, format_name, frames, name, job)

@@ -68,7 +68,7 @@ class Continuation:
         self._warn_of_lost_columns()
 
     def _frame(self, row: int) -> tuple[Source, Parts]:
-        return self._record, next(self._record.read(slice(row, row + 1)))
+        return self._record, self._record.frame(row)
 
     def _again(self, row: int) -> Traced:
         return *self._frame(row), [(self._record, row)]

@@ -113,7 +113,7 @@ class EndToEnd:
         if record is None or not record.length:
             return None
         last = record.length - 1
-        return Numbered(record, next(record.read(slice(last, None))), last)
+        return Numbered(record, record.frame(last), last)
 
     def _check_clock(self, before: Numbered, after: Numbered) -> None:
         names = before.source.name, after.source.name

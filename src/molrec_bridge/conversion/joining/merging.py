@@ -14,7 +14,7 @@ from molrec_bridge.model import Array, Block, Frame, Parts, same_array
 from molrec_bridge.model.conventions import POSITION
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.rescale import Rescaler
-from molrec_bridge.model.units import factor
+from molrec_bridge.model.units import REDUCED, factor
 
 #: In Å, or in reduced units. It allows for the rounding of a coarse XTC file.
 _SAME_PLACE = 0.1
@@ -35,7 +35,8 @@ def check_same_atoms(first: Pair, second: Pair, counts_are_fixed: bool) -> None:
             a, b = ours.column(name), theirs.column(name)
             if a is not None and b is not None and not same_array(a, b):
                 differing = np.flatnonzero((a != b) & (a != "") & (b != ""))
-                for at in differing[:1]:
+                if len(differing):
+                    at = differing[0]
                     problem = f"its atom {at} is {b[at]}, and not {a[at]}"
     if problem:
         raise InputError(f"{their_source.name} cannot be joined to {our_source.name}: {problem}")
@@ -100,7 +101,7 @@ def _same_places(source: Source, first: Parts, second: Parts) -> bool:
         rows, images = cell.nearest_images(distances)
         distances[:, rows] += cell.vectors @ images
     unit = source.units.label("length")[0]
-    tolerance = _SAME_PLACE * (1 if unit == "lj" else factor("angstrom", unit))
+    tolerance = _SAME_PLACE * (1 if unit == REDUCED else factor("angstrom", unit))
     return not (np.abs(distances) > tolerance).any()
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from molrec_bridge.codec.sections.observables import Observable, rows_of
+from molrec_bridge.conversion.formats.energies.series import joined_clock
 from molrec_bridge.conversion.joining.clock import Clock, picoseconds
 from molrec_bridge.conversion.joining.end_to_end import warn_of_clock
 from molrec_bridge.conversion.joining.review import review
@@ -135,13 +136,9 @@ class ClockedSeries:
 
 
 def _concatenated(name: str, pieces: Sequence[Piece]) -> Observable:
-    def end_to_end(arrays: list[Array | None]) -> Array | None:
-        known = [array for array in arrays if array is not None]
-        return np.concatenate(known) if len(known) == len(arrays) else None
-
     series = [piece.observable for piece in pieces]
-    times = end_to_end([each.times for each in series])
-    steps = end_to_end([each.steps for each in series])
+    times = joined_clock([each.times for each in series])
+    steps = joined_clock([each.steps for each in series])
     if times is None and steps is None:
         names = ", ".join(piece.source.name for piece in pieces)
         raise InputError(

@@ -23,8 +23,9 @@ def aligned(name: str, pieces: Sequence[Piece], run: Run, notices: Notices) -> O
     rows = np.zeros((len(has_row), *taken[0][1].shape[1:]), dtype)
     if not has_row.all():
         is_numeric = dtype.kind in "biufc"
-        rows = np.full(rows.shape, np.nan, np.result_type(dtype, 1.0)) if is_numeric else rows
-        if not is_numeric:
+        if is_numeric:
+            rows = np.full(rows.shape, np.nan, np.result_type(dtype, 1.0))
+        else:
             rows[...] = ""
         notices.lost(
             f"the observable {name!r} has no value for {np.sum(~has_row)} of the {len(has_row)} "

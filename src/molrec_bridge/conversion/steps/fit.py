@@ -13,9 +13,9 @@ from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.conversion.steps import geometry
 from molrec_bridge.conversion.steps.group import MovesByGroup, rigidly_moved
 from molrec_bridge.errors import InputError
-from molrec_bridge.mdanalysis.cells import rotated_tensor
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.conventions import FITTED_KEY, POSITION
+from molrec_bridge.model.tensors import rotated_tensor
 from molrec_bridge.model.units import factor
 
 # Three numbers may as well be a colour, so only the name can say that they have a direction.

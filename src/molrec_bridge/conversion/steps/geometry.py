@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from molrec_bridge.conversion.source import Source
-from molrec_bridge.conversion.steps.step import Step, Stream
+from molrec_bridge.conversion.source import Source, Stream
+from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Block, Box, Parts
 from molrec_bridge.model.conventions import IMAGE, POSITION

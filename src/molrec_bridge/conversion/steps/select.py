@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import re
 
-from ase.data import atomic_masses, atomic_numbers
-
 from molrec_bridge.adapter.packing import unescaped
 from molrec_bridge.ase import fields
+from molrec_bridge.ase.elements import standard_masses
 from molrec_bridge.ase.objects import select_constraints
 from molrec_bridge.ase.relations import LAMMPS_STRINGS
 from molrec_bridge.conversion.formats.mdanalysis_writer import universe_of
 from molrec_bridge.conversion.labels import standard_name
-from molrec_bridge.conversion.source import Job, Source
-from molrec_bridge.conversion.steps.step import Step, Stream
+from molrec_bridge.conversion.source import Job, Source, Stream
+from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.errors import InputError, MolRecError, Notices
 from molrec_bridge.mdanalysis.fields import ROTATION
 from molrec_bridge.model import Array, Frame, Parts
@@ -99,14 +98,13 @@ def selected_rows(text: str, source: Source, parts: Parts, job: Job) -> Array:
     # This Universe is thrown away, so what it cannot hold is no loss.
     quiet = Job(job.options, Notices(silent=True))
     rescale = Rescaler(source.units, Units(MDANALYSIS_UNITS), source.name, job.notices)
-    rescale.idle |= source.units.labels.get("length") == "lj"
+    rescale.idle |= source.units.is_reduced
     whole = rescale(Parts(None, with_aligned_joined(parts.joined()))).state.shallow_copy()
     # A fitted frame is otherwise left unrotated, which would spoil distances across the cell.
     whole.meta.pop(FITTED_KEY, None)
     atoms = whole["atoms"]
     if "element" in atoms and "mass" not in atoms:
-        numbers = [atomic_numbers.get(symbol, 0) for symbol in atoms["element"].tolist()]
-        atoms["mass"] = atomic_masses[numbers]
+        atoms["mass"] = standard_masses(atoms["element"])
     try:
         universe = universe_of(Parts(None, whole), source.name, quiet)
         # The axes that a user means are the file's, and not those of the rotated cell.

@@ -28,11 +28,11 @@ def fixed_width(rows: list[str], width: int) -> Array:
     return np.frombuffer(text.encode("ascii"), f"S{width}").astype(np.float64)
 
 
-def box_of(dimensions: Sequence[float]) -> Box | None:
+def checked_box(dimensions: Sequence[float]) -> Box | None:
     """The cell of three lengths and three angles. Zero lengths mean that there is none."""
     if not any(dimensions[:3]):
         return None
-    if (box := cells.box_of(dimensions)) is None:
+    if (box := cells.box_of_dimensions(dimensions)) is None:
         raise ValueError(f"the lengths and angles {list(dimensions)} describe no cell")
     return box
 

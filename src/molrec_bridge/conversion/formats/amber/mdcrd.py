@@ -10,16 +10,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from molrec_bridge.adapter.packing import vector_columns
-from molrec_bridge.conversion.formats.amber.common import box_angles, box_of, fixed_width
-from molrec_bridge.conversion.formats.simulations.common import unnamed_atoms
-from molrec_bridge.conversion.formats.simulations.timesteps import as_timestep
+from molrec_bridge.conversion.formats.amber.common import box_angles, checked_box, fixed_width
 from molrec_bridge.conversion.formats.text import open_text
+from molrec_bridge.conversion.formats.timesteps import TimestepSource, as_timestep, unnamed_atoms
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import InputError
-from molrec_bridge.mdanalysis import fields
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.conventions import POSITION
-from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 
 _WIDTH, _PER_LINE = 8, 10
 # Replica exchange puts such a line above each frame.
@@ -30,11 +27,9 @@ def _numbers_in(row: str) -> float:
     return len(row.rstrip()) / _WIDTH
 
 
-class MdcrdSource(Source):
+class MdcrdSource(TimestepSource):
     """The file gives neither its number of atoms nor times."""
 
-    host = fields.HOST
-    units = Units(MDANALYSIS_UNITS)
     names_atoms = False
 
     def __init__(
@@ -113,5 +108,5 @@ class MdcrdSource(Source):
         positions = values[: 3 * self._atoms].reshape(-1, 3).astype(np.float32)
         state = Frame({"atoms": vector_columns(POSITION, positions)})
         if box := values[3 * self._atoms :].tolist():
-            state.box = box_of(box if len(box) == 6 else box + self._angles)
+            state.box = checked_box(box if len(box) == 6 else box + self._angles)
         return Parts(self._system, as_timestep(state, number))

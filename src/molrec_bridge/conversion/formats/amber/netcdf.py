@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from scipy.io import netcdf_file
+from scipy.io import netcdf_file, netcdf_variable
 
 from molrec_bridge.conversion.formats.mdanalysis_files import MDAnalysisSource
-from molrec_bridge.conversion.formats.simulations.common import method_of
+from molrec_bridge.conversion.formats.method_document import method_document
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.model import Array
 from molrec_bridge.model.units import factor
@@ -17,12 +15,12 @@ _ENGINES = ("sander", "pmemd")
 _READ = {"time", "coordinates", "velocities", "forces", "cell_lengths", "cell_angles"}
 
 
-def _text(holder: Any, attribute: str) -> str:
+def _text(holder: netcdf_file | netcdf_variable, attribute: str) -> str:
     value: bytes = getattr(holder, attribute, b"")
     return value.decode(errors="replace").strip()
 
 
-def in_unit(variable: Any, usual: str, unit: str) -> Array:
+def in_unit(variable: netcdf_variable, usual: str, unit: str) -> Array:
     """A variable's values, which are in the `usual` unit unless it states another."""
     scale = factor(_text(variable, "units") or usual, unit)
     return np.array(variable.data, np.float64) * scale * getattr(variable, "scale_factor", 1)
@@ -33,7 +31,7 @@ def method_in(file: netcdf_file) -> dict[str, object] | None:
     program = _text(file, "program")
     if not program.lower().startswith(_ENGINES):
         return None
-    return method_of(f"Amber {program}", _text(file, "programVersion"))
+    return method_document(f"Amber {program}", _text(file, "programVersion"))
 
 
 def open_trajectory(

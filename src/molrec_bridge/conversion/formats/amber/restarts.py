@@ -9,19 +9,13 @@ from collections.abc import Iterator
 from scipy.io import netcdf_file
 
 from molrec_bridge.adapter.packing import vector_columns
-from molrec_bridge.conversion.formats.amber.common import box_angles, box_of, fixed_width
+from molrec_bridge.conversion.formats.amber.common import box_angles, checked_box, fixed_width
 from molrec_bridge.conversion.formats.amber.netcdf import in_unit, method_in
-from molrec_bridge.conversion.formats.simulations.common import (
-    unnamed_atoms,
-)
-from molrec_bridge.conversion.formats.simulations.timesteps import as_timestep
 from molrec_bridge.conversion.formats.text import first_bytes, open_text, plain_copy
+from molrec_bridge.conversion.formats.timesteps import TimestepSource, as_timestep, unnamed_atoms
 from molrec_bridge.conversion.source import Job, Source
-from molrec_bridge.errors import MolRecError
-from molrec_bridge.mdanalysis import fields
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.conventions import FORCE, POSITION, VELOCITY
-from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 
 #: Text files give velocities in Å for each 1/20.455 ps.
 _TO_PER_PICOSECOND = 20.455
@@ -33,13 +27,11 @@ _NETCDF_VECTORS = {
 }
 
 
-class RestartSource(Source):
+class RestartSource(TimestepSource):
     """The content says which of the two kinds a file is, since both get the same suffixes."""
 
-    host = fields.HOST
-    units = Units(MDANALYSIS_UNITS)
     names_atoms = False
-    length = 1
+    length: int = 1
 
     def __init__(
         self,
@@ -54,15 +46,12 @@ class RestartSource(Source):
         self._expected, self._topology = atoms, topology
 
     def read(self, frames: slice) -> Iterator[Parts]:
-        for _ in range(1)[frames]:
-            is_netcdf = first_bytes(self.path).startswith(b"CDF")
-            try:
-                parts = self._netcdf() if is_netcdf else self._text()
-            except MolRecError:
-                raise
-            except Exception as error:  # SciPy fails in many ways on a damaged file
-                raise self.unreadable(0, error) from error
-            yield parts
+        if 0 not in range(self.length)[frames]:
+            return
+        is_netcdf = first_bytes(self.path).startswith(b"CDF")
+        with self.parsing():
+            parts = self._netcdf() if is_netcdf else self._text()
+        yield parts
 
     def _text(self) -> Parts:
         with open_text(self.path) as stream:
@@ -88,14 +77,15 @@ class RestartSource(Source):
             state.meta["temp0"] = float(stated[1])
         if len(box) == 3:
             box += box_angles(self, self._topology)
-        state.box = box_of(box) if box else None
+        state.box = checked_box(box) if box else None
         return Parts(system, as_timestep(state, 0))
 
     def _velocities_and_box(self, rest: Array, atoms: int) -> tuple[Array, list[float]]:
         """Only their number says what the values after the coordinates are."""
         # Velocities seldom reach 2, which is 4 km/s, and no box has a length or an angle so small.
         is_only_box = len(rest) in (3, 6) and (rest > 2).all()
-        if is_only_box or not len(rest) or (len(rest) == 6 != 3 * atoms and not rest[:3].any()):
+        is_zero_box = len(rest) == 6 and atoms != 2 and not rest[:3].any()
+        if is_only_box or is_zero_box or not len(rest):
             return rest[:0], rest.tolist()
         if len(rest) < 3 * atoms:
             raise EOFError("it ends in its velocities")
@@ -122,6 +112,6 @@ class RestartSource(Source):
             if "cell_lengths" in variables:
                 lengths = in_unit(variables["cell_lengths"], "angstrom", "angstrom")
                 angles = variables["cell_angles"].data
-                state.box = box_of([*lengths.ravel().tolist(), *angles.ravel().tolist()])
+                state.box = checked_box([*lengths.ravel().tolist(), *angles.ravel().tolist()])
             self.method = method_in(file)
         return Parts(system, as_timestep(state, 0))

@@ -11,18 +11,18 @@ from typing import Any
 
 import ase.db
 import numpy as np
+from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
-from ase.db.core import check, now
+from ase.db.core import Database, check, now
 from ase.db.row import AtomsRow
 from ase.io import jsonio
 
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.decoder import AtomsDecoder
-from molrec_bridge.ase.encoder import AtomsEncoder
-from molrec_bridge.ase.io import HOST
+from molrec_bridge.conversion.formats.ase_files import EncodedAtoms
 from molrec_bridge.conversion.formats.text import plain_copy
 from molrec_bridge.conversion.formats.writers import in_units
-from molrec_bridge.conversion.source import Job, Source, Stream
+from molrec_bridge.conversion.source import Job, Stream
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Parts
 from molrec_bridge.model.units import ASE_UNITS, Units
@@ -37,7 +37,7 @@ _SQLITE_RESULTS = {"energy", "free_energy", "forces", "stress", "dipole"}
 _SQLITE_RESULTS |= {"magmoms", "magmom", "charges"}
 
 
-def _connect(path: str, format_name: str) -> Any:
+def _connect(path: str, format_name: str) -> Database:
     kind = "aselmdb" if path.lower().endswith(".aselmdb") else format_name
     try:
         # ASE reads a relative path that starts like a database's URL as one.
@@ -49,13 +49,9 @@ def _connect(path: str, format_name: str) -> Any:
         ) from None
 
 
-class DatabaseSource(Source):
-    host = HOST
-    units = Units(ASE_UNITS)
-
+class DatabaseSource(EncodedAtoms):
     def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
         super().__init__(plain_copy(path, job)[0], name, format_name, job)
-        self._encoder = AtomsEncoder(job.notices)
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         with _connect(self.path, self.format_name) as database:
@@ -63,7 +59,7 @@ class DatabaseSource(Source):
             for number, row in enumerate(database.select(), 1):
                 yield functools.partial(self._frame, row, number, metadata)
 
-    def _frame(self, row: Any, number: int, metadata: dict[str, Any]) -> Parts:
+    def _frame(self, row: AtomsRow, number: int, metadata: dict[str, Any]) -> Parts:
         atoms = row.toatoms()
         atoms.info |= row.key_value_pairs
         if row.data:
@@ -107,7 +103,7 @@ def write_database(path: str, format_name: str, stream: Stream, name: str, job: 
             database.metadata = jsonio.decode(metadata, always_array=False)
 
 
-def _row(atoms: Any) -> Any:
+def _row(atoms: Atoms) -> AtomsRow:
     row = AtomsRow(atoms)
     row.ctime, row.user = now(), os.getenv("USER")
     if atoms.calc is not None:
@@ -116,7 +112,7 @@ def _row(atoms: Any) -> Any:
     return row
 
 
-def _pairs_and_data(atoms: Any) -> tuple[dict[str, Any], dict[Any, Any]]:
+def _pairs_and_data(atoms: Atoms) -> tuple[dict[str, Any], dict[Any, Any]]:
     """Whatever has no column of its own is a pair if it can be, and otherwise goes in `data`."""
     info = {key: value for key, value in atoms.info.items() if key != fields.RELATIONS}
     data = dict(info.pop("data")) if isinstance(info.get("data"), dict) else {}
@@ -149,7 +145,7 @@ def _can_be_pair(key: object, value: object) -> bool:
     return True
 
 
-def _storable(value: Any) -> Any:
+def _storable(value: object) -> object:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         return np.ascontiguousarray(value)
     if isinstance(value, np.ndarray | np.generic):

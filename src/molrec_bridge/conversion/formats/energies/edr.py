@@ -15,8 +15,8 @@ import numpy as np
 from pyedr.pyedr import EDRFile
 
 from molrec_bridge.codec.sections.observables import Observable
-from molrec_bridge.conversion.formats.energies.methods import method_document
 from molrec_bridge.conversion.formats.energies.series import EnergySource, series, unused_name
+from molrec_bridge.conversion.formats.method_document import method_document
 from molrec_bridge.conversion.formats.text import plain_copy
 from molrec_bridge.conversion.source import Job
 from molrec_bridge.errors import InputError
@@ -48,7 +48,7 @@ class EdrSource(EnergySource):
                 f"{name}: its blocks of restraint or free-energy data are not read; "
                 "gmx energy and gmx nmr write them as .xvg files, which are"
             )
-        self.method = method_document("GROMACS", None, {})
+        self.method = method_document("GROMACS")
 
     def observables(self) -> dict[str, Observable]:
         energies = self._energies

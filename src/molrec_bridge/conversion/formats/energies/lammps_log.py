@@ -9,20 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from molrec_bridge.codec.sections.observables import Observable
-from molrec_bridge.conversion.formats.energies.methods import method_document
 from molrec_bridge.conversion.formats.energies.series import (
     EnergySource,
+    joined_clock,
     series,
     whole_lines,
 )
 from molrec_bridge.conversion.formats.lammps import common as lammps
 from molrec_bridge.conversion.formats.lammps.clock import History, Span, span_of_frames, spans_of
-from molrec_bridge.conversion.formats.lammps.common import READ_ERRORS
 from molrec_bridge.conversion.formats.lammps.thermo import Log, Table
+from molrec_bridge.conversion.formats.method_document import method_document
+from molrec_bridge.conversion.formats.text import READ_ERRORS
 from molrec_bridge.conversion.source import Job
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
-from molrec_bridge.model.units import Units, factor
+from molrec_bridge.model.units import REDUCED, Units, factor
 
 # By quantity, the keywords of `thermo_style` and the titles that LAMMPS prints for them.
 _COLUMNS = {
@@ -100,7 +101,7 @@ class LogSource(EnergySource):
 
     def _pieces(self, tables: list[Table], spans: dict[Table, Span]) -> dict[str, list[_Piece]]:
         pieces: dict[str, list[_Piece]] = defaultdict(list)
-        is_default_per_atom = self.job.lammps_units == "lj"
+        is_default_per_atom = self.job.lammps_units == REDUCED
         for table in tables:
             steps, times = table.column("step"), self._times(table, spans.get(table))
             is_per_atom = is_default_per_atom if table.is_per_atom is None else table.is_per_atom
@@ -152,17 +153,14 @@ class LogSource(EnergySource):
         elif first.keyword.startswith(("c_", "f_")) and first.is_per_atom:
             description += ", per atom if it is extensive"
         kept = _without_closing_repeats(pieces)
-
-        def joined(arrays: list[Array | None]) -> Array | None:
-            known = [array for array in arrays if array is not None]
-            return np.concatenate(known)[kept] if len(known) == len(arrays) else None
-
+        times = joined_clock([piece.times for piece in pieces])
+        steps = joined_clock([piece.steps for piece in pieces])
         return series(
             np.concatenate([piece.values for piece in pieces])[kept],
             description,
             unit,
-            times=joined([piece.times for piece in pieces]),
-            steps=joined([piece.steps for piece in pieces]),
+            times=None if times is None else times[kept],
+            steps=None if steps is None else steps[kept],
         )
 
 

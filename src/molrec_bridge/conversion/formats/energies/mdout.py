@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from molrec_bridge.codec.sections.observables import Observable
-from molrec_bridge.conversion.formats.energies.methods import method_document
 from molrec_bridge.conversion.formats.energies.series import (
     EnergySource,
     series,
     whole_lines,
 )
-from molrec_bridge.conversion.formats.lammps.common import READ_ERRORS
 from molrec_bridge.conversion.formats.lammps.script import Parameters
+from molrec_bridge.conversion.formats.method_document import method_document
+from molrec_bridge.conversion.formats.text import READ_ERRORS
 from molrec_bridge.conversion.source import Job
 from molrec_bridge.errors import InputError
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from molrec_bridge.conversion.formats.lammps.script import Parameters, Settings, script_commands
+from molrec_bridge.conversion.formats.method_document import method_document
 from molrec_bridge.conversion.formats.text import first_bytes, open_text, split_compression
 from molrec_bridge.errors import InputError
 
@@ -26,23 +27,6 @@ _MDP_OPTIONS = {
     "rvdw": ("vdw_cutoff", "nm"),
 }
 _MINIMIZERS = ("steep", "cg", "l-bfgs")
-_LEARNED_PAIR_STYLES = re.compile(
-    r"\b(snap|pace|mliap|hdnnp|pod|rann|quip|uf3|deepmd|nequip|allegro|mace|m3gnet|mlip|nep)\b"
-)
-
-
-def method_document(
-    engine: str, version: str | None, parameters: Mapping[str, str | int | None]
-) -> dict[str, Any]:
-    """The document for a run, with only what is stated."""
-    stated = {name: value for name, value in parameters.items() if value is not None}
-    is_learned = _LEARNED_PAIR_STYLES.search(str(stated.get("pair_style")))
-    document: dict[str, Any] = {
-        "type": "ml" if is_learned else "classical",
-        "description": f"{engine} run",
-        "engine": {"name": engine} | ({"version": version} if version else {}),
-    }
-    return document | ({"parameters": stated} if stated else {})
 
 
 def merged_methods(documents: Iterable[Mapping[str, Any] | None]) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from molrec_bridge.codec.sections.observables import Observable
 from molrec_bridge.conversion.formats.text import open_text
 from molrec_bridge.conversion.source import Source
-from molrec_bridge.model import Parts
+from molrec_bridge.model import Array, Parts
 
 
 class EnergySource(Source):
@@ -59,3 +59,9 @@ def unused_name(name: str, taken: Container[str]) -> str:
         number += 1
         candidate = f"{name} ({number})"
     return candidate
+
+
+def joined_clock(pieces: Sequence[Array | None]) -> Array | None:
+    """The times or the steps of the pieces of a series, end to end; None unless all have them."""
+    known = [piece for piece in pieces if piece is not None]
+    return np.concatenate(known) if len(known) == len(pieces) else None

@@ -15,8 +15,8 @@ from molrec_bridge.conversion.formats.energies.series import (
     series,
     unused_name,
 )
-from molrec_bridge.conversion.formats.lammps.common import READ_ERRORS
 from molrec_bridge.conversion.formats.text import (
+    READ_ERRORS,
     has_short_last_number,
     open_text,
     split_compression,

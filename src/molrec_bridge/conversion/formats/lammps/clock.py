@@ -47,7 +47,7 @@ def span_of_frames(source: Source, style: str) -> Span | None:
     """The clock at the end of a record, if its last frames agree on a timestep."""
     count = source.length or 0
     numbers = sorted({0, *range(count)[-3:]}) if count > 1 else []
-    states = [next(source.read(slice(number, number + 1))).state for number in numbers]
+    states = [source.frame(number).state for number in numbers]
     known = [(s.step, s.time) for s in states if s.step is not None and s.time is not None]
     if not states or len(known) < len(states) or known[-2][0] >= known[-1][0]:
         return None

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import lzma
-import zlib
-
 import numpy as np
 
+from molrec_bridge.adapter.packing import vectors
+from molrec_bridge.conversion.formats.text import READ_ERRORS as READ_ERRORS
 from molrec_bridge.conversion.source import Job
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Array, Box, Frame
+from molrec_bridge.model.conventions import VELOCITY
+from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.rescale import Rescaler
-from molrec_bridge.model.units import ASE_UNITS, PRESETS, Units
+from molrec_bridge.model.units import ASE_UNITS, PRESETS, REDUCED, Units
 
 #: The key of `system.meta` that holds the unit style of the files that a record was made from.
 UNIT_STYLE = "lammps_units"
-#: What reading a text file can fail with, decompression included.
-READ_ERRORS = (ValueError, OverflowError, EOFError, OSError, zlib.error, lzma.LZMAError)
 
 
 def check_style(style: str) -> str:
@@ -55,6 +54,12 @@ def assumed_style(name: str, needed_for: list[str], job: Job) -> str:
     return "metal"
 
 
+def velocities_in(frame: Frame) -> list[str]:
+    """The `needed_for` of a data file, in which only velocities depend on the unit style."""
+    atoms = columns_of(frame)
+    return ["velocities"] if "vx" in atoms and vectors(atoms, VELOCITY).any() else []
+
+
 def share_style(name: str, stated: str | None, job: Job) -> None:
     """Give the style that `name` states to the other files of its run, which seldom say it."""
     style = known_style(name, stated, job)
@@ -70,20 +75,20 @@ def kept_style(frame: Frame | None) -> str | None:
 
 def stored_units(style: str | None) -> Units:
     """Reduced units stay as they are; all others become Å, ps and eV."""
-    return Units(PRESETS["lj"] if style == "lj" else ASE_UNITS)
+    return Units(PRESETS[REDUCED] if style == REDUCED else ASE_UNITS)
 
 
 def rescaler(style: str, name: str, job: Job) -> Rescaler:
     """Takes the conventional quantities of a file in `style` to `stored_units`."""
     rescale = Rescaler(Units(PRESETS[style]), stored_units(style), name, job.notices)
-    rescale.idle |= style == "lj"
+    rescale.idle |= style == REDUCED
     return rescale
 
 
 def unit_of(quantity: str, style: str) -> str:
     """The unit of a conventional quantity, or of the system's `density`, in a unit style."""
     labels = PRESETS[style]
-    if style == "lj":
+    if style == REDUCED:
         return labels["length"]
     if quantity != "density":
         return Units(labels).label(quantity)[0]
@@ -97,10 +102,11 @@ def tilted_box(low: Array, high: Array, tilts: Array, boundary: list[bool] | Non
 
 def type_columns(words: Array, labels: dict[str, str] | None = None) -> dict[str, Array]:
     """A type is a number or a label. It never says which element an atom is."""
-    numbers = {label: number for number, label in (labels or {}).items()}
+    labels = labels or {}
+    numbers = {label: number for number, label in labels.items()}
     kinds, places = np.unique(words.astype(str), return_inverse=True)
     ids = [numbers.get(kind, kind) for kind in kinds.tolist()]
-    columns = {"type": np.array([(labels or {}).get(i, i) for i in ids], object)[places]}
+    columns = {"type": np.array([labels.get(number, number) for number in ids], object)[places]}
     if all(map(str.isdecimal, ids)):
         columns["type_id"] = np.array(list(map(int, ids)), np.uint64)[places]
     return columns

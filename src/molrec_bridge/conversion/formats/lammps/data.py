@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from molrec_bridge.adapter.packing import vectors
 from molrec_bridge.conversion.formats.lammps import common as lammps
 from molrec_bridge.conversion.formats.lammps import dimensions
 from molrec_bridge.conversion.formats.lammps.atom_styles import (
@@ -29,11 +28,11 @@ from molrec_bridge.conversion.formats.lammps.declared import (
     Types,
     as_text,
 )
-from molrec_bridge.conversion.formats.text import check_unended_table, open_text
+from molrec_bridge.conversion.formats.text import READ_ERRORS, check_unended_table, open_text
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import MALFORMED
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
-from molrec_bridge.model.conventions import ENDPOINTS, IMAGE, POSITION, VELOCITY
+from molrec_bridge.model.conventions import ENDPOINTS, IMAGE, POSITION
 from molrec_bridge.model.units import PRESETS, Units
 
 # What a file that names no style may be taken for.
@@ -53,10 +52,11 @@ class DataSource(Source):
             if text.unended_table:
                 check_unended_table(text.unended_table, job, name)
             frame = _DataFile(text, name, job).frame()
-        except (*MALFORMED, *lammps.READ_ERRORS) as error:
+        except (*MALFORMED, *READ_ERRORS) as error:
             raise self.unreadable(0, error) from error
-        for title in (title for title, rows in text.sections.items() if rows):
-            job.notices.lost(f"{name}: the section {title.title()} is not read")
+        for title, rows in text.sections.items():
+            if rows:
+                job.notices.lost(f"{name}: the section {title.title()} is not read")
         for keyword, numbers in text.header.items():
             if keyword.startswith("extra ") and numbers.any():
                 job.notices.lost(f"{name}: the header line '{keyword}' is not kept")
@@ -65,8 +65,7 @@ class DataSource(Source):
             frame.meta[UNIT_STYLE] = style
         self._parts = Parts.split(frame, Frame(meta=frame.meta))
         if frames:
-            moves = "vx" in frame["atoms"] and vectors(frame["atoms"], VELOCITY).any()
-            style = style or lammps.assumed_style(name, ["velocities"] * bool(moves), job)
+            style = style or lammps.assumed_style(name, lammps.velocities_in(frame), job)
             dimensions.to_stored_units(self._parts.state["atoms"], style)
             self._parts = lammps.rescaler(style, name, job)(self._parts)
             self.units = lammps.stored_units(style)

@@ -6,7 +6,7 @@ import functools
 
 from molrec_bridge.conversion.formats.lammps.common import stored_units
 from molrec_bridge.model import Block
-from molrec_bridge.model.units import PRESETS, factor
+from molrec_bridge.model.units import PRESETS, REDUCED, factor
 
 _COLUMNS = {
     "{length}": "xu yu zu radius diameter shapex shapey shapez eradius kradius cradius x0 y0 z0",
@@ -27,7 +27,7 @@ _TEMPLATES = {name: template for template, names in _COLUMNS.items() for name in
 @functools.cache
 def _conversion(template: str, style: str) -> tuple[float, str]:
     """The factor from a unit style to the stored unit, and the label of that unit."""
-    if style == "lj":
+    if style == REDUCED:
         return 1.0, PRESETS[style]["length"]
     stored = template.format(**stored_units(style).labels)
     own = {quantity: f"({label})" for quantity, label in PRESETS[style].items()}

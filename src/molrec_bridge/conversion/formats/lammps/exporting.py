@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from molrec_bridge.adapter.packing import vectors
 from molrec_bridge.conversion.formats.lammps import common, dimensions
 from molrec_bridge.conversion.formats.lammps.atom_styles import ATOM_STYLE
 from molrec_bridge.conversion.formats.lammps.declared import COEFFICIENTS, declared_types
@@ -10,7 +9,6 @@ from molrec_bridge.conversion.formats.lammps.writer import DataWriter
 from molrec_bridge.conversion.formats.writers import in_units
 from molrec_bridge.conversion.source import Job, Source, Stream, only_one
 from molrec_bridge.model import Frame
-from molrec_bridge.model.conventions import VELOCITY
 from molrec_bridge.model.units import PRESETS, REDUCED, Units, factor
 
 # These agree on lengths, masses and charges.
@@ -22,8 +20,7 @@ def write_data_file(path: str, format_name: str, stream: Stream, name: str, job:
     given = parts.joined()
     kept = common.kept_style(given)
     style = _chosen_style(source, kept, name, job)
-    moves = "vx" in given.get("atoms", ()) and bool(vectors(given["atoms"], VELOCITY).any())
-    units = style or common.assumed_style(name, ["velocities"] * moves, job)
+    units = style or common.assumed_style(name, common.velocities_in(given), job)
     converted = next(in_units(iter([(source, parts)]), Units(PRESETS[units]), job))
     frame = converted.joined().shallow_copy()
     if ATOM_STYLE in frame.meta:  # elsewhere, a column such as `theta` may mean something else
@@ -43,7 +40,7 @@ def write_data_file(path: str, format_name: str, stream: Stream, name: str, job:
 
 def _chosen_style(source: Source, kept: str | None, name: str, job: Job) -> str | None:
     """The unit style that was asked for, or else the one that the frames came from."""
-    if source.units.labels.get("length") == REDUCED:
+    if source.units.is_reduced:
         return common.known_style(name, REDUCED, job)
     return job.lammps_units or kept
 

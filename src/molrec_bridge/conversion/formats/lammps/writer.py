@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Iterator
 
 import numpy as np
-from ase.data import atomic_masses, atomic_numbers
 from numpy.typing import ArrayLike
 
 from molrec_bridge.adapter.packing import vectors
+from molrec_bridge.ase.elements import standard_masses
 from molrec_bridge.conversion.formats.lammps.atom_styles import (
     ATOM_STYLE,
     ELLIPSOID,
@@ -151,19 +151,18 @@ class DataWriter:
             yield "{} {} {} xy xz yz".format(*tilts)
 
     def _masses(self) -> Iterator[str]:
+        if self._atom_style.has_own_masses:
+            return
         atoms, types = self._frame["atoms"], self._types["atom"]
         declared = self._declared["atom"].masses if types.is_original else []
         by_type = np.full(len(types.names), np.nan)
         by_type[: len(declared)] = declared
         masses = atoms.get("mass")
-        if self._atom_style.has_own_masses:
-            return
         if "density" in self._atom_style.atoms:  # a hybrid, whose Masses are not those of its atoms
             masses = None
         elif masses is None and "element" in atoms and self._style in _STYLES_IN_AMU:
-            numbers = [atomic_numbers.get(symbol, 0) for symbol in atoms["element"].tolist()]
             of_type = by_type[types.numbers - 1]
-            masses = np.where(np.isnan(of_type), atomic_masses[numbers], of_type)
+            masses = np.where(np.isnan(of_type), standard_masses(atoms["element"]), of_type)
         if masses is not None:
             by_type[types.numbers - 1] = masses
             # LAMMPS has one mass for each type; otherwise they are left out, and listed as lost.

@@ -18,11 +18,10 @@ from molrec_bridge.conversion.formats.text import (
     open_text,
     take_rows,
 )
+from molrec_bridge.conversion.formats.timesteps import TimestepSource
 from molrec_bridge.conversion.source import Job, Source
-from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.encoder import GroupEncoder
 from molrec_bridge.model import Parts
-from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 
 
 def _is_cut_box(row: str) -> bool:
@@ -60,10 +59,7 @@ class _OneFrame(MDAnalysisSource):
         return super().read(frames)
 
 
-class GroSource(Source):
-    host = fields.HOST
-    units = Units(MDANALYSIS_UNITS)
-
+class GroSource(TimestepSource):
     def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
         super().__init__(path, name, format_name, job)
         self._encoder = GroupEncoder(job.notices)

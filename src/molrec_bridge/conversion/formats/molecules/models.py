@@ -8,18 +8,19 @@ from __future__ import annotations
 import io
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
-import MDAnalysis
+from MDAnalysis import Universe
+from MDAnalysis.coordinates.base import ProtoReader
 from MDAnalysis.lib.util import NamedStream
+from MDAnalysis.topology.base import TopologyReaderBase
 
 from molrec_bridge.conversion.formats.text import plain_copy
-from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.conversion.formats.timesteps import TimestepSource
+from molrec_bridge.conversion.source import Job
 from molrec_bridge.errors import MolRecError
-from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.encoder import GroupEncoder
 from molrec_bridge.model import Block, Frame, Parts
-from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 
 
 @dataclass
@@ -37,11 +38,8 @@ class Model:
 M = TypeVar("M", bound=Model)
 
 
-class ModelSource(Source, Generic[M]):
+class ModelSource(TimestepSource, Generic[M]):
     """Subclasses find the models, and give MDAnalysis the topology and the coordinates of one."""
-
-    host = fields.HOST
-    units = Units(MDANALYSIS_UNITS)
 
     def __init__(
         self, path: str, name: str, format_name: str, job: Job, atoms: int | None = None
@@ -51,7 +49,7 @@ class ModelSource(Source, Generic[M]):
         self._encoder = GroupEncoder(job.notices)
         self._is_bare = atoms is not None
         self._identity: Hashable = None
-        try:
+        with self.parsing():
             self.path, stops_early = plain_copy(path, job, encoding="utf-8")
             with open(self.path, "rb") as lines:
                 self._models = self._find_models(lines)
@@ -60,10 +58,6 @@ class ModelSource(Source, Generic[M]):
                 raise ValueError("it has no atoms")
             if stops_early:
                 self._models[-1].cut = "its last line stops early"
-        except MolRecError:
-            raise
-        except Exception as error:
-            raise self.unreadable(0, error) from error
         if not self._is_bare and not self._models[0].cut:
             try:
                 self.system = self._parts(0).system
@@ -76,11 +70,11 @@ class ModelSource(Source, Generic[M]):
     def _find_models(self, lines: Iterable[bytes]) -> list[M]:
         raise NotImplementedError
 
-    def _universe_of(self, model: M, lines: list[str]) -> Any:
+    def _universe_of(self, model: M, lines: list[str]) -> Universe:
         """A Universe that has the model's topology."""
         raise NotImplementedError
 
-    def _reader_of(self, model: M, lines: list[str]) -> Any:
+    def _reader_of(self, model: M, lines: list[str]) -> ProtoReader:
         """A reader that is at the model's coordinates."""
         raise NotImplementedError
 
@@ -92,7 +86,8 @@ class ModelSource(Source, Generic[M]):
                 raise
             except Exception as error:  # each of the host's parsers fails in a way of its own
                 is_last = number == len(self._models) - 1
-                raise (self.unreadable if is_last else self.damaged)(number, error) from error
+                explain = self.unreadable if is_last else self.damaged
+                raise explain(number, error) from error
             yield parts
 
     def _lines_of(self, model: M) -> list[str]:
@@ -109,7 +104,7 @@ class ModelSource(Source, Generic[M]):
         reader.ts.frame = number
         if model.identity != self._identity:
             if self._is_bare:
-                self._universe = MDAnalysis.Universe.empty(reader.n_atoms)
+                self._universe = Universe.empty(reader.n_atoms)
                 self._bare = Frame({"atoms": Block(count=reader.n_atoms)})
             else:
                 self._universe = self._universe_of(model, lines)
@@ -119,11 +114,11 @@ class ModelSource(Source, Generic[M]):
         return Parts(self._bare if self._is_bare else system, state)
 
 
-def stream_of(lines: Iterable[str]) -> Any:
+def stream_of(lines: Iterable[str]) -> NamedStream:
     """Lines as a file that MDAnalysis's parsers and readers take."""
     return NamedStream(io.StringIO("".join(lines)), "model")
 
 
-def parsed(parser: Any, lines: Iterable[str]) -> Any:
+def parsed(parser: type[TopologyReaderBase], lines: Iterable[str]) -> Universe:
     """The Universe that one of MDAnalysis's parsers makes of some lines, with nothing guessed."""
-    return MDAnalysis.Universe(parser(stream_of(lines)).parse(), to_guess=())
+    return Universe(parser(stream_of(lines)).parse(), to_guess=())

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
+from MDAnalysis import Universe
+from MDAnalysis.coordinates.base import ProtoReader
 from MDAnalysis.coordinates.MOL2 import MOL2Reader
 from MDAnalysis.topology.MOL2Parser import MOL2Parser
 
@@ -20,7 +21,7 @@ _ATOM_FIELDS, _BOND_FIELDS, _CHARGE = 6, 4, 8
 
 
 class Mol2Source(ModelSource[Model]):
-    _held: Any = None
+    _held: ProtoReader | None = None
 
     def _find_models(self, lines: Iterable[bytes]) -> list[Model]:
         models: list[Model] = []
@@ -33,7 +34,7 @@ class Mol2Source(ModelSource[Model]):
                 models[-1].stop = offset
         return models
 
-    def _reader_of(self, model: Model, lines: list[str]) -> Any:
+    def _reader_of(self, model: Model, lines: list[str]) -> ProtoReader:
         texts = _section_lines(lines)
         sections = _words(texts)
         _check_counts(lines, sections, is_last=model is self._models[-1])
@@ -50,7 +51,7 @@ class Mol2Source(ModelSource[Model]):
         ts.data = {name.lower(): texts[name] for name in _KEPT_AS_TEXT if name in texts}
         return self._held
 
-    def _universe_of(self, model: Model, lines: list[str]) -> Any:
+    def _universe_of(self, model: Model, lines: list[str]) -> Universe:
         """MDAnalysis gets a molecule whose header fits its atoms, with bonds that go by row."""
         sections = _words(_section_lines(lines))
         atoms = sections["ATOM"]
@@ -95,8 +96,10 @@ def _words(sections: dict[str, list[str]]) -> Sections:
 def _check_counts(lines: list[str], sections: Sections, is_last: bool) -> None:
     """Compare a molecule's atoms and bonds with the numbers in its header."""
     # The name, which may be a blank line, comes before the numbers.
-    header = [line.split() for line in lines[1:] if not line.startswith("#")][1:2]
-    atoms, bonds, *_ = *(header[0] if header and header[0] else ["1"]), "0"
+    header = [line for line in lines[1:] if not line.startswith("#")]
+    counts = header[1].split() if len(header) > 1 else []
+    atoms = counts[0] if counts else "1"
+    bonds = counts[1] if len(counts) > 1 else "0"
     for name, fields, stated in (("ATOM", _ATOM_FIELDS, atoms), ("BOND", _BOND_FIELDS, bonds)):
         whole = sum(len(words) >= fields for words in sections.get(name, []))
         if stated.isdecimal() and whole < int(stated):

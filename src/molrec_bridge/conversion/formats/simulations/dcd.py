@@ -9,23 +9,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from molrec_bridge.conversion.formats.lammps import common as lammps
-from molrec_bridge.conversion.formats.simulations.common import (
-    method_of,
-    unnamed_atoms,
-    unstated_units,
-)
+from molrec_bridge.conversion.formats.method_document import method_document
 from molrec_bridge.conversion.formats.simulations.dcd_file import DcdFile
-from molrec_bridge.conversion.formats.simulations.timesteps import as_timestep
+from molrec_bridge.conversion.formats.simulations.units import AKMA, unstated_units
 from molrec_bridge.conversion.formats.text import plain_copy
-from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.conversion.formats.timesteps import TimestepSource, as_timestep, unnamed_atoms
+from molrec_bridge.conversion.source import Job
 from molrec_bridge.errors import InputError, cut_short
-from molrec_bridge.mdanalysis import cells, fields
+from molrec_bridge.mdanalysis import cells
 from molrec_bridge.model import Block, Box, Frame, Parts
 from molrec_bridge.model.conventions import POSITION
-from molrec_bridge.model.units import MDANALYSIS_UNITS, PRESETS, Units, factor
+from molrec_bridge.model.units import PRESETS, REDUCED, Units, factor
 
-#: CHARMM's unit of time, in ps.
-AKMA = 4.888821e-2
 _ENGINES = {
     "LAMMPS": "Written by LAMMPS",
     "NAMD": "CREATED BY NAMD",
@@ -52,16 +47,14 @@ def _box(numbers: tuple[float, ...], version: int) -> Box | None:
             return Box(matrix)
     if are_cosines:
         angles = [math.degrees(math.acos(cosine)) for cosine in angles]
-    if (box := cells.box_of([a, b, c, *angles])) is None:
+    if (box := cells.box_of_dimensions([a, b, c, *angles])) is None:
         raise ValueError(f"the numbers {numbers} describe no cell")
     return box
 
 
-class DcdSource(Source):
+class DcdSource(TimestepSource):
     """Frame n is at the step ISTART + n NSAVC."""
 
-    host = fields.HOST
-    units = Units(MDANALYSIS_UNITS)
     names_atoms = False
 
     def __init__(self, path: str, name: str, format_name: str, job: Job, atoms: int | None) -> None:
@@ -106,7 +99,7 @@ class DcdSource(Source):
             return 1, 1e-3 if engine == "CP2K" else AKMA
         style = lammps.style_of(self.name, None, ["times"], self.job)
         labels = PRESETS[style]
-        if style == "lj":
+        if style == REDUCED:
             self.units = Units(labels)
             return 1, 1
         return factor(labels["length"], "angstrom"), factor(labels["time"], "ps")
@@ -134,7 +127,7 @@ class DcdSource(Source):
         if engine is not None:
             clock = {"timestep": self._timestep, "time_unit": self.units.labels["time"]}
             stated = clock | {"steps_per_frame": self._file.stride} if self._has_times else None
-            self.method = method_of(engine, version, stated)
+            self.method = method_document(engine, version, stated)
 
     def read(self, frames: slice) -> Iterator[Parts]:
         for number in range(self.length or 0)[frames]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import gsd.hoomd
 import MDAnalysis
@@ -12,23 +11,20 @@ from MDAnalysis.core import topologyattrs
 
 from molrec_bridge.adapter.packing import vector_columns
 from molrec_bridge.codec.sections.observables import Observable
-from molrec_bridge.conversion.formats.simulations.common import (
-    method_of,
-    unstated_units,
-)
-from molrec_bridge.conversion.formats.simulations.timesteps import as_timestep
+from molrec_bridge.conversion.formats.method_document import method_document
+from molrec_bridge.conversion.formats.simulations.units import unstated_units
 from molrec_bridge.conversion.formats.text import plain_copy
-from molrec_bridge.conversion.source import Job, Source
-from molrec_bridge.mdanalysis import fields
+from molrec_bridge.conversion.formats.timesteps import TimestepSource, as_timestep
+from molrec_bridge.conversion.source import Job
 from molrec_bridge.mdanalysis.topology_encoder import encode_topology
 from molrec_bridge.model import Array, Block, Box, Frame, Parts, same_array
-from molrec_bridge.model.conventions import POSITION, VELOCITY
+from molrec_bridge.model.conventions import IMAGE, POSITION, VELOCITY
 from molrec_bridge.model.units import Units
 
 _RELATIONS = ("bonds", "angles", "dihedrals", "impropers")
 _SPLIT = {
     "velocity": VELOCITY,
-    "image": ("ix", "iy", "iz"),
+    "image": IMAGE,
     "orientation": ("quatw", "quati", "quatj", "quatk"),
 }
 _KEPT_WHOLE = ("angmom", "moment_inertia")
@@ -39,7 +35,7 @@ _PER_PARTICLE = "particles/"
 _FAULTS = (RuntimeError, OSError, ValueError, IndexError, KeyError, TypeError, MemoryError)
 
 
-def _box(configuration: Any) -> Box:
+def _box(configuration: gsd.hoomd.ConfigurationData) -> Box:
     """The box is centred on the origin, and its tilts are factors of the edges."""
     x, y, z, xy, xz, yz = configuration.box.tolist()
     is_flat = configuration.dimensions == 2 or not z
@@ -49,14 +45,14 @@ def _box(configuration: Any) -> Box:
     return Box(vectors, 0 - vectors.sum(axis=1) / 2, (True, True, not is_flat))
 
 
-def _type_names(items: Any) -> Array:
+def _type_names(items: gsd.hoomd.ParticleData | gsd.hoomd.BondData) -> Array:
     if len(items.types) == 0:
         return np.full(items.N, None)
     names: Array = np.array(items.types, object)[items.typeid]
     return names
 
 
-def _identity(snapshot: Any) -> list[Array]:
+def _identity(snapshot: gsd.hoomd.Frame) -> list[Array]:
     """Everything that goes into the `system`, to see whether it has changed."""
     particles = snapshot.particles
     arrays = [particles.mass, particles.charge, particles.diameter, particles.body]
@@ -65,7 +61,7 @@ def _identity(snapshot: Any) -> list[Array]:
     return arrays + [getattr(snapshot, name).group for name in _RELATIONS]
 
 
-def _universe(snapshot: Any) -> Any:
+def _universe(snapshot: gsd.hoomd.Frame) -> MDAnalysis.Universe:
     """The attributes that MDAnalysis gives these files. Each rigid body is a residue."""
     particles = snapshot.particles
     bodies, body_of = np.unique(particles.body.astype(np.int64), return_inverse=True)
@@ -96,10 +92,8 @@ def _universe(snapshot: Any) -> Any:
     return universe
 
 
-class GsdSource(Source):
+class GsdSource(TimestepSource):
     """Any of a frame's values may change, the number of particles included."""
-
-    host = fields.HOST
 
     def __init__(self, path: str, name: str, format_name: str, job: Job, frames: bool) -> None:
         super().__init__(path, name, format_name, job)
@@ -119,7 +113,7 @@ class GsdSource(Source):
             self.length = 0
         engine, _, version = self._file.application.partition(" ")
         if engine == "HOOMD-blue":
-            self.method = method_of(engine, version)
+            self.method = method_document(engine, version)
         left_out = [
             what
             for start, what in _LEFT_OUT.items()
@@ -128,15 +122,15 @@ class GsdSource(Source):
         if left_out:
             job.notices.lost(f"{name} has {' and '.join(left_out)}, which are not read")
 
-    def _snapshot(self, number: int) -> Any:
+    def _snapshot(self, number: int) -> gsd.hoomd.Frame:
         """gsd makes default values for as many rows as a frame claims to have."""
         for group in ("particles", *_RELATIONS, "constraints", "pairs"):
             if self._file.chunk_exists(number, f"{group}/N"):
                 count = int(self._file.read_chunk(number, f"{group}/N")[0])
-                self.job.options.limits.check("rows", count, f"{self.name}: a frame")
+                self.job.check_rows(count, self.name)
         return self._trajectory[number]
 
-    def _system(self, snapshot: Any) -> Frame:
+    def _system(self, snapshot: gsd.hoomd.Frame) -> Frame:
         identity = _identity(snapshot)
         if self._known is None or not all(map(same_array, identity, self._known[0])):
             system = encode_topology(_universe(snapshot), self.job.notices)
@@ -152,7 +146,7 @@ class GsdSource(Source):
                 raise self.unreadable(number, error) from error
             yield parts
 
-    def _state(self, snapshot: Any) -> Frame:
+    def _state(self, snapshot: gsd.hoomd.Frame) -> Frame:
         particles = snapshot.particles
         atoms = Block(vector_columns(POSITION, particles.position), count=particles.N)
         # For what no frame of the file has, gsd gives defaults that are not data.

@@ -5,41 +5,35 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import h5py
 import numpy as np
 
 from molrec_bridge.adapter.packing import is_free_column, is_free_key
 from molrec_bridge.codec.sections.observables import Observable
-from molrec_bridge.conversion.formats.lammps import common as lammps
-from molrec_bridge.conversion.formats.simulations.common import (
-    method_of,
-    unnamed_atoms,
-    unstated_units,
-)
+from molrec_bridge.conversion.formats.method_document import method_document
 from molrec_bridge.conversion.formats.simulations.h5md_elements import (
     Element,
+    Node,
     elements_under,
     is_element,
     text_of,
-    unit_factor,
 )
 from molrec_bridge.conversion.formats.simulations.h5md_particles import (
     VECTORS,
-    box_of,
+    box_of_edges,
     particle_columns,
     present_rows,
     relation_blocks,
 )
-from molrec_bridge.conversion.formats.simulations.timesteps import as_timestep
+from molrec_bridge.conversion.formats.simulations.h5md_units import FileUnits
 from molrec_bridge.conversion.formats.text import plain_copy
-from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.conversion.formats.timesteps import TimestepSource, as_timestep, unnamed_atoms
+from molrec_bridge.conversion.source import Job
 from molrec_bridge.errors import InputError, MolRecError
-from molrec_bridge.mdanalysis import fields
 from molrec_bridge.model import Array, Block, Frame, Parts
 from molrec_bridge.model.conventions import IDENTITY_COLUMNS
-from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, PRESETS, Units
+from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
 
 _EDGES, _OBSERVED = "box/edges", "observables/"
 _QUANTITIES = {"position": "length", _EDGES: "length", "velocity": "velocity", "force": "force"}
@@ -53,10 +47,8 @@ _NOT_ENGINES = ("", "MDAnalysis", _FROM_ASE)
 _FAULTS = (OSError, RuntimeError, KeyError, ValueError, TypeError, IndexError, AttributeError)
 
 
-class H5mdSource(Source):
+class H5mdSource(TimestepSource):
     """There is a frame for each step that has positions, velocities or forces."""
-
-    host = fields.HOST
 
     def __init__(self, path: str, name: str, format_name: str, job: Job, atoms: int | None) -> None:
         super().__init__(path, name, format_name, job)
@@ -74,7 +66,7 @@ class H5mdSource(Source):
         creator = self._file["h5md/creator"].attrs if "h5md/creator" in self._file else {}
         self._creator = text_of(creator.get("name", ""))
         if self._creator not in _NOT_ENGINES:
-            self.method = method_of(self._creator, text_of(creator.get("version", "")))
+            self.method = method_document(self._creator, text_of(creator.get("version", "")))
         self._group = self._particle_group()
         self._elements = {
             _OTHER_NAMES.get(name, name): self._element(node)
@@ -86,7 +78,9 @@ class H5mdSource(Source):
         is_padded = "id" in self._elements or self._creator == _FROM_ASE
         unnamed_atoms(self._rows, None if is_padded else atoms, self.name, self.job)
         self.names_atoms = "species" in self._elements
-        self._choose_units(motion[0])
+        usual = Units(ASE_UNITS if self._creator == _FROM_ASE else MDANALYSIS_UNITS)
+        self._file_units = FileUnits(motion[0], usual, self._creator, self.name, self.job)
+        self.units = self._file_units.target
         self._set_clock(motion)
         self._series = dict(self._observed())
         self._adopt_series()
@@ -94,13 +88,13 @@ class H5mdSource(Source):
         self._numbers = {name: self._sample_numbers(name) for name in self._elements}
         self._scales = {name: self._scale(name, each) for name, each in self._elements.items()}
 
-    def _element(self, node: Any) -> Element:
+    def _element(self, node: Node) -> Element:
         element = Element(node, self.job.options.limits.rows)
         size = math.prod(element.shape) * element.dataset.dtype.itemsize
         self.job.options.limits.check("frame_bytes", size, f"{self.name}: {node.name}")
         return element
 
-    def _particle_group(self) -> Any:
+    def _particle_group(self) -> h5py.Group:
         """Groups may overlap, so they cannot be joined; the largest stands for the system."""
         sizes = {
             name: self._element(group[key]).shape[0]
@@ -117,37 +111,13 @@ class H5mdSource(Source):
             )
         return self._file["particles"][largest]
 
-    @functools.cached_property
-    def _unstated(self) -> Units:
-        """The units of what has no `unit` attribute."""
-        if self._creator.lower().startswith("lammps"):
-            return Units(PRESETS[lammps.style_of(self.name, None, ["times"], self.job)])
-        return Units(unstated_units(self.name, self.job))
-
-    def _choose_units(self, first: Element) -> None:
-        self.units = Units(ASE_UNITS if self._creator == _FROM_ASE else MDANALYSIS_UNITS)
-        if first.unit is None and self._unstated.labels["length"] == "lj":
-            self.units = Units(PRESETS["lj"])
-
-    def _factor(self, unit: str | None, quantity: str, what: str) -> float:
-        try:
-            given = unit or self._unstated.label(quantity)[0]
-            return unit_factor(given, self.units.label(quantity)[0])
-        except InputError as error:
-            raise InputError(f"{self.name}: {error} (it is the unit of {what})") from None
-
     def _scale(self, name: str, element: Element) -> float:
         if name not in _QUANTITIES:
             return 1
         unit = element.unit
         if name == _EDGES and unit is None and "position" in self._elements:
             unit = self._elements["position"].unit
-        return self._factor(unit, _QUANTITIES[name], name)
-
-    def _times_of(self, element: Element) -> Array | None:
-        if element.times is None:
-            return None
-        return element.times * self._factor(element.time_unit, "time", "the time")
+        return self._file_units.factor(unit, _QUANTITIES[name], name)
 
     def _set_clock(self, motion: list[Element]) -> None:
         sampled = [element for element in motion if not element.is_fixed]
@@ -159,7 +129,7 @@ class H5mdSource(Source):
         self.length = len(self._steps)
         self._times = np.full(self.length, np.nan)
         for element in reversed(sampled):
-            if (times := self._times_of(element)) is not None:
+            if (times := self._file_units.times_of(element)) is not None:
                 numbers = element.numbers_at(self._steps)
                 self._times[numbers >= 0] = times[numbers[numbers >= 0]]
 
@@ -225,15 +195,14 @@ class H5mdSource(Source):
 
     def _parts(self, number: int) -> Parts:
         samples = self._samples(number)
-        frame = Frame(box=box_of(samples.pop(_EDGES, None), self._group.get("box")))
+        frame = Frame(box=box_of_edges(samples.pop(_EDGES, None), self._group.get("box")))
         if self._has_steps:
             frame.step = int(self._steps[number])
             frame.time = None if np.isnan(self._times[number]) else float(self._times[number])
         for name in [name for name, values in samples.items() if not values.ndim]:
             key, value = name.removeprefix(_OBSERVED), samples.pop(name).item()
-            frame.meta[key if name == "pe" or is_free_key(key, value) else f"observed_{key}"] = (
-                value
-            )
+            is_free = name == "pe" or is_free_key(key, value)
+            frame.meta[key if is_free else f"observed_{key}"] = value
         ids = self._elements.get("id")
         rows = present_rows(samples, ids and ids.dataset, self._creator == _FROM_ASE)
         samples = {name: values[rows] for name, values in samples.items()}
@@ -242,10 +211,9 @@ class H5mdSource(Source):
         for name, values in samples.items():
             key = name.removeprefix(_OBSERVED)
             column = key.replace("/", "_")
-            others[key] = (
-                column if is_free_column(column, IDENTITY_COLUMNS) else f"mda_data_{column}"
-            )
-            atoms[others[key]] = values
+            if not is_free_column(column, IDENTITY_COLUMNS):
+                column = f"mda_data_{column}"
+            others[key], atoms[column] = column, values
         frame.update(relation_blocks(self._connectivity, atoms))
         system, state = Parts.split(frame)
         if not system or not system.blocks:
@@ -280,7 +248,7 @@ class H5mdSource(Source):
                 f"{_OBSERVED}{path} of the H5MD file",
                 element.unit,
                 time_dependent=not element.is_fixed,
-                times=self._times_of(element),
+                times=self._file_units.times_of(element),
                 steps=None if element.is_fixed else element.steps,
             )
         return found

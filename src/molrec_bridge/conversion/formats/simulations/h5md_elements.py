@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeAlias
 
 import h5py
 import numpy as np
 
 from molrec_bridge.model import Array
-from molrec_bridge.model.units import factor
 
-_SCALED = re.compile(r"\s*(\d[\d.]*(?:[eE][-+]?\d+)?)(?:\s+(.*))?")
-_OTHER_UNITS = {"AKMA": (4.888821e-2, "ps"), "sec": (1, "s"), "fm": (1e-3, "pm")}
+Node: TypeAlias = h5py.Group | h5py.Dataset
 
 
 def text_of(value: object) -> str:
@@ -23,23 +20,11 @@ def text_of(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def unit_factor(unit: str, target: str) -> float:
-    """As `factor`, for H5MD's way to write units: `10 nm+2 ps-1`."""
-    scale = 1.0
-    if scaled := _SCALED.fullmatch(unit):
-        scale, unit = float(scaled[1]), scaled[2] or "1"
-    for name, (size, known) in _OTHER_UNITS.items():
-        if found := re.search(rf"(/?)\b{name}\b([-+]?\d)?", unit):
-            scale *= size ** (int(found[2] or 1) * (-1 if found[1] else 1))
-            unit = unit.replace(name, known)
-    return scale * factor(unit.replace("+", ""), target)
-
-
-def _unit_of(dataset: Any) -> str | None:
+def _unit_of(dataset: h5py.Dataset) -> str | None:
     return text_of(dataset.attrs["unit"]) if "unit" in dataset.attrs else None
 
 
-def _clock(dataset: Any, samples: int) -> Array:
+def _clock(dataset: h5py.Dataset, samples: int) -> Array:
     """A single number is the interval between samples."""
     if dataset.shape:
         return np.asarray(dataset[:samples])
@@ -49,7 +34,7 @@ def _clock(dataset: Any, samples: int) -> Array:
 class Element:
     """A dataset, or a group with `value`, `step` and perhaps `time`."""
 
-    def __init__(self, node: Any, most_samples: int) -> None:
+    def __init__(self, node: Node, most_samples: int) -> None:
         self.is_fixed = isinstance(node, h5py.Dataset)
         self.dataset = node if self.is_fixed else node["value"]
         self.unit = _unit_of(self.dataset)
@@ -85,11 +70,11 @@ class Element:
         return np.array([places.get(step, -1) for step in steps.tolist()], np.int64)
 
 
-def is_element(node: Any) -> bool:
+def is_element(node: Node | None) -> bool:
     return isinstance(node, h5py.Dataset) or (node is not None and "value" in node)
 
 
-def elements_under(group: Any, depth: int = 8) -> Iterator[tuple[str, Any]]:
+def elements_under(group: h5py.Group, depth: int = 8) -> Iterator[tuple[str, Node]]:
     """Each element with its path in `group`. Links can form a loop, so the depth is bounded."""
     for name, node in group.items():
         if is_element(node):

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+import h5py
 import numpy as np
 from ase.data import chemical_symbols
 
 from molrec_bridge.conversion.formats.simulations.h5md_elements import text_of
 from molrec_bridge.model import Array, Block, Box
-from molrec_bridge.model.conventions import ENDPOINTS, FORCE, POSITION, VELOCITY
+from molrec_bridge.model.conventions import ENDPOINTS, FORCE, IMAGE, POSITION, VELOCITY
 
 VECTORS = {"position": POSITION, "velocity": VELOCITY, "force": FORCE}
-_IMAGE = ("ix", "iy", "iz")
 _RELATIONS = {2: "bonds", 3: "angles", 4: "dihedrals"}
 
 
-def box_of(edges: Array | None, node: Any) -> Box | None:
+def box_of_edges(edges: Array | None, node: h5py.Group) -> Box | None:
     """`edges` is the lengths, or the vectors as rows, in up to three dimensions."""
     if edges is None or not edges.any():
         return None
@@ -28,9 +26,11 @@ def box_of(edges: Array | None, node: Any) -> Box | None:
     return Box(vectors, None, (periodic + [False] * 3)[:3])
 
 
-def present_rows(samples: dict[str, Array], ids: Any, pads_with_nan: bool) -> Array | slice:
+def present_rows(
+    samples: dict[str, Array], ids: h5py.Dataset | None, pads_with_nan: bool
+) -> Array | slice:
     """The rows that hold a particle, in the order of their ids. `ids` is that dataset."""
-    if "id" in samples:
+    if ids is not None and "id" in samples:
         order = np.argsort(samples["id"], kind="stable")
         # Without a fill value of its own a dataset reports 0, which is a usual id.
         if ids.id.get_create_plist().fill_value_defined() == 2:
@@ -44,10 +44,10 @@ def present_rows(samples: dict[str, Array], ids: Any, pads_with_nan: bool) -> Ar
 def particle_columns(samples: dict[str, Array], are_atomic_numbers: bool) -> dict[str, Array]:
     """Take the elements that have conventional names out of `samples`."""
     columns: dict[str, Array] = {}
-    for element, names in (VECTORS | {"image": _IMAGE}).items():
+    for element, names in (VECTORS | {"image": IMAGE}).items():
         if element in samples:
             values = samples.pop(element)
-            kind = np.int32 if names is _IMAGE else np.result_type(values, np.float32)
+            kind = np.int32 if names is IMAGE else np.result_type(values, np.float32)
             rows = np.zeros((3, len(values)), kind)
             rows[: values.shape[1]] = values.T
             columns |= zip(names, rows, strict=True)

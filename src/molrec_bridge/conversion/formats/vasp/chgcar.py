@@ -68,7 +68,8 @@ def _stops_early(last_row: str, text: str) -> bool:
 
 def _check_augmentation(text: str) -> None:
     """The last block of occupancies says how many numbers it has."""
-    for last in list(_OCCUPANCIES.finditer(text))[-1:]:
+    if blocks := list(_OCCUPANCIES.finditer(text)):
+        last = blocks[-1]
         numbers = text[last.end() :]
         if len(numbers.split()) < int(last[2]) or _stops_early(text, numbers):
             raise EOFError("it ends in its augmentation occupancies")

@@ -15,17 +15,14 @@ import ase.io
 from ase import Atoms
 from ase.data import atomic_numbers
 
-from molrec_bridge.ase.encoder import AtomsEncoder
-from molrec_bridge.ase.io import HOST
+from molrec_bridge.conversion.formats.ase_files import EncodedAtoms
 from molrec_bridge.conversion.formats.text import (
     open_text,
     split_compression,
     take_rows,
 )
-from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Parts
-from molrec_bridge.model.units import ASE_UNITS, Units
 
 
 class Header(NamedTuple):
@@ -116,18 +113,11 @@ def atoms_of(header: Header, body: list[str]) -> Atoms:
     return _as_ase_reads(["\n", *header.lattice, " ".join(header.species), f"\n{counts}\n", *body])
 
 
-class VaspSource(Source):
+class VaspSource(EncodedAtoms):
     """What the readers of VASP's files share."""
 
-    host = HOST
-    units = Units(ASE_UNITS)
-
-    def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
-        super().__init__(path, name, format_name, job)
-        self._encoder = AtomsEncoder(job.notices)
-
     def _with_species(self, header: Header) -> Header:
-        self.job.options.limits.check("rows", sum(header.counts), f"{self.name}: a frame")
+        self.job.check_rows(sum(header.counts), self.name)
         if header.species:
             return header
         species, source = self._species_elsewhere(header)

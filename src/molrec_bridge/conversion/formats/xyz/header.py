@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.conversion.formats.xyz.pairs import split_pairs, unquoted, value_of
+from molrec_bridge.conversion.formats.xyz.table import FLAGS
 from molrec_bridge.model import Array
 
 _RESERVED = {"lattice": "Lattice", "properties": "Properties", "pbc": "pbc", "origin": "Origin"}
 _ENERGY_UNITS = {"hartree", "ha", "eh", "au", "a.u.", "ry", "kcal/mol", "kj/mol", "ev"}
-_TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 _PERIODIC, _OPEN = (True, True, True), (False, False, False)
 
 
@@ -38,10 +38,10 @@ def read_header(line: str) -> Header:
     has_lone_words = len(written) < len(pairs)
     header = Header({} if pairs or not line else {"comment": line})
     reserved = reserved_keys(tuple(written))
-    if "Properties" in reserved and (
-        ":" in written[reserved["Properties"]] or "Properties" in written
-    ):
-        header.properties = unquoted(written.pop(reserved["Properties"]))
+    spelled = reserved.get("Properties")
+    # Spelled otherwise, and without a colon in its value, it is a key of the user's own.
+    if spelled is not None and (spelled == "Properties" or ":" in written[spelled]):
+        header.properties = unquoted(written.pop(spelled))
     if "Lattice" in reserved:
         header.cell = _cell(written[reserved["Lattice"]], reserved["Lattice"])
     if header.cell is not None:
@@ -91,9 +91,9 @@ def periodicity(written: str) -> tuple[bool, ...]:
     words = unquoted(written).strip("[]()").replace(",", " ").lower().split()
     if len(words) == 1 and set(words[0]) <= {"t", "f"}:
         words = list(words[0])
-    if len(words) not in (1, 3) or not _TRUTH.keys() >= set(words):
+    if len(words) not in (1, 3) or not FLAGS.keys() >= set(words):
         raise ValueError(f"pbc={written[:80]} is not T or F for each of three axes")
-    return tuple(_TRUTH[word] for word in words) * (3 // len(words))
+    return tuple(FLAGS[word] for word in words) * (3 // len(words))
 
 
 def _add_lone_words(header: Header, pairs: list[tuple[str, str, str]], line: str) -> None:

@@ -12,7 +12,7 @@ from molrec_bridge.conversion.formats.xyz.header import Header
 from molrec_bridge.conversion.formats.xyz.units import to_standard
 from molrec_bridge.conversion.source import Source
 from molrec_bridge.model import Array
-from molrec_bridge.model.units import PRESETS
+from molrec_bridge.model.units import PRESETS, REDUCED
 
 _NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
 _CP2K = re.compile(rf"i *= *(\d++),(?: *time *= *({_NUMBER}|\*++),)? *E *= *({_NUMBER}|\*++)")
@@ -70,7 +70,7 @@ def _cp2k(found: re.Match[str], source: Source) -> Header:
 def _lammps(found: re.Match[str], source: Source) -> Header:
     step, time = found.groups()
     header, style = Header({"step": int(step)}), source.job.lammps_units
-    if style not in (None, "lj"):
+    if style not in (None, REDUCED):
         header.scale = to_standard("positions", PRESETS[str(style)]["length"])
         if time:
             scale = to_standard("time", PRESETS[str(style)]["time"])

@@ -9,7 +9,6 @@ from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
-from molrec_bridge.ase.io import HOST
 from molrec_bridge.conversion.formats.xyz.batches import cut_up
 from molrec_bridge.conversion.formats.xyz.header import Header, read_header, reserved_keys
 from molrec_bridge.conversion.formats.xyz.pairs import split_pairs
@@ -23,10 +22,10 @@ from molrec_bridge.conversion.formats.xyz.splitting import (
 from molrec_bridge.conversion.formats.xyz.structure import Structures
 from molrec_bridge.conversion.formats.xyz.table import BadRow, table_for
 from molrec_bridge.conversion.formats.xyz.units import unit_keys
-from molrec_bridge.conversion.source import Job, Source
+from molrec_bridge.conversion.source import ANY_FRAME, Job, Source
 from molrec_bridge.errors import InputError, MolRecError
 from molrec_bridge.model import Parts
-from molrec_bridge.model.units import ASE_UNITS, Units
+from molrec_bridge.record.host import ASE
 
 #: Frames are read ahead until they have this many lines.
 _WINDOW_LINES = 16384
@@ -34,8 +33,8 @@ _GPUMD_DUMP = re.compile(r'Time=\S+ pbc="[TF ]+" Lattice="[^"]+" energy=\S+ viri
 
 
 class XyzSource(Source):
-    host = HOST
-    units = Units(ASE_UNITS)
+    host = ASE.module
+    units = ASE.units
 
     def __init__(
         self, path: str, name: str, format_name: str, job: Job, topology: Source | None = None
@@ -53,7 +52,7 @@ class XyzSource(Source):
                 yield next(batched[text.at]) if text.at in batched else self._frame(text)
 
     def _windows(self, frames: slice) -> Iterator[list[FrameText]]:
-        wanted, number = range(2**62)[frames], 0
+        wanted, number = ANY_FRAME[frames], 0
         window: list[FrameText] = []
         lines = 0
         try:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import all_properties
-from ase.constraints import FixAtoms, FixCartesian
+from ase.constraints import FixAtoms, FixCartesian, FixConstraint
 from ase.data import atomic_masses, atomic_numbers, chemical_symbols
 
 from molrec_bridge.ase.elements import guess_symbol
@@ -20,12 +20,14 @@ from molrec_bridge.conversion.source import Source
 from molrec_bridge.model import Array, Parts
 from molrec_bridge.model.conventions import POSITION
 from molrec_bridge.model.frame import subset
+from molrec_bridge.model.tensors import VOIGT
 
 _RESULTS = frozenset(all_properties)
 _WHOLE_SYSTEM = {"energy", "free_energy", "magmom", "stress"}
 _WHOLE_SYSTEM |= {"dipole", "polarization", "dielectric_tensor"}
 _KEPT_AS_READ = {"energy", "free_energy", "magmom"}
-VOIGT, _VOIGT_BELOW = np.array([0, 4, 8, 5, 2, 1]), np.array([0, 4, 8, 7, 6, 3])
+#: The mirror images of the components in `VOIGT`.
+_VOIGT_BELOW = np.array([0, 4, 8, 7, 6, 3])
 _ELEMENTS = {
     spelling: number
     for symbol, number in atomic_numbers.items()
@@ -174,7 +176,7 @@ def _guessed_number(label: str) -> int:
     return int(atomic_numbers[guess_symbol(label, None, "")])
 
 
-def _constraints(move_mask: Array | None) -> list[Any]:
+def _constraints(move_mask: Array | None) -> list[FixConstraint]:
     if move_mask is None:
         return []
     fixed = ~move_mask.astype(bool)

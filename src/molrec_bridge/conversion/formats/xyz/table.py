@@ -19,7 +19,10 @@ _ASE_NAMES = {"Z": "numbers", "charge": "charges"}
 _ANY_CASE = {"species": "symbols", "pos": "positions"}
 # Older NumPy would cut a whole number that does not fit, so those come as words too.
 _DTYPES = {"R": "f8", "I": "O", "S": "O", "L": "O"}
-_TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
+
+
+#: The words, in lower case, of a value that is known to be true or false.
+FLAGS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 
 
 class Property(NamedTuple):
@@ -62,7 +65,7 @@ class Table:
         try:
             arrays = self._read_aligned(rows) or self._read_spaced(rows, found)
             for name in self._flags:
-                truth = [_TRUTH[word.lower()] for word in arrays[name].ravel().tolist()]
+                truth = [FLAGS[word.lower()] for word in arrays[name].ravel().tolist()]
                 arrays[name] = np.array(truth).reshape(arrays[name].shape)
         except (ValueError, KeyError, OverflowError):
             return self._read_carefully(rows)
@@ -125,7 +128,7 @@ def _parsed(word: str, kind: str, row: int) -> object:
             return float(with_plain_exponents(word))
         if kind == "I":
             return np.int64(word)
-        return _TRUTH[word.lower()] if kind == "L" else word
+        return FLAGS[word.lower()] if kind == "L" else word
     except (ValueError, KeyError, OverflowError):
         wanted = {"R": "a number", "I": "a whole number", "L": "T or F"}[kind]
         raise BadRow(row, f"{word[:40]!r} is not {wanted}") from None

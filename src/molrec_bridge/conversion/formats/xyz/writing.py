@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import json
-from typing import Any
 
 import numpy as np
+from ase import Atoms
 
 from molrec_bridge.conversion.formats.xyz.pairs import value_of
 
 _RESERVED = {"Lattice", "Properties", "pbc"}
 
 
-def prepare(atoms: Any) -> None:
+def prepare(atoms: Atoms) -> None:
     """Whatever would break a line or a column is spelled as JSON, or else taken out."""
     results = getattr(atoms.calc, "results", {})
     for key, values in list(atoms.arrays.items()):
@@ -38,10 +38,15 @@ def _is_key(key: object) -> bool:
     return is_text and key not in _RESERVED and not {"=", "\\"} & set(str(key))
 
 
-def _readable(value: Any) -> Any:
+def _readable(value: object) -> object:
     """The value, or JSON for it where a reader would get something else back."""
     if isinstance(value, str):
-        is_plain = value.isprintable() and "\\" not in value and value.strip(" ,=") == value != ""
+        is_plain = (
+            value.isprintable()
+            and "\\" not in value
+            and value != ""
+            and value.strip(" ,=") == value
+        )
         if is_plain and not value.startswith("_JSON ") and type(value_of(f'"{value}"')) is str:
             return value
     elif isinstance(value, np.ndarray):
