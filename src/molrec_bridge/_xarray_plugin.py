@@ -9,11 +9,13 @@ from typing import Any
 from xarray import Dataset
 from xarray.backends import BackendEntrypoint
 
+from molrec_bridge.limits import Limits
+
 
 class MolRecBackend(BackendEntrypoint):
     description = "Open the trajectory of a MolRec record"
 
-    def guess_can_open(self, filename_or_obj: Any) -> bool:
+    def guess_can_open(self, filename_or_obj: object) -> bool:
         if not isinstance(filename_or_obj, str | os.PathLike):
             return False
         return os.fsdecode(filename_or_obj).rstrip("/").lower().endswith((".mrec", ".mrec.zip"))
@@ -24,11 +26,12 @@ class MolRecBackend(BackendEntrypoint):
         *,
         drop_variables: str | Iterable[str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
-        limits: Any = None,
+        limits: Limits | None = None,
     ) -> Dataset:
         from molrec_bridge.views.dataset import open_dataset
 
-        options = {"storage_options": storage_options} | ({"limits": limits} if limits else {})
-        return open_dataset(filename_or_obj, options).drop_vars(
-            drop_variables or [], errors="ignore"
-        )
+        options: dict[str, Any] = {"storage_options": storage_options}
+        if limits is not None:
+            options["limits"] = limits
+        dataset = open_dataset(filename_or_obj, options)
+        return dataset.drop_vars(drop_variables or [], errors="ignore")

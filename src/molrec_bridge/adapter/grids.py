@@ -5,16 +5,23 @@ Sample (i, j, k) is at origin + vectors @ (i/nx, j/ny, k/nz).
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from molrec_bridge.errors import InputError, suggestion
-from molrec_bridge.model import Array, Frame
+from molrec_bridge.model import Array, Box, Frame
 
 BLOCK, DENSITY, SPIN_DENSITY = "grid", "density", "spin_density"
 
 
-def the_grid(
-    frame: Frame | None, where: str, column: str | None = None
-) -> tuple[Frame, str, Array, str | None]:
-    """The frame, and the name, values and unit of the field asked for, or else the main one."""
+class GridField(NamedTuple):
+    frame: Frame
+    box: Box
+    values: Array
+    unit: str | None
+
+
+def the_grid(frame: Frame | None, where: str, column: str | None = None) -> GridField:
+    """The field asked for, or else the main one."""
     fields = {
         name: (values, block.units.get(name))
         for block in (frame or Frame()).values()
@@ -26,4 +33,4 @@ def the_grid(
     name = column or (DENSITY if DENSITY in fields else next(iter(fields)))
     if name not in fields:
         raise InputError(f"{where} has no field {name!r}; {suggestion(name, fields)}")
-    return frame, name, *fields[name]
+    return GridField(frame, frame.box, *fields[name])

@@ -142,9 +142,9 @@ def pack_column(values: Array, tagged: TaggedJson = PLAIN) -> tuple[Array, Packi
 
 def _as_json(items: list[Any], tagged: TaggedJson) -> Array:
     # Such columns mostly repeat a few objects, like the types of bonds.
-    texts: dict[int, str] = {}
-    rows = [texts.get(id(item)) or texts.setdefault(id(item), tagged.dumps(item)) for item in items]
-    return np.array(rows, object)
+    distinct = {id(item): item for item in items}
+    texts = {identity: tagged.dumps(item) for identity, item in distinct.items()}
+    return np.array([texts[id(item)] for item in items], object)
 
 
 def unpack_column(stored: Array, packing: Packing, tagged: TaggedJson = PLAIN) -> Array:
@@ -161,9 +161,8 @@ def unpack_column(stored: Array, packing: Packing, tagged: TaggedJson = PLAIN) -
             # Only what cannot be changed may be shared between rows.
             return simple.setdefault(text, value) if text[0] not in "[{" else value
 
-        return np.fromiter(map(load, stored.ravel().tolist()), object, stored.size).reshape(
-            stored.shape
-        )
+        values = np.fromiter(map(load, stored.ravel().tolist()), object, stored.size)
+        return values.reshape(stored.shape)
     if packing == "masked":
         rows: Array = np.ma.concatenate([tagged.loads(text) for text in stored] or [np.ma.empty(0)])
         return rows

@@ -41,7 +41,6 @@ class Masses:
         plain = velocities * self._to_momenta
         difference = momenta.view(np.int64) - plain.view(np.int64)
         correction = difference.astype(np.int8)
-        is_exact = (
-            _away_from_zero(correction, plain).astype(np.int64).tobytes() == difference.tobytes()
-        )
+        restored = _away_from_zero(correction, plain).astype(np.int64)
+        is_exact = restored.tobytes() == difference.tobytes()
         return velocities, correction if is_exact else None

@@ -13,7 +13,7 @@ from MDAnalysis.coordinates.base import ProtoReader
 
 from molrec_bridge.codec.sections.observables import Observable, rows_of
 from molrec_bridge.mdanalysis.host import in_record_time
-from molrec_bridge.model import Frame
+from molrec_bridge.model import Array, Frame
 from molrec_bridge.record.writer import Writer
 
 # Frame times are mostly float32, and those of an auxiliary are not.
@@ -91,7 +91,7 @@ def _energy_terms(
             yield label, _series(term, arrays[term], arrays[clock], units.get(term) or None)
 
 
-def _series(name: str, values: Any, times: Any, unit: str | None) -> Observable:
+def _series(name: str, values: Array, times: Array, unit: str | None) -> Observable:
     description = f"{name}, from an MDAnalysis auxiliary"
     return Observable(values, description, unit, time_dependent=True, times=times)
 

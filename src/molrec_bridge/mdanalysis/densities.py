@@ -41,9 +41,8 @@ def frame_of_grid(grid: Grid) -> Frame:
         shape=values.shape,
         units={DENSITY: _UNIT_LABELS.get(unit, unit)} if unit else {},
     )
-    box = Box(
-        np.diag(np.asarray(grid.delta) * values.shape * scale), grid.origin * scale, (False,) * 3
-    )
+    lengths = np.asarray(grid.delta) * values.shape * scale
+    box = Box(np.diag(lengths), grid.origin * scale, (False, False, False))
     facts = {
         "edges": list(grid.edges),
         "units": units,
@@ -76,21 +75,19 @@ def load_density(path: PathLike, column: str | None = None, **options: Any) -> G
 
     location = Location.of(path)
     contents = read_contents(location, Options.of(options))
-    frame, _, values, unit = the_grid(contents.frame("frame"), location.name, column)
+    frame, box, values, unit = the_grid(contents.frame("frame"), location.name, column)
     if _KEY in frame.meta:
         return Density(grid=values.copy(), **PLAIN.loads(frame.meta[_KEY]))
-    assert frame.box is not None
-    scale = Rescaler(
-        contents.units("frame"), Units(MDANALYSIS_UNITS), location.name, Notices()
-    ).factor("length", "vectors")
-    lengths = np.diag(frame.box.vectors)
-    if not np.array_equal(np.diag(lengths), frame.box.vectors) or (lengths <= 0).any():
+    rescaler = Rescaler(contents.units("frame"), Units(MDANALYSIS_UNITS), location.name, Notices())
+    scale = rescaler.factor("length", "vectors")
+    lengths = np.diag(box.vectors)
+    if not np.array_equal(np.diag(lengths), box.vectors) or (lengths <= 0).any():
         raise InputError(
             f"{location.name}: MDAnalysis takes only grids along x, y and z, and this one is tilted"
         )
     return Density(
         grid=values.copy(),
-        origin=frame.box.origin * scale,
+        origin=box.origin * scale,
         delta=lengths * scale / values.shape,
         parameters={"isDensity": False},
         metadata={"unit": unit} if unit else {},

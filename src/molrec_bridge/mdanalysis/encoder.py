@@ -123,8 +123,9 @@ class GroupEncoder:
 
 def _is_origin(value: object) -> bool:
     """Whether a box can hold the value exactly. A zero origin would not be given back."""
-    is_vector = isinstance(value, np.ndarray) and value.shape == (3,) and value.dtype == np.float64
-    return is_vector and bool(np.any(value))  # type: ignore[call-overload]
+    if not isinstance(value, np.ndarray):
+        return False
+    return value.shape == (3,) and value.dtype == np.float64 and bool(value.any())
 
 
 def _stated_interval(ts: Timestep) -> float | None:

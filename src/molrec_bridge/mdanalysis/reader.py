@@ -6,7 +6,6 @@ import os
 from typing import Any, ClassVar
 
 import MDAnalysis
-import numpy as np
 from MDAnalysis import AtomGroup
 from MDAnalysis.coordinates.base import ReaderBase, WriterBase
 from MDAnalysis.coordinates.core import get_writer_for
@@ -16,7 +15,6 @@ from MDAnalysis.lib.util import store_init_arguments
 from MDAnalysis.topology.base import TopologyReaderBase
 
 from molrec_bridge.codec.read import bulk
-from molrec_bridge.codec.read.column_view import ColumnView
 from molrec_bridge.errors import InputError, warn
 from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.decoder import TimestepDecoder
@@ -25,11 +23,11 @@ from molrec_bridge.mdanalysis.sources import (
     MemorySource,
     frames_asked,
     open_source,
+    stored_positions,
 )
 from molrec_bridge.mdanalysis.topology_decoder import decode_topology, is_for_frames
 from molrec_bridge.mdanalysis.writer import MRECWriter
 from molrec_bridge.model import Array, Parts
-from molrec_bridge.model.conventions import POSITION
 from molrec_bridge.record.reader import FrameSource
 from molrec_bridge.storage.locations import PathLike, looks_like_record
 
@@ -245,9 +243,8 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         if is_usual and self._gives_stored_positions() and sorted(order) == ["a", "c", "f"]:
             numbers = range(*self.check_slice_indices(start, stop, step))
             frames = self._frames.start + self._frames.step * bulk.numbers(numbers)
-            positions = self._stored_positions(
-                frames, slice(None) if group is None else group.indices
-            )
+            rows = slice(None) if group is None else group.indices
+            positions = stored_positions(self._source, frames, rows, self.n_atoms)
             if positions is not None:
                 if asel is not None:
                     message = "asel argument to timeseries is deprecated; use atomgroup"
@@ -258,29 +255,12 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
     def _gives_stored_positions(self) -> bool:
         return not self.transformations and not self._unwraps
 
-    def _stored_positions(self, frames: Array, rows: Array | slice) -> Array | None:
-        source = self._source
-        if not isinstance(source, FrameSource) or source.reader is None or not len(frames):
-            return None
-        reader = source.reader
-        stored = bulk.column_names(reader, "atoms")
-        names = POSITION if set(POSITION) <= set(stored) else ("xyz",)
-        vectors, _, boundary = bulk.box_arrays(reader, frames)
-        is_upper = ~np.tril(vectors, -1).any(axis=(1, 2))
-        is_standard = is_upper & (np.diagonal(vectors, 0, 1, 2) > 0).all(axis=1)
-        needs_no_rotation = is_standard & boundary.all(axis=1) | ~boundary.any(axis=1)
-        if names[0] not in stored or not needs_no_rotation.all():
-            return None
-        positions = np.empty((len(frames), len(np.arange(self.n_atoms)[rows]), 3), np.float32)
-        for axis, name in enumerate(names):
-            values = ColumnView(reader, frames, "atoms", name)[:, rows]
-            if np.ma.isMaskedArray(values):
-                return None
-            scale = source.rescaler.factor("length", name)
-            positions[..., slice(None) if name == "xyz" else axis] = (
-                values if scale == 1 else np.multiply(values, scale, dtype=float)
-            )
-        return positions
+
+def reads_whole_record(reader: object) -> bool:
+    """Whether this is a reader of all the frames of a record, as they are stored."""
+    if not isinstance(reader, MRECReader):
+        return False
+    return reader._asked is None and reader._gives_stored_positions()
 
 
 def _is_other_format(filename: PathLike, format_name: str | None) -> bool:

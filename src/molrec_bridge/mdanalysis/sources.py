@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from MDAnalysis.coordinates.timestep import Timestep
 
+from molrec_bridge.codec.read import bulk
+from molrec_bridge.codec.read.column_view import ColumnView
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.codec.sections.frames import Wanted
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.model import Parts
+from molrec_bridge.model import Array, Parts
+from molrec_bridge.model.conventions import POSITION
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.units import MDANALYSIS_UNITS
 from molrec_bridge.options import OPTION_NAMES, Options
@@ -80,6 +83,37 @@ class DirectPositions:
             raise
         parts.state.blocks["atoms"].columns["xyz"] = positions
         return self._rescale(parts)
+
+
+def stored_positions(
+    source: FrameSource | MemorySource | None, frames: Array, rows: Array | slice, atoms: int
+) -> Array | None:
+    """Those `rows` of the `atoms` in many frames; None if each frame needs work of its own."""
+    if not isinstance(source, FrameSource) or source.reader is None or not len(frames):
+        return None
+    reader = source.reader
+    stored = bulk.column_names(reader, "atoms")
+    names = POSITION if set(POSITION) <= set(stored) else ("xyz",)
+    if names[0] not in stored or _needs_rotation(reader, frames):
+        return None
+    positions = np.empty((len(frames), len(np.arange(atoms)[rows]), 3), np.float32)
+    for axis, name in enumerate(names):
+        values = ColumnView(reader, frames, "atoms", name)[:, rows]
+        if np.ma.isMaskedArray(values):
+            return None
+        if (scale := source.rescaler.factor("length", name)) != 1:
+            values = np.multiply(values, scale, dtype=float)
+        positions[..., slice(None) if name == "xyz" else axis] = values
+    return positions
+
+
+def _needs_rotation(reader: SequenceReader, frames: Array) -> bool:
+    """Whether any of the frames has a cell that MDAnalysis cannot take as it lies."""
+    vectors, _, boundary = bulk.box_arrays(reader, frames)
+    is_upper = ~np.tril(vectors, -1).any(axis=(1, 2))
+    is_standard = is_upper & (np.diagonal(vectors, 0, 1, 2) > 0).all(axis=1)
+    is_periodic, is_open = boundary.all(axis=1), ~boundary.any(axis=1)
+    return not ((is_standard & is_periodic) | is_open).all()
 
 
 def open_source(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -100,9 +101,9 @@ def _typed(values: Array, dtype: str) -> Array:
     if dtype != "string":
         return np.array(np.ma.filled(values.astype(dtype), np.nan if dtype == "float64" else 0))
     values = without_nulls(values)
-    return (
-        values if values.dtype.kind == "O" else np.ma.filled(values.astype(str), "").astype(object)
-    )
+    if values.dtype.kind == "O":
+        return values
+    return np.ma.filled(values.astype(str), "").astype(object)
 
 
 def _conventional(frame: Frame) -> Topology:
@@ -180,9 +181,8 @@ def _conventional_relation(name: str, block: Block) -> TopologyAttr:
     if "type" in block:
         extras["types"] = [kind or None for kind in _typed(block["type"], "string").tolist()]
     if "order" in block:
-        extras["order"] = [
-            o if o == o else None for o in _typed(block["order"], "float64").tolist()
-        ]
+        stated = _typed(block["order"], "float64").tolist()
+        extras["order"] = [None if math.isnan(order) else order for order in stated]
     elif "bond_type" in block:
         orders = {kind: order for order, kind in BOND_TYPES.items()}
         extras["order"] = [orders.get(kind) for kind in block["bond_type"].tolist()]

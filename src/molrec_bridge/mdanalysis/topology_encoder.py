@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.mdanalysis import fields, internals
 from molrec_bridge.mdanalysis.fields import Field
 from molrec_bridge.model import Array, Block, Frame, same_array
+from molrec_bridge.model.block import object_array
 from molrec_bridge.model.checks import is_text
 from molrec_bridge.model.conventions import (
     BOND_TYPES,
@@ -62,17 +62,13 @@ def encode_topology(universe: Universe, notices: Notices) -> Frame:
     return system
 
 
-def objects(items: Sequence[object]) -> Array:
-    return np.fromiter(items, object, len(items))
-
-
 def _attribute(
     held: internals.Attribute, system: Frame, for_atoms: dict[str, Array]
 ) -> dict[str, Any]:
     if held.level is None or not isinstance(held.values, np.ndarray | list):
         raise InputError("values that belong to no atom, residue or segment")
     block = system[held.level]
-    values = held.values if isinstance(held.values, np.ndarray) else objects(held.values)
+    values = held.values if isinstance(held.values, np.ndarray) else object_array(held.values)
     if values.shape[:1] != (block.count,):
         raise InputError(f"{values.shape} values for {block.count} {held.level}")
     field, column, form = fields.BY_ATTRIBUTE.get(held.name), None, ""
@@ -111,21 +107,20 @@ def _conventional(field: Field, values: Array) -> Array | None:
     items = values.tolist()
     if field.column == "element":
         # Capitals are not recased: CA is as likely an alpha carbon as calcium.
-        return objects(
-            [str(item) if isinstance(item, str) and item in SYMB2Z else "" for item in items]
-        )
+        symbols = [str(item) if isinstance(item, str) and item in SYMB2Z else "" for item in items]
+        return object_array(symbols)
     return _texts(items)
 
 
 def _texts(items: list[Any]) -> Array:
     if set(map(type, items)) <= {str} and is_text("".join(items)):
-        return objects(items)
+        return object_array(items)
 
     def text(item: object) -> str:
         joined = "-".join(map(str, item)) if isinstance(item, tuple) else str(item)
         return "" if item is None or not is_text(joined) else joined
 
-    return objects([text(item) for item in items])
+    return object_array([text(item) for item in items])
 
 
 def _is_exact(conventional: Array, values: Array) -> bool:
@@ -143,23 +138,25 @@ def _relation(held: internals.Relation) -> tuple[Block, dict[str, Any]]:
     entry: dict[str, Any] = {"name": held.name, "block": held.name}
     if any(kind is not None for kind in held.types):
         block["type"], entry["types"] = _texts(held.types), ["type", ""]
-        if not _is_exact(block["type"], objects(held.types)):
-            block["mda_type"], form = pack_column(objects(held.types))
+        if not _is_exact(block["type"], object_array(held.types)):
+            block["mda_type"], form = pack_column(object_array(held.types))
             entry["types"] = ["mda_type", form]
     if any(order is not None for order in held.order):
         block["order"], entry["order"] = np.array([_order(o) for o in held.order]), ["order", ""]
         if held.name == "bonds" and set(block["order"].tolist()) <= BOND_TYPES.keys():
             block["bond_type"] = [BOND_TYPES[order] for order in block["order"].tolist()]
         if set(map(type, held.order)) != {float}:
-            block["mda_order"], form = pack_column(objects(held.order))
+            block["mda_order"], form = pack_column(object_array(held.order))
             entry["order"] = ["mda_order", form]
     if any(held.guessed):
         block["mda_guessed"], entry["guessed"] = np.array(held.guessed, bool), ["mda_guessed", ""]
     return block, entry
 
 
-def _order(order: Any) -> float:
+def _order(order: str | float | None) -> float:
+    if order is None:
+        return np.nan
     try:
-        return _NAMED_ORDERS.get(order) or float(order)
+        return _NAMED_ORDERS.get(str(order)) or float(order)
     except (TypeError, ValueError):
         return np.nan

@@ -16,7 +16,7 @@ from molrec_bridge.mdanalysis.crossing import source_of_atoms
 from molrec_bridge.mdanalysis.densities import frame_of_grid
 from molrec_bridge.mdanalysis.encoder import GroupEncoder, each_frame
 from molrec_bridge.mdanalysis.host import host_for
-from molrec_bridge.mdanalysis.reader import MRECParser, MRECReader
+from molrec_bridge.mdanalysis.reader import MRECParser, MRECReader, reads_whole_record
 from molrec_bridge.mdanalysis.writer import atoms_of, reads_from
 from molrec_bridge.options import OPTION_NAMES, Options
 from molrec_bridge.record.writer import Writer, writing
@@ -123,10 +123,9 @@ def _write_frames(
     reader = group.universe.trajectory
     encoder, auxiliaries = GroupEncoder(writer.notices), Auxiliaries(reader)
     current = reader.ts.frame
+    chosen = slice(None) if frames is None else frames
     try:
-        for _ in each_frame(
-            reader, slice(None) if frames is None else frames, str(reader.filename)
-        ):
+        for _ in each_frame(reader, chosen, str(reader.filename)):
             parts = encoder.encode(group)
             writer.add(parts)
             auxiliaries.note(parts.state)
@@ -141,12 +140,7 @@ def _write_frames(
 def _is_whole_record(group: AtomGroup) -> bool:
     """Whether the group has all atoms in order, and its reader all frames as they are stored."""
     reader = group.universe.trajectory
-    return (
-        isinstance(reader, MRECReader)
-        and reader._asked is None
-        and reader._gives_stored_positions()
-        and np.array_equal(group.ix, np.arange(reader.n_atoms))
-    )
+    return reads_whole_record(reader) and np.array_equal(group.ix, np.arange(reader.n_atoms))
 
 
 def _keep_other_sections(writer: Writer, is_same_run: bool) -> None:

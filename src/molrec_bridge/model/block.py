@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,15 +24,22 @@ def same_array(a: Array, b: Array) -> bool:
         return False
     if type(a) is not np.ndarray or type(b) is not np.ndarray:
         nulls = np.ma.getmaskarray(a)
-        return bool((nulls == np.ma.getmaskarray(b)).all()) and same_array(
-            np.asarray(a)[~nulls], np.asarray(b)[~nulls]
-        )
+        if (nulls != np.ma.getmaskarray(b)).any():
+            return False
+        return same_array(np.asarray(a)[~nulls], np.asarray(b)[~nulls])
     if a.dtype.kind in "OUT":
         return bool(a.tolist() == b.tolist())
+    if a.dtype != b.dtype:
+        return False
     # Arrays that differ mostly differ at once, which spares copying all their bytes.
-    return a.dtype == b.dtype and (
-        (a.size < 1024 or a[:1].tobytes() == b[:1].tobytes()) and a.tobytes() == b.tobytes()
-    )
+    if a.size >= 1024 and a[:1].tobytes() != b[:1].tobytes():
+        return False
+    return a.tobytes() == b.tobytes()
+
+
+def object_array(items: Sequence[object]) -> Array:
+    """One item in each row, even where the items are sequences that NumPy would unpack."""
+    return np.fromiter(items, object, len(items))
 
 
 class Block(MutableMapping[str, Array]):

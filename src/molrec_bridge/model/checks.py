@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -66,9 +65,8 @@ def _strings(name: str, values: Array) -> Array:
         if is_text("".join(items)):
             if set(map(type, items)) <= {str}:
                 return values
-            return np.array([item.encode().decode() for item in items], object).reshape(
-                values.shape
-            )
+            plain = [item.encode().decode() for item in items]  # from subclasses, such as np.str_
+            return np.array(plain, object).reshape(values.shape)
     except TypeError:
         raise InputError(f"column {name!r} holds objects that are not strings") from None
     raise InputError(f"column {name!r} holds text that UTF-8 cannot encode")
@@ -124,10 +122,11 @@ def different_element(a: Mapping[str, Array], b: Mapping[str, Array]) -> int | N
         return None
     ours, theirs = a["element"], b["element"]
     is_named = (ours != "") & (ours != "X") & (theirs != "") & (theirs != "X")
-    return next(iter(np.flatnonzero((ours != theirs) & is_named).tolist()), None)
+    rows = np.flatnonzero((ours != theirs) & is_named)
+    return int(rows[0]) if len(rows) else None
 
 
-def check_labels(frame: Any) -> None:
+def check_labels(frame: object) -> None:
     """Check the parts of a frame that are plain attributes, and so can hold anything."""
     if not isinstance(frame, Frame):
         raise InputError(f"expected a molrec_bridge.Frame, not {type(frame).__name__}")

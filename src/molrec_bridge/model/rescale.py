@@ -11,7 +11,8 @@ from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model.block import Block
 from molrec_bridge.model.box import Box
 from molrec_bridge.model.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
-from molrec_bridge.model.frame import Frame, Parts
+from molrec_bridge.model.frame import Frame
+from molrec_bridge.model.parts import Parts
 from molrec_bridge.model.units import Units, factor
 
 

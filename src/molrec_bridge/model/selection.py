@@ -7,7 +7,8 @@ import numpy as np
 from molrec_bridge.errors import InputError
 from molrec_bridge.model.block import Array, Block
 from molrec_bridge.model.conventions import RESIDUE_INDEX, SEGMENT_INDEX
-from molrec_bridge.model.frame import Frame, Parts
+from molrec_bridge.model.frame import Frame
+from molrec_bridge.model.parts import Parts
 
 
 def select_atoms(parts: Parts, rows: Array, count: int | None = None) -> Parts:

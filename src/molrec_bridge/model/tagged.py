@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
+from numpy.typing import NDArray
 
 from molrec_bridge.errors import FormatError, InputError
 from molrec_bridge.limits import DEFAULT_LIMITS, Limits
@@ -38,7 +39,7 @@ class Tag(NamedTuple):
     build: Callable[[Any], Any]
 
 
-def _array_parts(array: Any) -> list[Any]:
+def _array_parts(array: NDArray[Any]) -> list[Any]:
     if array.dtype.kind in "OT":
         return [array.dtype.kind, list(array.shape), array.ravel().tolist()]
     if array.dtype.hasobject:
@@ -54,7 +55,7 @@ def plain_dtype(description: Any) -> np.dtype[Any]:
     return dtype
 
 
-def _build_array(parts: list[Any]) -> Any:
+def _build_array(parts: list[Any]) -> NDArray[Any]:
     description, shape, data = parts
     if description in ("O", "T"):
         array = np.fromiter(data, object, len(data))
@@ -62,11 +63,11 @@ def _build_array(parts: list[Any]) -> Any:
     return np.frombuffer(data, plain_dtype(description)).reshape(shape).copy()
 
 
-def _clock_parts(value: Any) -> list[Any]:
+def _clock_parts(value: dt.datetime | dt.time) -> list[Any]:
     return [value.replace(tzinfo=None).isoformat(), value.tzinfo, value.fold]
 
 
-def _clock(kind: Any) -> Tag:
+def _clock(kind: type[dt.datetime | dt.time]) -> Tag:
     return Tag(
         kind, _clock_parts, lambda p: kind.fromisoformat(p[0]).replace(tzinfo=p[1], fold=p[2])
     )

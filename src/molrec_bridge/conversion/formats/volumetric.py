@@ -38,7 +38,7 @@ def per_length(values: Array, unit: str | None, length: str) -> Array:
 def frame_and_atoms(stream: Stream, format_name: str, name: str, job: Job) -> tuple[Frame, Atoms]:
     """A stream's only frame, which must have a grid and a box, in ASE's units."""
     parts = only_one(in_units(stream, Units(ASE_UNITS), job), format_name)
-    frame = the_grid(parts.joined(), name)[0]
+    frame = the_grid(parts.joined(), name).frame
     if "atoms" not in frame:
         frame["atoms"] = Block({"element": [], "x": [], "y": [], "z": []})
     return frame, AtomsDecoder(name, job.notices).decode(Parts(None, frame))
@@ -74,8 +74,7 @@ class CubeSource(EncodedAtoms):
 def write_cube(path: str, format_name: str, stream: Stream, name: str, job: Job) -> None:
     """Write one frame's main field, with the arguments that `Format` describes."""
     frame, atoms = frame_and_atoms(stream, format_name, name, job)
-    assert frame.box is not None
-    _, _, values, unit = the_grid(frame, name)
+    _, box, values, unit = the_grid(frame, name)
     with open(path, "w", encoding="utf-8") as file:
         per_bohr = per_length(values, unit, "bohr")
-        ase.io.cube.write_cube(file, atoms, per_bohr, frame.box.origin, "Written by molrec-bridge")
+        ase.io.cube.write_cube(file, atoms, per_bohr, box.origin, "Written by molrec-bridge")

@@ -60,9 +60,8 @@ def with_positions(parts: Parts, positions: Array, others: Mapping[str, Array]) 
         columns |= unstacked(positions, POSITION, atoms.columns)
     for names, points in zip(SCALED, (positions, stacked(columns, UNWRAPPED)), strict=True):
         if names[0] in columns and box is not None and points is not None:
-            columns |= unstacked(
-                np.linalg.solve(box.vectors, (points.T - box.origin).T), names, atoms
-            )
+            fractions = np.linalg.solve(box.vectors, (points.T - box.origin).T)
+            columns |= unstacked(fractions, names, atoms)
     changed = Block.of(columns, atoms.count, atoms)
     return Parts(parts.system, parts.state.with_blocks(parts.state.blocks | {"atoms": changed}))
 

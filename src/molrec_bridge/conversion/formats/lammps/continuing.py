@@ -95,8 +95,7 @@ def _change_types(atoms: Block, ours: Block, known: Frame) -> None:
     for name in atoms.keys() & {"element", "atomic_number"}:
         by_type = dict(zip(before.tolist(), atoms[name].tolist(), strict=True))
         if by_type.keys() >= set(after.tolist()):
-            atoms[name] = np.array(
-                [by_type[number] for number in after.tolist()], atoms[name].dtype
-            )
+            values = [by_type[number] for number in after.tolist()]
+            atoms[name] = np.array(values, atoms[name].dtype)
         else:
             del atoms[name]

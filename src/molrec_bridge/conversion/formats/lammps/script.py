@@ -16,6 +16,7 @@ _NOSE_HOOVER = re.compile(r"(rigid/)?(nvt|npt|nph)(/.*)?")
 # Their first two arguments are the temperatures at the start and the end of a run.
 _THERMOSTATS = ("langevin", "temp/berendsen", "temp/csvr", "temp/csld")
 _PRESSURE_KEYWORDS = ("iso", "aniso", "tri")
+_VERSION = re.compile(r"\((\d+ \w+ \d{4}.*)\)")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w))")
 
 #: A quantity is text with its unit, such as `0.002 ps`. None stands for "not stated".
@@ -68,9 +69,7 @@ class Settings:
         if len(words) < 2:
             return
         command, *arguments = words
-        if command == "LAMMPS" and (
-            banner := re.match(r"\((\d+ \w+ \d{4}.*)\)", " ".join(arguments))
-        ):
+        if command == "LAMMPS" and (banner := _VERSION.match(" ".join(arguments))):
             self.version = banner[1]
         elif command == "units" and arguments[0] in PRESETS:
             self.unit_style, self.timestep = arguments[0], None

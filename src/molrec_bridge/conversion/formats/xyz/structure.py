@@ -139,9 +139,9 @@ class Structures:
             is_also_key = name in _WHOLE_SYSTEM and name in info
             if arrays[name].dtype.kind != "O" and not is_also_key:
                 values = arrays.pop(name)
-                results[name] = (
-                    values if name in _KEPT_AS_READ else values.astype(float, copy=False)
-                )
+                if name not in _KEPT_AS_READ:
+                    values = values.astype(float, copy=False)
+                results[name] = values
         for name in [name for name in info if name in _WHOLE_SYSTEM]:
             if not isinstance(info[name], np.ndarray | np.number):
                 continue
