@@ -120,9 +120,9 @@ class Losses:
             changes.add("other elements")
         for clock in ("step", "time"):
             start, then, now = (getattr(s.outline, clock) for s in (first, second, sample))
-            if None not in (start, then, now) and not _is_near(
-                now, start + number * (then - start)
-            ):
+            if None in (start, then, now):
+                continue
+            if not _is_near(now, start + number * (then - start)):
                 changes.add(f"uneven {clock}")
         return changes
 
@@ -147,9 +147,8 @@ class Losses:
 
 def _is_stepless(frame: Frame) -> bool:
     """Whether these were ASE's atoms, and had no step of their own."""
-    return "ase_fields" in frame.meta and {"step", "timestep"}.isdisjoint(
-        map(unescaped, frame.meta)
-    )
+    keys = map(unescaped, frame.meta)
+    return "ase_fields" in frame.meta and {"step", "timestep"}.isdisjoint(keys)
 
 
 def _frames_at(written: Source, numbers: list[int]) -> Iterator[tuple[int, Frame]]:
@@ -177,8 +176,9 @@ def _altered(given: dict[str, Array], found: dict[str, Array]) -> set[str]:
     """The names that came back as others. A blank that the format fills in is no loss."""
     altered = set()
     for name in given.keys() & found.keys():
-        pairs = zip(given[name].tolist(), found[name].tolist(), strict=False)
-        for ours, theirs in pairs if len(given[name]) == len(found[name]) else ():
+        if len(given[name]) != len(found[name]):
+            continue
+        for ours, theirs in zip(given[name].tolist(), found[name].tolist(), strict=True):
             if ours != theirs and ours is not None and str(ours).strip() not in ("", theirs):
                 altered.add(f"the {_NAMING[name]} as they were ({ours!r} became {theirs!r})")
                 break

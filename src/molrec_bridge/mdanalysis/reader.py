@@ -33,7 +33,12 @@ from molrec_bridge.storage.locations import PathLike, looks_like_record
 
 
 class MRECParser(TopologyReaderBase):  # type: ignore[misc]
-    """The topology of a record: its `system`, or else its first frame."""
+    """The topology of a record: its `system`, or else its first frame.
+
+    Attributes
+    ----------
+    filename : str or path
+    """
 
     format = "MREC"
 
@@ -141,7 +146,14 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
 
     @classmethod
     def parse_n_atoms(cls, filename: PathLike, **kwargs: Any) -> int:
-        """The number of atoms in the record at `filename`; `kwargs` are as for the reader."""
+        """The number of atoms in a record.
+
+        Parameters
+        ----------
+        filename : str or path
+        **kwargs
+            As for the reader.
+        """
         with cls(filename, **kwargs) as reader:
             return int(reader.n_atoms)
 

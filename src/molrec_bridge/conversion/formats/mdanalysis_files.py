@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import MDAnalysis
+from MDAnalysis.coordinates.base import ProtoReader
+from MDAnalysis.coordinates.timestep import Timestep
 
 from molrec_bridge.conversion.formats.text import plain_copy
-from molrec_bridge.conversion.source import Job, Source, mismatch
-from molrec_bridge.errors import InputError, MolRecError, cut_short
-from molrec_bridge.mdanalysis import fields, internals
+from molrec_bridge.conversion.formats.timesteps import TimestepSource
+from molrec_bridge.conversion.source import Job, mismatch
+from molrec_bridge.errors import InputError, cut_short
+from molrec_bridge.mdanalysis import internals
 from molrec_bridge.mdanalysis.encoder import GroupEncoder, each_frame
 from molrec_bridge.model import Block, Frame, Parts
-from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 
 PDB = ("PDB", "ENT")
 # These name other files relative to themselves, so a copy elsewhere would lose them.
 _READ_IN_PLACE = {"ITP"}
 
 
-class MDAnalysisSource(Source):
-    host = fields.HOST
-    units = Units(MDANALYSIS_UNITS)
-
+class MDAnalysisSource(TimestepSource):
     def __init__(
         self, path: str, name: str, format_name: str, job: Job, atoms: int | None, frames: bool
     ) -> None:
@@ -33,24 +31,20 @@ class MDAnalysisSource(Source):
         readers, parsers, _, _ = internals.format_tables()
         reader, parser = readers.get(format_name), parsers.get(format_name)
         self.names_atoms = parser is not None
-        try:
+        with self.parsing():
             stops_early = False
             if format_name not in _READ_IN_PLACE:
                 self.path, stops_early = plain_copy(path, job)
             if parser is not None and (atoms is None or reader is None):
-                with parser(self.path) as parsing:
-                    self._universe = MDAnalysis.Universe(parsing.parse(), to_guess=())
+                with parser(self.path) as topology_file:
+                    self._universe = MDAnalysis.Universe(topology_file.parse(), to_guess=())
                 atoms = len(self._universe.atoms)
                 self.system = self._encoder.system(self._universe.atoms)
             self.length = 0
             if reader is not None and frames:
                 self._load(internals.without_offset_files(reader), atoms, stops_early)
-        except MolRecError:
-            raise
-        except Exception as error:  # each of the host's parsers fails in a way of its own
-            raise self.unreadable(0, error) from error
 
-    def _load(self, kind: Any, atoms: int | None, stops_early: bool) -> None:
+    def _load(self, kind: type[ProtoReader], atoms: int | None, stops_early: bool) -> None:
         try:
             keywords = {"n_atoms": atoms or kind.parse_n_atoms(self.path)}
         except NotImplementedError:
@@ -87,7 +81,7 @@ class MDAnalysisSource(Source):
         if numbers[-1] >= self._whole:
             raise cut_short(self.name, self._whole, self.length)
 
-    def _advance(self, steps: Iterator[Any], number: int) -> None:
+    def _advance(self, steps: Iterator[Timestep], number: int) -> None:
         try:
             next(steps)
         except InputError:

@@ -6,42 +6,44 @@ import contextlib
 import itertools
 import math
 import struct
-from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
 
-import MDAnalysis
 import numpy as np
+from MDAnalysis import AtomGroup, Universe
+from MDAnalysis.coordinates.base import WriterBase
+from MDAnalysis.coordinates.timestep import Timestep
 
 from molrec_bridge.conversion.formats.mdanalysis_files import PDB
-from molrec_bridge.conversion.source import Job, only_one
+from molrec_bridge.conversion.formats.writers import in_units
+from molrec_bridge.conversion.source import Job, Stream, only_one
 from molrec_bridge.errors import InputError
 from molrec_bridge.mdanalysis import internals
 from molrec_bridge.mdanalysis.decoder import TimestepDecoder
-from molrec_bridge.mdanalysis.reader import MemorySource, MRECReader
+from molrec_bridge.mdanalysis.reader import MRECReader
+from molrec_bridge.mdanalysis.sources import MemorySource
 from molrec_bridge.mdanalysis.topology_decoder import decode_topology
 from molrec_bridge.model import Frame, Parts
+from molrec_bridge.record.host import MDANALYSIS
 
 # Each has the same arrays on every frame, and must be told which.
 _DECLARING = ("NCDF", "NC", "H5MD")
 
 
-def universe_of(parts: Parts, name: str, job: Job) -> Any:
+def universe_of(parts: Parts, name: str, job: Job) -> Universe:
     """A Universe at one frame, which is in MDAnalysis's units."""
     topology = decode_topology(parts.joined(), name, job.notices)
     source = MemorySource([parts], name, job.notices)
-    return MDAnalysis.Universe(topology, source, format=MRECReader, to_guess=())
+    return Universe(topology, source, format=MRECReader, to_guess=())
 
 
-def write_with_mdanalysis(
-    path: str, format_name: str, frames: Iterable[Parts], name: str, job: Job
-) -> None:
-    """`frames` are in MDAnalysis's units."""
+def write_with_mdanalysis(path: str, format_name: str, stream: Stream, name: str, job: Job) -> None:
     _, _, single, multi = internals.format_tables()
-    rest = iter(frames)
-    first = (
-        list(itertools.islice(rest, 2)) if format_name in multi else [only_one(rest, format_name)]
-    )
+    rest = in_units(stream, MDANALYSIS.units, job)
+    if format_name in multi:
+        first = list(itertools.islice(rest, 2))
+    else:
+        first = [only_one(rest, format_name)]
     universe = universe_of(first[0], name, job)
     if hasattr(universe.atoms, "resnames"):
         # A GSD file's are numbers, which the writers cannot cut to width.
@@ -49,7 +51,8 @@ def write_with_mdanalysis(
     ts, decoder = universe.trajectory.ts, TimestepDecoder(first[0], name, job.notices)
     declared = {"velocities": ts.has_velocities, "forces": ts.has_forces}
     keywords: dict[str, Any] = declared if format_name in _DECLARING else {}
-    needed = [*["positions"] * (format_name != "TRR"), *filter(keywords.get, keywords)]
+    needed = [] if format_name == "TRR" else ["positions"]
+    needed += [array for array, is_declared in keywords.items() if is_declared]
     if format_name in PDB:
         keywords = {"multiframe": len(first) > 1}
     if format_name in ("DCD", "LAMMPS"):
@@ -82,7 +85,7 @@ class _TrrWriter(contextlib.AbstractContextManager["_TrrWriter"]):
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def write(self, atoms: Any) -> None:
+    def write(self, atoms: AtomGroup) -> None:
         ts = atoms.ts
         # GROMACS counts in nm. An array that the frame lacks has the size 0.
         vectors = [
@@ -97,7 +100,7 @@ class _TrrWriter(contextlib.AbstractContextManager["_TrrWriter"]):
             self._file.write(np.asarray(numbers, ">f4").tobytes())
 
 
-def _dcd_clock(first: Frame, second: Frame, ts: Any) -> dict[str, Any]:
+def _dcd_clock(first: Frame, second: Frame, ts: Timestep) -> dict[str, Any]:
     """Frame n of a DCD file is at step istart + n * nsavc, and time (n + istart / nsavc) * dt."""
     steps = {}
     if first.step is not None and second.step is not None and 0 <= first.step < second.step < 2**31:
@@ -105,17 +108,17 @@ def _dcd_clock(first: Frame, second: Frame, ts: Any) -> dict[str, Any]:
     if first.time is None or second.time is None:
         return steps
     interval = second.time - first.time if second.time > first.time else ts.dt
-    if steps and math.isclose(
-        first.time * steps["nsavc"], steps["istart"] * interval, rel_tol=1e-5
-    ):
-        return {"dt": interval, **steps}
+    if steps:
+        times = first.time * steps["nsavc"], steps["istart"] * interval
+        if math.isclose(*times, rel_tol=1e-5):
+            return {"dt": interval, **steps}
     start = Fraction(first.time / interval if interval else 0).limit_denominator(1000)
     if abs(start.numerator) >= 2**31:
         return {"dt": interval}
     return {"dt": interval, "istart": start.numerator, "nsavc": start.denominator}
 
 
-def _prepare_model(universe: Any, writer: Any, number: int) -> None:
+def _prepare_model(universe: Universe, writer: WriterBase, number: int) -> None:
     """The writer would give every model the first one's B-factors, and only the first a cell."""
     ts = universe.trajectory.ts
     for key, attribute in (("tempfactor", "tempfactors"), ("occupancy", "occupancies")):

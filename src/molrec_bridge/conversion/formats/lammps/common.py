@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from molrec_bridge.adapter.packing import vectors
-from molrec_bridge.conversion.formats.text import READ_ERRORS as READ_ERRORS
 from molrec_bridge.conversion.source import Job
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Array, Box, Frame

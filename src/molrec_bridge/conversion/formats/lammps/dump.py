@@ -12,7 +12,7 @@ from molrec_bridge.conversion.formats.energies.lammps_log import history_of
 from molrec_bridge.conversion.formats.lammps import common as lammps
 from molrec_bridge.conversion.formats.lammps import continuing, dimensions
 from molrec_bridge.conversion.formats.lammps.clock import DumpClock
-from molrec_bridge.conversion.formats.text import open_text, take_rows
+from molrec_bridge.conversion.formats.text import READ_ERRORS, open_text, take_rows
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import MALFORMED, InputError
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
@@ -46,7 +46,7 @@ class DumpSource(Source):
             own = Parts.split(Frame({"atoms": self._atoms(first)[0]})).system or Frame()
         except InputError:
             raise
-        except (*MALFORMED, *lammps.READ_ERRORS, StopIteration) as error:
+        except (*MALFORMED, *READ_ERRORS, StopIteration) as error:
             raise self.unreadable(0, error) from error
         known = continuing.known_system(own, topology) if topology else None
         style = self._settle_style(first, topology if known else None, known)

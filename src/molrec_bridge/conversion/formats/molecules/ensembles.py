@@ -9,6 +9,7 @@ from typing import Any
 
 import MDAnalysis
 import numpy as np
+from MDAnalysis import AtomGroup
 from MDAnalysis.core.topologyattrs import Bonds
 
 from molrec_bridge.conversion.formats.mdanalysis_files import MDAnalysisSource
@@ -33,7 +34,7 @@ class _EnsembleSource(MDAnalysisSource):
     def _count_models(self) -> int:
         raise NotImplementedError
 
-    def _atoms_of(self, number: int) -> Any:
+    def _atoms_of(self, number: int) -> AtomGroup:
         """An AtomGroup at the coordinates of one model."""
         raise NotImplementedError
 
@@ -73,7 +74,7 @@ class MmtfSource(_EnsembleSource):
         self._model_of_atom = segments.models[self._universe.atoms.segindices]
         return int(self._model_of_atom.max()) + 1
 
-    def _atoms_of(self, number: int) -> Any:
+    def _atoms_of(self, number: int) -> AtomGroup:
         return self._universe.atoms[np.flatnonzero(self._model_of_atom == number)]
 
     def _add_chemistry(self) -> None:
@@ -100,9 +101,8 @@ def _bond_orders(decoded: Any) -> Iterator[tuple[tuple[int, int], int | None]]:
         tables.append((0, decoded.bond_atom_list, decoded.bond_order_list))
     for start, atoms, orders in tables:
         pairs = np.sort(np.array(atoms, np.int64).reshape(-1, 2)) + start
-        for (first, second), order in itertools.zip_longest(
-            pairs.tolist(), () if orders is None else orders
-        ):
+        stated = () if orders is None else orders
+        for (first, second), order in itertools.zip_longest(pairs.tolist(), stated):
             # -1 stands for an unknown order.
             yield (first, second), int(order) if order and order > 0 else None
 
@@ -122,7 +122,7 @@ class MmcifSource(_EnsembleSource):
         self._structure = gemmi.make_structure_from_block(gemmi.cif.read_file(self.path)[0])
         return len(self._structure)
 
-    def _atoms_of(self, number: int) -> Any:
+    def _atoms_of(self, number: int) -> AtomGroup:
         import gemmi
 
         if number == 0:

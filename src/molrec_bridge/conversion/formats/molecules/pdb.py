@@ -6,12 +6,14 @@ import collections
 import itertools
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
+from MDAnalysis import Universe
+from MDAnalysis.coordinates.base import ProtoReader
 from MDAnalysis.coordinates.PDB import PDBReader
 from MDAnalysis.coordinates.PDBQT import PDBQTReader
 from MDAnalysis.coordinates.PQR import PQRReader
+from MDAnalysis.topology.base import TopologyReaderBase
 from MDAnalysis.topology.ExtendedPDBParser import ExtendedPDBParser
 from MDAnalysis.topology.PDBParser import PDBParser
 from MDAnalysis.topology.PDBQTParser import PDBQTParser
@@ -30,8 +32,8 @@ _END_OF_COORDINATES = 54
 
 
 class _PdbLikeSource(ModelSource[PdbModel]):
-    _parser: Any
-    _reader: Any
+    _parser: type[TopologyReaderBase]
+    _reader: type[ProtoReader]
 
     @staticmethod
     def _label(line: bytes) -> bytes:
@@ -51,10 +53,10 @@ class _PdbLikeSource(ModelSource[PdbModel]):
             )
         return index.models
 
-    def _universe_of(self, model: PdbModel, lines: list[str]) -> Any:
+    def _universe_of(self, model: PdbModel, lines: list[str]) -> Universe:
         return parsed(self._parser, _atom_lines(lines))
 
-    def _reader_of(self, model: PdbModel, lines: list[str]) -> Any:
+    def _reader_of(self, model: PdbModel, lines: list[str]) -> ProtoReader:
         reader = self._reader(stream_of(_atom_lines(lines)), n_atoms=model.atoms)
         reader.ts.dimensions = _cell(model.cell)
         reader.ts.data.update(model.clock)
@@ -78,14 +80,14 @@ class PqrSource(_PdbLikeSource):
 
 
 class PdbSource(_PdbLikeSource):
-    _held: Any = None
+    _held: ProtoReader | None = None
 
     @staticmethod
     def _label(line: bytes) -> bytes:
         # Without the serial number, which some programs count on from one model to the next.
         return line[:6] + line[_ATOM_LABEL] + line[72:80].rstrip()
 
-    def _reader_of(self, model: PdbModel, lines: list[str]) -> Any:
+    def _reader_of(self, model: PdbModel, lines: list[str]) -> ProtoReader:
         if model is self._models[-1] and len(lines[-1].rstrip()) < _END_OF_COORDINATES:
             raise EOFError("its last atom's coordinates stop early")
         atoms = _atom_lines(lines)
@@ -104,7 +106,7 @@ class PdbSource(_PdbLikeSource):
         ts.data.update(model.clock)
         return self._held
 
-    def _universe_of(self, model: PdbModel, lines: list[str]) -> Any:
+    def _universe_of(self, model: PdbModel, lines: list[str]) -> Universe:
         atoms = _atom_lines(lines)
         serials = outgrown_numbers([line[_SERIAL] for line in atoms], 5)
         if self.format_name == "XPDB" or _has_wide_residue_numbers(atoms):

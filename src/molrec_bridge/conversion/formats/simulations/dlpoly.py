@@ -17,13 +17,11 @@ from ase.io.dlp4 import DLP4_DISP_KEY, DLP4_LABELS_KEY
 from ase.units import fs
 
 from molrec_bridge.ase.elements import guess_symbol
-from molrec_bridge.ase.encoder import AtomsEncoder
-from molrec_bridge.ase.io import HOST
-from molrec_bridge.conversion.formats.simulations.common import method_of
+from molrec_bridge.conversion.formats.ase_files import EncodedAtoms
+from molrec_bridge.conversion.formats.method_document import method_document
 from molrec_bridge.conversion.formats.text import check_unended_table, open_text, take_rows
-from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.model import Array, Parts
-from molrec_bridge.model.units import ASE_UNITS, Units, factor
+from molrec_bridge.model.units import factor
 
 # DL_POLY works in Å, ps and dalton, which makes its unit of energy 10 J/mol.
 _FORCE = 10 * factor("J/mol", "eV")
@@ -67,20 +65,14 @@ def _keys(line: str) -> tuple[int, int]:
     return level + 1, boundary
 
 
-class _DlPolySource(Source):
-    host = HOST
-    units = Units(ASE_UNITS)
+class _DlPolySource(EncodedAtoms):
     _has_masses = False
 
-    def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
-        super().__init__(path, name, format_name, job)
-        self._encoder = AtomsEncoder(job.notices)
-
     def _describe(self, timestep: float) -> None:
-        self.method = method_of("DL_POLY", None, {"timestep": timestep, "time_unit": "ps"})
+        self.method = method_document("DL_POLY", None, {"timestep": timestep, "time_unit": "ps"})
 
     def _atom_rows(self, lines: Iterator[str], atoms: int, vectors: int) -> list[str]:
-        self.job.options.limits.check("rows", atoms, f"{self.name}: a frame")
+        self.job.check_rows(atoms, self.name)
         count = atoms * (vectors + 1)
         rows = list(itertools.islice(lines, count))
         if len(rows) < count:
@@ -165,10 +157,12 @@ class ConfigSource(_DlPolySource):
         with open_text(self.path) as stream:
             stream.readline()
             lines = filter(str.strip, stream)
-            keys, rows = next(lines, ""), list(lines)
-        if not rows:
+            keys, first = next(lines, ""), next(lines, "")
+            is_history = first.lower().startswith("timestep")
+            rows = [] if is_history else [first, *lines]
+        if not first:
             raise EOFError("it ends before its atoms")
-        if rows[0].lower().startswith("timestep"):
+        if is_history:
             history = HistorySource(self.path, self.name, self.format_name, self.job)
             yield from history._stream()
             return

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ase import Atoms
+from ase.constraints import FixConstraint
 from ase.io.vasp_parsers.vasp_outcar_parsers import OutcarChunkParser, OutcarHeaderParser
 
 from molrec_bridge.conversion.formats.text import has_short_last_number, open_text
@@ -151,7 +152,7 @@ class OutcarSource(RunSource):
         text = "".join(top)
         counts = re.search(r"ions per type *=([ \d]*)", text)
         atoms = sum(map(int, counts[1].split())) if counts else 0
-        self.job.options.limits.check("rows", atoms, f"{self.name}: a frame")
+        self.job.check_rows(atoms, self.name)
         self._settings = _main_settings(text)
         if version := re.search(r"vasp\.(\d\S*)", text):
             self._version = version[1]
@@ -205,7 +206,7 @@ class OutcarSource(RunSource):
         atoms.info |= dynamics
         return self._parts(atoms, step, is_learned)
 
-    def _constraints(self, symbols: list[str]) -> list[Any] | None:
+    def _constraints(self, symbols: list[str]) -> list[FixConstraint] | None:
         """A file that is cut short, or is of other atoms, is passed over."""
         unfit = []
         for path in filter(os.path.getsize, neighbours(self.path, "CONTCAR", "POSCAR")):

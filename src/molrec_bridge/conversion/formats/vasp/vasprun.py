@@ -16,7 +16,7 @@ from xml.parsers import expat
 from ase import Atoms
 from ase.io.vasp import read_vasp_xml
 
-from molrec_bridge.conversion.formats.text import open_bytes
+from molrec_bridge.conversion.formats.text import PIECE, open_bytes
 from molrec_bridge.conversion.formats.vasp.runs import RunSource, dynamics_in, setting
 from molrec_bridge.model import Parts
 
@@ -28,7 +28,6 @@ _DYNAMICS = {
     "ke": r'<i name="kinetic" *>\s*([^<\s]+)',
     "etotal": r'<i name="total" *>\s*([^<\s]+)',
 }
-_PIECE = 1 << 20
 # ASE takes a step's entropy from its last electronic iteration. A force field has neither.
 _NO_ENTROPY = (
     b'<scstep><energy><i name="e_fr_energy">0</i><i name="e_0_energy">0</i></energy></scstep>'
@@ -43,7 +42,7 @@ class _Step(NamedTuple):
 
 def _pieces(stream: IO[bytes]) -> Iterator[bytes]:
     """The tags that delimit steps, and the text between them."""
-    while piece := stream.read(_PIECE):
+    while piece := stream.read(PIECE):
         yield from _TAGS.split(piece + stream.readline())
 
 

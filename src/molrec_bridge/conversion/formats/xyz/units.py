@@ -91,11 +91,8 @@ def convert_stated(
 
     for values in (info, arrays):
         for name, value in values.items():
-            is_label = name == "positions" or _SUBJECTS.get(name.lower()) not in (
-                "positions",
-                "cell",
-            )
-            quantity = _quantity(name) if is_label else None
+            is_length = _SUBJECTS.get(name.lower()) in ("positions", "cell")
+            quantity = None if is_length and name != "positions" else _quantity(name)
             if quantity is None or np.asarray(value).dtype.kind not in "if":
                 continue
             key = stated.get(name.lower()) or stated.get(quantity)
@@ -106,10 +103,10 @@ def convert_stated(
                 values[name] = value * scale
     key = stated.get("cell") or stated.get("positions")
     if key and header.cell is not None:
-        header.cell = header.cell * scale_of("positions", key)
-        header.origin = (
-            None if header.origin is None else header.origin * scale_of("positions", key)
-        )
+        scale = scale_of("positions", key)
+        header.cell = header.cell * scale
+        if header.origin is not None:
+            header.origin = header.origin * scale
     if used & {stated.get("energy"), stated.get("positions")}:
         _announce_unstated([*info, *arrays], stated, source)
     for key in sorted(used):
