@@ -70,7 +70,9 @@ class StoredArray(ArrayMetadata):
         return self._stacked if self._plain_length else 0
 
     def take_shard(self, chunk: int) -> Shard | None:
-        """Hand over the shard that has a plain chunk, unless it is absent or outdated."""
+        """Hand over the shard that has a chunk, unless it is absent or outdated."""
+        if not self._stacked:
+            return None
         self.slab(chunk, self.chunks)
         shard = self._shards.pop(chunk // self._stacked, None)
         return shard if shard is not None and shard.lacks_from is None else None

@@ -183,7 +183,7 @@ class Column:
             is_worth_it = dtype.kind not in "fc" or size <= _MOST_HELD_FLOAT_BYTES
         if not (size and is_worth_it and allowance.grants(size)):
             return None
-        return HeldRows(shape, dtype, self._slab_rows, is_text)
+        return HeldRows(self.array, shape, dtype, self._slab_rows)
 
     def _chunk_rows(self, number: int) -> Array:
         return self._load(number, may_keep=False)[2]

@@ -11,6 +11,8 @@ import numpy as np
 
 from molrec_bridge.codec.read.runs import Runs
 from molrec_bridge.model import Array
+from molrec_bridge.storage.array import StoredArray
+from molrec_bridge.storage.short_strings import short_strings
 
 # Enough for the elements, offsets and kinds of a million structures of 50 atoms.
 _BYTES_PER_SEQUENCE = 72 << 20
@@ -39,7 +41,7 @@ class Coded(NamedTuple):
     @classmethod
     def of(cls, strings: Array) -> Coded:
         vocabulary = Vocabulary()
-        return cls(vocabulary.encode(strings, np.dtype(np.intp)), vocabulary.words())
+        return cls(vocabulary.encode(strings), vocabulary.words())
 
 
 class Vocabulary:
@@ -50,9 +52,9 @@ class Vocabulary:
         self._codes: dict[str, int] = defaultdict(itertools.count().__next__)
         self._words: Array = np.empty(0, object)
 
-    def encode(self, strings: Array, dtype: np.dtype[Any]) -> Array:
+    def encode(self, strings: Array) -> Array:
         codes = map(self._codes.__getitem__, strings.ravel().tolist())
-        return np.fromiter(codes, dtype, strings.size).reshape(strings.shape)
+        return np.fromiter(codes, np.intp, strings.size).reshape(strings.shape)
 
     def words(self) -> Array:
         words = self._words
@@ -71,43 +73,68 @@ class HeldRows:
     """
 
     def __init__(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], chunk_rows: int, is_text: bool
+        self, array: StoredArray, shape: tuple[int, ...], dtype: np.dtype[Any], chunk_rows: int
     ) -> None:
-        self._values, self._chunk_rows = np.empty(shape, dtype), chunk_rows
+        self._array, self._values, self._chunk_rows = array, np.empty(shape, dtype), chunk_rows
         self._is_filled = np.zeros(-(-shape[0] // chunk_rows), bool)
         self._is_whole = self._has_given_up = False
-        self.vocabulary = Vocabulary() if is_text else None
+        self.vocabulary = Vocabulary() if array.dtype == object else None
+        self._may_be_short = self.vocabulary is not None
 
     def take(self, runs: Runs, load: Callable[[int], Array]) -> Array | None:
         """The rows, or None if they cannot be held. `load` gives the rows of a chunk."""
-        if self._has_given_up:
+        if not (self._is_whole or self._fill(runs.pieces(self._chunk_rows).chunks, load)):
             return None
-        if not self._is_whole:
-            chunks = runs.pieces(self._chunk_rows).chunks
-            missing = chunks[~self._is_filled[chunks]]
-            if len(missing):
-                if not all(self._fill(chunk, load(chunk)) for chunk in np.unique(missing).tolist()):
-                    return None
-                self._is_whole = bool(self._is_filled.all())
         if runs.is_one_run:
             return self._values[runs.end - runs.total : runs.end].copy()
         return self._values.take(runs.rows, axis=0)
 
-    def _fill(self, chunk: int, rows: Array) -> bool:
+    def _fill(self, chunks: Array, load: Callable[[int], Array]) -> bool:
+        missing = chunks[~self._is_filled[chunks]]
+        if not len(missing):
+            return True
+        for chunk in np.unique(missing).tolist():
+            if self._has_given_up:
+                return False
+            if self._may_be_short and not self._is_filled[chunk]:
+                self._fill_shard(chunk)
+            if not self._is_filled[chunk] and not self._fill_chunk(chunk, load(chunk)):
+                return False
+        self._is_whole = bool(self._is_filled.all())
+        return True
+
+    def _fill_shard(self, chunk: int) -> None:
+        if (chunk + 1) * self._chunk_rows > len(self._values):
+            return  # the last chunk is padded with empty strings
+        found = short_strings(self._array, chunk)
+        codes = found and self._codes_for(np.array(found.words, object))
+        if found is None or codes is None:
+            self._may_be_short = False
+            return
+        start = found.first_chunk * self._chunk_rows
+        stop = start + len(found.codes)
+        self._values[start:stop] = codes.astype(self._values.dtype).take(found.codes)
+        self._is_filled[found.first_chunk : stop // self._chunk_rows] = True
+
+    def _fill_chunk(self, chunk: int, rows: Array) -> bool:
         target = self._values[chunk * self._chunk_rows : (chunk + 1) * self._chunk_rows]
         if len(rows) < len(target):
             return False
         rows = rows[: len(target)]
-        if self.vocabulary is not None:
-            known = len(self.vocabulary)
-            rows = self.vocabulary.encode(rows, np.dtype(np.intp))
-            if len(self.vocabulary) > known and self._is_too_varied(self.vocabulary.words()):
-                self._has_given_up = True
-        if self._has_given_up:
+        values = rows if self.vocabulary is None else self._codes_for(rows)
+        if values is None:
             return False
-        target[...] = rows
+        target[...] = values
         self._is_filled[chunk] = True
         return True
+
+    def _codes_for(self, strings: Array) -> Array | None:
+        assert self.vocabulary is not None
+        known = len(self.vocabulary)
+        codes = self.vocabulary.encode(strings)
+        if len(self.vocabulary) > known and self._is_too_varied(self.vocabulary.words()):
+            self._has_given_up = True
+        return None if self._has_given_up else codes
 
     def _is_too_varied(self, words: Array) -> bool:
         most_words = min(np.iinfo(self._values.dtype).max, 4096)
