@@ -1,5 +1,7 @@
 """What `mrec plot` puts on its axes."""
 
+from pathlib import Path
+
 import ase.io
 import matplotlib.image
 import MDAnalysis as mda
@@ -17,6 +19,7 @@ from molrec_bridge.options import Options
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.views.curves import Curves
 from molrec_bridge.views.plotting import draw, draw_histograms
+from molrec_bridge.views.statistics import statistics
 
 
 def curves_of(path):
@@ -133,6 +136,23 @@ def test_a_flat_run_in_reduced_units(tmp_path):
     assert got == {"temp (lj)": pytest.approx([1.5]), "etotal (lj)": pytest.approx([-2])}
 
 
+@pytest.mark.filterwarnings("ignore::molrec_bridge.AssumptionWarning")
+def test_a_run_whose_frames_hold_different_things(command):
+    folder = Path(__file__).parent.parent / "fixtures" / "gromacs"
+    command("convert", folder / "md.part0001.trr", "run.mrec", "-t", folder / "md.tpr")
+    universe, kinetic, largest = mda.Universe("run.mrec"), [], []
+    assert not all(ts.has_positions for ts in universe.trajectory)
+    for ts in universe.trajectory:
+        squares = (ts.velocities**2).sum(axis=1) if ts.has_velocities else np.nan
+        kinetic.append(0.005 * np.sum(universe.atoms.masses * squares))
+        largest.append(np.linalg.norm(ts.forces, axis=1).max() if ts.has_forces else np.nan)
+    got = drawn("run.mrec", "ke", "fmax")
+    np.testing.assert_allclose(list(got.values()), [kinetic, largest], rtol=1e-5)
+    found = statistics("run.mrec")
+    assert (found["frames"], found["repeats"]) == (8, 0)
+    assert found["labels"]["forces"] == np.isfinite(largest).sum()
+
+
 def test_a_stored_value_is_never_derived(tmp_path):
     images = plain_set(2)
     for atoms in images:
@@ -150,7 +170,11 @@ def test_histograms_count_each_frame_once_in_its_group(tmp_path):
     images[1].calc.results["energy"] = np.nan
     ase.io.write(tmp_path / "a.mrec", images)
     figure = draw_histograms(curves_of(tmp_path / "a.mrec"), ["energy_per_atom", "natoms"], "kind")
-    assert [text.get_text() for text in figure.legends[0].texts] == ["\\$b\\$", "_a", "(none)"]
+    assert [text.get_text().strip() for text in figure.legends[0].texts] == [
+        "\\$b\\$",
+        "_a",
+        "(none)",
+    ]
     assert figure.axes[0].get_title("right") == "1 without a finite value"
     measures = [lambda atoms: atoms.calc.results["energy"] / len(atoms), len]
     for panel, measure in zip(figure.axes, measures, strict=True):
@@ -172,5 +196,5 @@ def test_histograms_of_one_structure_and_of_many_groups(command):
     command("plot", "one.mrec", "energy", "force_rms", "--histogram", "-o", "a.png")
     assert matplotlib.image.imread("a.png").std() > 0.01
     figure = draw_histograms(curves_of("many.mrec"), ["energy_residual"], "run")
-    assert figure.legends[0].texts[-1].get_text() == "3 others"
+    assert figure.legends[0].texts[-1].get_text().strip() == "3 others"
     assert figure.axes[0].patches[-1].get_data().values.sum() == 12

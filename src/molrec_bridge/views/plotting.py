@@ -97,7 +97,8 @@ def draw_histograms(source: Curves, keys: Sequence[str], by: str | None = None) 
     if by is not None:
         figure.legend(
             [Patch(color=color) for color in COLORS[: len(groups)]],
-            [labelled(name, None) for name in names],
+            # Older Matplotlib would leave out a name that starts with an underscore.
+            [" " + labelled(name, None) for name in names],
             title=labelled(by, None),
             loc="outside right center",
             frameon=False,
