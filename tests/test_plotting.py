@@ -14,6 +14,7 @@ from generators import water
 from training_sets import plain_set
 
 import molrec_bridge as mrec
+import molrec_bridge.mdanalysis  # registers the format
 from molrec_bridge.cli import main
 from molrec_bridge.options import Options
 from molrec_bridge.storage.locations import Location

@@ -24,6 +24,7 @@ from comparing import assert_identical, assert_same_images, assert_same_topology
 from generators import water
 
 import molrec_bridge as mrec
+import molrec_bridge.mdanalysis  # registers the format
 from molrec_bridge.ase import Trajectory
 
 pytestmark = pytest.mark.filterwarnings("ignore:Numcodecs codecs")
@@ -331,6 +332,7 @@ def test_a_column_keeps_its_own_unit(path):
     np.testing.assert_allclose(ase.io.read(path).get_forces(), 1)
 
 
+@pytest.mark.filterwarnings("ignore:.* has changed since")
 def test_one_structure_stays_one_structure(path):
     ase.io.write(path, structure(np.random.default_rng(0), "CuO"), precision=1e-3)
     before = mrec.open(path).frame
