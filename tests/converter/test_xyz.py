@@ -340,6 +340,11 @@ def test_a_compressed_file_keeps_the_frames_before_its_cut(command):
     assert len(mrec.open("a.mrec").trajectory) == int(advice[1:]) > 80
 
 
+def test_a_small_cut_archive_names_its_whole_frames(command):
+    Path("a.xyz.gz").write_bytes(gzip.compress(b"1\n\nH 1.5 2.5 3.5\n" * 3, 0)[:-12])
+    assert "-n :2" in command.fails("convert", "a.xyz.gz", "a.mrec")
+
+
 def test_damaged_text_is_read_or_refused_in_our_own_words():
     rng = random.Random(3)
     samples = [path.read_text() for path in sorted(Path(__file__).parent.glob("../inputs/*/*xyz"))]

@@ -21,6 +21,7 @@ COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open
 READ_ERRORS = (ValueError, OverflowError, EOFError, OSError, zlib.error, lzma.LZMAError)
 #: How much of a file is handled at a time.
 PIECE = 1 << 20
+_START = 50_000
 
 
 def split_compression(path: str) -> tuple[str, str]:
@@ -41,11 +42,16 @@ def open_text(path: str) -> IO[str]:
 
 
 def first_bytes(path: str) -> bytes:
+    start = bytearray()
     try:
         with open_bytes(path) as stream:
-            return stream.read(50_000).removeprefix(b"\xef\xbb\xbf")
+            while len(start) < _START and (line := stream.readline(_START - len(start))):
+                start += line
     except Exception as error:  # each decompressor fails in a way of its own
-        raise InputError(f"{path} cannot be read ({error})") from error
+        # An archive that is cut short still shows its format, and may have whole frames.
+        if not (start and isinstance(error, EOFError)):
+            raise InputError(f"{path} cannot be read ({error})") from error
+    return bytes(start).removeprefix(b"\xef\xbb\xbf")
 
 
 def plain_copy(

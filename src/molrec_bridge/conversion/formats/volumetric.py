@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 
 import ase.io.cube
@@ -61,7 +62,12 @@ class CubeSource(EncodedAtoms):
                     "lengths in Å and others in bohr; save it in bohr, with positive numbers"
                 )
             stream.seek(0)
-            cube = ase.io.cube.read_cube(stream)
+            try:
+                cube = ase.io.cube.read_cube(stream)
+            except (ValueError, IndexError):
+                stream.seek(0)
+                _check_length(stream)
+                raise
         cube["atoms"].set_celldisp(cube["origin"].reshape(3, 1))
         grids = {
             f"{DENSITY}_{n}" if n else DENSITY: values for n, values in enumerate(cube["datas"])
@@ -69,6 +75,20 @@ class CubeSource(EncodedAtoms):
         parts = self._encoder.encode(cube["atoms"])
         add_grids(parts, grids, None)
         return parts
+
+
+def _check_length(lines: Iterator[str]) -> None:
+    """Raise `EOFError` if a cube file has fewer values than its header announces."""
+    header = [line.split() for line in itertools.islice(lines, 2, 6)]
+    if len(header) < 4:
+        raise EOFError("it ends in its header")
+    counts, *axes = header
+    fields = int(counts[4]) if len(counts) == 5 else 1
+    announced = fields * math.prod(int(axis[0]) for axis in axes)
+    values = itertools.islice(lines, abs(int(counts[0])), None)
+    found = sum(len(line.split()) for line in values)
+    if found < announced:
+        raise EOFError(f"it has {found} of its {announced} values")
 
 
 def write_cube(path: str, format_name: str, stream: Stream, name: str, job: Job) -> None:
