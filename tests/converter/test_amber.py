@@ -10,6 +10,8 @@ from engine_outputs import INPUTS, close, converted, rows
 from MDAnalysisTests import datafiles as md
 from scipy.io import netcdf_file
 
+from molrec_bridge.conversion.formats.energies.methods import merged_methods
+
 OCTAHEDRON = INPUTS / "amber-mdcrd-octahedron"
 POSITIONS = [[1, 1, 1], [1.96, 1, 1], [0.76, 1.93, 1], [4, 4, 4]]
 
@@ -105,3 +107,13 @@ def test_a_netcdf_trajectory_named_like_a_text_one(command):
 def test_a_netcdf_trajectory_names_its_engine(command):
     method = converted(command, md.NCDF, "-n", 0).method
     assert method["engine"] == {"name": "Amber sander", "version": "9.0"}
+
+
+def test_a_trajectory_and_its_mdout_are_of_one_engine():
+    trajectory = {"engine": {"name": "Amber sander"}}
+    mdout = {"engine": {"name": "Amber", "version": "26"}, "parameters": {"timestep": "2 fs"}}
+    assert merged_methods([trajectory, mdout])["parameters"] == {"timestep": "2 fs"}
+
+
+def test_a_restart_is_not_written(command):
+    assert "read but not written" in command.fails("convert", "copper.xyz", "last.rst7")

@@ -198,6 +198,8 @@ def output_format(path: str, asked: str | None, engine: str | None) -> Format:
         return found
     if found := _by_file_name(base, None):
         return _named(found.name, None if found.engine == OWN else found.engine, writing=True)
+    if suffix not in _VAGUE_SUFFIXES and (found := _by_word(suffix, None, writing=False)):
+        raise InputError(f"{path}: the format {found.name} can be read but not written")
     raise InputError(
         f"cannot tell what format to write {path} in; end it in .mrec, or use --output-format"
     )

@@ -42,12 +42,17 @@ def merged_methods(documents: Iterable[Mapping[str, Any] | None]) -> dict[str, A
         return None
     merged = dict(stated[0])
     for document in stated[1:]:
-        if document.get("engine", {}).get("name") != merged.get("engine", {}).get("name"):
+        if _package(document) != _package(merged):
             continue
         for key in ("engine", "parameters"):
             if key in document:
                 merged[key] = {**document[key], **merged.get(key, {})}
     return merged
+
+
+def _package(document: Mapping[str, Any]) -> str:
+    """The engine's first word: one file of a run may say Amber, and another Amber sander."""
+    return str(document.get("engine", {}).get("name")).partition(" ")[0]
 
 
 def stated_method(path: str) -> dict[str, Any] | None:
