@@ -59,11 +59,11 @@ def test_two_dimensions(command, height):
 
 def test_units_are_the_users_to_give(command):
     write(snapshot(0, [0]))
-    assert "states no units" in converted(command, "a.gsd").printed
+    assert "without units" in converted(command, "a.gsd").printed
     for flag, length in (("lj", "lj"), ("length=nm", "nm")):
         frames, printed, _, units = converted(command, "a.gsd", "--units", flag)
         assert (units["length"], rows(frames[0])[0, 0]) == (length, 1)
-        assert "states no units" not in printed
+        assert "without units" not in printed
 
 
 def test_logged_values(command):

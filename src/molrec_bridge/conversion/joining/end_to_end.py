@@ -150,6 +150,7 @@ def warn_of_clock(
     if end > 0 and start <= end + tolerance:
         notices.assumed(
             f"{names[0]} ends at {clock} {end:.7g}, and {names[1]} starts at {start:.7g}, yet they "
-            "are put end to end; if they are parts of one run, use --join time",
+            "are put end to end, which is right if each starts its own clock, as VASP runs do; "
+            "for parts on one clock, use --join time",
             kind="clock",
         )

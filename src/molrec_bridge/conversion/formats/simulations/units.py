@@ -14,7 +14,7 @@ def unstated_units(name: str, job: Job) -> dict[str, str]:
     given = job.options.unit_labels() or PRESETS.get(job.lammps_units or "", {})
     if not given:
         job.notices.assumed(
-            f"{name} states no units, so its numbers are taken to be in Å, ps, kJ/mol, amu and e; "
+            f"{name} has numbers without units, taken to be in Å, ps, kJ/mol, amu and e; "
             "say otherwise with --units, such as --units lj for reduced units"
         )
     labels = MDANALYSIS_UNITS | given
