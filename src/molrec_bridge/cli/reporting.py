@@ -25,7 +25,11 @@ def reporting(debug: bool) -> Iterator[None]:
     shown: set[str] = set()
 
     def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        if (debug or issubclass(category, UserWarning)) and str(message) not in shown:
+        # Some libraries derive their deprecations from UserWarning too.
+        is_for_users = issubclass(category, UserWarning) and not issubclass(
+            category, DeprecationWarning
+        )
+        if (debug or is_for_users) and str(message) not in shown:
             shown.add(str(message))
             click.echo(f"warning: {_one_line(message)}", err=True)
 
