@@ -13,4 +13,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         record = Path(scratch, "run.mrec")
         mrec.convert(sorted(RUN.glob("md.part*")), record, topology=RUN / "md.tpr", join="time")
-        main(["plot", str(record), "Temperature", "volume", "-o", str(PICTURE)])
+        main(["plot", str(record), "Potential", "Temperature", "-o", str(PICTURE)])
