@@ -68,6 +68,23 @@ def test_constraints_that_name_places_or_directions_are_not_moved(constraint, sp
             mrec.convert("a.mrec", f"{step}.mrec", **{step: "all"})
 
 
+@pytest.mark.parametrize("first", [False, True])
+def test_frames_that_were_moved_do_not_meet_others_in_silence(first):
+    centred = {"center": "all"}
+    mrec.convert(part("a.mrec", [0, 1]), "run.mrec", **centred if first else {})
+    moved, unmoved = ("run.mrec", "b.mrec") if first else ("b.mrec", "run.mrec")
+    message = f"of {moved} have been through --center, and those of {unmoved} have not"
+    with pytest.warns(mrec.AssumptionWarning, match=message):
+        mrec.convert(part("b.mrec", [2, 3]), "run.mrec", append=True, **{} if first else centred)
+
+
+def test_frames_that_were_moved_alike_meet_without_a_warning():
+    mrec.convert(part("a.mrec", [0, 1]), "run.mrec", center="all")
+    mrec.convert(part("b.mrec", [2, 3]), "run.mrec", center="all", append=True)
+    mrec.convert(part("c.mrec", [4, 5]), "centred.mrec", center="all")
+    assert mrec.convert("centred.mrec", "run.mrec", append=True).frames == 2
+
+
 @pytest.mark.parametrize("name", ["md.log", "md.mdp", "md.cpt"])
 def test_the_other_files_of_a_gromacs_run_are_for_attaching(name):
     copy_sample_run()

@@ -13,6 +13,7 @@ from molrec_bridge.codec.read.precisions import declared_precisions
 from molrec_bridge.conversion import comparing
 from molrec_bridge.conversion.attaching import attach_files
 from molrec_bridge.conversion.formats.energies.methods import merged_methods
+from molrec_bridge.conversion.processing import note_processing, warn_of_unlike_processing
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run
 from molrec_bridge.conversion.series.gathering import Gathering
@@ -140,11 +141,8 @@ class RecordOutput:
     def _describe(self, writer: Writer) -> None:
         if method := merged_methods(source.method for source in self._sources):
             writer.describe("method", method)
-        if self._processing:
-            meta = writer.documents["meta"]
-            earlier = meta.get("processing", [])
-            notes = earlier if isinstance(earlier, list) else [earlier]
-            meta["processing"] = [*notes, dict(self._processing)]
+        note_processing(writer.documents["meta"], self._processing)
+        warn_of_unlike_processing(self._run, self._job.notices)
         for keyword, step in self._run.steps.items():
             if step.follows_on and self._run.untouched:
                 self._job.notices.assumed(

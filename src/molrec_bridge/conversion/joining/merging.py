@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from molrec_bridge.conversion.source import Source
-from molrec_bridge.conversion.steps.geometry import cell_of, positions_of
+from molrec_bridge.conversion.steps.geometry import cell_of, positions_of, stacked, unstacked
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block, Frame, Parts, same_array
-from molrec_bridge.model.conventions import POSITION
+from molrec_bridge.model.conventions import IMAGE, POSITION
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.units import REDUCED, factor
@@ -71,7 +71,15 @@ class Merger:
             )
             if may_be_restart:
                 return later
-        return source, Parts(main.system, _filled(main, other.state))
+        steps = main.state.step, other.state.step
+        if None not in steps and steps[0] != steps[1]:
+            self._notices.assumed(
+                f"{source.name} and {other_source.name} have different steps for the same time, "
+                f"so one may only count its frames; those of {source.name} are taken where both "
+                "have a frame",
+                kind="steps of streams",
+            )
+        return source, Parts(main.system, _filled(main, other))
 
 
 def _precision(pair: Pair) -> tuple[bool, bool, int, int]:
@@ -105,15 +113,25 @@ def _same_places(source: Source, first: Parts, second: Parts) -> bool:
     return not (np.abs(distances) > tolerance).any()
 
 
-def _filled(main: Parts, other: Frame) -> Frame:
-    """The state of `main`, with whatever it lacks taken from `other`."""
-    state = main.state
+def _image_flags(main: Parts, other: Parts) -> dict[str, Array]:
+    """The flags of `other` for the positions of `main`, whose atoms may be in other images."""
+    columns, cell = columns_of(other.state), cell_of(main) or cell_of(other)
+    flags, ours, theirs = stacked(columns, IMAGE), positions_of(main), positions_of(other)
+    if flags is None or ours is None or theirs is None or cell is None:
+        return {}
+    return unstacked(flags + np.rint(cell.to_fractions @ (theirs - ours)), IMAGE, columns)
+
+
+def _filled(main: Parts, lesser: Parts) -> Frame:
+    """The state of `main`, with whatever it lacks taken from `lesser`."""
+    state, other = main.state, lesser.state
     blocks = other.blocks | state.blocks
     if "atoms" in state and "atoms" in other:
         taken = {*state["atoms"], *columns_of(main.system)}
         if taken & {"x", "xyz"}:
             taken |= {*POSITION, "xyz"}
-        added = {name: values for name, values in other["atoms"].items() if name not in taken}
+        offered = other["atoms"].columns | _image_flags(main, lesser)
+        added = {name: values for name, values in offered.items() if name not in taken}
         blocks["atoms"] = Block.of(
             state["atoms"].columns | added, state["atoms"].count, state["atoms"]
         )

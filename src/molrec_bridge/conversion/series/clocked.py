@@ -21,7 +21,7 @@ from molrec_bridge.conversion.source import Source
 from molrec_bridge.conversion.steps.times import TimeRange, Timestep, within
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array
-from molrec_bridge.model.units import Units, factor
+from molrec_bridge.model.units import REDUCED, Units, factor
 
 
 class Piece(NamedTuple):
@@ -60,9 +60,20 @@ class ClockedSeries:
         is_new = source is not self._run.continued
         if is_new and isinstance(timestep, Timestep) and series.steps is not None:
             times = series.steps * timestep.length.in_units(source.units, source.name)
+        elif is_new and isinstance(timestep, Timestep) and timestep.changes_times:
+            self._notices.lost(
+                f"--timestep changes the times of the frames, but the observables of "
+                f"{source.name} that have no steps keep their own"
+            )
         if times is not None:
-            labels = (units.label("time", "time")[0] for units in (source.units, self._units))
-            times = np.multiply(times, factor(*labels), dtype=np.float64)
+            given, wanted = (u.label("time", "time")[0] for u in (source.units, self._units))
+            if (given == REDUCED) != (wanted == REDUCED):
+                raise InputError(
+                    f"{source.name} has its times in {given} units, and the output in {wanted}; "
+                    "reduced units cannot be mixed with others, so give the frames in a format "
+                    "that takes a unit style, such as a dump, or convert the series by themselves"
+                )
+            times = np.multiply(times, factor(given, wanted), dtype=np.float64)
         return Piece(source, replace(series, times=times))
 
     def _in_one(self, name: str, pieces: Sequence[Piece], has_record: bool) -> Observable:

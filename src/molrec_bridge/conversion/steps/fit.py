@@ -31,7 +31,7 @@ class Fit(MovesByGroup):
     """A least-squares fit, weighted by mass where the input has masses."""
 
     flag = "--fit"
-    follows_on = True
+    follows_on = turns_atoms = True
 
     def __init__(self, text: str, job: Job) -> None:
         super().__init__(text, job)

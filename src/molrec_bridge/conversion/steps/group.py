@@ -18,6 +18,8 @@ from molrec_bridge.model.frame import columns_of
 class MovesByGroup(MovesAtoms):
     """The selection is evaluated on the first frame, and again wherever the atoms change."""
 
+    turns_atoms = False
+
     def __init__(self, text: str, job: Job) -> None:
         self._text, self._job = text, job
         self._system: Frame | None = None
@@ -54,8 +56,8 @@ class MovesByGroup(MovesAtoms):
             )
 
     def _warn_of_constraints(self, parts: Parts) -> None:
-        stored, is_turned = parts.state.meta.get(CONSTRAINTS), self.flag == "--fit"
-        for kind in constraints_tied_to_space(stored, is_turned) if stored else ():
+        stored = parts.state.meta.get(CONSTRAINTS)
+        for kind in constraints_tied_to_space(stored, self.turns_atoms) if stored else ():
             self._job.notices.lost(
                 f"{self.flag} moves the atoms and not their {kind} constraint, "
                 "which keeps the places and directions of the input"

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from molrec_bridge.conversion.formats.row import ASE
 from molrec_bridge.conversion.joining.clock import TIME_TOLERANCE, picoseconds
 from molrec_bridge.conversion.source import Job, Source, Stream
 from molrec_bridge.conversion.steps.step import Step
@@ -124,11 +125,16 @@ class Timestep(Step):
         self.length = Duration.of(length, "--timestep")
         if self.length.value <= 0:
             raise InputError(f"--timestep must be more than zero, not {length!r}")
+        self._notices = job.notices
+        #: Whether any frame had another time before.
+        self.changes_times = False
 
     def __call__(self, stream: Stream) -> Stream:
         timed = super().__call__(stream)
         first = list(itertools.islice(timed, 2))
         interval = _interval(first[0][1].state, first[-1][1].state) if first else None
+        if len(first) == 2 and self.changes_times:
+            self._warn_of_counted_steps(*first)
         for source, parts in itertools.chain(first, timed):
             if interval and "dt" in parts.state.meta:
                 parts.state.meta = parts.state.meta | {"dt": interval}
@@ -139,7 +145,31 @@ class Timestep(Step):
         if state.step is None:
             raise InputError(f"--timestep needs steps, and {source.name} has a frame without one")
         time = state.step * self.length.in_units(source.units, source.name)
+        self.changes_times |= state.time is not None and not within(state.time, time, time)
+        if source.host == ASE:
+            return _with_time_in_info(parts, time, source)
         return Parts(parts.system, Frame.of(state.blocks, state.meta, state.box, state.step, time))
+
+    def _warn_of_counted_steps(self, *frames: tuple[Source, Parts]) -> None:
+        """A record numbers frames that come without steps, and so do MDAnalysis's writers."""
+        (source, first), (_, second) = frames
+        if (second.state.step or 0) - (first.state.step or 0) == 1:
+            self._notices.assumed(
+                f"--timestep replaces the times of {source.name}, whose steps go up by one and "
+                "may only count its frames; if so, give the time between two frames"
+            )
+
+
+def _with_time_in_info(parts: Parts, time: float, source: Source) -> Parts:
+    """A frame that was ASE's shows only the time that `atoms.info` had."""
+    from molrec_bridge.ase.labelled import LabelledFrame
+
+    labelled = LabelledFrame(parts)
+    if labelled.has("time"):
+        labelled.take("time")
+    labelled.discard(["time_unit"], is_per_atom=False)
+    labelled.set_clock("time", time, source.units.label("time", "time")[0])
+    return labelled.parts()
 
 
 def _interval(first: Frame, second: Frame) -> float | None:
