@@ -40,6 +40,8 @@ class Options:
     mmap: bool = False
     #: Keep other writers out. Turn it off where the file system has no locks.
     lock: bool = True
+    #: Read files that are links to elsewhere, as in the caches of Hugging Face and git-annex.
+    follow_links: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -48,7 +50,7 @@ class Options:
                 raise InputError(f"{name} cannot be {value!r}; {suggestion(value, choices)}")
         if not isinstance(self.limits, Limits):
             raise InputError(f"limits must be a molrec_bridge.Limits, not {self.limits!r}")
-        for name in ("sync", "mmap", "lock"):
+        for name in ("sync", "mmap", "lock", "follow_links"):
             if getattr(self, name) not in (True, False):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
         self.column_precisions()
@@ -66,17 +68,22 @@ class Options:
 
     def column_precisions(self) -> dict[str, float]:
         """The precision of each atom column that has one."""
+        precisions = self.group_precisions().items()
+        return {column: value for name, value in precisions for column in PRECISION_GROUPS[name]}
+
+    def group_precisions(self) -> dict[str, float]:
+        """The precision of each group of columns, such as `positions`, that has one."""
         if self.precision is None:
             return {}
         asked = self.precision
-        columns: dict[str, float] = {}
+        groups = {}
         for name, value in (asked if isinstance(asked, Mapping) else {"positions": asked}).items():
             if name not in PRECISION_GROUPS:
                 raise InputError(f"precision has no {name!r}; {suggestion(name, PRECISION_GROUPS)}")
             if not is_precision(value):
                 raise InputError(f"precision must be a positive number, not {value!r}")
-            columns |= dict.fromkeys(PRECISION_GROUPS[name], float(value))
-        return columns
+            groups[name] = float(value)
+        return groups
 
 
 def is_precision(value: Any) -> bool:

@@ -160,7 +160,10 @@ def test_a_failed_background_commit_is_raised_by_the_next_call(path, monkeypatch
     lifecycle.writer_of(Location.of(path))._timer.join()
     with pytest.raises(mrec.StorageError, match="No space left"):
         frames.append(water(2))
-    assert list(mrec.open(path).trajectory) == [water(0)]
+    with pytest.warns(mrec.LossWarning, match="last frames.*No space left"):
+        assert list(mrec.open(path).trajectory) == [water(0)]
+    monkeypatch.undo()
+    assert list(mrec.open(path).trajectory) == [water(0), water(1)]
 
 
 def test_a_notebook_cell_run_again(path):

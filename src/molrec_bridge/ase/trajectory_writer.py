@@ -31,7 +31,7 @@ _CLOCK_KEYS = ("step", "time", "time_unit")
 
 
 class TrajectoryWriter:
-    """Commits as it goes, so it is safe never to close it. Only the master rank writes."""
+    """A written frame survives the process, closed or not. Only the master rank writes."""
 
     def __init__(
         self,
@@ -173,6 +173,8 @@ class TrajectoryWriter:
             self._writer.close()
 
     def __enter__(self) -> Self:
+        if self._writer is not None:
+            self._writer.expect_close()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -76,10 +76,16 @@ def reads_records(command: Command) -> Command:
         metavar="NAME=VALUE",
         help="Pass an option to fsspec for a URL.",
     )
+    @click.option("--follow-links", is_flag=True, help="Read files that are links into a cache.")
+    @click.option("--no-lock", is_flag=True, help="Write where the file system has no locks.")
     @click.option("--debug", is_flag=True, help="Show a traceback on failure.")
     @functools.wraps(command)
     def run(
-        limit: tuple[str, ...], storage_option: tuple[str, ...], debug: bool, **given: Any
+        limit: tuple[str, ...],
+        storage_option: tuple[str, ...],
+        no_lock: bool,
+        debug: bool,
+        **given: Any,
     ) -> None:
         with reporting(debug):
             limits = pairs(limit, "--limit", lambda text: int(float(text)))
@@ -87,7 +93,9 @@ def reads_records(command: Command) -> Command:
             for name in limits.keys() - known:
                 raise InputError(f"there is no limit {name!r}; {suggestion(name, known)}")
             storage = pairs(storage_option, "--storage-option", _json_or_text)
-            command(limits=Limits(**limits), storage_options=storage or None, **given)
+            command(
+                limits=Limits(**limits), storage_options=storage or None, lock=not no_lock, **given
+            )
 
     return run
 

@@ -145,7 +145,7 @@ def _is_whole_record(group: AtomGroup) -> bool:
 
 def _keep_other_sections(writer: Writer, is_same_run: bool) -> None:
     """Saving an edited Universe over its record should not cost the results kept beside it."""
-    store = open_store(writer.location, writer.options.limits, None)
+    store = open_store(writer.location, writer.options)
     folders, names = store.listing("")
     others = sorted({*folders, *names} - {METADATA, "meta", "system", "frame", "trajectory"})
     if is_same_run and not writer.location.is_zip:

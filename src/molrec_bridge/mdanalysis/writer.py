@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 from MDAnalysis import Universe
 from MDAnalysis.coordinates.base import WriterBase
@@ -22,6 +22,8 @@ from molrec_bridge.storage.locations import Location, PathLike, looks_like_recor
 
 # Generic code passes these to any writer. A record takes its times from the frames.
 _FOR_OTHER_FORMATS = ("convert_units", "dt", "start", "step", "remarks", "multiframe", "format")
+#: MD frames come in bulk, and writing larger ones twice would halve the speed.
+MOST_JOURNALED_ATOMS = 1000
 
 
 def atoms_of(thing: Universe | AtomGroup) -> AtomGroup:
@@ -74,6 +76,7 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
     multiframe = True
     singleframe = False
     _is_live = True
+    _is_in_with_block = False
     _writer: Writer | None = None
 
     def __init__(
@@ -101,7 +104,10 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
             live=self._is_live,
             owner=self,
             spares_old_record=True,
+            most_journaled_atoms=MOST_JOURNALED_ATOMS,
         )
+        if self._is_in_with_block:
+            self._writer.expect_close()
         self._host, self._encoder = host, GroupEncoder(self._writer.notices)
 
     def _write_next_frame(self, obj: Universe | AtomGroup) -> None:
@@ -150,6 +156,12 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
                 for auxiliaries in self._auxiliaries.values():
                     auxiliaries.store(writer, appends=True)
 
+    def __enter__(self) -> Self:
+        self._is_in_with_block = True
+        if self._writer is not None:
+            self._writer.expect_close()
+        return self
+
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
             self.close()
@@ -158,7 +170,16 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
 
 
 class MRECFrameWriter(MRECWriter):
-    """What `AtomGroup.write` uses for one frame, which it stores as a `frame` section."""
+    """What `AtomGroup.write` uses for one frame, which it stores as a `frame` section.
+
+    Parameters
+    ----------
+    filename : str or path
+    n_atoms : int, optional
+    append : bool
+    **kwargs
+        All as for `MRECWriter`.
+    """
 
     format = "MREC"
     multiframe = False

@@ -28,7 +28,13 @@ _writers: dict[str, Lifecycle] = {}
 # Kept for good, because collecting one would release a file lock that the parent still needs.
 _inherited: list[Lifecycle] = []
 _readers: weakref.WeakSet[DirectoryStore] = weakref.WeakSet()
+_open_records: weakref.WeakKeyDictionary[Closable, str] = weakref.WeakKeyDictionary()
 _readers_lock = threading.RLock()
+
+
+class Closable(Protocol):
+    def close(self) -> None:
+        """Let go of open files, which reading opens again."""
 
 
 class Work(Protocol):
@@ -37,6 +43,12 @@ class Work(Protocol):
     def commit(self) -> None: ...
 
     def commit_for_readers(self) -> None: ...
+
+    def check_ownership(self) -> None:
+        """Raise if the record is no longer the writer's own."""
+
+    def disown(self) -> None:
+        """In a forked child, close what would make the parent seem alive after its end."""
 
     def finish(self, failed: bool) -> None:
         """Make the last commit, or none."""
@@ -49,11 +61,12 @@ class Lifecycle:
     """One writer, from opening to its end. A live writer commits as it goes."""
 
     def __init__(self, location: Location, is_live: bool, work: Work) -> None:
-        self._location, self._is_live, self._work = location, is_live, work
+        self._location, self.is_live, self._work = location, is_live, work
         self.is_closed = False
         #: Held while a frame is encoded and queued. A commit does not need it, and so can overlap.
         self.frame_lock = threading.RLock()
-        self._file_lock = threading.RLock()
+        #: Held during all work on files.
+        self.file_lock = threading.RLock()
         self._guards = 0
         self._is_inherited = False
         self._owner_thread: int | None = None
@@ -68,7 +81,7 @@ class Lifecycle:
         if owner is not None:
             self._owner_thread = threading.get_ident()
             # At exit `_close_all` closes it, because it knows whether the program failed.
-            weakref.finalize(owner, self._close_without_waiting, not self._is_live).atexit = False
+            weakref.finalize(owner, self._close_without_waiting, not self.is_live).atexit = False
 
     def check_open(self) -> None:
         """Raise the failure of a background commit, or the reason why writing has ended."""
@@ -87,11 +100,13 @@ class Lifecycle:
     @contextlib.contextmanager
     def guard(self, harmless: type[BaseException] | tuple[()] = ()) -> Iterator[None]:
         """Work on files. An error that is not `harmless` may leave them unfit, so writing ends."""
-        with self._file_lock:
+        with self.file_lock:
             self.check_open()
             self._guards += 1
             try:
                 with files.reporting(self._location.name, "write it"):
+                    if self._guards == 1:
+                        self._check_ownership()
                     yield
             except harmless:
                 raise
@@ -100,6 +115,17 @@ class Lifecycle:
                 raise
             finally:
                 self._guards -= 1
+
+    def _check_ownership(self) -> None:
+        try:
+            self._work.check_ownership()
+        except StorageError:
+            self.abort()
+            raise
+
+    def commit_next_frame(self) -> None:
+        """Have the next frame committed at once, as the first is."""
+        self._last_frame_at = -float("inf")
 
     def frame_added(self) -> None:
         """See that the frame is committed soon."""
@@ -128,7 +154,7 @@ class Lifecycle:
             timer.cancel()
 
     def _commit_in_background(self) -> None:
-        with self._file_lock:
+        with self.file_lock:
             try:
                 if not self.is_closed:
                     self._work.commit()
@@ -144,7 +170,7 @@ class Lifecycle:
         # wait for the frame lock. It need not: with the owner gone, nobody adds frames.
         if self._is_inherited:
             return
-        with self._file_lock:
+        with self.file_lock:
             if self._guards:
                 return  # the collector interrupted a commit; the writer is closed at exit
             earlier_failure, self._failure = self._failure, None
@@ -170,20 +196,27 @@ class Lifecycle:
 
     def give_way(self) -> None:
         is_left_open = self._owner_thread == threading.get_ident()
-        if not self._is_live and not is_left_open:
+        if not self.is_live and not is_left_open:
             # Closing would publish half of what is meant to arrive whole.
             raise LockedError(f"{self._location.name} is being written by another call")
         self.close()
 
     def commit_for_readers(self) -> None:
-        with self._file_lock:
-            if self._is_live and not self.is_closed:
+        with self.file_lock:
+            if self.is_live and not self.is_closed:
                 self._work.commit_for_readers()
 
     def disown(self) -> None:
         """In a forked child, where the thread that holds a lock may not exist."""
         self._is_inherited = True
-        self.frame_lock, self._file_lock = threading.RLock(), threading.RLock()
+        self._work.disown()
+        self.frame_lock, self.file_lock = threading.RLock(), threading.RLock()
+
+
+def is_worker() -> bool:
+    """Whether `multiprocessing` started this process, which then runs no exit handlers."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing is not None and multiprocessing.parent_process() is not None
 
 
 def writer_of(location: Location) -> Lifecycle | None:
@@ -206,6 +239,20 @@ def readers_of(location: Location) -> list[DirectoryStore]:
     """The stores through which this process still reads the path."""
     with _readers_lock:
         return [store for store in _readers if store.root == location.address]
+
+
+def may_close(location: Location, reader: Closable) -> None:
+    """Note a reader whose open files could stand in a writer's way."""
+    with _readers_lock:
+        _open_records[reader] = location.address
+
+
+def close_files(location: Location) -> None:
+    """Close the files that this process's readers have open in the record."""
+    with _readers_lock:
+        readers = [each for each, address in _open_records.items() if address == location.address]
+    for reader in readers:
+        reader.close()
 
 
 @atexit.register

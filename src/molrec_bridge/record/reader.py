@@ -15,12 +15,15 @@ from molrec_bridge.model.rescale import rescaler_for_host
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record import lifecycle
+from molrec_bridge.record.writer import recover, report_journal
 from molrec_bridge.storage.locations import Location, open_store
 from molrec_bridge.storage.store import DirectoryStore, Store
 
 
 def read_contents(location: Location, options: Options) -> Contents:
-    return Contents(store_to_read(location, options), options)
+    contents = Contents(store_to_read(location, options), options)
+    lifecycle.may_close(location, contents)
+    return contents
 
 
 def store_to_read(location: Location, options: Options) -> Store:
@@ -30,9 +33,12 @@ def store_to_read(location: Location, options: Options) -> Store:
     writer = lifecycle.writer_of(location)
     if writer is not None:
         writer.commit_for_readers()
-    store = open_store(location, options.limits, options.storage_options)
+    recover(location, options)
+    store = open_store(location, options)
     if isinstance(store, DirectoryStore):
         lifecycle.add_reader(store)
+    else:
+        report_journal(store, options)
     return store
 
 

@@ -11,7 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from molrec_bridge.storage.files import BINARY
+from molrec_bridge.errors import StorageError
+from molrec_bridge.storage.files import BINARY, reporting
 from molrec_bridge.storage.maps import map_file
 
 
@@ -72,6 +73,41 @@ def seek_and_read(descriptor: int, length: int, offset: int) -> bytes:
 _read_at = getattr(os, "pread", seek_and_read)
 
 
+class ClosableBlob:
+    """A file that can be closed, and is opened again when it is next read."""
+
+    def __init__(self, path: str, name: str) -> None:
+        self._path, self._name = path, name
+        self._blob: FileBlob | None = FileBlob(path)
+        self._stamp, self._size = self._current_stamp(), self._blob.size()
+
+    def _current_stamp(self) -> tuple[int, int, int]:
+        status = os.stat(self._path)
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def size(self) -> int:
+        return self._size
+
+    def read(self, offset: int, length: int, until: int | None = None) -> bytes:
+        return self.opened().read(offset, length)
+
+    def opened(self) -> FileBlob:
+        if (blob := self._blob) is not None:
+            return blob
+        with reporting(self._name, "read it"):
+            blob = FileBlob(self._path)
+            if self._current_stamp() != self._stamp:
+                raise StorageError(
+                    f"{self._name} was replaced after it was opened; "
+                    "call refresh(), or open it again"
+                )
+        self._blob = blob
+        return blob
+
+    def close(self) -> None:
+        self._blob = None
+
+
 class MemoryBlob:
     def __init__(self, data: bytes) -> None:
         self._data = data
@@ -102,6 +138,8 @@ def mapped(blob: Blob) -> NDArray[np.uint8] | None:
     """All of a blob as memory that needs no open file, if it can be had."""
     if isinstance(blob, FileBlob):
         return blob.memory
+    if isinstance(blob, ClosableBlob):
+        return blob.opened().memory
     if isinstance(blob, MemoryBlob):
         return np.frombuffer(blob.read(0, blob.size()), np.uint8)
     if isinstance(blob, BlobPart) and (whole := mapped(blob.whole)) is not None:

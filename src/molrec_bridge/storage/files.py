@@ -4,13 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 
 from molrec_bridge.errors import MolRecError, StorageError
 
+_NFS_NAME = re.compile(r"\.nfs[0-9a-fA-F.]+")
 BINARY = getattr(os, "O_BINARY", 0)
 TEMPORARY_SUFFIX = ".mrec-tmp"
+
+#: A device and an inode.
+Identity = tuple[int, int]
+
+
+def identity(path: str) -> Identity | None:
+    """What tells the file or folder at `path` from one that takes its place."""
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def is_leftover(name: str) -> bool:
+    """Whether a file is half-written, or is what NFS keeps of one that was removed while open."""
+    return name.endswith(TEMPORARY_SUFFIX) or _NFS_NAME.fullmatch(name) is not None
 
 
 @contextlib.contextmanager
@@ -36,9 +55,13 @@ def writing(path: str, flags: int = 0) -> Iterator[int]:
 def write_at(descriptor: int, offset: int, *pieces: bytes) -> None:
     os.lseek(descriptor, offset, os.SEEK_SET)
     for piece in pieces:
-        rest = memoryview(piece)
-        while rest:
-            rest = rest[os.write(descriptor, rest) :]
+        write_all(descriptor, piece)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
 
 
 def write(path: str, data: bytes, durable: bool = False) -> None:
@@ -83,7 +106,9 @@ def sync_directory(path: str) -> None:
 def sync_tree(path: str) -> None:
     for folder, _, names in os.walk(path, topdown=False):
         for name in names:
-            sync(os.path.join(folder, name))
+            file = os.path.join(folder, name)
+            if not os.path.islink(file) and not is_leftover(name):
+                sync(file)
         sync_directory(folder)
 
 
@@ -104,16 +129,25 @@ def stamps_under(path: str, most: int) -> dict[str, tuple[int, int, int]] | None
     return stamps
 
 
-def link_tree(source: str, target: str) -> None:
-    """Copy a tree, sharing the bytes of its files where the file system can."""
+def link_tree(source: str, target: str, follows_links: bool) -> None:
+    """Copy a tree, sharing the bytes of its files where the file system can.
 
-    def link_or_copy(file: str, copy: str) -> None:
-        try:
-            os.link(file, copy)
-        except OSError:
-            shutil.copyfile(file, copy)
-
-    shutil.copytree(source, target, symlinks=True, copy_function=link_or_copy, dirs_exist_ok=True)
+    With `follows_links`, a link to a file becomes a copy: a relative one would break as it moves.
+    """
+    os.makedirs(target, exist_ok=True)
+    for name in os.listdir(source):
+        file, copy = os.path.join(source, name), os.path.join(target, name)
+        if is_leftover(name):
+            continue
+        if os.path.islink(file):
+            shutil.copyfile(file, copy, follow_symlinks=follows_links and os.path.isfile(file))
+        elif os.path.isdir(file):
+            link_tree(file, copy, follows_links)
+        else:
+            try:
+                os.link(file, copy)
+            except OSError:
+                shutil.copyfile(file, copy)
 
 
 def remove(path: str) -> None:

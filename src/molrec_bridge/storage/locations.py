@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from molrec_bridge.errors import FormatError, InputError, RecordNotFoundError
-from molrec_bridge.limits import Limits
 from molrec_bridge.storage import files
-from molrec_bridge.storage.blobs import FileBlob
+from molrec_bridge.storage.blobs import ClosableBlob, FileBlob
 from molrec_bridge.storage.remote import open_remote
 from molrec_bridge.storage.store import DirectoryStore, Store
 from molrec_bridge.storage.zips import ZipStore
+
+if TYPE_CHECKING:
+    from molrec_bridge.options import Options
 
 PathLike = str | os.PathLike[str]
 
@@ -70,14 +71,17 @@ def describe_plain_file(location: Location) -> str | None:
     return f"{location.name} is not a MolRec record: it is a file, and not a zip"
 
 
-def open_store(location: Location, limits: Limits, options: Mapping[str, Any] | None) -> Store:
+def open_store(location: Location, options: Options) -> Store:
+    limits = options.limits
     if location.remote:
-        return open_remote(location.address, location.name, limits, options or {})
+        return open_remote(location.address, location.name, limits, options.storage_options or {})
     with files.reporting(location.name, "read it"):
         if os.path.isdir(location.address):
-            return DirectoryStore(location.address, location.name, limits)
+            store = DirectoryStore(location.address, location.name, limits)
+            store.follows_links = options.follow_links
+            return store
         if not os.path.exists(location.address):
             raise RecordNotFoundError(f"{location.name}: no such record")
         if reason := describe_plain_file(location):
             raise FormatError(reason)
-        return ZipStore(FileBlob(location.address), location.name, limits)
+        return ZipStore(ClosableBlob(location.address, location.name), location.name, limits)

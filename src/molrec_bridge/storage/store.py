@@ -22,6 +22,8 @@ CONSOLIDATED = "consolidated_metadata"
 
 #: A replacement is built in STAGING, committed by renaming that to NEXT, and then moved in.
 STAGING, NEXT, REMOVALS = "__staging", "__next", "__removals.json"
+#: The frames since the last commit, while a writer runs and after it was killed.
+JOURNAL = "__journal"
 
 _KNOWN_FIELDS = {
     *("zarr_format", "node_type", "attributes", "storage_transformers", CONSOLIDATED),
@@ -115,6 +117,9 @@ class Store(abc.ABC):
     def listing(self, key: str) -> tuple[list[str], list[str]]:
         """The folders and the files directly under `key`."""
 
+    def close(self) -> None:  # noqa: B027
+        """Let go of any open file. Reading opens it again."""
+
     def watch(self, key: str, identity: Callable[[Document | None], object]) -> Callable[[], bool]:
         """A cheap test of whether the node at `key` still has the identity that it has now."""
         return lambda: True
@@ -181,6 +186,8 @@ class DirectoryStore(Store):
     def __init__(self, root: str, name: str, limits: Limits, overlay: str | None = None) -> None:
         super().__init__(name, limits)
         self.root = root
+        #: Whether a file may be a link to one outside the record.
+        self.follows_links = False
         self._own_overlay = overlay
         self._overlaid = os.path.isdir(self._overlay)
 
@@ -224,13 +231,27 @@ class DirectoryStore(Store):
                     hidden = self._hidden()
                     entries = {name: entries[name] for name in entries.keys() - hidden}
                     entries |= _scan(self._overlay) if os.path.isdir(self._overlay) else {}
-                for name in (STAGING, NEXT, REMOVALS):
+                for name in (STAGING, NEXT, REMOVALS, JOURNAL):
                     entries.pop(name, None)
-            for name in (name for name, folder in entries.items() if folder is None):
-                if not _is_inside(f"{self.root}/{join(key, name)}", self.root):
-                    raise FormatError(f"{self.name}: {join(key, name)} links outside the record")
-        names = sorted(name for name in entries if not name.endswith(files.TEMPORARY_SUFFIX))
+            for name in [name for name, folder in entries.items() if folder is None]:
+                self._check_link(join(key, name))
+        names = sorted(name for name in entries if not files.is_leftover(name))
         return [n for n in names if entries[n]], [n for n in names if not entries[n]]
+
+    def _check_link(self, key: str) -> None:
+        path = f"{self.root}/{key}"
+        if _is_inside(path, self.root):
+            return
+        problem = f"{self.name}: {key} links outside the record"
+        if os.path.isdir(path):
+            raise FormatError(f"{problem}, to a folder")
+        if not self.follows_links:
+            raise FormatError(
+                f"{problem}; if its files are in a cache that you trust, as with Hugging Face "
+                "or git-annex, pass follow_links=True (--follow-links)"
+            )
+        if not os.path.isfile(path):
+            raise FormatError(f"{problem}, to a file that is not there; fetch it first")
 
     def stamp(self, key: str) -> Stamp | None:
         # A replacement counts from its commit, though its sections are moved in one by one.

@@ -6,13 +6,21 @@ import contextlib
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from molrec_bridge.errors import InputError, LockedError, RecordExistsError, StorageError
-from molrec_bridge.limits import Limits
+from molrec_bridge.errors import StorageError
 from molrec_bridge.model.tagged import dump_json
 from molrec_bridge.storage import files, nodes, zips
-from molrec_bridge.storage.locations import Location, describe_plain_file
-from molrec_bridge.storage.occupancy import beside, is_occupied, is_record_directory
+from molrec_bridge.storage.claim import Claim
+from molrec_bridge.storage.locations import Location
+from molrec_bridge.storage.occupancy import (
+    beside,
+    check_writable,
+    discard,
+    empty_trash,
+    is_occupied,
+    names_in,
+)
 from molrec_bridge.storage.store import (
     METADATA,
     NEXT,
@@ -23,6 +31,9 @@ from molrec_bridge.storage.store import (
     Store,
     read_removals,
 )
+
+if TYPE_CHECKING:
+    from molrec_bridge.options import Options
 
 _COPY_BYTES = 8 << 20
 _MOST_STAMPED_FILES = 1000
@@ -37,9 +48,13 @@ def scratch_key(section: str) -> str:
 class Workspace:
     """Sections are written in place, or staged out of readers' sight until `publish`."""
 
-    def __init__(self, location: Location, mode: str, limits: Limits, syncs: bool) -> None:
+    def __init__(
+        self, location: Location, mode: str, options: Options, close_files: Callable[[], None]
+    ) -> None:
+        """`close_files` closes what this process has open in the record."""
         self.name, self._root = location.name, location.address
-        self._limits, self.syncs = limits, syncs
+        self._options, self._close_files = options, close_files
+        self._limits, self.syncs = options.limits, options.sync
         self.is_zip = location.is_zip
         #: The metadata that this writer found changed, in any of its views.
         self.changes = Changes()
@@ -51,59 +66,34 @@ class Workspace:
 
     def acquire(self, location: Location, mode: str) -> None:
         """Take the lock, and clear up after a writer that was killed."""
-        self._check(location, mode)
-        # Imported here because it brings asyncio, which would double a reader's start-up time.
-        import filelock
-
-        self._lock = filelock.FileLock(beside(self._root, "lock"), timeout=0, thread_local=False)
-        follows_a_kill = os.path.exists(self._lock.lock_file)
-        try:
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise LockedError(f"{self.name} is being written by another process") from None
+        check_writable(location, mode)
+        self._claim = Claim(location, self._options.lock)
         self._exists = os.path.isdir(self._root)
         try:
-            self._check(location, mode)
+            self._claim.note_record()
+            check_writable(location, mode)
+            empty_trash(self._root)
             self._clear_scratch()
-            files.remove(self._previous)
+            self._discard(self._previous)
             if self._exists:
                 self._finish_swap()
-            if follows_a_kill and mode == "a":
+            if self._claim.follows_a_kill and mode == "a":
                 files.remove_temporaries(self._root)
             #: Whether there is an earlier record that this writer continues.
             self.continues = mode == "a" and is_occupied(self._root)
             if self._exists and not self.continues:
-                self._removed = set(os.listdir(self._root))
+                self._removed = names_in(self._root)
             if not self.continues:
                 self._staged.add(METADATA)
                 nodes.write_group(self._staging)
+            self._claim.note_record()
         except BaseException:
             self.release()
             raise
 
-    def _check(self, location: Location, mode: str) -> None:
-        name, root = self.name, self._root
-        if location.remote:
-            raise InputError(f"{name}: remote records are read-only; write locally, then upload")
-        if not os.path.isdir(os.path.dirname(root)):
-            raise InputError(f"{name}: the folder that should hold it does not exist")
-        if not is_occupied(root):
-            return
-        if mode == "x":
-            raise RecordExistsError(f"{name} exists already")
-        if os.path.isdir(root):
-            if not is_record_directory(root):
-                raise RecordExistsError(
-                    f"{name} is a directory that is not a MolRec record, and is never replaced"
-                )
-        elif reason := describe_plain_file(location):
-            raise RecordExistsError(f"{reason}. It is left as it is")
-        elif mode == "a" or not self.is_zip:
-            unpacked = name[:-4] if self.is_zip else "unpacked.mrec"
-            raise InputError(
-                f"{name} is a zip, which cannot be changed; "
-                f"unpack it with: mrec convert {name} {unpacked}"
-            )
+    def check_ownership(self) -> None:
+        """Raise if another writer has come, or another record is at the path."""
+        self._claim.check()
 
     @property
     def _staging(self) -> str:
@@ -114,10 +104,24 @@ class Workspace:
         return beside(self._root, "previous")
 
     def _clear_scratch(self) -> None:
-        files.remove(beside(self._root, "partial"))
-        files.remove(beside(self._root, "packing"))
-        if self._exists:
-            files.remove(os.path.join(self._root, STAGING))
+        self._discard(beside(self._root, "partial"))
+        self._discard(beside(self._root, "packing"))
+        if self._exists and self._claim.is_same_record():
+            self._discard(os.path.join(self._root, STAGING))
+
+    def _discard(self, path: str) -> None:
+        self._with_files_closed(lambda: discard(path, self._root))
+
+    def _move(self, source: str, target: str) -> None:
+        self._with_files_closed(lambda: os.replace(source, target))
+
+    def _with_files_closed(self, change: Callable[[], None]) -> None:
+        try:
+            change()
+        except PermissionError:
+            # Windows moves and removes no open file, nor a folder that holds one.
+            self._close_files()
+            change()
 
     def is_public(self, key: str) -> bool:
         """Whether readers see `key` where it is written, so that each change must be atomic."""
@@ -140,6 +144,7 @@ class Workspace:
         else:
             store = DirectoryStore(self._staging, self.name, self._limits)
         store.changes = self.changes
+        store.follows_links = self._options.follow_links
         return store
 
     def stage(self, section: str, is_folder: bool = True) -> str:
@@ -153,7 +158,7 @@ class Workspace:
     def _vacate(self, section: str) -> str:
         self._staged.add(section)
         os.makedirs(self._staging, exist_ok=True)
-        files.remove(self.path(section))
+        self._discard(self.path(section))
         return self.path(section)
 
     @contextlib.contextmanager
@@ -173,13 +178,13 @@ class Workspace:
 
     def rename(self, scratch: str, section: str) -> None:
         """Stage what was built under `scratch` as `section`."""
-        os.replace(self.path(scratch), self._vacate(section))
+        self._move(self.path(scratch), self._vacate(section))
         self.drop(scratch)
 
     def drop(self, scratch: str) -> None:
         """Forget what was built under `scratch`."""
         if scratch in self._staged:
-            files.remove(self.path(scratch))
+            self._discard(self.path(scratch))
         self._staged.discard(scratch)
         self._removed.discard(scratch)
 
@@ -190,7 +195,7 @@ class Workspace:
             return self.stage(section)
         if self.is_public(section):
             with self.building(section) as scratch:
-                files.link_tree(current, self.path(scratch))
+                files.link_tree(current, self.path(scratch), self._options.follow_links)
         return self.path(section)
 
     def keep(self, sections: Iterable[str]) -> None:
@@ -204,11 +209,12 @@ class Workspace:
 
     def put(self, key: str, data: bytes) -> None:
         path = self.path(key)
-        if not self.is_durable(key):
-            files.replace(path, data, durable=False)
-            return
-        is_new = not os.path.exists(path)
-        files.replace(path, data)
+        is_durable = self.is_durable(key)
+        is_new = is_durable and not os.path.exists(path)
+        try:
+            files.replace(path, data, is_durable)
+        finally:
+            self._claim.note_file(key)
         if is_new:
             self.sync_parents(path)
 
@@ -244,25 +250,32 @@ class Workspace:
         """
         if not (self._staged or self._removed or self.is_zip):
             return
+        self.check_ownership()
+        try:
+            self._publish(list(readers) if METADATA in self._staged else [])
+        finally:
+            self._claim.note_record()
+        self._sync(files.sync_directory, os.path.dirname(self._root))
+        self._staged, self._removed = set(), set()
+
+    def _publish(self, readers: Sequence[DirectoryStore]) -> None:
         if self.is_zip:
             packing = beside(self._root, "packing")
             zips.pack(self._staging, packing)
             self._sync(files.sync, packing)
-            os.replace(packing, self._root)
+            self._move(packing, self._root)
         elif self._exists:
             self._check_removable(self._staged | self._removed)
             self._write_removals()
             self._sync(files.sync_tree, self._staging)
-            os.replace(self._staging, os.path.join(self._root, NEXT))
+            self._move(self._staging, os.path.join(self._root, NEXT))
             self._sync(files.sync_directory, self._root)
-            self._finish_swap(list(readers) if METADATA in self._staged else [])
+            self._finish_swap(readers)
         else:
             self._sync(files.sync_tree, self._staging)
             files.remove(self._root)  # at most an empty file, such as mkstemp leaves
-            os.replace(self._staging, self._root)
+            self._move(self._staging, self._root)
             self._exists = True
-        self._sync(files.sync_directory, os.path.dirname(self._root))
-        self._staged, self._removed = set(), set()
 
     def _check_removable(self, sections: set[str]) -> None:
         """A swap cannot be taken back, so whatever would stop it halfway is found first."""
@@ -282,21 +295,21 @@ class Workspace:
         pending, trash = os.path.join(self._root, NEXT), os.path.join(self._root, STAGING)
         if not self.is_swapping:
             return
-        arriving = set(os.listdir(pending)) - {REMOVALS}
+        arriving = names_in(pending) - {REMOVALS}
         os.makedirs(trash, exist_ok=True)
         for name in sorted(arriving | read_removals(pending, self.name, self._limits)):
             place = os.path.join(self._root, name)
             # Renaming is instant; the slow deleting waits until every section is in place.
             if os.path.lexists(place) and name not in (NEXT, STAGING):
-                os.replace(place, os.path.join(trash, name))
+                self._move(place, os.path.join(trash, name))
             if name in arriving:
-                os.replace(os.path.join(pending, name), place)
+                self._move(os.path.join(pending, name), place)
         self._sync(files.sync_directory, self._root)
-        os.replace(pending, os.path.join(trash, NEXT))
+        self._move(pending, os.path.join(trash, NEXT))
         if not readers:
-            shutil.rmtree(trash)
+            self._discard(trash)
             return
-        shutil.rmtree(os.path.join(trash, NEXT))
+        self._discard(os.path.join(trash, NEXT))
         shutil.move(trash, self._previous)
         for store in readers:
             store.root = self._previous
@@ -319,10 +332,8 @@ class Workspace:
             self._moved_readers.pop().root = self._root
         try:
             with contextlib.suppress(OSError):
-                self._clear_scratch()
-                files.remove(self._previous)
-            # Unlinked while still held, so that the file never names a lock that someone else has.
-            with contextlib.suppress(OSError):
-                os.unlink(self._lock.lock_file)
+                if self._claim.is_alone():
+                    self._clear_scratch()
+                    self._discard(self._previous)
         finally:
-            self._lock.release()
+            self._claim.release()

@@ -10,7 +10,7 @@ import zlib
 
 from molrec_bridge.errors import DamageError, FormatError
 from molrec_bridge.limits import Limits
-from molrec_bridge.storage.blobs import Blob, BlobFile, BlobPart, MemoryBlob
+from molrec_bridge.storage.blobs import Blob, BlobFile, BlobPart, ClosableBlob, MemoryBlob
 from molrec_bridge.storage.file_tree import FileTree, check_keys
 from molrec_bridge.storage.store import METADATA, Store
 
@@ -40,6 +40,10 @@ class ZipStore(Store):
 
     def listing(self, key: str) -> tuple[list[str], list[str]]:
         return self._tree.listing(key)
+
+    def close(self) -> None:
+        if isinstance(self._blob, ClosableBlob):
+            self._blob.close()
 
     def file_size(self, key: str) -> int:
         return self._entries[key].compress_size

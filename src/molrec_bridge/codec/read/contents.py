@@ -18,7 +18,7 @@ from molrec_bridge.model.conventions import CONTENT_SECTIONS, DOCUMENT_SECTIONS
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.storage.array import parsing
-from molrec_bridge.storage.store import METADATA, OURS, Document, Stamp, Store
+from molrec_bridge.storage.store import JOURNAL, METADATA, OURS, Document, Stamp, Store
 
 #: The attributes that show the kind of a section under a name of the user's.
 FRAME_MARK, SEQUENCE_MARK = META_TYPES, "sequence_schema"
@@ -138,7 +138,7 @@ class Contents:
     def other_content(self) -> list[str]:
         """The top-level names that hold neither frames nor the standard documents."""
         folders, names = self.store.listing("")
-        known = (*_FRAME_HOLDERS, *DOCUMENT_SECTIONS, METADATA)
+        known = (*_FRAME_HOLDERS, *DOCUMENT_SECTIONS, METADATA, JOURNAL)
         return [name for name in (*folders, *names) if name not in known]
 
     def document(self, name: str) -> Document | None:
@@ -265,3 +265,4 @@ class Contents:
         for layout in self._layouts.values():
             if layout is not None:
                 layout.close()
+        self.store.close()

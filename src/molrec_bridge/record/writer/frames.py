@@ -11,11 +11,12 @@ from molrec_bridge.codec.rewrite.shortening import shorten
 from molrec_bridge.codec.rewrite.trajectory import check_storable
 from molrec_bridge.codec.sections.frames import write_frame
 from molrec_bridge.codec.write.writer import can_resume
-from molrec_bridge.errors import LimitError
+from molrec_bridge.errors import LimitError, LossWarning, warn
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.checks import check_references, conform
 from molrec_bridge.model.conventions import PRECISION_GROUPS
 from molrec_bridge.options import Options
+from molrec_bridge.record import lifecycle
 from molrec_bridge.record.append_policy import AppendPolicy
 from molrec_bridge.record.fitting import HostFrames, divided
 from molrec_bridge.record.writer.sections import Sections
@@ -35,6 +36,9 @@ class Frames:
         self._transaction, self._sections = transaction, sections
         self.may_write_structure = may_write_structure
         self.host_frames: HostFrames | None = None
+        #: Larger frames are not written twice, and so are safe only once they are committed.
+        self.most_journaled_atoms: int | None = None
+        self.will_be_closed = not transaction.life.is_live
         #: The frames in the trajectory.
         self.length = policy.length
         #: The section `frame`, while it is the record's one frame.
@@ -115,12 +119,27 @@ class Frames:
         workspace.remove("frame")
 
     def _store(self, parts: Parts) -> None:
-        transaction = self._transaction
-        transaction.open_trajectory().add(parts)
-        self.length += 1
-        transaction.changed()
-        if transaction.commits_unasked:
-            transaction.life.frame_added()
+        most = self.most_journaled_atoms
+        trajectory = self._transaction.open_trajectory()
+        before = trajectory.length
+        try:
+            self._transaction.add_frame(parts, most is None or (parts.atom_count() or 0) <= most)
+        finally:
+            # The commit that follows a frame may raise about a document, and the frame stays.
+            self.length += trajectory.length - before
+        if not self.will_be_closed and self._transaction.workspace.is_zip:
+            self._warn_of_zip_in_worker()
+
+    def _warn_of_zip_in_worker(self) -> None:
+        """A pool ends its workers with a signal, so no warning can wait until one is left open."""
+        self.will_be_closed = True
+        if lifecycle.is_worker():
+            warn(
+                f"{self._transaction.workspace.name} is a zip, whose frames are lost unless it is "
+                "closed, and a worker process closes nothing when it ends; write it in a with "
+                "block, or write a directory",
+                LossWarning,
+            )
 
     def end(self) -> None:
         """No more frames will come, so a single one is written as the section `frame`."""

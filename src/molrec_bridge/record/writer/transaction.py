@@ -12,10 +12,12 @@ from molrec_bridge.codec.rewrite.form import Form
 from molrec_bridge.codec.rewrite.trajectory import GrowingTrajectory, Keys
 from molrec_bridge.codec.sections import documents
 from molrec_bridge.errors import InputError, MolRecError
+from molrec_bridge.model import Parts
 from molrec_bridge.model.conventions import CONTENT_SECTIONS, MOLREC_VERSION
 from molrec_bridge.options import Options
 from molrec_bridge.record import lifecycle
 from molrec_bridge.record.writer.documents import Documents
+from molrec_bridge.record.writer.journaling import Base, Journal
 from molrec_bridge.storage import files
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.storage.workspace import Workspace
@@ -37,11 +39,14 @@ class Transaction:
         if mode != "x":
             lifecycle.make_way(location)
         with files.reporting(location.name, "write it"):
-            self.workspace = Workspace(location, mode, options.limits, options.sync)
+            self.workspace = Workspace(
+                location, mode, options, lambda: lifecycle.close_files(location)
+            )
         self.life = lifecycle.Lifecycle(location, is_live, self)
         self.guard = self.life.guard
         # A zip is packed anew for each commit, which is too slow to do unasked.
         self.commits_unasked = is_live and not self.workspace.is_zip
+        self.journal = Journal(location.address, options)
         self.has_changes = False
         #: How a trajectory is stored when it is next opened.
         self.form = Form()
@@ -82,6 +87,36 @@ class Transaction:
     def changed(self) -> None:
         self.has_changes, self._contents = True, None
 
+    def add_frame(self, parts: Parts, is_journaled: bool) -> None:
+        """Add a frame to the trajectory. A live writer sees that it is committed soon."""
+        if not (is_journaled and self.commits_unasked):
+            self._add(parts)
+            return
+        # No commit may come between the frame and its entry, or the two would not match.
+        with self.life.file_lock:
+            trajectory = self._add(parts)
+            base = self.journal.base
+            if base is not None and base.nstep < trajectory.length:
+                self._write_down(trajectory, parts)
+
+    def _add(self, parts: Parts) -> GrowingTrajectory:
+        trajectory = self.open_trajectory()
+        trajectory.add(parts)
+        self.changed()
+        if self.commits_unasked:
+            self.life.frame_added()
+        return trajectory
+
+    def _write_down(self, trajectory: GrowingTrajectory, parts: Parts) -> None:
+        has_system = trajectory.system is not None
+        frame = parts.state if has_system else parts.joined()
+        if not self.journal.is_in_place:
+            # It is about to be begun, or someone has taken it or moved the record.
+            with self.guard():
+                self.journal.abandon_file()
+        if not self.journal.add(trajectory.length - 1, frame, has_system):
+            self.commit()
+
     def changed_section(self) -> None:
         self.changed()
         if self.commits_unasked:
@@ -100,7 +135,9 @@ class Transaction:
             return self._contents
 
     def _view(self) -> Contents:
-        return Contents(self.workspace.view(), self._options, is_writers_view=True)
+        contents = Contents(self.workspace.view(), self._options, is_writers_view=True)
+        lifecycle.may_close(self._location, contents)
+        return contents
 
     def open_trajectory(self) -> GrowingTrajectory:
         """The trajectory, ready for frames. A record without one gets an empty one."""
@@ -121,6 +158,9 @@ class Transaction:
     def close_trajectory(self) -> None:
         """Write out the frames so far, so that they or the sections around them can be replaced."""
         with self.guard():
+            # The journal can only add frames to those that were last committed.
+            self.journal.base = None
+            self.life.commit_next_frame()
             if self.trajectory is not None:
                 self._declare_layout()
                 self.trajectory.commit()
@@ -141,6 +181,7 @@ class Transaction:
             if self.trajectory is not None:
                 self.trajectory.commit()
             self.workspace.publish([] if is_last else lifecycle.readers_of(self._location))
+            self.journal.restart(None if is_last else self._committed_base())
             if self._withdraw_packed_module():
                 self.documents.save()
             self._contents = None
@@ -148,6 +189,17 @@ class Transaction:
                 self._let_go_of_trajectory()
         if problem is not None:
             raise problem
+
+    def _committed_base(self) -> Base | None:
+        if not self.commits_unasked or self.trajectory is None:
+            return None
+        return Base.of(self.workspace.view().attributes("trajectory"))
+
+    def check_ownership(self) -> None:
+        self.workspace.check_ownership()
+
+    def disown(self) -> None:
+        self.journal.close()
 
     def _let_go_of_trajectory(self) -> None:
         """All of it is committed, so `release` has nothing to take back."""
@@ -211,8 +263,10 @@ class Transaction:
         trajectory = self.trajectory
         self.trajectory = self._contents = None
         try:
+            self.journal.close()
             if trajectory is not None:
                 with contextlib.suppress(OSError, ValueError, MolRecError):
+                    self.check_ownership()
                     trajectory.discard()
         finally:
             self.workspace.release()

@@ -20,7 +20,7 @@ from molrec_bridge.options import Options
 from molrec_bridge.record.append_policy import AppendPolicy
 from molrec_bridge.record.fitting import HostFrames
 from molrec_bridge.record.host import Host
-from molrec_bridge.record.writer import alignment
+from molrec_bridge.record.writer import alignment, recovery
 from molrec_bridge.record.writer.frames import Frames
 from molrec_bridge.record.writer.sections import Sections
 from molrec_bridge.record.writer.transaction import Transaction
@@ -50,6 +50,8 @@ class Writer:
         Have `status` say running until the writer closes, and then succeeded or failed.
     spares_old_record : bool
         Leave what is at the path if the writer closes with nothing written.
+    most_journaled_atoms : int, optional
+        A live writer's frames with more atoms than this are not put in the journal.
     """
 
     def __init__(
@@ -64,10 +66,12 @@ class Writer:
         notices: Notices | None = None,
         reports_status: bool = False,
         spares_old_record: bool = False,
+        most_journaled_atoms: int | None = None,
     ) -> None:
         self.location, self.options, self.is_live = location, options, live
         self.notices = notices or Notices(options.strict)
         self._reports_status = reports_status
+        recovery.recover(location, options, mode)
         self._transaction = transaction = Transaction(location, mode, options, live, self._finish)
         self._life = transaction.life
         stored = transaction.begin(owner)
@@ -75,6 +79,8 @@ class Writer:
         self.continues = stored is not None
         self.sections = Sections(transaction, options)
         with transaction.guard():
+            if self.continues:
+                recovery.check_no_journal(location)
             self._spares_old_record = spares_old_record and is_occupied(location.address)
             self._policy = policy = AppendPolicy(stored, options, host, self.notices)
             transaction.form = policy.form
@@ -82,6 +88,7 @@ class Writer:
             self._declare(host)
         may_write_structure = not live and policy.is_blank and options.layout in (None, "auto")
         self._frames = Frames(transaction, self.sections, policy, may_write_structure)
+        self._frames.most_journaled_atoms = most_journaled_atoms
         # The numbers of frames at which an observable may have been given a row for each.
         self._earlier_lengths = {policy.length}
         if host is not None:
@@ -273,12 +280,17 @@ class Writer:
         """Commit and let go. After a failure, only a live writer keeps what it was given."""
         self._life.close(failed)
 
+    def expect_close(self) -> None:
+        """Say that the user's `with` block will close this."""
+        self._frames.will_be_closed = True
+
     def prepare_to_reopen(self) -> None:
         """Have closing keep what `reopen` needs."""
         self._transaction.keeps_trajectory = True
 
     def reopen(self, host: Host) -> bool:
         """Go on appending after closing. False means that a new writer is needed."""
+        recovery.recover(self.location, self.options, "a")
         if not self._transaction.reopen():
             return False
         self.notices = Notices(self.options.strict)
