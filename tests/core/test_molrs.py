@@ -164,6 +164,7 @@ def test_its_appending_is_no_change_to_our_metadata(tmp_path, is_killed):
     path, marker = tmp_path / "a.mrec", tmp_path / "a.mrec/trajectory/zarr.json"
     frames = [water(0), water(1)]
     frames[1].box = frames[0].box
+    frames[1]["atoms"]["element"] = ["S", "H", "H"]
     with mrec.open(path, "w", layout="ragged", units="metal") as record:
         record.trajectory.extend(frames)
         record.frame = water(1)

@@ -14,4 +14,4 @@ def test_observables_go_by_their_own_names_and_clocks(command):
     shown = command("info", "a.mrec")
     assert "Kinetic En., a/b: float64[2]" in shown and "fit backbone" in shown
     departures = [line for line in mrec.validate("a.mrec").departures if "observables" in line]
-    assert departures == ["a.mrec: observables/short has 3 rows, for 1 frames"]
+    assert departures == ["a.mrec: observables/short is (3,), for 1 frames"]

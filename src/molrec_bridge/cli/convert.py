@@ -54,6 +54,9 @@ _WORTH_SHRINKING = 200_000
 )
 @choice("section", "The section to take from an input record that has several.")
 @click.option(
+    "--salvage", is_flag=True, help="Take what is intact from a damaged record, and list the rest."
+)
+@click.option(
     "--join",
     type=click.Choice(["time"], case_sensitive=False),
     help="Order the inputs by time. Where parts overlap the later wins; XTC and TRR files merge.",
@@ -172,6 +175,8 @@ def _remarks(done: Conversion, inputs: tuple[str, ...], given: dict[str, Any]) -
     if any(dropped.values()):
         amounts = " and ".join(counted(count, noun) for noun, count in dropped.items() if count)
         yield f"dropped {amounts} where a later part overlaps"
+    if given["salvage"] and not done.left_out:
+        yield "nothing was left out"
     is_record = done.layout in pipeline.RECORD_LAYOUTS
     if given["verify"]:
         compared = comparing.COMPARED_IN_RECORD if is_record else comparing.COMPARED_IN_EXPORT

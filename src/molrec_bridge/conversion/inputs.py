@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from molrec_bridge.conversion.formats.checks import checked_frames
 from molrec_bridge.conversion.formats.detection import input_format
@@ -18,6 +19,7 @@ from molrec_bridge.model.rescale import Rescaler
 
 # Its unit style and its clock hold for the other LAMMPS files of the conversion.
 _OPENED_FIRST = "lammps-log"
+_SALVAGED = replace(RECORD, reader=".salvaging:SalvagedSource")
 
 
 class Topology:
@@ -89,8 +91,11 @@ class Inputs:
         engine: str | None,
         job: Job,
         continued: Source | None,
+        salvage: bool = False,
     ) -> None:
         rows = [input_format(path, asked, engine) for path in paths]
+        if salvage and RECORD not in rows:
+            raise InputError("--salvage is for damaged records, and no input is a record")
         logs = {
             place: open_source(path, path, row, job)
             for place, (path, row) in enumerate(zip(paths, rows, strict=True))
@@ -110,8 +115,9 @@ class Inputs:
             own = self.topology or (inherited if row.bare else None)
             # A restart's dump takes its bonds, masses and unit style from what came before.
             atoms_from = own.source if own else earlier if row == LAMMPS_DUMP else None
+            opened_as = _SALVAGED if salvage and row == RECORD else row
             source = logs.get(place) or open_source(
-                path, path, row, job, own.atoms if own else None, topology=atoms_from
+                path, path, opened_as, job, own.atoms if own else None, topology=atoms_from
             )
             if row in (RECORD, LAMMPS_DATA) or (row == LAMMPS_DUMP and earlier is None):
                 earlier = source

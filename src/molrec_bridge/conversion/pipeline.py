@@ -16,6 +16,7 @@ from molrec_bridge.conversion.importing import RecordOutput
 from molrec_bridge.conversion.inputs import Inputs
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run, parse_frames
+from molrec_bridge.conversion.salvaging import SalvagedSource, WithoutDropped
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.conversion.steps.table import NOTED, STEPS, is_asked_for, steps_for
 from molrec_bridge.errors import InputError, Notices, RecordExistsError, suggestion
@@ -51,6 +52,8 @@ class Conversion:
         The observables taken from the inputs.
     dropped_samples : int
         The most samples that one observable lost to a later part under `join`.
+    left_out : tuple of str
+        What `salvage` could not save.
     """
 
     output: str
@@ -61,6 +64,7 @@ class Conversion:
     dropped: int = 0
     observables: int = 0
     dropped_samples: int = 0
+    left_out: tuple[str, ...] = ()
 
 
 def convert(
@@ -91,6 +95,7 @@ def convert(
     attach: PathLike | Iterable[PathLike] = (),
     where: str | None = None,
     unique: bool = False,
+    salvage: bool = False,
     **options: Any,
 ) -> Conversion:
     """Convert the inputs into one output, which changes all at once or not at all.
@@ -152,6 +157,8 @@ def convert(
         It may use the old names or the new names of `rename`.
     unique : bool
         Drop each frame that has exactly the species, positions and cell of an earlier one.
+    salvage : bool
+        Take all that is intact from damaged records, with a warning for each thing left out.
     **options
         The options for reading and writing records, such as `compression` and `strict`.
 
@@ -177,7 +184,11 @@ def convert(
         steps = steps_for(keywords, job, exporting=target != RECORD)
         continued = _record_to_continue(location, job) if append else None
         given = None if topology is None else os.fspath(topology)
-        opened = Inputs(paths, given, input_format, engine, job, continued)
+        opened = Inputs(paths, given, input_format, engine, job, continued, salvage)
+        salvaged = [source for source in opened.sources if isinstance(source, SalvagedSource)]
+        left_out = tuple(what for source in salvaged for what in source.left_out)
+        if any(source.drops_frames for source in salvaged):
+            steps = {"salvage": WithoutDropped(), **steps}
         asked = [name for name in ("topology", "frames", *STEPS) if is_asked_for(keywords[name])]
         if not opened.with_frames:
             _check_without_frames(opened.sources, asked, target)
@@ -188,7 +199,8 @@ def convert(
         )
         layout, series = target.name, (0, 0)
         if target == RECORD:
-            record = RecordOutput(run, _processing(keywords), job)
+            noted = _processing(keywords) | ({"salvage": list(left_out)} if left_out else {})
+            record = RecordOutput(run, noted, job)
             record.write(
                 location, originals, append=append, tiled=access == "series", verify=verify
             )
@@ -198,7 +210,7 @@ def convert(
             export(location.name, target, run.frames, opened.with_frames[0].name, verify, job)
     size = size_on_disk(location.address)
     atoms = run.atoms or (0, 0)
-    return Conversion(location.name, run.count, atoms, layout, size, run.dropped, *series)
+    return Conversion(location.name, run.count, atoms, layout, size, run.dropped, *series, left_out)
 
 
 def _paths(given: PathLike | Iterable[PathLike]) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.read.layouts import RAGGED
 from molrec_bridge.codec.sections import attachments, documents
 from molrec_bridge.codec.sections.observables import ObservableSection
@@ -23,10 +24,13 @@ _REWRITTEN = ("trajectory", "frame", "system")
 
 
 class RecordSource(Source):
+    #: False where `reader` may fail, so that frames must come through `read`.
+    is_intact = True
+
     def __init__(self, path: str, job: Job) -> None:
         location = Location.of(path)
         super().__init__(path, location.name, "mrec", job)
-        self.contents = contents = read_contents(location, job.options)
+        self.contents = contents = self._open(location, job)
         job.cleanup.callback(contents.close)
         self.section = contents.frames_section()
         self.reader = contents.sequence() if self.section == "trajectory" else None
@@ -37,6 +41,9 @@ class RecordSource(Source):
         has_observables = "observables" in contents.sections
         self.has_frames = bool(self.length or self.system is not None or not has_observables)
 
+    def _open(self, location: Location, job: Job) -> Contents:
+        return read_contents(location, job.options)
+
     @property
     def is_ragged(self) -> bool:
         return self.reader is not None and self.reader.layout.kind == RAGGED
@@ -45,12 +52,13 @@ class RecordSource(Source):
         # A ragged record that stays ragged keeps its identity where molrs looks: in the frames.
         keeps_form = self.is_ragged and self.job.options.layout in (None, RAGGED)
         for number in range(self.length or 0)[frames]:
-            parts = (
-                self.reader.read(number)
-                if self.reader
-                else Parts(self.system, self.contents.frame("frame") or Frame())
-            )
+            parts = self._frame(number)
             yield parts if parts.system or keeps_form else Parts.split(parts.state)
+
+    def _frame(self, number: int) -> Parts:
+        if self.reader is not None:
+            return self.reader.read(number)
+        return Parts(self.system, self.contents.frame("frame") or Frame())
 
     def observables(self) -> ObservableSection:  # type: ignore[override]
         return self.contents.observables()

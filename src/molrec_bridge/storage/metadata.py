@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from molrec_bridge.errors import MALFORMED, DamageError, FormatError
 from molrec_bridge.storage import shards
 from molrec_bridge.storage.pipeline import BYTES, CRC32C, DATA_TYPES, named, through_zarr
-from molrec_bridge.storage.seals import MOLRS_MARK
 from molrec_bridge.storage.store import OURS, Document, Store
 from molrec_bridge.storage.written import Written
 
@@ -139,11 +138,16 @@ class ArrayMetadata:
         if "gaps" in self.notes:
             gaps = tuple((start, stop) for start, stop in map(whole_numbers, self.notes["gaps"]))
         self.written = Written(first, last, gaps)
-        # molrs may cut off the rows that a killed writer of ours never committed.
-        if self.shape and self.shape[0] < last and MOLRS_MARK not in self.attributes:
+        # The arrays of a sequence are sharded, and only it knows how many rows were committed.
+        if self._per_shard is None:
+            self.check_length(last)
+
+    def check_length(self, needed: int) -> None:
+        """Refuse an array that has lost any of the first `needed` rows that we wrote."""
+        if self.shape and self.shape[0] < min(needed, self.written.last):
             raise DamageError(
                 f"{self.store.name}: {self.key} is damaged "
-                f"(it has {self.shape[0]} rows, but {last} were written)"
+                f"(it has {self.shape[0]} rows, but {self.written.last} were written)"
             )
 
     def _check(self, limit: str, asked: int, what: str) -> None:

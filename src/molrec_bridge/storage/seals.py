@@ -15,7 +15,7 @@ Document = dict[str, Any]
 OURS = "molrec_bridge"
 #: A frame's attributes are its keys, but no reader shows a tag that belongs to no key.
 TAGS = "_meta_types"
-#: What molrs leaves among the attributes of an array that it resizes.
+#: What molrs leaves among the attributes of an array that it appends to.
 MOLRS_MARK = "_zarrs"
 ARRAY_FIELDS = (
     *("shape", "data_type", "chunk_grid", "chunk_key_encoding"),
@@ -83,6 +83,8 @@ def is_unchanged(document: Document, seal: str | None) -> bool:
             # Whoever adds frames also rewrites the progressions of step and time.
             return bool(attributes["nstep"] > attributes[OURS]["nstep"])
         our_shape = [attributes[OURS]["written"][1], *document["shape"][1:]]
+        # molrs first cuts off what a killed writer never committed. Cutting more is an error.
+        is_resized = MOLRS_MARK in attributes or document["shape"] < our_shape
     except MALFORMED:
         return False
-    return MOLRS_MARK in attributes and matches(document | {"shape": our_shape}, seal)
+    return is_resized and matches(document | {"shape": our_shape}, seal)

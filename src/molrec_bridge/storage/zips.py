@@ -48,15 +48,20 @@ class ZipStore(Store):
     def file_size(self, key: str) -> int:
         return self._entries[key].compress_size
 
-    def open(self, key: str) -> Blob | None:
-        entry = self._entries.get(key)
-        if entry is None:
-            return None
+    def stored_bytes(self, key: str) -> BlobPart:
+        """An entry as it lies in the zip, unchecked."""
+        entry = self._entries[key]
         header = self._blob.read(max(entry.header_offset, 0), _LOCAL_HEADER.size)
         if len(header) < _LOCAL_HEADER.size or not header.startswith(b"PK\x03\x04"):
             raise DamageError(f"{self.name}: the zip entry {key} is damaged (no header)")
         start = entry.header_offset + len(header) + sum(_LOCAL_HEADER.unpack(header)[1:])
-        stored = BlobPart(self._blob, start, entry.compress_size)
+        return BlobPart(self._blob, start, entry.compress_size)
+
+    def open(self, key: str) -> Blob | None:
+        entry = self._entries.get(key)
+        if entry is None:
+            return None
+        stored = self.stored_bytes(key)
         deflated = entry.compress_type == zipfile.ZIP_DEFLATED
         if entry.flag_bits & _ENCRYPTED or not (deflated or entry.compress_type == 0):
             raise FormatError(f"{self.name}: {key} is neither stored nor deflated; unzip it first")

@@ -8,7 +8,8 @@ from __future__ import annotations
 import math
 
 from molrec_bridge.codec import keys
-from molrec_bridge.codec.read.layouts import Layout
+from molrec_bridge.codec.read.columns import Column
+from molrec_bridge.codec.read.layouts import PACKED, Layout
 from molrec_bridge.errors import DamageError
 from molrec_bridge.storage.metadata import parsing
 
@@ -20,6 +21,7 @@ def check_notes(layout: Layout) -> None:
     """Refuse a sequence whose frames would vanish, repeat, or be cut at the wrong rows."""
     with parsing(layout.store, layout.key):
         _check_length(layout)
+        _check_cut_arrays(layout)
         _check_updates(layout)
         _check_masks(layout)
 
@@ -35,6 +37,31 @@ def _check_length(layout: Layout) -> None:
     if layout.length < committed or (layout.length > committed and not has_grown):
         reason = f"its nstep is {layout.length}, but {committed} frames were written"
         raise _damage(layout, layout.key, reason)
+
+
+def _check_cut_arrays(layout: Layout) -> None:
+    """molrs cuts off the rows that a killed writer never committed. No others may be gone."""
+    if all(array.shape[:1] >= (array.written.last,) for array in layout.arrays.values()):
+        return
+    needed: dict[Column | None, int] = {}
+    for track in layout.tracks.values():
+        if track.offset is not None:
+            track.offset.array.check_length(track.updates.count + 1)
+            needed[track.updates.index] = track.offset.length - 1
+    if layout.box is not None:
+        parts = layout.box.columns.values()
+        needed |= dict.fromkeys(parts, layout.box.updates.count)
+        needed[layout.box.updates.index] = min((part.length for part in parts), default=0)
+    for track in layout.tracks.values():
+        _, stop = track.span(layout.length - 1) or (0, 0)
+        for column in track.columns.values():
+            rows = layout.length if layout.kind == PACKED else stop
+            needed |= dict.fromkeys((column, column.validity), rows)
+    for series in filter(None, (layout.steps, layout.times, *layout.keys.values())):
+        needed[series.column] = layout.length
+    for each, rows in needed.items():
+        if each is not None:
+            each.array.check_length(rows)
 
 
 def _check_masks(layout: Layout) -> None:

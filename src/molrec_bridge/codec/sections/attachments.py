@@ -14,7 +14,7 @@ from molrec_bridge.errors import DamageError, FormatError
 from molrec_bridge.storage import files, nodes
 from molrec_bridge.storage.array import StoredArray
 from molrec_bridge.storage.names import Folder
-from molrec_bridge.storage.store import METADATA, Store
+from molrec_bridge.storage.store import METADATA, Document, Store
 
 SECTION = "attachments"
 
@@ -78,14 +78,18 @@ def write_attachment(folder: str, name: str, content: Bytes) -> None:
         nodes.write_group(os.path.join(folder, "meta"))
     stored = Folder(os.listdir(folder)).claim(name)
     nodes.write_array(os.path.join(folder, stored), content)
-    facts = {
+    facts = description(name, hashlib.sha256(content.data).hexdigest())
+    nodes.write_group(os.path.join(folder, "meta", stored), facts)
+
+
+def description(name: str, sha256: str) -> Document:
+    return {
         "kind": "vector",
         "description": "the bytes of an original file",
         "time_dependent": False,
         "name": name,
-        "sha256": hashlib.sha256(content.data).hexdigest(),
+        "sha256": sha256,
     }
-    nodes.write_group(os.path.join(folder, "meta", stored), facts)
 
 
 def remove_attachment(folder: str, attachment: Attachment) -> None:

@@ -72,7 +72,6 @@ def _table_problem(category: str, table: Block) -> str | None:
     if found != _ENDPOINTS[: _ENDPOINT_COUNTS.get(category, len(found))]:
         return "has the wrong endpoint columns"
     for name, values in table.rows().items():
-        is_plain = values.dtype.kind in "fO" and (values.ndim == 1 or category == "cmap")
-        if not is_plain and name not in COLUMN_DTYPES:
-            return f"has a parameter {name} that is not one float or string in each row"
+        if values.dtype.kind not in "fO" and name not in COLUMN_DTYPES:
+            return f"has a parameter {name} that is neither floats nor strings"
     return None

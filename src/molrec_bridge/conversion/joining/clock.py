@@ -68,7 +68,7 @@ def clock_of(source: Source) -> Clock:
 def quick_clock_of(source: Source) -> Clock | None:
     """The clock, if the format gives it without its frames being read."""
     if isinstance(source, RecordSource):
-        return _record_clock(source)
+        return _record_clock(source) if source.is_intact else None
     if source.format_name not in xdr.FORMATS:
         return None
     headers = list(xdr.headers(source.path))

@@ -1,0 +1,1 @@
+"""Reading what is intact of a damaged record, and listing the rest."""

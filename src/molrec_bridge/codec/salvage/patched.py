@@ -1,0 +1,77 @@
+"""A damaged record with some files replaced or hidden, in memory, so that the codec can read it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from molrec_bridge.storage import nodes
+from molrec_bridge.storage.blobs import Blob, MemoryBlob
+from molrec_bridge.storage.metadata import chunk_key
+from molrec_bridge.storage.pipeline import BYTES
+from molrec_bridge.storage.store import METADATA, Document, Store, join
+from molrec_bridge.storage.written import Written
+
+
+class PatchedStore(Store):
+    """The record itself is never changed."""
+
+    def __init__(self, damaged: Store) -> None:
+        super().__init__(damaged.name, damaged.limits)
+        self._damaged = damaged
+        self.hidden: set[str] = set()
+        self._files: dict[str, bytes] = {}
+        #: What cannot be saved, and the files that were restored with nothing lost.
+        self.left_out: list[str] = []
+        self.restored: list[str] = []
+
+    def _is_hidden(self, key: str) -> bool:
+        while key and key not in self.hidden:
+            key = key.rpartition("/")[0]
+        return bool(key)
+
+    def open(self, key: str) -> Blob | None:
+        if key in self._files:
+            return MemoryBlob(self._files[key])
+        return None if self._is_hidden(key) else self._damaged.open(key)
+
+    def listing(self, key: str) -> tuple[list[str], list[str]]:
+        folders, names = (
+            {name for name in found if not self._is_hidden(join(key, name))}
+            for found in self._damaged.listing(key)
+        )
+        prefix = key and f"{key}/"
+        for path in (path for path in self._files if path.startswith(prefix)):
+            name, is_folder, _ = path.removeprefix(prefix).partition("/")
+            (folders if is_folder else names).add(name)
+        return sorted(folders), sorted(names)
+
+    def hide(self, key: str) -> None:
+        self.hidden.add(key)
+        for path in [path for path in self._files if path.startswith(f"{key}/")]:
+            del self._files[path]
+
+    def leave_out(self, key: str) -> None:
+        self.hide(key)
+        self.left_out.append(key)
+
+    def put(self, key: str, document: Document) -> None:
+        self._files[join(key, METADATA)] = nodes.serialize(document)
+
+    def put_group(self, key: str, attributes: Document | None = None) -> None:
+        self.put(key, nodes.group_document(attributes))
+
+    def put_array(self, key: str, values: NDArray[Any]) -> None:
+        self.hide(key)
+        document = nodes.array_document(values.shape, values.dtype, values.shape, [BYTES], {})
+        self.put(key, document)
+        data = values.astype(values.dtype.newbyteorder("<")).tobytes()
+        self._files[join(key, chunk_key(document, (0,) * values.ndim))] = data
+
+    def put_unreadable(self, key: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        """An array that opens, and of which every row is damaged."""
+        self.hide(key)
+        notes = Written(0, shape[0]).noted_in({})
+        self.put(key, nodes.array_document(shape, dtype, (1, *shape[1:]), [BYTES], notes))
