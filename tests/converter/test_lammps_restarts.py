@@ -45,13 +45,15 @@ def test_an_appended_dump_keeps_bonds_masses_and_unit_style(start):
     assert "units = real" in Path("last.data").read_text()
 
 
-def test_a_restarts_log_takes_up_the_units_and_clock_of_the_record():
+@pytest.mark.parametrize("with_dump", [True, False])
+def test_a_restarts_log_takes_up_the_units_and_clock_of_the_record(with_dump):
     run = Path(__file__).parents[2] / "fixtures" / "lammps"
     mrec.convert([run / "part1.dump", run / "part1.log"], "a.mrec", topology=run / "nitrogen.data")
-    mrec.convert([run / "part2.dump", run / "part2.log"], "a.mrec", append=True, join="time")
+    added = [run / "part2.log", run / "part2.dump"][: 1 + with_dump]
+    mrec.convert(added, "a.mrec", append=True, join="time")
     record = mrec.open("a.mrec")
     # The script has a timestep of 2 fs, a dump every 100 steps and thermo output every 50.
-    assert record.trajectory.times == pytest.approx(np.arange(6) * 0.2)
+    assert record.trajectory.times == pytest.approx(np.arange(6 if with_dump else 4) * 0.2)
     assert record.observables["PotEng"].times == pytest.approx(np.arange(11) * 0.1)
     assert record.observables["PotEng"].unit == "kcal/mol" and len(record.observables) == 3
 

@@ -33,6 +33,13 @@ def test_a_restart_from_the_last_frame_outdates_nothing():
     assert mrec.convert(part("b.mrec", [3, 4]), "run.mrec", join="time", append=True).dropped == 1
 
 
+def test_energies_that_came_ahead_of_their_frames_are_not_outdated():
+    part("run.mrec", range(4), energy=mrec.Observable(np.arange(6.0), "e", times=range(6)))
+    assert (
+        mrec.convert(part("b.mrec", [2, 3, 5]), "run.mrec", join="time", append=True).dropped == 2
+    )
+
+
 def test_a_fit_names_the_vectors_that_it_does_not_turn():
     dipole = mrec.Observable(np.ones((3, 3)), "a vector for each frame", time_dependent=True)
     energy = mrec.Observable(np.ones(3), "a number for each of three frames", time_dependent=True)

@@ -13,6 +13,7 @@ from molrec_bridge.codec.read.precisions import declared_precisions
 from molrec_bridge.conversion import comparing
 from molrec_bridge.conversion.attaching import attach_files
 from molrec_bridge.conversion.formats.energies.methods import merged_methods
+from molrec_bridge.conversion.formats.lammps.continuing import offer_record_to_logs
 from molrec_bridge.conversion.processing import note_processing, warn_of_unlike_processing
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run
@@ -35,6 +36,8 @@ class RecordOutput:
     def __init__(self, run: Run, processing: Mapping[str, object], job: Job) -> None:
         self._run, self._processing, self._job = run, processing, job
         self._sources = run.inputs.sources
+        if run.continued is not None and job.lammps_logs and not run.inputs.with_frames:
+            offer_record_to_logs(run.continued, job)
         candidates = run.inputs.with_frames or self._sources
         records = [source for source in candidates if isinstance(source, RecordSource)]
         #: The input whose units a new record gets. If it is a record, the new one is a copy of it.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 
@@ -29,24 +30,31 @@ def warn_of_replaced_frames(
         return
     section = record.observables()
     clocked = sorted(set(staying).intersection(section.with_own_clock()))
-    if names := [name for name in clocked if _overlaps_new_frames(section[name], record, run)]:
+    [old_end] = record.read(slice(record.count() - 1, record.count()))
+    marks = [run.ends[0], run.ends[-1], (record, old_end)]
+    if names := [name for name in clocked if _is_of_replaced_frames(section[name], record, marks)]:
         notices.lost(
             f"{record.name} keeps the values of {_listed(names)} from the frames that were "
             "replaced; add the new part's energies with --join time, or repeat the analysis"
         )
 
 
-def _overlaps_new_frames(series: Observable, record: Source, run: Run) -> bool:
-    (first_source, first), (last_source, last) = run.ends[0], run.ends[-1]
-    start, end = first.state, last.state
-    if series.times is not None and start.time is not None and end.time is not None:
-        low, high = (
-            time * picoseconds(source.units) / picoseconds(record.units)
-            for time, source in ((start.time, first_source), (end.time, last_source))
-        )
-        return bool(within(series.times, low, high).any())
-    if series.steps is not None and start.step is not None and end.step is not None:
-        return bool(((series.steps >= start.step) & (series.steps <= end.step)).any())
+def _is_of_replaced_frames(
+    series: Observable, record: Source, marks: list[tuple[Source, Parts]]
+) -> bool:
+    """`marks` are the first new frame, the last new frame, and the last that the record had."""
+    times = [
+        parts.state.time * picoseconds(source.units) / picoseconds(record.units)
+        for source, parts in marks
+        if parts.state.time is not None
+    ]
+    steps = [float(parts.state.step) for _, parts in marks if parts.state.step is not None]
+    for ticks, known in ((series.times, times), (series.steps, steps)):
+        if ticks is not None and len(known) == len(marks):
+            start, end, old_end = known
+            # Energies that were added ahead of their frames are the new part's own.
+            is_renewed = end > old_end and within(ticks, end, math.inf).any()
+            return not is_renewed and bool(within(ticks, start, end).any())
     return False
 
 

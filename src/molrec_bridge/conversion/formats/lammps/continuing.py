@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from molrec_bridge.conversion.formats.lammps.atom_styles import ATOM_STYLE
-from molrec_bridge.conversion.formats.lammps.common import UNIT_STYLE
+from molrec_bridge.conversion.formats.lammps.common import UNIT_STYLE, kept_style, share_style
 from molrec_bridge.conversion.formats.lammps.data import DataSource
 from molrec_bridge.conversion.formats.lammps.declared import COEFFICIENTS, TYPES, declared_types
 from molrec_bridge.conversion.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
 from molrec_bridge.conversion.formats.table import RECORD
-from molrec_bridge.conversion.source import Source
+from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.model import Block, Frame, Parts
 from molrec_bridge.model.checks import different_element
 from molrec_bridge.model.frame import columns_of
@@ -34,6 +34,14 @@ def known_system(own: Frame, source: Source) -> Frame | None:
 def is_given_data_file(source: Source) -> bool:
     """Whether `source` is a data file that was named as the topology."""
     return isinstance(source, DataSource) and source.is_topology
+
+
+def offer_record_to_logs(record: Source, job: Job) -> None:
+    """Logs that come without dumps go on with the unit style and the clock of their record."""
+    style = kept_style(_last_system(record)) if record.length else None
+    if style and job.lammps_units in (None, style):
+        share_style(record.name, style, job)
+        job.lammps_logs.append(record)
 
 
 def _last_system(source: Source) -> Frame:
