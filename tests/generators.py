@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import molrec_bridge as mrec
 from molrec_bridge import Block, Box, Frame
 
 NAMES = ["E", "e", "a/b", "__x", "zarr.json", "", "offset", "é", "X", "mrec_fields", "step", "."]
@@ -91,3 +92,13 @@ def water(number, count=3, **meta):
     frame = Frame({"atoms": atoms}, box=Box(np.diag([10.0 + number, 11, 12])), step=10 * number)
     frame.meta, frame.time = {"pe": -1.0 * number, **meta}, number / 4
     return frame
+
+
+def write(path, frames, mode="w", **options):
+    with mrec.open(path, mode, **options) as record:
+        record.trajectory.extend(frames)
+    return path
+
+
+def frames_at(path):
+    return list(mrec.open(path).trajectory)

@@ -149,3 +149,12 @@ def cut_short(name: str, frame: int, announced: int | None, cause: str = "") -> 
     among = "" if announced is None else f" of the {announced} that it announces"
     advice = f"; keep the whole frames before it with -n :{frame}" if frame else ""
     return InputError(f"{name}: frame {frame}{among} is cut short or unreadable{cause}{advice}")
+
+
+def damaged(record: str, key: str, reason: str) -> DamageError:
+    return DamageError(f"{record}: {key} is damaged ({reason})")
+
+
+def how_to_install(extra: str) -> str:
+    """The tail of a message about an optional package, which one of this project's extras has."""
+    return f"install it from the project's folder with: pip install '.[{extra}]'"

@@ -8,11 +8,15 @@ import ase.io.cif
 import MDAnalysis as mda
 import numpy as np
 import pytest
+from ase import Atoms
 from ase.build import bulk, molecule
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 from comparing import assert_identical, assert_same_atoms
 from MDAnalysis.lib.formats.libmdaxdr import TRRFile
+
+import molrec_bridge as mrec
+from molrec_bridge.ase import to_frame
 
 
 @pytest.mark.parametrize("suffix", ["db", "json", "aselmdb"])
@@ -160,3 +164,15 @@ def test_a_cif_export_is_checked_without_a_search_for_symmetry(command, monkeypa
     monkeypatch.setattr(ase.io.cif.CIFBlock, "get_atoms", None)
     printed = command("convert", "copper.xyz", "a.cif", "-n", ":3", "--verify")
     assert "does not hold: " in printed and "forces" in printed
+
+
+def test_the_numbers_of_picked_frames_are_not_listed_as_lost_steps(command):
+    images = [Atoms("H", [(0, 0, n)], info={"n": n}) for n in range(6)]
+    ase.io.write("set.mrec", images)
+    assert "step" not in command("convert", "set.mrec", "a.xyz", "-n", "1::2")
+    with mrec.open("run.mrec", "w") as record:
+        for n, atoms in enumerate(images):
+            frame = to_frame(atoms)
+            frame.step = 10 * n
+            record.trajectory.append(frame)
+    assert "step" in command("convert", "run.mrec", "b.xyz", "-n", "1::2")

@@ -8,7 +8,7 @@ import ase.io
 import numpy as np
 import pytest
 from ase.build import molecule
-from generators import water
+from generators import frames_at, water, write
 from plain_zarr import attributes, edit_attributes, files_in, read_plain
 
 import molrec_bridge as mrec
@@ -26,15 +26,6 @@ from molrec_bridge.storage.locations import Location
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "a.mrec"
-
-
-def write(path, frames, mode="w", **options):
-    with mrec.open(path, mode, **options) as record:
-        record.trajectory.extend(frames)
-
-
-def frames_at(path):
-    return list(mrec.open(path).trajectory)
 
 
 def codec_names(path, key):

@@ -1,15 +1,17 @@
 """Small and large arrays, the step between them, and what copies and other tools do to them."""
 
+import functools
 import json
 import os
 import shutil
 import warnings
 from pathlib import Path
 
+import generators
 import numpy as np
 import pytest
 import zarr
-from generators import water
+from generators import frames_at, water
 from plain_zarr import files_in, make_store, read_plain
 
 import molrec_bridge as mrec
@@ -19,18 +21,11 @@ ARCHIVE = Path(__file__).parents[2] / "fixtures/archive/0.1.0"
 ATOMS = 256
 
 
+write = functools.partial(generators.write, sync=False)
+
+
 def run(start, stop, count=ATOMS):
     return [water(number, count) for number in range(start, stop)]
-
-
-def write(path, frames, mode="w", **options):
-    with mrec.open(path, mode, sync=False, **options) as record:
-        record.trajectory.extend(frames)
-    return path
-
-
-def frames_of(path):
-    return list(mrec.open(path).trajectory)
 
 
 def chunk_files(folder):
@@ -50,7 +45,7 @@ def test_a_small_record_is_small(tmp_path):
         assert chunk_files(path / "trajectory" / constant) == []
     assert read_plain(path, "trajectory/meta/dt").tolist() == [0.002] * 6
     assert read_plain(path, "trajectory/box/boundary").tolist() == [[True] * 3] * 6
-    assert frames_of(path) == frames
+    assert frames_at(path) == frames
 
 
 @pytest.mark.parametrize("layout", ["packed", "ragged"])
@@ -87,7 +82,7 @@ def test_a_changed_constant_is_damage(tmp_path):
     file = path / "trajectory/meta/dt/zarr.json"
     file.write_text(file.read_text().replace("0.002", "0.003"))
     with pytest.raises(mrec.DamageError, match="dt is damaged .*checksum mismatch in its fill"):
-        frames_of(path)
+        frames_at(path)
 
 
 def with_velocities(number, count, has_them):
@@ -102,7 +97,7 @@ def test_what_a_frame_lacks_takes_no_room(tmp_path, layout, count):
     frames = [with_velocities(number, count, number % 10 == 3) for number in range(100)]
     path = write(tmp_path / "a.mrec", frames, layout=layout)
     assert size(path / "trajectory/atoms/vx") < 10 * count * 8 + 6000
-    assert frames_of(path) == frames
+    assert frames_at(path) == frames
     stored = read_plain(path, "trajectory/atoms/vx").reshape(100, count)
     assert np.flatnonzero(~np.isnan(stored).all(axis=1)).tolist() == list(range(3, 100, 10))
     assert np.array_equal(stored[93], frames[93]["atoms"]["vx"])
@@ -133,10 +128,10 @@ def test_chunks_that_zarr_leaves_out_are_no_damage_but_lost_ones_are(tmp_path):
     assert chunk_files(copy / "trajectory/atoms/vx") == ["c.0.0", "c.2.0"]
     assert mrec.validate(copy).errors == []
     write(copy, [with_velocities(515, 700, True)], "a")
-    assert frames_of(copy)[:515] == frames
+    assert frames_at(copy)[:515] == frames
     (copy / "trajectory/atoms/vx/c.2.0").unlink()
     with pytest.raises(mrec.DamageError, match="vx is damaged in frame 512 .a chunk is missing"):
-        frames_of(copy)
+        frames_at(copy)
 
 
 def test_edits_by_zarr_are_read(tmp_path):
@@ -147,7 +142,7 @@ def test_edits_by_zarr_are_read(tmp_path):
     zarr.open_array(path / "trajectory/atoms/x", mode="r+")[4:8] = np.nan
     zarr.open_array(path / "trajectory/box/boundary", mode="r+")[:] = False
     zarr.open_array(path / "system/atoms/type_id", mode="r+")[:] = 0
-    back = frames_of(path)
+    back = frames_at(path)
     assert [n for n, frame in enumerate(back) if np.isnan(frame["atoms"]["x"][0])] == [4, 5, 6, 7]
     assert not back[0].box.boundary.any() and not back[0]["atoms"]["type_id"].any()
     assert mrec.validate(path).errors == []
@@ -203,21 +198,21 @@ def test_appending_leaves_a_hard_linked_copy_alone(tmp_path, frames):
         record.trajectory.extend(run(frames + 3, frames + 9))
     assert (files_in(copy), files_in(during)) == (original, snapshot)
     write(copy, run(50, 51), "a")
-    assert frames_of(path) == run(0, frames + 9)
-    assert frames_of(copy) == run(0, frames) + run(50, 51)
+    assert frames_at(path) == run(0, frames + 9)
+    assert frames_at(copy) == run(0, frames) + run(50, 51)
 
 
 def test_a_record_of_the_first_release_grows_in_place_and_gains_stamps(tmp_path):
     path = shutil.copytree(ARCHIVE / "mdanalysis-packed.mrec", tmp_path / "a.mrec")
-    frames, file = frames_of(path), path / "trajectory/atoms/xyz/c/0/0/0"
+    frames, file = frames_at(path), path / "trajectory/atoms/xyz/c/0/0/0"
     write(path, frames[:1], "a")
     older = file.read_bytes()
     write(path, frames[1:2], "a")
-    assert [frame.blocks for frame in frames_of(path)] == [f.blocks for f in frames + frames[:2]]
+    assert [frame.blocks for frame in frames_at(path)] == [f.blocks for f in frames + frames[:2]]
     assert np.array_equal(read_plain(path, "trajectory/atoms/xyz")[11], frames[1]["atoms"]["xyz"])
     file.write_bytes(older)
     with pytest.raises(mrec.DamageError, match="frame 11 .*older"):
-        frames_of(path)
+        frames_at(path)
 
 
 @pytest.mark.parametrize(

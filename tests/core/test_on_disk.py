@@ -5,17 +5,11 @@ import zipfile
 
 import numpy as np
 import pytest
-from generators import water
+from generators import water, write
 from plain_zarr import attributes, files_in, read_plain
 
 import molrec_bridge as mrec
 from molrec_bridge import Block, Box, Frame
-
-
-def write(path, frames, **options):
-    with mrec.open(path, "w", **options) as record:
-        record.trajectory.extend(frames)
-    return path
 
 
 def test_packed(tmp_path):

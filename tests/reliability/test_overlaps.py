@@ -1,10 +1,12 @@
 """Readers and writers of one path that overlap in one process."""
 
+import functools
 import os
 import signal
 import threading
 
 import ase.io
+import generators
 import numpy as np
 import pytest
 from ase.build import molecule
@@ -15,15 +17,12 @@ from molrec_bridge.ase.io import write as write_images
 from molrec_bridge.storage.store import DirectoryStore
 from molrec_bridge.storage.workspace import Workspace
 
+write = functools.partial(generators.write, sync=False)
+
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "a.mrec"
-
-
-def write(path, frames, mode="w", **options):
-    with mrec.open(path, mode, sync=False, **options) as record:
-        record.trajectory.extend(frames)
 
 
 def test_opening_does_not_cut_short_a_write_in_another_thread(path):

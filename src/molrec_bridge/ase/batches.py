@@ -11,9 +11,9 @@ from molrec_bridge.ase.chain import Chain
 from molrec_bridge.ase.labels import Group, Label, Wish
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.bulk import Batch
-from molrec_bridge.codec.read.stacks import repeated
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model.block import repeated
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.record.reader import FrameSource
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from ase.stress import full_3x3_to_voigt_6_stress
@@ -13,9 +13,10 @@ from molrec_bridge.ase.calculators import UNNAMED
 from molrec_bridge.ase.decoder import OpenFrame
 from molrec_bridge.ase.fields import CONSTRAINTS, PlaceName
 from molrec_bridge.codec.read.runs import Runs
-from molrec_bridge.codec.read.stacks import ABSENT_BOX
+from molrec_bridge.codec.storable import ABSENT_BOX
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Box
+from molrec_bridge.model.block import concatenated, object_array
 
 #: Where a name is looked for, in this order.
 PLACES: tuple[PlaceName, ...] = ("results", "arrays", "info")
@@ -114,11 +115,7 @@ def as_row(value: object) -> Array:
             numbers = np.empty(0, object)
         if numbers.dtype.kind in "biufc" and not np.ma.isMaskedArray(value):
             return numbers
-    return _objects([value])
-
-
-def _objects(values: Sequence[object]) -> Array:
-    return np.fromiter(values, object, len(values))
+    return object_array([value])
 
 
 def natoms_of(groups: Sequence[Group], length: int) -> Array:
@@ -162,15 +159,14 @@ def _end_to_end(groups: Sequence[Group], wish: Wish) -> Label:
         if _go_together(arrays):
             return Label(np.concatenate(arrays), False)
         values = [row for a in arrays for row in (a.tolist() if a.ndim == 1 else a)]
-        return Label(_objects(values), False)
+        return Label(object_array(values), False)
     if not _go_together(arrays):
         forms = sorted({f"{a.dtype} of shape {a.shape[1:]}" for a in arrays})
         raise InputError(
             f"{wish[0]!r} does not make one array: for each atom, some frames have {forms[0]} "
             f"and others {forms[-1]}"
         )
-    join: Any = np.ma.concatenate if any(map(np.ma.isMaskedArray, arrays)) else np.concatenate
-    return Label(join(arrays), True)
+    return Label(concatenated(arrays), True)
 
 
 def _by_frame(values: Array, counts: Array) -> list[Array]:

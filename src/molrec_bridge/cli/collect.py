@@ -47,7 +47,7 @@ def collect(paths: tuple[str, ...], output: str, quiet: bool, **given: Any) -> N
 
     done = collecting.collect(paths, output, progress=not quiet, **given)
     if not quiet:
-        frames = counted(done.frames, "frame") + " added" * given["append"]
+        frames = counted(done.frames, "frame") + (" added" if given["append"] else "")
         facts = [f"{frames} from {counted(done.files, 'file')}"]
         if files := sum(each.frames is None for each in done.skipped):
             facts.append(f"{counted(files, 'file')} skipped")

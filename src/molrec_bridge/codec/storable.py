@@ -10,11 +10,14 @@ import numpy as np
 from molrec_bridge.codec.keys import RAW_BOUNDARY, RAW_CELL
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Block, Box, Frame
+from molrec_bridge.model.block import side_by_side
 from molrec_bridge.model.conventions import POSITION, SHIFTABLE
 from molrec_bridge.storage.names import Folder
 
 #: What stands for "no cell" where the layout cannot leave one out.
 NO_CELL = Box(np.eye(3), None, (False, False, False))
+#: What ASE has for "no cell".
+ABSENT_BOX = Box(np.zeros((3, 3)), None, (False, False, False))
 RESERVED_COLUMNS = ("offset", "step_index", "_validity")
 
 
@@ -64,9 +67,8 @@ def valid_rows(values: Array) -> Array:
 
 
 def with_nulls(values: Array, valid: Array) -> Array:
-    nulls = np.broadcast_to(
-        ~valid.reshape(valid.shape + (1,) * (values.ndim - valid.ndim)), values.shape
-    )
+    by_row = valid.reshape(valid.shape + (1,) * (values.ndim - valid.ndim))
+    nulls = np.broadcast_to(~by_row, values.shape)
     return np.ma.MaskedArray(values, nulls.copy())
 
 
@@ -112,8 +114,7 @@ def with_coordinates(frame: Frame, form: str | None) -> Frame:
         if len({units.get(name) for name in POSITION}) > 1:
             raise InputError("x, y and z have different units, so they cannot become one column")
         parts = [columns.pop(name) for name in POSITION]
-        stack: Any = np.ma.stack if any(map(np.ma.isMaskedArray, parts)) else np.stack
-        columns = {"xyz": stack(parts, axis=1)} | columns
+        columns = {"xyz": side_by_side(parts)} | columns
         units |= {"xyz": units["x"]} if "x" in units else {}
     elif form == "split" and not any(name in columns for name in POSITION):
         if columns["xyz"].shape[1:] != (3,):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import shutil
 import warnings
 from collections.abc import Callable, Iterator
 
+from molrec_bridge.codec.keys import SOURCE_STEP
 from molrec_bridge.conversion import comparing
 from molrec_bridge.conversion.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
 from molrec_bridge.conversion.formats.row import (
@@ -21,6 +23,7 @@ from molrec_bridge.conversion.formats.table import TABLE, open_source, write_for
 from molrec_bridge.conversion.formats.text import open_bytes, split_compression
 from molrec_bridge.conversion.formats.writers import in_units, on_single_lines
 from molrec_bridge.conversion.losses import Losses
+from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.source import WHOLE, Job, Source, Stream
 from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
 from molrec_bridge.storage import files
@@ -51,11 +54,12 @@ def export(
     if not os.path.isdir(os.path.dirname(destination)):
         raise InputError(f"{output}: the folder that should hold it does not exist")
     losses, atoms = Losses(), None
+    has_steps = functools.cache(_has_steps)
 
     def noted() -> Stream:
         nonlocal atoms
         for source, parts in frames():
-            losses.note(parts, source.units)
+            losses.note(parts, source.units, has_steps(source))
             atoms = parts.atom_count()
             yield source, parts
 
@@ -87,6 +91,18 @@ def export(
     finally:
         with contextlib.suppress(OSError):
             files.remove(folder)
+
+
+def _has_steps(source: Source) -> bool:
+    """A record numbers the frames that came without a step, and those numbers are no loss."""
+    reader = source.reader if isinstance(source, RecordSource) else None
+    if reader is None or reader.layout.steps is None or SOURCE_STEP in reader.layout.keys:
+        return True
+    if reader.layout.times is not None:
+        return True
+    last = reader.length - 1
+    # Stored steps rise strictly, so the ends tell.
+    return bool(reader.layout.steps.at(0) != 0 or reader.layout.steps.at(last) != last)
 
 
 def _move_companions(folder: str, main_name: str, destination: str, job: Job) -> None:

@@ -92,12 +92,13 @@ class Losses:
         #: Set by `missing_from`: whether the output gives a time to a frame that had none.
         self.has_invented_times = False
 
-    def note(self, parts: Parts, units: Units) -> None:
+    def note(self, parts: Parts, units: Units, has_steps: bool) -> None:
+        """`has_steps` is False for a source that is known only to number its frames."""
         frame, number = parts.joined(), self._count
         self._count += 1
         # Frames that were never given steps are numbered.
         is_numbered = frame.step == number or (frame.step == self._step + 1 and _is_stepless(frame))
-        fields = fields_of(frame) - ({"step"} if is_numbered else set())
+        fields = fields_of(frame) - ({"step"} if is_numbered or not has_steps else set())
         self._step = frame.step or 0
         elements = {name: c for name, c in columns_of(frame).items() if name == "element"}
         naming = {name: c for name, c in columns_of(frame).items() if name in _NAMING}

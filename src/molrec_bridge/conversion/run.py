@@ -16,7 +16,7 @@ from molrec_bridge.conversion.joining.continuation import Continuation, Traced
 from molrec_bridge.conversion.joining.end_to_end import EndToEnd, Numbered
 from molrec_bridge.conversion.joining.joined import Joined
 from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.source import WHOLE, Job, Source, Stream
+from molrec_bridge.conversion.source import ANY_FRAME, WHOLE, Job, Source, Stream
 from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.conversion.steps.times import TimeRange
 from molrec_bridge.errors import InputError
@@ -24,15 +24,14 @@ from molrec_bridge.model import Array, Frame, Parts
 
 # Steps may leave frames out, so each frame takes its number through them, under this key.
 _NUMBER = "mrec_number"
+_RANGE = re.compile(r"(-?\d+)?(:(-?\d+)?){1,2}")
 
 
 def parse_frames(frames: object) -> slice:
     """A slice, a frame number, or the text of either."""
     if isinstance(frames, str) and re.fullmatch(r"\s*-?\d+\s*", frames):
         frames = int(frames)
-    elif isinstance(frames, str) and re.fullmatch(
-        r"(-?\d+)?(:(-?\d+)?){1,2}", frames.replace(" ", "")
-    ):
+    elif isinstance(frames, str) and _RANGE.fullmatch(frames.replace(" ", "")):
         frames = slice(*(int(part) if part.strip() else None for part in frames.split(":")))
     if isinstance(frames, int | np.integer):
         return slice(int(frames), int(frames) + 1 or None)
@@ -148,19 +147,21 @@ class Run:
             number = meta.pop(_NUMBER)
             parts = _with_meta(parts, meta)
             self._note_atoms(parts)
-            self.ends[1:] = [(source, parts)]
+            self.ends = [*self.ends[:1], (source, parts)]
             self.count += 1
             yield Numbered(source, parts, number)
 
     def _chosen_frames(self, label: str) -> Stream:
+        stream: Stream
         if "unwrap" in self.steps:
             # Jumps are counted over every frame from the start, whichever of them are kept.
-            wanted = range(2**62 if self.chosen == WHOLE else self.sequence.count())[self.chosen]
+            numbers = ANY_FRAME if self.chosen == WHOLE else range(self.sequence.count())
+            wanted = numbers[self.chosen]
             stop = None if self.chosen == WHOLE else wanted.stop
             unwrapped = self.steps["unwrap"](self._read(slice(stop), label))
             stream = itertools.islice(unwrapped, wanted.start, None, wanted.step)
         else:
-            stream = itertools.islice(self._read(self._worth_reading(), label), None)
+            stream = self._read(self._worth_reading(), label)
         first = next(stream, None)
         if first is None and self.chosen != WHOLE:
             raise InputError(f"the frame range picks none of the {self.sequence.count()} frames")

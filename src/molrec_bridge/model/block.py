@@ -42,6 +42,25 @@ def object_array(items: Sequence[object]) -> Array:
     return np.fromiter(items, object, len(items))
 
 
+def concatenated(arrays: Sequence[Array]) -> Array:
+    """As `np.concatenate`, which would drop masks."""
+    is_masked = any(map(np.ma.isMaskedArray, arrays))
+    joined: Array = np.ma.concatenate(arrays) if is_masked else np.concatenate(arrays)
+    return joined
+
+
+def side_by_side(columns: Sequence[Array]) -> Array:
+    """The columns as those of one array, with their masks."""
+    is_masked = any(map(np.ma.isMaskedArray, columns))
+    stacked: Array = np.ma.stack(columns, 1) if is_masked else np.stack(columns, 1)
+    return stacked
+
+
+def repeated(values: Array, times: int) -> Array:
+    """All the rows, again and again."""
+    return np.tile(values, (times,) + (1,) * (values.ndim - 1))
+
+
 class Block(MutableMapping[str, Array]):
     """Named columns with one row for each of `count` entities.
 

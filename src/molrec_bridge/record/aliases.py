@@ -10,10 +10,10 @@ from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.bulk import Batch
 from molrec_bridge.codec.read.held import Coded
 from molrec_bridge.codec.read.reader import SequenceReader
-from molrec_bridge.codec.read.stacks import ABSENT_BOX
-from molrec_bridge.codec.storable import with_nulls
+from molrec_bridge.codec.storable import ABSENT_BOX, with_nulls
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
+from molrec_bridge.model.block import side_by_side
 from molrec_bridge.model.conventions import FORCE, POSITION
 
 #: For each name, the sets of stored columns that may stand for it.
@@ -58,7 +58,7 @@ def _column(reader: SequenceReader, frames: Array, block: str, name: str) -> Arr
         return _atomic_numbers(parts[0])
     if len(parts) == 1:
         return parts[0]
-    return np.ma.stack(parts, 1) if any(map(np.ma.isMaskedArray, parts)) else np.stack(parts, 1)
+    return side_by_side(parts)
 
 
 def _atomic_numbers(symbols: Array) -> Array:

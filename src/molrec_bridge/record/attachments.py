@@ -137,7 +137,10 @@ class Attachments(MutableMapping[str, bytes]):
         list of Path
         """
         stored, record = self._stored(), self._access.location.name
-        names = [names] if isinstance(names, str) else stored if names is None else names
+        if names is None:
+            names = stored
+        elif isinstance(names, str):
+            names = [names]
         try:
             chosen = {name: self._named(name, stored) for name in names}
         except KeyError as error:

@@ -17,7 +17,7 @@ def human_size(size: float) -> str:
     return f"{size:.1f} TB"
 
 
-def _listed(value: Any) -> str:
+def _listed(value: object) -> str:
     if isinstance(value, Mapping):
         return ", ".join(f"{key} {item}" for key, item in value.items())
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
@@ -32,9 +32,9 @@ def _arrays(columns: Mapping[str, Any]) -> str:
     groups: dict[str, list[str]] = {}
     for name, facts in columns.items():
         form = facts["dtype"] + "".join(f"[{length}]" for length in facts["shape"])
-        groups.setdefault(f"{form} in {facts['unit']}" if facts.get("unit") else form, []).append(
-            name
-        )
+        if facts.get("unit"):
+            form += f" in {facts['unit']}"
+        groups.setdefault(form, []).append(name)
     return "; ".join(f"{_names(names)}: {form}" for form, names in groups.items())
 
 
@@ -50,10 +50,8 @@ def _rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "units", _listed(summary["units"]) or "not stated"
     creator = summary["creator"]
     if creator:
-        yield (
-            "creator",
-            " ".join(map(str, creator.values())) if isinstance(creator, dict) else str(creator),
-        )
+        words = creator.values() if isinstance(creator, dict) else [creator]
+        yield "creator", " ".join(map(str, words))
     for key in ("created_at", "source", "modules"):
         if summary[key]:
             yield key, _listed(summary[key])
@@ -66,24 +64,23 @@ def _rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     reasons = "; ".join(summary["molrs_obstacles"][:3])
     yield "molrs", f"cannot read all of it: {reasons}" if reasons else "can read it"
     for name, section in summary["sections"].items():
-        if name == "meta":
-            continue
-        yield (
-            name,
-            str(section.get("state") or section["kind"]) + ", with a box" * section.get("box", 0),
-        )
-        for block, facts in section.get("blocks", {}).items():
-            size = "x".join(map(str, facts["shape"] or ())) or facts["count"]
-            yield (
-                f"  {block}",
-                f"{'varying' if size is None else size} rows; {_arrays(facts['columns'])}",
-            )
-        if section.get("arrays"):
-            yield "  arrays", _arrays(section["arrays"])
-        for file, size in section.get("files", {}).items():
-            yield f"  {file}", human_size(size)
-        if section.get("keys"):
-            yield "  keys", _names(section["keys"])
+        if name != "meta":
+            yield from _section_rows(name, section)
+
+
+def _section_rows(name: str, section: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    title = str(section.get("state") or section["kind"])
+    yield name, f"{title}, with a box" if section.get("box") else title
+    for block, facts in section.get("blocks", {}).items():
+        size = "x".join(map(str, facts["shape"] or ())) or facts["count"]
+        rows = "varying" if size is None else size
+        yield f"  {block}", f"{rows} rows; {_arrays(facts['columns'])}"
+    if section.get("arrays"):
+        yield "  arrays", _arrays(section["arrays"])
+    for file, size in section.get("files", {}).items():
+        yield f"  {file}", human_size(size)
+    if section.get("keys"):
+        yield "  keys", _names(section["keys"])
 
 
 def as_text(summary: Mapping[str, Any]) -> str:

@@ -28,9 +28,9 @@ from molrec_bridge.storage.zips import ZipStore
 def summarize(contents: Contents) -> Document:
     """A JSON-ready description. Of arrays it reads a force field, and the ends of `time`."""
     store = contents.store
-    obstacles = ["the zip is deflated or has a folder prefix"] * (
-        isinstance(store, ZipStore) and not store.is_canonical
-    )
+    obstacles = []
+    if isinstance(store, ZipStore) and not store.is_canonical:
+        obstacles.append("the zip is deflated or has a folder prefix")
     sections = {}
     for name in contents.sections:
         kind = contents.kind(name)
@@ -67,12 +67,12 @@ def _packages_needed(sections: Document) -> list[str]:
 def _section(contents: Contents, name: str, kind: str, obstacles: list[str]) -> Document:
     store = contents.store
     if name not in ("frame", "system", "trajectory", "forcefield"):
-        obstacles = []
+        obstacles = []  # molrs reads no other section, so nothing in one stops it
     if kind == "sequence":
         layout = contents.layout(name)
         assert layout is not None
         return _sequence(layout, obstacles)
-    attributes = contents.document(name) or {} if kind != "other" else {}
+    attributes = {} if kind == "other" else contents.document(name) or {}
     if name == attachments.SECTION and attachments.holds_attachments(store):
         files = attachments.read_attachments(store)
         return {"files": {file: attachment.size for file, attachment in files.items()}}
@@ -82,14 +82,20 @@ def _section(contents: Contents, name: str, kind: str, obstacles: list[str]) -> 
             unit = (store.attributes(f"{name}/meta/{folder}") or {}).get("unit")
             observables[given_name(array)] = _column(array, 0) | {"unit": unit}
         return {"arrays": observables}
-    if kind != "frame":
-        return {"keys": list(attributes)} | (
-            {"state": attributes.get("state")} if name == "status" else {}
-        )
+    if kind == "frame":
+        return _frame_section(contents, name, attributes, obstacles)
+    if name == "status":
+        return {"keys": list(attributes), "state": attributes.get("state")}
+    return {"keys": list(attributes)}
+
+
+def _frame_section(
+    contents: Contents, name: str, attributes: Document, obstacles: list[str]
+) -> Document:
+    store = contents.store
     if name == "forcefield":
-        obstacles += [
-            f"forcefield {rule}" for rule in broken_rules(contents.frame(name) or Frame())
-        ]
+        rules = broken_rules(contents.frame(name) or Frame())
+        obstacles += [f"forcefield {rule}" for rule in rules]
     blocks, groups = {}, store.children(name, "group")
     for block in (block for block in groups if block not in BOX_GROUPS):
         arrays, facts = arrays_in(store, f"{name}/{block}"), groups[block]["attributes"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -192,12 +193,9 @@ class StoredArray(ArrayMetadata):
         """The array as it is now, if a live writer has since moved or cut back its chunks."""
         if self._successor is None and self.shape:
             current = open_array(self.store, self.key)
-            is_changed = current is not None and current.document != self.document
-            if (
-                current
-                and is_changed
-                and (current.chunks, current.dtype) == (self.chunks, self.dtype)
-            ):
+            if current is None or current.document == self.document:
+                return None
+            if (current.chunks, current.dtype) == (self.chunks, self.dtype):
                 current.describe_rows, current.unchanged = self.describe_rows, self.unchanged
                 self._successor = current
         return self._successor
@@ -273,9 +271,9 @@ class StoredArray(ArrayMetadata):
 
     def _damage(self, rows: tuple[int, int] | None, reason: str) -> DamageError:
         where = "" if rows is None else self.describe_rows(rows[0], min(rows[1], self.shape[0]))
-        place, _, advice = where.partition(";")
+        place, semicolon, advice = where.partition(";")
         return DamageError(
-            f"{self.store.name}: {self.key} is damaged{place} ({reason}){advice and ';' + advice}"
+            f"{self.store.name}: {self.key} is damaged{place} ({reason}){semicolon}{advice}"
         )
 
     def read(self, *bounds: tuple[int, int]) -> NDArray[Any]:
@@ -289,14 +287,17 @@ class StoredArray(ArrayMetadata):
         except (MemoryError, ValueError):
             raise LimitError(f"{self.store.name}: {shape} of {self.key} exceeds memory") from None
         for coordinates in self.grid(*spans):
-            source: Any = []
-            target: Any = []
+            source: list[slice | EllipsisType] = []
+            target: list[slice | EllipsisType] = []
             for index, size, (start, stop) in zip(coordinates, self.chunks, spans, strict=True):
                 low, high = max(start, index * size), min(stop, (index + 1) * size)
                 source.append(slice(low - index * size, high - index * size))
                 target.append(slice(low - start, high - start))
-            source, target = (*source, ...), (*target, ...)
-            values[target] = self.chunk(coordinates, spans[0][1] if spans else None)[source]
+            chunk = self.chunk(coordinates, spans[0][1] if spans else None)
+            # Without the ellipsis, an array of no axes would give a scalar.
+            source.append(...)
+            target.append(...)
+            values[tuple(target)] = chunk[tuple(source)]
         return values
 
     def read_whole(self) -> NDArray[Any]:

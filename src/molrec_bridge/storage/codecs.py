@@ -13,7 +13,7 @@ import numpy as np
 from numcodecs import VLenUTF8
 from numpy.typing import NDArray
 
-from molrec_bridge.errors import InputError
+from molrec_bridge.errors import InputError, how_to_install
 from molrec_bridge.storage import compressors, pco
 from molrec_bridge.storage.compressors import Buffer
 from molrec_bridge.storage.store import Document
@@ -174,8 +174,7 @@ def missing_package(names: Iterable[str]) -> str | None:
     """What to tell someone who needs these codecs, if the package of one is not installed."""
     for package in packages_of(names):
         if importlib.util.find_spec(package) is None:
-            command = f"pip install '.[{package}]'"
-            return f"needs {package}; install it from the project's folder with: {command}"
+            return f"needs {package}; {how_to_install(package)}"
     return None
 
 

@@ -34,7 +34,7 @@ def checksum(data: Buffer) -> bytes:
     return int(google_crc32c.value(data)).to_bytes(4, "little")
 
 
-def is_intact(data: bytes) -> bool:
+def is_intact(data: Buffer) -> bool:
     """Whether the bytes end in their own checksum."""
     return bool(google_crc32c.value(data) == _CRC_RESIDUE)
 

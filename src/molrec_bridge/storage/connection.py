@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from molrec_bridge.errors import InputError, StorageError
+from molrec_bridge.errors import InputError, StorageError, how_to_install
 
 if TYPE_CHECKING:
     from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
@@ -50,7 +50,7 @@ class Connection:
         except ImportError as error:
             raise InputError(
                 f"{self.name}: reading a URL needs the 'remote' extra ({error}); "
-                "install it from the project's folder with: pip install '.[remote]'"
+                + how_to_install("remote")
             ) from None
         self.root: str = root
         self._process = os.getpid()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +65,8 @@ class MappedChunks:
         starts = ends - self._chunk_bytes
         views = map(self._views.__getitem__, (chunks // self._per_shard).tolist())
         spans = map(slice, (starts + lows).tolist(), (starts + highs).tolist())
-        data = bytearray().join(map(operator.getitem, views, spans))
+        pieces: Iterator[Any] = map(operator.getitem, views, spans)
+        data = bytearray().join(pieces)
         return np.frombuffer(data, self._array.dtype)
 
     def _check(self, chunk: int) -> bool:

@@ -218,7 +218,8 @@ class ShardWriter:
         with contextlib.suppress(OSError):
             self._early_sync.finish()
         first, had_file = self._synced
-        for shard in range(first + had_file, self._shard + 1):
+        first_new = first + 1 if had_file else first
+        for shard in range(first_new, self._shard + 1):
             path = self._path(shard)
             files.remove(path)
             with contextlib.suppress(OSError):

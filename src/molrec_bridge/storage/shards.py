@@ -75,13 +75,14 @@ def read_index(
 ) -> tuple[bytes, int | None]:
     """The entries of a shard's index, and the rows in its stamp if it has one."""
     size = ENTRY.size * entries
-    length = size + _CHECKSUM_BYTES * checked
+    length = size + (_CHECKSUM_BYTES if checked else 0)
+    with_stamp = length + (_STAMP_BYTES if at_start else 0)
     for retry in (False, True):
         if retry:
             # A live writer may have been in the middle of this very page.
             time.sleep(0.002)
         offset = 0 if at_start else blob.size() - length
-        data = blob.read(offset, length + _STAMP_BYTES * at_start) if offset >= 0 else b""
+        data = blob.read(offset, with_stamp) if offset >= 0 else b""
         if len(data) < length:
             raise ValueError("the shard is cut short")
         if not checked or is_intact(data[:length]):

@@ -85,7 +85,9 @@ class Curves:
             return self._derived(key)
         else:
             known = [name for name in stored if not is_private(name)]
-            known += [*self._observables, *["volume"] * has_box, *MEASURES, _RESIDUAL]
+            known += [*self._observables, *MEASURES, _RESIDUAL]
+            if has_box:
+                known.append("volume")
             raise InputError(f"{self.name} has no {key!r} to plot; {suggestion(key, known)}")
         components = _COMPONENTS.get(values.shape[-1], "").split() if values.ndim > 1 else ()
         label = labelled(key, self._units.stated(KEY_QUANTITIES.get(key), key))
@@ -96,7 +98,8 @@ class Curves:
         is_residual = name == _RESIDUAL
         with ignoring_losses():
             values = residuals_of(self.chain) if is_residual else measured(self.chain, name)
-        quantity, unit = "energy" if is_residual else MEASURES[name].quantity, None
+        quantity = "energy" if is_residual else MEASURES[name].quantity
+        unit = None
         if quantity is not None and self._units.is_reduced:
             unit = REDUCED
         elif quantity is not None:

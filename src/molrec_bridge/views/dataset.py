@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
 from molrec_bridge.model.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import read_contents
 from molrec_bridge.storage.locations import Location, PathLike
@@ -95,6 +96,10 @@ def _nullable(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float64) if dtype.kind in "biu" else dtype
 
 
+def _dtype_for(values: Array) -> np.dtype[Any]:
+    return _nullable(values.dtype) if np.ma.isMaskedArray(values) else values.dtype
+
+
 def _filled(values: Array, dtype: np.dtype[Any]) -> Array:
     if not np.ma.isMaskedArray(values):
         return values.astype(dtype, copy=False)
@@ -106,7 +111,7 @@ def _filled(values: Array, dtype: np.dtype[Any]) -> Array:
 def open_dataset(path: PathLike, options: Mapping[str, Any]) -> xarray.Dataset:
     location, settings = Location.of(path), Options.of(options)
     handle, contents = _Handle(location, settings), read_contents(location, settings)
-    reader, units = handle.reader, contents.units()
+    reader = handle.reader
     layout, frames = reader.layout, range(reader.length)
     atoms, same = bulk.fixed_count(reader, frames)
     if same < len(frames):
@@ -114,66 +119,91 @@ def open_dataset(path: PathLike, options: Mapping[str, Any]) -> xarray.Dataset:
             f"{location.name}: the number of atoms changes at frame {same}, so there is no atom "
             "dimension; use record.trajectory.batch() instead"
         )
-    variables: dict[str, Any] = {}
+    variables = _Variables(handle, contents.units())
+    for name in bulk.column_names(reader, "atoms"):
+        if not is_private(name):
+            variables.add_column(name, atoms)
+    for name in bulk.key_names(reader):
+        if not is_private(name):
+            variables.add_key(name)
+    if layout.box:
+        variables.add_box()
+    facts = {key: contents.meta[key] for key in ("created_at", "source") if key in contents.meta}
+    dataset = xarray.Dataset(variables.found, variables.clocks(), facts)
+    dataset.set_close(layout.close)
+    return dataset
 
-    def unit_of(name: str, quantity: str | None) -> dict[str, str]:
-        label = units.stated(quantity, name)
+
+class _Variables:
+    """Collects the variables of a dataset. What changes from frame to frame is read lazily."""
+
+    def __init__(self, handle: _Handle, units: Units) -> None:
+        self._handle, self._reader, self._units = handle, handle.reader, units
+        self._frames = range(self._reader.length)
+        self.found: dict[str, xarray.Variable] = {}
+
+    def add_column(self, name: str, atoms: int) -> None:
+        fixed, track = columns_of(self._reader.system), self._reader.layout.tracks.get("atoms")
+        unit = self._unit(name, COLUMN_QUANTITIES.get(name))
+        if name in fixed and not (track and track.is_padded):
+            values = fixed[name]
+            axes = dimension_names("atoms", name, values.shape[1:])
+            self.found[name] = xarray.Variable(axes, _filled(values, _dtype_for(values)), unit)
+            return
+        view = ColumnView(self._reader, self._frames, "atoms", name)
+        stored = track.columns.values() if track else ()
+        has_nulls = any(column.validity for column in stored if column.name == name)
+        dtype = _nullable(view.dtype) if has_nulls else view.dtype
+        axes = dimension_names("atoms", name, view.shape[2:])
+        self._add_lazy("column", name, axes, (atoms, *view.shape[2:]), dtype, unit)
+
+    def add_key(self, name: str) -> None:
+        stored = self._reader.layout.keys
+        column = next(key.column for key in stored.values() if key.column.name == name)
+        dtype, row = column.array.dtype, column.trailing
+        # Only the values tell whether there are gaps, or frames on which the key has another type.
+        if dtype.kind in "biu" or keys.SPILL in stored:
+            values = bulk.key_values(self._reader, bulk.numbers(self._frames), name)
+            dtype, row = _dtype_for(values), values.shape[1:]
+        axes = [f"{name}_{axis}" for axis in range(len(row))]
+        self._add_lazy("key", name, axes, row, dtype, self._unit(name, KEY_QUANTITIES.get(name)))
+
+    def add_box(self) -> None:
+        for name, axes in _BOX.items():
+            is_flag = name == "box_boundary"
+            unit = {} if is_flag else self._unit(name.removeprefix("box_"), "length")
+            dtype = np.dtype(bool if is_flag else float)
+            self._add_lazy("box", name, axes, (3,) * len(axes), dtype, unit)
+
+    def clocks(self) -> dict[str, xarray.Variable]:
+        layout, frames = self._reader.layout, bulk.numbers(self._frames)
+        clocks = {}
+        if layout.steps:
+            clocks["step"] = xarray.Variable("frame", layout.steps.at_all(frames))
+        if layout.times:
+            unit = self._unit("time", "time")
+            clocks["time"] = xarray.Variable("frame", layout.times.at_all(frames), unit)
+        return clocks
+
+    def _unit(self, name: str, quantity: str | None) -> dict[str, str]:
+        """The attributes that give a variable's unit."""
+        label = self._units.stated(quantity, name)
         return {"units": label} if label else {}
 
-    def add_lazy(
-        kind: str, name: str, axes: Any, row: tuple[int, ...], dtype: Any, unit: dict[str, str]
+    def _add_lazy(
+        self,
+        kind: str,
+        name: str,
+        axes: Sequence[str | None],
+        row: tuple[int, ...],
+        dtype: np.dtype[Any],
+        unit: dict[str, str],
     ) -> None:
-        lazy = indexing.LazilyIndexedArray(
-            _LazyArray(handle, kind, name, (len(frames), *row), dtype)
-        )
+        array = _LazyArray(self._handle, kind, name, (len(self._frames), *row), dtype)
         # Whole bands of tiles, which are 32 frames long.
         length = max(1, _DASK_CHUNK_BYTES // max(1, math.prod(row) * dtype.itemsize))
         encoding = {"preferred_chunks": {"frame": length - length % 32 or length}}
-        label = (
-            name if name not in {*variables, "frame", "atom", "step", "time"} else f"meta_{name}"
+        is_taken = name in self.found or name in ("frame", "atom", "step", "time")
+        self.found[f"meta_{name}" if is_taken else name] = xarray.Variable(
+            ("frame", *axes), indexing.LazilyIndexedArray(array), unit, encoding
         )
-        variables[label] = xarray.Variable(("frame", *axes), lazy, unit, encoding)
-
-    fixed = columns_of(reader.system)
-    track = layout.tracks.get("atoms")
-    nullable = (
-        {column.name for column in track.columns.values() if column.validity} if track else set()
-    )
-    for name in (name for name in bulk.column_names(reader, "atoms") if not is_private(name)):
-        unit = unit_of(name, COLUMN_QUANTITIES.get(name))
-        if name in fixed and not (track and track.is_padded):
-            values = fixed[name]
-            dtype = _nullable(values.dtype) if np.ma.isMaskedArray(values) else values.dtype
-            variables[name] = xarray.Variable(
-                dimension_names("atoms", name, values.shape[1:]), _filled(values, dtype), unit
-            )
-            continue
-        view = ColumnView(reader, frames, "atoms", name)
-        dtype = _nullable(view.dtype) if name in nullable else view.dtype
-        axes = dimension_names("atoms", name, view.shape[2:])
-        add_lazy("column", name, axes, (atoms, *view.shape[2:]), dtype, unit)
-    everything = bulk.numbers(frames)
-    for name in (name for name in bulk.key_names(reader) if not is_private(name)):
-        column = next(key.column for key in layout.keys.values() if key.column.name == name)
-        dtype, row = column.array.dtype, column.trailing
-        # Only the values tell whether there are gaps, or frames on which the key has another type.
-        if dtype.kind in "biu" or keys.SPILL in layout.keys:
-            values = bulk.key_values(reader, everything, name)
-            dtype = _nullable(values.dtype) if np.ma.isMaskedArray(values) else values.dtype
-            row = values.shape[1:]
-        axes = [f"{name}_{axis}" for axis in range(len(row))]
-        add_lazy("key", name, axes, row, dtype, unit_of(name, KEY_QUANTITIES.get(name)))
-    for name, axes in _BOX.items() if layout.box else ():  # type: ignore[assignment]
-        is_flag = name == "box_boundary"
-        unit = {} if is_flag else unit_of(name.removeprefix("box_"), "length")
-        add_lazy("box", name, axes, (3,) * len(axes), np.dtype(bool if is_flag else float), unit)
-    clocks = {"step": (layout.steps, {}), "time": (layout.times, unit_of("time", "time"))}
-    coordinates = {
-        name: ("frame", series.at_all(everything), unit)
-        for name, (series, unit) in clocks.items()
-        if series
-    }
-    facts = {key: contents.meta[key] for key in ("created_at", "source") if key in contents.meta}
-    dataset = xarray.Dataset(variables, coordinates, facts)
-    dataset.set_close(layout.close)
-    return dataset

@@ -16,6 +16,7 @@ from molrec_bridge.codec.read.tracks import Track
 from molrec_bridge.codec.storable import NO_CELL, with_nulls
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Array
+from molrec_bridge.model.block import concatenated, repeated
 from molrec_bridge.model.conventions import COLUMN_DTYPES, SHIFTABLE
 from molrec_bridge.model.frame import columns_of
 
@@ -109,7 +110,7 @@ def joined_rows(reader: SequenceReader, frames: Array, block: str, name: str) ->
             valid = column.validity.gather(*spans) if column.validity else None
             return values if valid is None or valid.all() else with_nulls(values, valid)
     elif (fixed := _in_system(reader, block, name)) is not None:
-        return np.tile(fixed, (len(frames),) + (1,) * (fixed.ndim - 1))
+        return repeated(fixed, len(frames))
     narrow = SequenceReader(reader.layout, reader.system, lambda b, n: (b, n) == (block, name))
     blocks = [narrow.read(frame).joined().get(block) for frame in frames.tolist()]
     pieces = [None if rows is None else rows.rows().get(name) for rows in blocks]
@@ -127,8 +128,7 @@ def joined_rows(reader: SequenceReader, frames: Array, block: str, name: str) ->
         else piece
         for rows, piece in zip(blocks, pieces, strict=True)
     ]
-    join: Any = np.ma.concatenate if any(map(np.ma.isMaskedArray, filled)) else np.concatenate
-    return join([given[0][:0], *filled])  # type: ignore[no-any-return]
+    return concatenated([given[0][:0], *filled])
 
 
 def key_names(reader: SequenceReader) -> list[str]:
@@ -197,9 +197,9 @@ def box_arrays(reader: SequenceReader, frames: Array) -> tuple[Array, Array, Arr
 
 
 def numbers(frames: range | Array) -> Array:
-    return (
-        np.arange(frames.start, frames.stop, frames.step) if isinstance(frames, range) else frames
-    )
+    if isinstance(frames, range):
+        return np.arange(frames.start, frames.stop, frames.step)
+    return frames
 
 
 def pick(frames: range | Array, index: Any) -> int | range | Array:

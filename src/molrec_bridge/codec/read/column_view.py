@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from molrec_bridge.codec.read.bulk import joined_rows, pick, row_counts, stored_column
 from molrec_bridge.codec.read.columns import Column
@@ -22,7 +23,9 @@ class ColumnView:
     ) -> None:
         self._reader, self._frames, self._block, self._name = reader, frames, block, name
         self._stored = stored_column(reader, block, name)
-        first = joined_rows(reader, np.array(frames[: self._stored is None], np.int64), block, name)
+        # A stored array shows its type without a frame being read.
+        probed = frames[:0] if self._stored else frames[:1]
+        first = joined_rows(reader, np.array(probed, np.int64), block, name)
         self.dtype, self._trailing = first.dtype, first.shape[1:]
         sample = frames[:1] if len(frames) else range(reader.length)[:1]
         self._rows = int(row_counts(reader, np.array(sample, np.int64), block).sum())
@@ -34,7 +37,7 @@ class ColumnView:
     def __repr__(self) -> str:
         return f"ColumnView({self._block}/{self._name}, shape={self.shape}, dtype={self.dtype})"
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         values = self[:]
         if np.ma.isMaskedArray(values):
             raise InputError(f"{self._name} has nulls; index it with [:] to get a masked array")
@@ -42,13 +45,15 @@ class ColumnView:
 
     def __getitem__(self, index: Any) -> Array:
         indices = index if isinstance(index, tuple) else (index,)
-        frame_index, row_index, *rest = *indices, slice(None)
+        frame_index, *others = indices or (slice(None),)
+        row_index, *rest = others or [slice(None)]
         if frame_index is Ellipsis or row_index is Ellipsis:
             return self[:][index]  # type: ignore[no-any-return]
         frames = pick(self._frames, frame_index)
         values = self._read(np.atleast_1d(np.asarray(frames, np.int64)), row_index)
-        if rest[:-1]:
-            values = values[(slice(None),) * (values.ndim - len(self._trailing)) + tuple(rest[:-1])]
+        if rest:
+            leading = (slice(None),) * (values.ndim - len(self._trailing))
+            values = values[(*leading, *rest)]
         return values[0] if isinstance(frames, int) else values
 
     def _read(self, frames: Array, row_index: Any) -> Array:
@@ -91,7 +96,7 @@ def _from_tiles(column: Column, frames: Array, rows: Array, values: Array) -> Ar
     """Read only the tiles that hold the rows."""
     array, low, high = column.array, int(rows.min()), int(rows.max()) + 1
     if len(frames) and frames.max() >= array.shape[0]:
-        column.rows(column.length, column.length + 1)
+        column.rows(column.length, column.length + 1)  # raises, and says that the array is short
     bands = frames // array.chunks[0]
     for places in np.split(np.arange(len(frames)), np.flatnonzero(np.diff(bands)) + 1):
         if len(places):

@@ -11,7 +11,7 @@ import numpy as np
 from molrec_bridge.codec.read.held import Allowance, Coded, HeldRows
 from molrec_bridge.codec.read.runs import Runs
 from molrec_bridge.codec.sections.frames import given_name
-from molrec_bridge.errors import DamageError
+from molrec_bridge.errors import DamageError, damaged
 from molrec_bridge.model import Array
 from molrec_bridge.storage.array import StoredArray
 from molrec_bridge.storage.mapping import MappedChunks
@@ -256,7 +256,5 @@ class Column:
         raise self._too_short(self.length + 1)
 
     def _too_short(self, needed: int) -> DamageError:
-        return DamageError(
-            f"{self.array.store.name}: {self.array.key} is damaged (it has {self.length} rows, "
-            f"and the frames need at least {needed})"
-        )
+        reason = f"it has {self.length} rows, and the frames need at least {needed}"
+        return damaged(self.array.store.name, self.array.key, reason)

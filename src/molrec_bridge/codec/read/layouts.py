@@ -21,6 +21,7 @@ from molrec_bridge.codec.read.foreign import (
 from molrec_bridge.codec.read.held import Allowance
 from molrec_bridge.codec.read.tracks import BoxTrack, Series, Span, Track, Updates
 from molrec_bridge.codec.sections.frames import described
+from molrec_bridge.codec.storable import ABSENT_BOX
 from molrec_bridge.errors import DamageError, MolRecError
 from molrec_bridge.model import Block, Box
 from molrec_bridge.storage.array import StoredArray, open_array, parsing, whole_numbers
@@ -48,7 +49,7 @@ class Layout:
         """`attributes` stand in for the group's own, for frames that are not yet committed."""
         self.store, self.key = store, key
         self._unchanged = store.watch(key, _identity)
-        self.attributes = store.attributes(key) or {} if attributes is None else attributes
+        self.attributes = (store.attributes(key) or {}) if attributes is None else attributes
         self.arrays: dict[str, StoredArray] = {}
         self.tracks: dict[str, Track] = {}
         self.keys: dict[str, Key] = {}
@@ -66,7 +67,10 @@ class Layout:
             attributes["packed_schema"] if schema == PACKED else schema
         )
         unmarked = Unmarked(self.store, self.key) if self.declaration is None else None
-        self.kind = unmarked.kind if unmarked else PACKED if schema == PACKED else RAGGED
+        if unmarked is not None:
+            self.kind = unmarked.kind
+        else:
+            self.kind = PACKED if schema == PACKED else RAGGED
         self.length = self._count_frames(unmarked)
         self.store.limits.check("frames", self.length, f"{self.store.name}: {self.key}")
         self.steps = self._series("step", int, required=bool(self.notes and self.length))
@@ -132,7 +136,9 @@ class Layout:
             place = f" in frame {first}" if end - first <= 1 else f" in frames {first}-{end - 1}"
             if not first and end >= length:
                 return place
-            ranges = [f":{first}"] * bool(first) + [f"{end}:"] * (end < length)
+            ranges = [f":{first}"] if first else []
+            if end < length:
+                ranges.append(f"{end}:")
             flags = " and ".join(f"-n {frames}" for frames in ranges)
             return (
                 f"{place}; the other frames can be saved with: mrec convert {name} out.mrec {flags}"
@@ -191,10 +197,7 @@ class Layout:
                 if math.prod(array.shape[1:lead]) != track.rows:
                     raise ValueError(f"{array.key} is {array.shape}, not [frame][{track.rows}]")
             column = track.columns[stored] = Column(array, lead, False, self._allowance)
-            if "dtype" in facts and (keys.DTYPE_TAGS.get(facts["dtype"]), column.trailing) != (
-                array.dtype,
-                tuple(facts.get("trailing", ())),
-            ):
+            if not _is_as_declared(column, facts):
                 raise ValueError(f"{array.key} is not stored as it is declared")
             if facts.get("nullable"):
                 valid = self._array(name, "_validity", stored, required=bool(self.notes))
@@ -262,7 +265,7 @@ class Layout:
             complete = "written" in self.arrays["box/vectors"].notes
             for name in BOX_PARTS:
                 array = self._array("box", name, required=complete)
-                if array is not None and len(array.shape) == 1 + (name == "vectors"):
+                if array is not None and len(array.shape) == getattr(ABSENT_BOX, name).ndim:
                     parts[name] = array.read_whole()
                 elif array is not None:
                     parts[name], columns[name] = None, Column(array, 1, True, self._allowance)
@@ -293,7 +296,7 @@ class Layout:
         origin = group.get("origin") if array is None else array.read_whole()
         if not np.any(origin):
             return None
-        fixed = Box(np.zeros((3, 3)), None, (False, False, False))
+        fixed = ABSENT_BOX.copy()
         if array is None or len(array.shape) == 1:
             updates = Updates(None, min(1, self.length), self.length)
             return BoxTrack(updates, Box(fixed.vectors, origin, fixed.boundary), {})
@@ -306,6 +309,13 @@ class Layout:
             self.map_files()
         for array in self.arrays.values():
             array.close()
+
+
+def _is_as_declared(column: Column, facts: Document) -> bool:
+    if "dtype" not in facts:
+        return True
+    declared = keys.DTYPE_TAGS.get(facts["dtype"]), tuple(facts.get("trailing", ()))
+    return declared == (column.array.dtype, column.trailing)
 
 
 def _without_columns(track: Track) -> Track:

@@ -15,7 +15,7 @@ from molrec_bridge.codec.read.layouts import LEGACY, PACKED, Key, Layout
 from molrec_bridge.codec.read.tracks import Track
 from molrec_bridge.codec.sections.frames import Wanted, read_frame
 from molrec_bridge.codec.storable import AS_STORED, NO_CELL, Restore, restore_box, with_nulls
-from molrec_bridge.errors import DamageError, FormatError, InputError
+from molrec_bridge.errors import DamageError, FormatError, InputError, damaged
 from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Block, Frame, Parts
 from molrec_bridge.model.checks import check_references
@@ -116,12 +116,11 @@ class SequenceReader:
 
     def clock(self, frame: int) -> tuple[int | None, float | None]:
         time = self._time(frame) if self._time else None
-        return self._step(frame) if self._step else None, time if time == time else None
+        step = self._step(frame) if self._step else None
+        return step, time if time == time else None  # NaN stands for a frame without a time
 
     def _damage(self, name: str, reason: str) -> DamageError:
-        return DamageError(
-            f"{self.layout.store.name}: {self.layout.key}/{name} is damaged ({reason})"
-        )
+        return damaged(self.layout.store.name, f"{self.layout.key}/{name}", reason)
 
     def _refuse_count(self, name: str, track: Track, count: int, frame: int) -> None:
         where = f"{self.layout.store.name}: {self.layout.key}/{name} in frame {frame}"
@@ -178,8 +177,8 @@ class SequenceReader:
     def _listed_plan(self, text: str) -> ReadPlan:
         store = self.layout.store
         listed = load_json(text, f"{store.name}: a frame's list of fields", store.limits)
-        for name in listed["blocks"].keys() - self.layout.tracks.keys():
-            raise self._damage(name, "its metadata is missing")
+        if missing := listed["blocks"].keys() - self.layout.tracks.keys():
+            raise self._damage(min(missing), "its metadata is missing")
         if listed["box"] and self.layout.box is None:
             raise self._damage("box", "its metadata is missing")
         blocks = [
@@ -224,9 +223,8 @@ class SequenceReader:
                 if name == "atoms":
                     used_atoms = used
                 else:
-                    blocks[name] = Block.of(
-                        {n: c[used] for n, c in block.items()}, len(used), block
-                    )
+                    columns = {column: values[used] for column, values in block.items()}
+                    blocks[name] = Block.of(columns, len(used), block)
             blocks |= {name: Block(count=count) for name, count in plan.counts.items()}
             if plan.is_listed:
                 self._restore(plan, state)

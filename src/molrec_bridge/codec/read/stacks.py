@@ -12,13 +12,13 @@ from molrec_bridge.codec.read.held import Coded
 from molrec_bridge.codec.read.layouts import BOX_PARTS, LEGACY
 from molrec_bridge.codec.read.reader import NUMPY_TAGS, SequenceReader
 from molrec_bridge.codec.read.runs import Runs
-from molrec_bridge.codec.storable import AS_STORED, NO_CELL, Restore, restore_box
+from molrec_bridge.codec.storable import ABSENT_BOX, AS_STORED, NO_CELL, Restore, restore_box
 from molrec_bridge.model import Array, Block, Box, Frame
+from molrec_bridge.model.block import repeated
 from molrec_bridge.model.conventions import KEY_QUANTITIES
 from molrec_bridge.model.frame import block_of, columns_of
 from molrec_bridge.model.tagged import load_json
 
-ABSENT_BOX = Box(np.zeros((3, 3)), None, (False, False, False))
 _NO_ROWS = np.empty(0)
 
 
@@ -85,9 +85,8 @@ def is_typical(reader: SequenceReader, frame: int) -> bool:
         return keys.SPILL not in plan.stored_keys
     # Another writer says what a frame lacks with nulls, or with the fill values of our arrays.
     has_nulls = any(column.validity for column in layout.tracks["atoms"].columns.values())
-    return not has_nulls and not any(
-        "written" in k.column.array.notes for k in layout.keys.values()
-    )
+    has_our_keys = any("written" in key.column.array.notes for key in layout.keys.values())
+    return not (has_nulls or has_our_keys)
 
 
 def request_for(
@@ -184,10 +183,6 @@ def step_values(
             values = list(rows) if is_numpy else rows.tolist()
         found.append((column.name, values))
     return found
-
-
-def repeated(values: Array, times: int) -> Array:
-    return np.tile(values, (times,) + (1,) * (values.ndim - 1))
 
 
 def _boxes(reader: SequenceReader, frames: Runs, request: Request) -> Box:

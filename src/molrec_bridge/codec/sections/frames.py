@@ -24,7 +24,7 @@ from molrec_bridge.codec.storable import (
     with_coordinates,
     with_nulls,
 )
-from molrec_bridge.errors import DamageError, FormatError, InputError
+from molrec_bridge.errors import FormatError, InputError, damaged
 from molrec_bridge.model import Array, Block, Box, Frame, same_array
 from molrec_bridge.model.checks import check_references, conform
 from molrec_bridge.model.conventions import COLUMN_DTYPES
@@ -71,9 +71,8 @@ def described(attributes: Document, units: dict[str, Any]) -> Block:
     block.aligned_with = attributes.get("aligned_with")
     block.targets = dict(attributes.get("targets") or {})
     block.units = {name: unit for name, unit in units.items() if isinstance(unit, str)}
-    if not all(
-        isinstance(name, str) for name in [block.aligned_with or "", *block.targets.values()]
-    ):
+    named = [block.aligned_with or "", *block.targets.values()]
+    if not all(isinstance(name, str) for name in named):
         raise ValueError("targets and aligned_with must name blocks")
     return block
 
@@ -116,9 +115,8 @@ def read_frame(
 
 def block_form(attributes: Document, arrays: dict[str, StoredArray]) -> tuple[int, Block]:
     """A block's row count and description, from metadata alone."""
-    template = described(
-        attributes, {given_name(a): a.attributes.get("unit") for a in arrays.values()}
-    )
+    units = {given_name(array): array.attributes.get("unit") for array in arrays.values()}
+    template = described(attributes, units)
     template.targets = {
         given_name(arrays[n]): t for n, t in template.targets.items() if n in arrays
     }
@@ -142,10 +140,8 @@ def _read_block(
     validity = arrays_in(store, f"{key}/_validity") if has_validity else {}
     block = Block.of({}, count, template)
     for stored, array in arrays.items():
-        if (
-            array.shape[:1] != (count,)
-            and array.shape[: len(template.shape or ())] != template.shape
-        ):
+        is_grid = array.shape[: len(template.shape or ())] == template.shape
+        if array.shape[:1] != (count,) and not is_grid:
             raise FormatError(f"{store.name}: {array.key} is {array.shape}, not {count} rows")
         values = array.read()
         restore = Restore.from_json(array.notes)
@@ -159,13 +155,15 @@ def _read_block(
                 raise FormatError(f"{store.name}: {mask.key} is {mask.shape}, not {count} rows")
             values = with_nulls(values, validity[stored].read_whole().astype(bool))
         elif restore.masked:
-            raise DamageError(f"{store.name}: {array.key} is damaged (its validity is missing)")
+            raise damaged(store.name, array.key, "its validity is missing")
         values.flags.writeable = False
         block[given_name(array)] = values
     return block
 
 
-def _read_box(store: Store, key: str, attributes: Document, arrays: Any) -> Box | None:
+def _read_box(
+    store: Store, key: str, attributes: Document, arrays: dict[str, StoredArray]
+) -> Box | None:
     def part(*names: str) -> Any:
         for name in names:
             if name in arrays:
@@ -177,7 +175,7 @@ def _read_box(store: Store, key: str, attributes: Document, arrays: Any) -> Box 
         origin = part("origin")
         return Box(np.zeros((3, 3)), origin, NO_CELL.boundary) if np.any(origin) else None
     if vectors is None:
-        raise DamageError(f"{store.name}: {key} is damaged (it has no vectors)")
+        raise damaged(store.name, key, "it has no vectors")
     return Box(vectors, part("origin"), part("boundary", "pbc"))
 
 
@@ -206,11 +204,8 @@ def _attributes(frame: Frame, box_keys: dict[str, Array], typed: bool) -> Docume
     for key, value in frame.meta.items():
         tag = keys.tag_of(key, value)
         # JSON has one NaN, and so cannot keep the sign that 0/0 gives it.
-        odd_nan = (
-            tag is not None
-            and tag.startswith("f64")
-            and np.any(np.isnan(value) & np.signbit(value))
-        )
+        is_float = tag is not None and tag.startswith("f64")
+        odd_nan = is_float and np.any(np.isnan(value) & np.signbit(value))
         if tag is None or odd_nan or key in _RESERVED_KEYS or not key.isprintable():
             spilled[key] = value
         else:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from molrec_bridge.errors import DamageError, InputError
+from molrec_bridge.errors import InputError, damaged
 from molrec_bridge.model import Array
 from molrec_bridge.model.checks import conform_column, is_text
 from molrec_bridge.storage import files, nodes
@@ -111,7 +111,7 @@ def encode(name: str, observable: Observable) -> Encoded:
     facts["time_dependent"] = is_series = bool(observable.time_dependent or clocks)
     if is_series and not values.ndim:
         raise InputError(f"observable {name!r} is time-dependent, but is a single value")
-    facts.setdefault("kind", "scalar" if values.ndim <= is_series else "vector")
+    facts.setdefault("kind", "scalar" if values.ndim <= int(is_series) else "vector")
     if is_series and len(facts.get("axes", ())) == values.ndim:
         # MolRec names only the axes after time, so a name for that one is a note of ours.
         notes["time_axis"], *facts["axes"] = facts["axes"]
@@ -195,7 +195,7 @@ class ObservableSection(Mapping[str, Observable]):
         key = f"{self._key}/{path}"
         array = open_array(self.store, key)
         if array is None:
-            raise DamageError(f"{self.store.name}: {key} is damaged (its {METADATA} is missing)")
+            raise damaged(self.store.name, key, f"its {METADATA} is missing")
         return array
 
     def _facts(self, name: str) -> Document:

@@ -109,16 +109,15 @@ class BlockWriter:
                 self._uniform_rows = rows
                 self._growth.group(self._name, uniform_rows=rows, dense_updates=True)
                 return
-            offset, index = self._index = tuple(  # type: ignore[assignment]
-                self._growth.create(f"{self._name}/{name}", _INDEX, (), 0)
-                for name in ("offset", "step_index")
-            )
+            offset = self._growth.create(f"{self._name}/offset", _INDEX, (), 0)
+            index = self._growth.create(f"{self._name}/step_index", _INDEX, (), 0)
+            self._index = offset, index
             offset.append(np.arange(done + 1, dtype=_INDEX) * np.uint64(rows))
             index.append(np.arange(done, dtype=_INDEX))
             self._growth.group(self._name, uniform_rows=None, dense_updates=None)
-        assert self._index is not None
-        self._index[0].append((self._position + np.cumsum(counts)).astype(_INDEX))
-        self._index[1].append(np.array(frames, _INDEX))
+        offset, index = self._index
+        offset.append((self._position + np.cumsum(counts)).astype(_INDEX))
+        index.append(np.array(frames, _INDEX))
 
     def _write(self, updates: list[Update]) -> None:
         for name, spec in list(self._spec.columns.items()):
@@ -147,10 +146,7 @@ class BlockWriter:
                     np.ones(count, bool) if type(piece) is np.ndarray else valid_rows(piece)
                 )
         if spec.name not in self._validity:
-            if all(
-                type(p) is np.ndarray or (p is None and not n)
-                for p, n in zip(pieces, counts, strict=True)
-            ):
+            if not any(map(_needs_validity, pieces, counts)):
                 return filled
             self._create_validity(spec, earlier=True)
         self._append(self._validity[spec.name], valid)
@@ -164,7 +160,10 @@ class BlockWriter:
             pieces = [piece[None] for piece in pieces]
         appender.append(*pieces)
 
-    def _form(self, spec: ColumnSpec, trailing: tuple[int, ...]) -> tuple[tuple[int, ...], Any]:
+    def _form(
+        self, spec: ColumnSpec, trailing: tuple[int, ...]
+    ) -> tuple[tuple[int, ...], list[str | None]]:
+        """The shape of one stored row, and the names of the array's axes."""
         names = dimension_names(self._name, spec.stored, spec.trailing)[: 1 + len(trailing)]
         if self._packed:
             return (self._spec.count, *trailing), ["frame", *names]
@@ -214,6 +213,10 @@ class BlockWriter:
             path, _BOOL, row, self._position, dimensions=dimensions, fill=earlier
         )
         self.declaration["columns"][spec.stored]["nullable"] = True
+
+
+def _needs_validity(piece: Array | None, count: int) -> bool:
+    return count > 0 if piece is None else type(piece) is not np.ndarray
 
 
 def _same(a: Update, b: Update) -> bool:

@@ -29,9 +29,9 @@ class BoxWriter:
 
     def resume(self, track: BoxTrack, frames: int) -> None:
         self._previous = track.box(frames - 1)
-        columns = track.columns | (
-            {"step_index": track.updates.index} if track.updates.index else {}
-        )
+        columns = dict(track.columns)
+        if track.updates.index:
+            columns["step_index"] = track.updates.index
         for name, column in columns.items():
             self._arrays[name] = self._growth.resume(column.array, track.updates.count)
         if columns:
@@ -53,9 +53,10 @@ class BoxWriter:
         for frame, box in enumerate(boxes, first_frame):
             if box is not None or bits is not None:
                 box = box or NO_CELL
-                if bits != (bits := box.bits()):
+                new_bits = box.bits()
+                if new_bits != bits:
                     changes.append((frame, box))
-                    self._previous = box
+                    self._previous, bits = box, new_bits
         if not changes:
             return
         if not self._arrays:

@@ -76,9 +76,8 @@ class Growth:
         parent = path
         while parent := parent.rpartition("/")[0]:
             self.group(parent)
-        return self._keep(
-            Appender.create(self._workspace, f"{self.key}/{path}", spec, start), dtype
-        )
+        appender = Appender.create(self._workspace, f"{self.key}/{path}", spec, start)
+        return self._keep(appender, dtype)
 
     def resume(self, array: StoredArray, rows: int) -> Appender:
         return self._keep(Appender.resume(self._workspace, array, rows), array.dtype)
@@ -107,9 +106,8 @@ class Growth:
         changed = [appender for appender in self._appenders if appender.has_changes]
         threads = SYNCING_THREADS if self._workspace.is_durable(self.key) else 1
         map_in_threads(Appender.flush, changed, threads)
-        for _, together in itertools.groupby(
-            sorted(changed, key=_declaring_order), key=_declaring_order
-        ):
+        changed.sort(key=_declaring_order)
+        for _, together in itertools.groupby(changed, key=_declaring_order):
             map_in_threads(Appender.declare, list(together), threads)
         for path in sorted(self._changed_groups):
             document = nodes.group_document(self._groups[path])

@@ -163,10 +163,8 @@ class Schema:
         shared = block_of(self.system, name)
         if shared is not None and shared.count != block.count:
             raise InputError(f"block {name!r} has {block.count} rows, but {shared.count} in system")
-        fits = (block.shape, block.aligned_with) == (
-            spec.template.shape,
-            spec.template.aligned_with,
-        )
+        template = spec.template
+        fits = block.shape == template.shape and block.aligned_with == template.aligned_with
         if self.kind == PACKED and block.columns and fits:
             if not spec.columns:
                 spec.count = block.count

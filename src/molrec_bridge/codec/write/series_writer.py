@@ -60,11 +60,8 @@ class SeriesWriter:
         reach = abs(progression["start"]) + abs(progression.get("stride", 0)) * frames
         if not (math.isfinite(reach) and reach < 2**53):
             return None
-        return (
-            progression
-            if same_array(self._expand(progression, first_frame, frames), values)
-            else None
-        )
+        is_exact = same_array(self._expand(progression, first_frame, frames), values)
+        return progression if is_exact else None
 
     def _expand(self, progression: Document, start: int, stop: int) -> Array:
         return Series(None, progression, self._kind).at_all(np.arange(start, stop))

@@ -21,7 +21,7 @@ from molrec_bridge.conversion.formats.simulations import rows as simulations
 from molrec_bridge.conversion.formats.vasp import rows as vasp
 from molrec_bridge.conversion.formats.xyz import rows as xyz
 from molrec_bridge.conversion.source import Job, Source, Stream
-from molrec_bridge.errors import InputError
+from molrec_bridge.errors import InputError, how_to_install
 
 RECORD = Format(OWN, "mrec", "MolRec record", suffixes=("mrec",), reader=".records:RecordSource")
 
@@ -109,7 +109,7 @@ def _imported(row: Format, reference: str, purpose: str) -> Callable[..., Any]:
     if row.extra is not None and importlib.util.find_spec(row.extra.module) is None:
         raise InputError(
             f"{purpose} needs the package {row.extra.module}, which is not installed; "
-            f"install it from the project's folder with: pip install '.[{row.extra.name}]'"
+            + how_to_install(row.extra.name)
         )
     module, _, name = reference.partition(":")
     found: Callable[..., Any] = getattr(importlib.import_module(f".{module}", __package__), name)

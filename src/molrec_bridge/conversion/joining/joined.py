@@ -18,6 +18,7 @@ from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.source import Source
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.record.host import MDANALYSIS
 
 
 class Joined:
@@ -124,7 +125,7 @@ class Joined:
 
     def _renumbered(self, source: Source, state: Frame, number: int) -> Frame:
         """MDAnalysis works out `dt` from these keys, which must speak of the joined run."""
-        if source.host != "mdanalysis":
+        if source.host != MDANALYSIS.module:
             return state
         from molrec_bridge.mdanalysis.fields import SOURCE_FRAME
 

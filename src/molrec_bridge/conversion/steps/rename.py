@@ -9,11 +9,12 @@ import numpy as np
 
 from molrec_bridge.conversion.formats.lammps.common import UNIT_STYLE
 from molrec_bridge.conversion.labels import CUSTOMARY_UNITS, Hint, standard_name
-from molrec_bridge.conversion.source import Job, Source
-from molrec_bridge.conversion.steps.step import Step, Stream
+from molrec_bridge.conversion.source import Job, Source, Stream
+from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Box, Frame, Parts
 from molrec_bridge.model.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
+from molrec_bridge.model.tensors import FROM_VOIGT
 from molrec_bridge.model.units import ASE_UNITS, PRESETS, Units, factor
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class Rename(Step):
         self._renames = {} if renames is None else parse_renames(renames)
         self._job, self._exporting = job, exporting
         self._seen: set[str] = set()
+        self._has_frames = False
         self._system: Frame | None = None
         if self._renames:
             # It imports ASE, which the hint alone does not need.
@@ -73,10 +75,9 @@ class Rename(Step):
                 hint.note(source, parts)
             yield source, parts
         # With no frame at all, the complaint is about the frames.
-        for old in self._renames if self._seen else ():
-            if old not in self._seen:
-                known = self._seen - {""}
-                raise InputError(f"there is no {old!r} to rename; {suggestion(old, known)}")
+        for old in self._renames:
+            if self._has_frames and old not in self._seen:
+                raise InputError(f"there is no {old!r} to rename; {suggestion(old, self._seen)}")
         if message := hint.message():
             self._job.notices.assumed(message, kind="labels")
 
@@ -84,7 +85,8 @@ class Rename(Step):
         if not self._renames:
             return parts
         frame = self._labelled(parts)
-        self._seen |= frame.names() | {""}
+        self._seen |= frame.names()
+        self._has_frames = True
         taken = {old: frame.take(old) for old in self._renames if frame.has(old)}
         if not taken:
             return parts
@@ -128,7 +130,9 @@ class Rename(Step):
         if new in ("step", "time"):
             kinds = "iu" if new == "step" else "iuf"
             if np.ndim(label.value) or np.asarray(label.value).dtype.kind not in kinds:
-                raise InputError(f"it must be one {'whole ' * (new == 'step')}number")
+                raise InputError(
+                    "it must be one whole number" if new == "step" else "it must be one number"
+                )
             now = int(label.value) if new == "step" else float(label.value)
             frame.set_clock(new, now, source.units.label("time")[0])
         elif names is not None:
@@ -172,7 +176,7 @@ class Rename(Step):
         self._job.notices.assumed("the stress is taken to be minus the virial over the volume")
         label = _scaled(label, scale if to_stress else 1 / scale)
         if not to_stress and np.shape(label.value) in ((6,), (9,)):
-            order = [0, 5, 4, 5, 1, 3, 4, 3, 2] if np.size(label.value) == 6 else range(9)
+            order = FROM_VOIGT if np.size(label.value) == 6 else range(9)
             return label._replace(value=label.value[order].reshape(3, 3))
         return label
 

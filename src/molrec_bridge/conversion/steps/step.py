@@ -5,8 +5,6 @@ from __future__ import annotations
 from molrec_bridge.conversion.source import Source, Stream
 from molrec_bridge.model import Parts
 
-__all__ = ["Step", "Stream"]
-
 
 class Step:
     """Takes frames and yields frames. It is made from the value of its keyword, and the job.

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from molrec_bridge.codec.read.known_nodes import leftovers, sequence_nodes
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.model.conventions import COLUMN_DTYPES
@@ -53,7 +51,7 @@ class ChunkCheck:
 
     def _decode(self, array: StoredArray) -> None:
         findings = self._findings
-        if not array.has_checksums and math.prod(array.shape):
+        if not array.has_checksums and 0 not in array.shape:
             section = array.key.partition("/")[0]
             findings.departs(f"{section} has arrays without checksums, whose damage cannot be seen")
         known = len(findings.errors)

@@ -23,7 +23,7 @@ from molrec_bridge.conversion.formats.ase_files import EncodedAtoms
 from molrec_bridge.conversion.formats.text import plain_copy
 from molrec_bridge.conversion.formats.writers import in_units
 from molrec_bridge.conversion.source import Job, Stream
-from molrec_bridge.errors import InputError
+from molrec_bridge.errors import InputError, how_to_install
 from molrec_bridge.model import Parts
 from molrec_bridge.model.units import ASE_UNITS, Units
 
@@ -45,7 +45,7 @@ def _connect(path: str, format_name: str) -> Database:
     except ImportError as error:
         raise InputError(
             f"an {kind} file needs a package that is not installed ({error}); "
-            "get it with: pip install ase-db-backends"
+            + how_to_install("aselmdb")
         ) from None
 
 
