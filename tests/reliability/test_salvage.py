@@ -14,6 +14,7 @@ from damaging import editing, flipped, no_warnings, remove_checksums, replace_te
 from plain_zarr import files_in
 
 import molrec_bridge as mrec
+import molrec_bridge.ase
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -275,6 +276,21 @@ def test_a_host_is_given_no_positions_that_are_lost():
         _ = mda.Universe("b.mrec").atoms.positions
     with pytest.raises(mrec.MolRecError):
         ase.io.read("b.mrec")
+
+
+def test_a_journal_that_cannot_be_added_is_listed():
+    with mrec.ase.Trajectory("live.mrec", "w") as trajectory:
+        trajectory.write(ase.io.read("copper.xyz", 0))
+        mrec.open("live.mrec").close()
+        trajectory.write(ase.io.read("copper.xyz", 1))
+        shutil.copytree("live.mrec", "a.mrec")
+    assert Path("a.mrec/__journal").exists()
+    Path("a.mrec/trajectory/atoms/zarr.json").unlink()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        done = mrec.convert("a.mrec", "b.mrec", salvage=True)
+    assert done.frames == 1
+    assert done.left_out == ("any frames in __journal, which its last writer never committed",)
 
 
 def test_a_zip_with_a_flipped_bit():

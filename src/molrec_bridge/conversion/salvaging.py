@@ -14,6 +14,7 @@ from molrec_bridge.model import Frame, Parts
 from molrec_bridge.record.reader import store_to_read
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.locations import Location
+from molrec_bridge.storage.store import JOURNAL
 
 _DROPPED = "mrec_dropped"
 
@@ -31,6 +32,8 @@ class SalvagedSource(RecordSource):
             contents.use_trajectory(survey.sequences["trajectory"].layout)
         for sequence in survey.sequences.values():
             self.left_out += sequence.left_out()
+        if survey.store.open(JOURNAL) is not None:
+            self.left_out.append(f"any frames in {JOURNAL}, which its last writer never committed")
         for key in survey.store.restored:
             job.notices.assumed(f"{location.name}: restored {key}, with nothing lost")
         for what in self.left_out:
