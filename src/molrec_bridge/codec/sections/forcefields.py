@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,8 +35,9 @@ def broken_rules(forcefield: Frame) -> Iterator[str]:
         yield "has styles that are not a list of categories and styles"
         return
     tables = [f"{style['category']}.{_escaped(style['style'])}" for style in styles]
+    uses = Counter(tables)
     for style, table in zip(styles, tables, strict=True):
-        if tables.count(table) > 1:
+        if uses[table] > 1:
             yield f"lists {table} twice"
         elif table not in forcefield:
             yield f"has no table {table}"
