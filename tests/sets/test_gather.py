@@ -171,3 +171,16 @@ def test_frames_without_positions_have_their_other_labels(here):
     assert got["positions"].tolist() == [[None] * 3, [2.0] * 3] and (got["forces"] == 2).all()
     with pytest.raises(InputError, match="without positions"):
         frames.__getitems__([1, 2, 3])
+
+
+def test_a_time_that_only_some_frames_have(here):
+    with molrec_bridge.open("run.mrec", "w") as record:
+        for time in (None, 1.5, None, 2.5):
+            columns = {"element": ["C"], "x": [0.0], "y": [0.0], "z": [0.0]}
+            record.trajectory.append(Frame({"atoms": columns}, time=time, units="metal"))
+    assert Trajectory("run.mrec").gather(range(4), "time")["time"].tolist() == [
+        None,
+        1.5,
+        None,
+        2.5,
+    ]

@@ -19,16 +19,21 @@ from molrec_bridge.record.reader import FrameSource
 
 
 def batch(chain: Chain, frames: Array, columns: Sequence[str], keys: Sequence[str]) -> Batch:
-    stored, known = _stored_names(chain), chain.known_names
-    gathered = chain.gather(frames, [name for name in (*columns, *keys) if name in known - stored])
+    stored = _stored_names(chain)
+    of_ase = [
+        name for name in (*columns, *keys) if name not in stored and name in chain.known_names
+    ]
+    gathered = chain.gather(frames, of_ase) if of_ase else {}
     for name, label in gathered.items():
         if name in (keys if label.is_per_atom else columns):
             each, argument = ("atom", "columns") if label.is_per_atom else ("frame", "keys")
             raise InputError(f"{name!r} has a value for each {each}, so give it among {argument}")
-    natoms = gathered["natoms"].values
+    natoms = np.zeros(len(frames), np.int64)
+    for source, slots, numbers in chain.split(frames):
+        natoms[slots] = _counts(source.frames, numbers)
 
     def values(name: str, is_per_atom: bool) -> Array:
-        if name in gathered and name not in stored:
+        if name in of_ase:
             return gathered[name].values
         return _stored(chain, frames, natoms, name, is_per_atom)
 
@@ -52,6 +57,12 @@ def _structure(source: FrameSource) -> Frame:
     """The only frame of a record that has no trajectory, as it is stored."""
     frame = source.contents.frame("frame") if source.section == "frame" else None
     return Parts(source.system, frame or Frame()).joined()
+
+
+def _counts(source: FrameSource, frames: Array) -> Array | int:
+    if source.reader is None:
+        return Parts(None, _structure(source)).atom_count() or 0
+    return bulk.row_counts(source.reader, frames, "atoms")
 
 
 def _names(source: FrameSource, is_per_atom: bool) -> list[str]:

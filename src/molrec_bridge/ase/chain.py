@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from ase import Atoms
@@ -14,15 +15,19 @@ from ase import Atoms
 from molrec_bridge.ase import labels
 from molrec_bridge.ase.keys import known_keys, may_have_rare_keys
 from molrec_bridge.ase.labels import BOX_NAMES, Group, Label, Wish
-from molrec_bridge.ase.query import Query
-from molrec_bridge.ase.reading import AtomsSource
 from molrec_bridge.ase.rows import Rows
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.stacks import can_stack
 from molrec_bridge.errors import InputError, MolRecError, StorageError, suggestion
 from molrec_bridge.model import Array
 
-_FRAMES_PER_ITERATION, _ATOMS_PER_ITERATION = 128, 1 << 15
+if TYPE_CHECKING:
+    from molrec_bridge.ase.query import Query
+    from molrec_bridge.ase.reading import AtomsSource
+
+# Frames of more atoms are read as fast one by one.
+_LARGEST_SMALL_FRAME = 500
+_FRAMES_PER_ITERATION = 128
 _FRAMES_PER_SCAN, _ATOMS_PER_SCAN = 1 << 14, 1 << 16
 
 
@@ -107,19 +112,20 @@ class Chain:
         """Small frames are read some at a time. A fault is raised at the frame that has it."""
         done, length = 0, 1
         while done < len(frames):
-            numbers = bulk.numbers(frames[done : done + length])
-            images: Iterable[Atoms] = map(self.read, numbers.tolist())
-            if length > 1:
-                with contextlib.suppress(MolRecError):
-                    if self._sizes(numbers).sum() <= _ATOMS_PER_ITERATION:
-                        images = self.read_many(numbers)
-            largest = 1
-            for atoms in images:
+            largest = 0
+            for atoms in self._next_frames(frames[done : done + length]):
                 largest = max(largest, len(atoms))
                 yield atoms
             done += length
-            length = min(4 * length, _FRAMES_PER_ITERATION, _ATOMS_PER_ITERATION // (2 * largest))
-            length = max(length, 1)
+            length = 1 if largest > _LARGEST_SMALL_FRAME else min(4 * length, _FRAMES_PER_ITERATION)
+
+    def _next_frames(self, frames: range | Array) -> Iterable[Atoms]:
+        if len(frames) > 1:
+            numbers = bulk.numbers(frames)
+            with contextlib.suppress(MolRecError):
+                if self._sizes(numbers).mean() <= _LARGEST_SMALL_FRAME:
+                    return self.read_many(numbers)
+        return map(self.read, map(int, frames))
 
     def _sizes(self, frames: Array) -> Array:
         """The atoms of each frame that can be read in bulk, and 0 for any other."""
@@ -159,7 +165,7 @@ class Chain:
         is_match = np.zeros(len(frames), bool)
         for rows in self.rows(frames, query.wishes):
             is_match[rows.group.slots] = query.matches(rows)
-        for doubt in query.doubts(self.known_names) if len(frames) else ():
+        for doubt in query.doubts(lambda: self.known_names) if len(frames) else ():
             self.sources[0].frames.notices.assumed(doubt)
         return np.asarray(bulk.numbers(frames)[is_match])
 

@@ -26,7 +26,7 @@ from molrec_bridge.model.units import REDUCED
 
 _NO_ORIGIN = bytes(24)
 # The key that asks for each `info` entry of the clock.
-_CLOCK_KEYS = {"step": "step", "time": "time", "time_unit": "time"}
+CLOCK_KEYS = {"step": "step", "time": "time", "time_unit": "time"}
 
 _new_atoms = blank_maker(Atoms(), but=("arrays",))
 
@@ -156,7 +156,7 @@ class AtomsDecoder:
             atoms.info[fields.RELATIONS] = relations
         if not placement.is_listed:
             clock = opened.clock()
-            atoms.info.update({k: clock[k] for k in clock if self.is_wanted(_CLOCK_KEYS[k])})
+            atoms.info.update({k: clock[k] for k in clock if self.is_wanted(CLOCK_KEYS[k])})
         return atoms
 
     def _identity(self, parts: Parts, frame: Frame) -> IdentityArrays:

@@ -9,7 +9,7 @@ import numpy as np
 
 from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.ase import labels
-from molrec_bridge.ase.decoder import AtomsDecoder, OpenFrame
+from molrec_bridge.ase.decoder import CLOCK_KEYS, AtomsDecoder, OpenFrame
 from molrec_bridge.ase.fields import PlaceName
 from molrec_bridge.ase.getters import getter
 from molrec_bridge.ase.labels import BOX_NAMES, CALCULATOR, Group, Label, Wish
@@ -81,6 +81,9 @@ class Gatherer:
             found = labels.entry_for(sample, wish)
             if not is_typical and not _is_vouched_for(sample, wish, found):
                 return None
+            # Which frames have a time is no part of their kind.
+            if found is None and wish[0] in CLOCK_KEYS and not sample.getters.placement.is_listed:
+                return None
             if wish not in examples or wish == CALCULATOR:
                 continue
             if found is None or (found[1].is_per_step and found[1].packing == "json"):
@@ -131,5 +134,5 @@ def _is_vouched_for(sample: OpenFrame, wish: Wish, found: tuple[PlaceName, Entry
     if not sample.getters.placement.is_listed:
         return False
     if found is None:
-        return wish[1] == "own"
+        return wish in (CALCULATOR, ("free", "own"))
     return found[1].form not in (Form.FOREIGN_VALUE, Form.FOREIGN_COLUMN)

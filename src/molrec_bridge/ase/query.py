@@ -91,7 +91,7 @@ class Query:
                 chosen &= test(rows)
         return chosen
 
-    def doubts(self, known: set[str]) -> list[str]:
+    def doubts(self, known: Callable[[], set[str]]) -> list[str]:
         """After all frames: a message for each word that stood for a key that none of them had."""
         start = f"in the selection {self._text!r},"
         return [
@@ -99,7 +99,7 @@ class Query:
             + (
                 "labels are tested with energy, forces, fmax, smax or strain"
                 if key in reserved_keys
-                else suggestion(key, (known - reserved_keys - {key}) | COLUMNS.keys())
+                else suggestion(key, (known() - reserved_keys - {key}) | COLUMNS.keys())
             )
             for key in sorted(self._unseen)
         ]

@@ -11,6 +11,7 @@ from ase import Atoms
 from ase.io.formats import string2index
 
 from molrec_bridge.ase.building import Builder
+from molrec_bridge.ase.chain import Chain
 from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.gathering import Gatherer
 from molrec_bridge.ase.keys import wanted_for, warn_of_unknown_keys
@@ -71,8 +72,7 @@ def read(
         # ase.io.read would turn an empty result into StopIteration.
         if not numbers and _is_one_frame(asked):
             raise IndexError(f"{path} has {length} frames, and no frame {asked.start}")
-        for number in numbers:
-            yield source.read(number)
+        yield from Chain([source]).iterate(numbers)
     finally:
         source.frames.close()
 

@@ -77,7 +77,7 @@ class Where(Step):
             if self._query.matches(view.row(parts, group, seen))[0]:
                 kept += 1
                 yield view.source, parts
-        doubts = self._query.doubts({name for name in known if _is_users(name)}) if seen else []
+        doubts = self._query.doubts(lambda: set(filter(_is_users, known))) if seen else []
         if seen and not kept:
             problem = f"--where: none of the {seen} frames matches {self._text!r}"
             raise InputError("; ".join([problem, *doubts]))
