@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from molrec_bridge.errors import StorageError
 from molrec_bridge.model.tagged import dump_json
 from molrec_bridge.storage import files, nodes, zips
 from molrec_bridge.storage.claim import Claim
 from molrec_bridge.storage.locations import Location
+from molrec_bridge.storage.mover import Mover
 from molrec_bridge.storage.occupancy import (
     beside,
     check_writable,
-    discard,
     empty_trash,
     is_occupied,
     names_in,
@@ -29,7 +27,6 @@ from molrec_bridge.storage.store import (
     Changes,
     DirectoryStore,
     Store,
-    read_removals,
 )
 
 if TYPE_CHECKING:
@@ -53,15 +50,14 @@ class Workspace:
     ) -> None:
         """`close_files` closes what this process has open in the record."""
         self.name, self._root = location.name, location.address
-        self._options, self._close_files = options, close_files
+        self._options = options
         self._limits, self.syncs = options.limits, options.sync
         self.is_zip = location.is_zip
         #: The metadata that this writer found changed, in any of its views.
         self.changes = Changes()
         self._staged: set[str] = set()
         self._removed: set[str] = set()
-        #: The readers that were moved to the record which this writer replaced.
-        self._moved_readers: list[DirectoryStore] = []
+        self._mover = Mover(location, options.limits, options.sync, close_files)
         self.acquire(location, mode)
 
     def acquire(self, location: Location, mode: str) -> None:
@@ -74,9 +70,9 @@ class Workspace:
             check_writable(location, mode)
             empty_trash(self._root)
             self._clear_scratch()
-            self._discard(self._previous)
+            self._mover.discard(self._mover.previous)
             if self._exists:
-                self._finish_swap()
+                self._mover.finish_swap()
             if self._claim.follows_a_kill and mode == "a":
                 files.remove_temporaries(self._root)
             #: Whether there is an earlier record that this writer continues.
@@ -99,29 +95,11 @@ class Workspace:
     def _staging(self) -> str:
         return os.path.join(self._root, STAGING) if self._exists else beside(self._root, "partial")
 
-    @property
-    def _previous(self) -> str:
-        return beside(self._root, "previous")
-
     def _clear_scratch(self) -> None:
-        self._discard(beside(self._root, "partial"))
-        self._discard(beside(self._root, "packing"))
+        self._mover.discard(beside(self._root, "partial"))
+        self._mover.discard(beside(self._root, "packing"))
         if self._exists and self._claim.is_same_record():
-            self._discard(os.path.join(self._root, STAGING))
-
-    def _discard(self, path: str) -> None:
-        self._with_files_closed(lambda: discard(path, self._root))
-
-    def _move(self, source: str, target: str) -> None:
-        self._with_files_closed(lambda: os.replace(source, target))
-
-    def _with_files_closed(self, change: Callable[[], None]) -> None:
-        try:
-            change()
-        except PermissionError:
-            # Windows moves and removes no open file, nor a folder that holds one.
-            self._close_files()
-            change()
+            self._mover.discard(os.path.join(self._root, STAGING))
 
     def is_public(self, key: str) -> bool:
         """Whether readers see `key` where it is written, so that each change must be atomic."""
@@ -158,7 +136,7 @@ class Workspace:
     def _vacate(self, section: str) -> str:
         self._staged.add(section)
         os.makedirs(self._staging, exist_ok=True)
-        self._discard(self.path(section))
+        self._mover.discard(self.path(section))
         return self.path(section)
 
     @contextlib.contextmanager
@@ -178,13 +156,13 @@ class Workspace:
 
     def rename(self, scratch: str, section: str) -> None:
         """Stage what was built under `scratch` as `section`."""
-        self._move(self.path(scratch), self._vacate(section))
+        self._mover.move(self.path(scratch), self._vacate(section))
         self.drop(scratch)
 
     def drop(self, scratch: str) -> None:
         """Forget what was built under `scratch`."""
         if scratch in self._staged:
-            self._discard(self.path(scratch))
+            self._mover.discard(self.path(scratch))
         self._staged.discard(scratch)
         self._removed.discard(scratch)
 
@@ -263,57 +241,24 @@ class Workspace:
             packing = beside(self._root, "packing")
             zips.pack(self._staging, packing)
             self._sync(files.sync, packing)
-            self._move(packing, self._root)
+            self._mover.move(packing, self._root)
         elif self._exists:
-            self._check_removable(self._staged | self._removed)
+            self._mover.check_removable(self._staged | self._removed)
             self._write_removals()
             self._sync(files.sync_tree, self._staging)
-            self._move(self._staging, os.path.join(self._root, NEXT))
+            self._mover.move(self._staging, os.path.join(self._root, NEXT))
             self._sync(files.sync_directory, self._root)
-            self._finish_swap(readers)
+            self._mover.finish_swap(readers)
         else:
             self._sync(files.sync_tree, self._staging)
             files.remove(self._root)  # at most an empty file, such as mkstemp leaves
-            self._move(self._staging, self._root)
+            self._mover.move(self._staging, self._root)
             self._exists = True
-
-    def _check_removable(self, sections: set[str]) -> None:
-        """A swap cannot be taken back, so whatever would stop it halfway is found first."""
-        for section in sorted(sections):
-            for folder, _, _ in os.walk(os.path.join(self._root, section)):
-                if not os.access(folder, os.W_OK):
-                    key = os.path.relpath(folder, self._root)
-                    raise StorageError(f"{self.name}: cannot write it: {key} is write-protected")
 
     @property
     def is_swapping(self) -> bool:
         """Whether a committed replacement is only partly moved in, so that nothing is in place."""
-        return os.path.isdir(os.path.join(self._root, NEXT))
-
-    def _finish_swap(self, readers: Sequence[DirectoryStore] = ()) -> None:
-        """Move a committed replacement into place. Any step of this can be repeated."""
-        pending, trash = os.path.join(self._root, NEXT), os.path.join(self._root, STAGING)
-        if not self.is_swapping:
-            return
-        arriving = names_in(pending) - {REMOVALS}
-        os.makedirs(trash, exist_ok=True)
-        for name in sorted(arriving | read_removals(pending, self.name, self._limits)):
-            place = os.path.join(self._root, name)
-            # Renaming is instant; the slow deleting waits until every section is in place.
-            if os.path.lexists(place) and name not in (NEXT, STAGING):
-                self._move(place, os.path.join(trash, name))
-            if name in arriving:
-                self._move(os.path.join(pending, name), place)
-        self._sync(files.sync_directory, self._root)
-        self._move(pending, os.path.join(trash, NEXT))
-        if not readers:
-            self._discard(trash)
-            return
-        self._discard(os.path.join(trash, NEXT))
-        shutil.move(trash, self._previous)
-        for store in readers:
-            store.root = self._previous
-        self._moved_readers += readers
+        return self._mover.is_swapping
 
     def fingerprint(self) -> object | None:
         """Something that any change to the record changes. None if it has too many files."""
@@ -328,12 +273,11 @@ class Workspace:
 
     def release(self) -> None:
         """Drop whatever is not published, and the lock."""
-        while self._moved_readers:
-            self._moved_readers.pop().root = self._root
+        self._mover.return_readers()
         try:
             with contextlib.suppress(OSError):
                 if self._claim.is_alone():
                     self._clear_scratch()
-                    self._discard(self._previous)
+                    self._mover.discard(self._mover.previous)
         finally:
             self._claim.release()
