@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from generators import random_sequence
+from generators import random_sequence, water
 from plain_zarr import read_plain
 
 import molrec_bridge as mrec
@@ -63,3 +63,12 @@ def test_whole_shards_are_not_copied_and_no_committed_byte_changes(tmp_path, lay
     assert np.array_equal(stored, rows[[*range(length), 0, 1]])
     with pytest.raises(mrec.StorageError, match="replaced or restructured"):
         reader[length]
+
+
+def test_an_observable_that_cannot_be_cut_with_the_frames_is_named(tmp_path):
+    with mrec.open(tmp_path / "a.mrec", "w") as record:
+        record.trajectory.extend(map(water, range(5)))
+        for name, rows in {"lagging": 4, "short": 3}.items():
+            record.observables[name] = mrec.Observable([0.5] * rows, "x", time_dependent=True)
+        with pytest.warns(mrec.LossWarning, match="cut to 3 frames.*its 5: lagging$"):
+            record.trajectory.truncate(3)

@@ -28,6 +28,12 @@ def cut_with_frames(
     return cut
 
 
+def left_too_long(section: ObservableSection, old_length: int, new_length: int) -> list[str]:
+    """The observables that a cut leaves with more rows than frames, as they had no row for each."""
+    series = section.without_clock().items()
+    return [name for name, rows in series if rows != old_length and (rows or 0) > new_length]
+
+
 def left_behind(section: ObservableSection, earlier_lengths: Collection[int]) -> list[str]:
     """The observables that had a row for each frame when there were fewer or more frames."""
     return [name for name, rows in section.without_clock().items() if rows in earlier_lengths]

@@ -222,7 +222,13 @@ class Writer:
                 return
             reader = self.contents().sequence()
             last = reader.read(length - 1).state if reader and length else None
-            cut = alignment.cut_with_frames(self.sections.observables(), old_length, length, last)
+            observables = self.sections.observables()
+            if names := alignment.left_too_long(observables, old_length, length):
+                self.notices.lost(
+                    f"{self.location.name} is cut to {length} frames, but these observables are "
+                    f"not, as they had no row for each of its {old_length}: {', '.join(names)}"
+                )
+            cut = alignment.cut_with_frames(observables, old_length, length, last)
             self.keep_first_frames(length)
             with self._transaction.guard():
                 self.put_observables(cut)
