@@ -170,6 +170,31 @@ def test_a_journal_is_never_applied_twice(left):
     assert frames_at(left) == waters(5) and not (left / "__journal").exists()
 
 
+@pytest.mark.parametrize("last", [water(2), water(2, 4)], ids=["in place", "rewritten"])
+def test_a_kill_at_each_step_of_a_recovery(path, killed, monkeypatch, last):
+    killed(lambda: opened(path, [*waters(2), last]))
+    copies = []
+
+    def copying_first(call):
+        def step(*paths, **keywords):
+            if ("__" in str(paths) and "__staging/" not in str(paths[-1])) or is_marker(paths[-1]):
+                copies.append(shutil.copytree(path, path.with_name(f"{len(copies)}.mrec")))
+            return call(*paths, **keywords)
+
+        return step
+
+    def is_marker(name):
+        return str(name).endswith("trajectory/zarr.json")
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "unlink"):
+            patch.setattr(os, name, copying_first(getattr(os, name)))
+        mrec.open(path, sync=False)
+    assert len(copies) >= 2
+    for copy in copies:
+        assert frames_at(copy, sync=False) == [*waters(2), last]
+
+
 def test_a_journal_is_never_applied_to_another_record(left):
     other = left.with_name("b.mrec")
     opened(other, waters(1)).close()

@@ -33,7 +33,8 @@ class TimestepDecoder:
         self, first: Parts, where: str, notices: Notices, unwrap_images: bool = False
     ) -> None:
         self._where, self._notices, self._unwraps = where, notices, unwrap_images
-        self._first, self._system = first.joined(), first.system
+        # A copy, because a view would keep its file mapped after closing.
+        self._first, self._system = Parts(first.system, first.state.copy()).joined(), first.system
         self._topology_columns = topology_columns(self._first)
         self._placements: dict[Hashable, Placement] = {}
         #: The last box, and its dimensions if it needs no rotation.
