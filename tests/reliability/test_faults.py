@@ -170,6 +170,8 @@ def test_what_is_committed_is_synced_first(case, tmp_path, monkeypatch):
 
     def assert_synced(folder):
         files = (file for file in folder.rglob("*") if file.is_file() and file.suffix != ".lock")
+        # The journal is no part of a commit, and has only a kill to outlast.
+        files = (file for file in files if file.name != "__journal")
         assert not [file for file in files if file.stat().st_ino in unsynced]
 
     def write_(descriptor, data):
