@@ -12,11 +12,12 @@ from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.limits import Limits
 from molrec_bridge.model.conventions import PRECISION_GROUPS
 from molrec_bridge.model.units import check_units, expand
+from molrec_bridge.storage.codecs import COMPRESSIONS
 
 CHOICES = {
     "layout": ("auto", "packed", "ragged"),
     "coordinates": ("split", "xyz"),
-    "compression": ("none", "zstd", "pcodec"),
+    "compression": tuple(COMPRESSIONS),
     "section": ("trajectory", "frame", "system"),
 }
 
@@ -45,9 +46,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
-            value = getattr(self, name)
-            if value is not None and value not in choices:
-                raise InputError(f"{name} cannot be {value!r}; {suggestion(value, choices)}")
+            check_choice(name, getattr(self, name), choices)
         if not isinstance(self.limits, Limits):
             raise InputError(f"limits must be a molrec_bridge.Limits, not {self.limits!r}")
         for name in ("sync", "mmap", "lock", "follow_links"):
@@ -58,7 +57,8 @@ class Options:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Options:
         """The options that a user gave, checked."""
-        for name in given.keys() - OPTION_NAMES:
+        if unknown := given.keys() - OPTION_NAMES:
+            name = min(unknown)
             raise InputError(f"there is no option {name!r}; {suggestion(name, OPTION_NAMES)}")
         check_units(given.get("units") or {})
         return cls(**given)
@@ -86,7 +86,12 @@ class Options:
         return groups
 
 
-def is_precision(value: Any) -> bool:
+def check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value is not None and value not in choices:
+        raise InputError(f"{name} cannot be {value!r}; {suggestion(value, choices)}")
+
+
+def is_precision(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
 
 

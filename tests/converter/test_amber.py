@@ -10,7 +10,7 @@ from engine_outputs import INPUTS, close, converted, rows
 from MDAnalysisTests import datafiles as md
 from scipy.io import netcdf_file
 
-from molrec_bridge.conversion.formats.energies.methods import merged_methods
+from molrec_bridge.conversion.formats.stated_methods import merged_methods
 
 OCTAHEDRON = INPUTS / "amber-mdcrd-octahedron"
 POSITIONS = [[1, 1, 1], [1.96, 1, 1], [0.76, 1.93, 1], [4, 4, 4]]

@@ -10,7 +10,7 @@ from energy_files import MDOUT, XVG, amber_block, mdout, opened, series_of
 from MDAnalysisTests import datafiles as md
 
 import molrec_bridge as mrec
-from molrec_bridge.conversion.formats.energies.methods import merged_methods, stated_method
+from molrec_bridge.conversion.formats.stated_methods import merged_methods, stated_method
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("error::UserWarning")]
 

@@ -30,7 +30,7 @@ def uses_pcodec(path, key):
 
 
 def test_the_option_offers_what_the_table_has():
-    assert set(CHOICES["compression"]) == set(COMPRESSIONS)
+    assert CHOICES["compression"] == tuple(COMPRESSIONS) == ("none", "zstd", "pcodec")
 
 
 def test_numbers_from_xtc_take_little_more_than_there(tmp_path):

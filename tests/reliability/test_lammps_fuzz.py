@@ -8,7 +8,7 @@ from energy_files import LOG, MDOUT, XVG
 
 from molrec_bridge import MolRecError
 from molrec_bridge.conversion.formats.detection import input_format
-from molrec_bridge.conversion.formats.energies.methods import stated_method
+from molrec_bridge.conversion.formats.stated_methods import stated_method
 from molrec_bridge.conversion.formats.table import open_source
 from molrec_bridge.conversion.source import WHOLE, Job
 from molrec_bridge.errors import Notices

@@ -178,3 +178,11 @@ def test_dask_gives_the_same_result(folder):
     local = {"host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as c:
         assert collected("dask.mrec", executor=c.get_executor()) == collected("alone.mrec")
+
+
+def test_an_export_does_not_call_the_list_of_sources_a_loss(folder, command):
+    command("collect", "calc/a", "set.mrec")
+    assert "sources" not in command("convert", "set.mrec", "set.xyz")
+    with mrec.open("set.mrec", "a") as record:
+        record["sources"] = {"taken from": "a paper"}
+    assert "not the sources" in command("convert", "set.mrec", "other.xyz")

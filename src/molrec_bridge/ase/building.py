@@ -99,11 +99,9 @@ class Builder:
         may_have_relations = len(sample.frame.blocks) > 1 or (
             len(reader.layout.tracks) > 1 and not reader.plan(number).is_listed
         )
-        if (
-            may_have_relations
-            or not sample.has_positions()
-            or not stacks.is_typical(reader, number)
-        ):
+        if may_have_relations:
+            return None
+        if not (sample.has_positions() and stacks.is_typical(reader, number)):
             return None
         placed = [
             _Placed(place, entry)

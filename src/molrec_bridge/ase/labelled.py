@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from ase.calculators.calculator import all_properties
-from ase.data import atomic_masses, atomic_numbers
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from molrec_bridge.adapter import packing
 from molrec_bridge.adapter.field_list import Entry, Form, Row
 from molrec_bridge.ase import fields, places
+from molrec_bridge.ase.calculators import UNNAMED
+from molrec_bridge.ase.elements import standard_masses
 from molrec_bridge.ase.objects import TAGGED
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block, Frame, Parts
@@ -94,9 +95,8 @@ def _slots(manifest: str, columns: tuple[str, ...], keys: tuple[str, ...]) -> di
                 slots.setdefault(
                     _KEY_OF[name], _Slot(CONVENTIONAL[_KEY_OF[name]], is_per_atom, None)
                 )
-            if name not in (*FORCE, *VELOCITY, *FIXED, GUESSED_KEY) and not packing.is_private(
-                name
-            ):
+            is_spoken_for = name in (*FORCE, *VELOCITY, *FIXED, GUESSED_KEY)
+            if not (is_spoken_for or packing.is_private(name)):
                 slots.setdefault(packing.unescaped(name), _Slot((name,), is_per_atom, None))
     return slots
 
@@ -111,8 +111,8 @@ def _edited(manifest: str, removed: frozenset[_Stored], added: tuple[tuple[str, 
             if (row[1], not _entry(place, row).is_per_step) not in removed
         ]
         listed[place] += [list(entry) for where, *entry in added if where == place]
-    if listed["calculator"] in (None, "unknown"):
-        listed["calculator"] = "unknown" if listed["results"] else None
+    if listed["calculator"] in (None, UNNAMED):
+        listed["calculator"] = UNNAMED if listed["results"] else None
     return TAGGED.dumps(listed)
 
 
@@ -205,12 +205,10 @@ class LabelledFrame:
             raise InputError(f"the frame has its own {_KEY_OF.get(name, name)}; rename that too")
         if COLUMN_DTYPES.get(name, "float64") == "float64":
             values = values.astype(np.float64)
-        if (
-            name == "stress"
-            and values.size == 9
-            and np.array_equal(square := values.reshape(3, 3), square.T)
-        ):
-            values = full_3x3_to_voigt_6_stress(square)
+        if name == "stress" and values.size == 9:
+            square = values.reshape(3, 3)
+            if np.array_equal(square, square.T):
+                values = full_3x3_to_voigt_6_stress(square)
         if not is_per_atom:
             self._meta[name] = values.ravel() if values.ndim else float(values)
         elif len(names) == 3:
@@ -272,7 +270,7 @@ class LabelledFrame:
         before, after = self._given.column("mass"), columns.get("mass")
         if before is after or "element" not in columns:
             return
-        standard = atomic_masses[[atomic_numbers[symbol] for symbol in columns["element"]]]
+        standard = standard_masses(columns["element"])
         ratio = (standard if before is None else before) / (standard if after is None else after)
         self._moving |= {name: self._moving[name] * ratio for name in VELOCITY}
         self._moving[fields.MOMENTA_CORRECTION] = np.zeros((self._count, 3), np.int8)

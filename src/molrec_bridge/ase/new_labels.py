@@ -164,9 +164,8 @@ def _check_rows(shapes: Sequence[Shape], counts: Sequence[int]) -> None:
 
 
 def _field_of(place: PlaceName, name: str) -> Field | None:
-    return {"arrays": fields.ARRAYS, "info": fields.INFO, "results": fields.RESULTS}[place].get(
-        name
-    )
+    tables = {"arrays": fields.ARRAYS, "info": fields.INFO, "results": fields.RESULTS}
+    return tables[place].get(name)
 
 
 def with_label(parts: Parts, name: str, label: NewLabel, to_ase: Rescaler) -> Parts:

@@ -15,7 +15,7 @@ from molrec_bridge.ase.placement import placement_of
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.sections.observables import rows_of
 from molrec_bridge.errors import InputError
-from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.conventions import COLUMN_DTYPES, COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.rescale import Rescaler
@@ -145,6 +145,15 @@ class Edits:
     def delete(self, places: slice) -> None:
         self._forget(self.slots[places])
         del self.slots[places]
+
+    def delete_each(self, places: Array) -> None:
+        """In one pass, since deleting them one by one would move the rest each time."""
+        if len(places) == 1:
+            self.delete(slice(places[0], places[0] + 1))
+            return
+        slots = np.array(self.slots, np.int64)
+        self._forget(slots[places].tolist())
+        self.slots = array.array("q", np.delete(slots, places).tobytes())
 
     def _forget(self, slots: Sequence[int]) -> None:
         for slot in slots:

@@ -94,8 +94,7 @@ class TrajectoryEditor:
         if isinstance(index, slice):
             self._edits.delete(index)
             return
-        for number in np.unique(bulk.pick(range(len(self)), index))[::-1].tolist():
-            self._edits.delete(slice(number, number + 1))
+        self._edits.delete_each(np.atleast_1d(np.asarray(bulk.pick(range(len(self)), index))))
 
     def set(self, name: str, values: Iterable[object], *, per_atom: bool | None = None) -> None:
         """Give every frame a label, in place of any that it has under that name.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from molrec_bridge.conversion.formats.energies.methods import merged_methods, stated_method
+from molrec_bridge.conversion.formats.stated_methods import merged_methods, stated_method
 from molrec_bridge.errors import RecordNotFoundError
 from molrec_bridge.options import Options
 from molrec_bridge.record.attachments import files_to_attach, put_attachments

@@ -12,8 +12,8 @@ from molrec_bridge.codec.read.layouts import PACKED, RAGGED
 from molrec_bridge.codec.read.precisions import declared_precisions
 from molrec_bridge.conversion import comparing
 from molrec_bridge.conversion.attaching import attach_files
-from molrec_bridge.conversion.formats.energies.methods import merged_methods
 from molrec_bridge.conversion.formats.lammps.continuing import offer_record_to_logs
+from molrec_bridge.conversion.formats.stated_methods import merged_methods
 from molrec_bridge.conversion.processing import note_processing, warn_of_unlike_processing
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run

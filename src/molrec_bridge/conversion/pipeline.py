@@ -7,20 +7,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from molrec_bridge.conversion import preflight
 from molrec_bridge.conversion.exporting import export
 from molrec_bridge.conversion.formats.detection import output_format as find_output_format
 from molrec_bridge.conversion.formats.lammps import common as lammps
-from molrec_bridge.conversion.formats.row import ASE, ENGINES, Format
+from molrec_bridge.conversion.formats.row import ENGINES
 from molrec_bridge.conversion.formats.table import RECORD
 from molrec_bridge.conversion.importing import RecordOutput
 from molrec_bridge.conversion.inputs import Inputs
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run, parse_frames
 from molrec_bridge.conversion.salvaging import SalvagedSource, WithoutDropped
-from molrec_bridge.conversion.source import Job, Source
-from molrec_bridge.conversion.steps.table import NOTED, STEPS, is_asked_for, steps_for
-from molrec_bridge.errors import InputError, Notices, RecordExistsError, suggestion
-from molrec_bridge.options import Options
+from molrec_bridge.conversion.source import Job
+from molrec_bridge.conversion.steps.table import NOTED, is_asked_for, steps_for
+from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.options import Options, check_choice
 from molrec_bridge.record.attachments import files_to_attach
 from molrec_bridge.storage.locations import Location, PathLike
 from molrec_bridge.storage.occupancy import is_occupied
@@ -166,22 +167,34 @@ def convert(
     -------
     Conversion
     """
-    keywords = dict(locals())
+    step_keywords: dict[str, object] = {
+        "unwrap": unwrap,
+        "timestep": timestep,
+        "time": time,
+        "where": where,
+        "rename": rename,
+        "having": having,
+        "unique": unique,
+        "whole": whole,
+        "center": center,
+        "fit": fit,
+        "select": select,
+    }
     paths, originals = _paths(inputs), _paths(attach or ())
     location, chosen, settings = Location.of(output), parse_frames(frames), Options.of(options)
-    for option, choices in {"engine": ENGINES, "access": ACCESS, "join": JOINS}.items():
-        if (value := keywords[option]) is not None and value not in choices:
-            raise InputError(f"{option} cannot be {value!r}; {suggestion(value, choices)}")
+    check_choice("engine", engine, ENGINES)
+    check_choice("access", access, ACCESS)
+    check_choice("join", join, JOINS)
     if not paths:
         raise InputError("there is nothing to convert: no input was given")
     target = find_output_format(location.name, output_format, engine)
-    _check_output(location, target, settings, access, append, force)
+    preflight.check_output(location, target, settings, access, append, force)
     if files_to_attach(originals) and target != RECORD:
         raise InputError("--attach can only be used when the output is a record")
     style = lammps_units and lammps.check_style(lammps_units)
     job = Job(settings, Notices(settings.strict), style, force)
     with job.cleanup:
-        steps = steps_for(keywords, job, exporting=target != RECORD)
+        steps = steps_for(step_keywords, job, exporting=target != RECORD)
         continued = _record_to_continue(location, job) if append else None
         given = None if topology is None else os.fspath(topology)
         opened = Inputs(paths, given, input_format, engine, job, continued, salvage)
@@ -189,24 +202,25 @@ def convert(
         left_out = tuple(what for source in salvaged for what in source.left_out)
         if any(source.drops_frames for source in salvaged):
             steps = {"salvage": WithoutDropped(), **steps}
-        asked = [name for name in ("topology", "frames", *STEPS) if is_asked_for(keywords[name])]
         if not opened.with_frames:
-            _check_without_frames(opened.sources, asked, target)
+            for_frames = {"topology": topology, "frames": frames, **step_keywords}
+            asked = [name for name, value in for_frames.items() if is_asked_for(value)]
+            preflight.check_without_frames(opened.sources, asked, target)
         if not append:
-            _explain_missing_topology(opened.without_topology(), target, job)
+            preflight.explain_missing_topology(opened.without_topology(), target, job)
         run = Run(
             opened, chosen, steps, job, join=bool(join), continued=continued, progress=progress
         )
         layout, series = target.name, (0, 0)
         if target == RECORD:
-            noted = _processing(keywords) | ({"salvage": list(left_out)} if left_out else {})
+            noted = _processing(step_keywords) | ({"salvage": list(left_out)} if left_out else {})
             record = RecordOutput(run, noted, job)
             record.write(
                 location, originals, append=append, tiled=access == "series", verify=verify
             )
             layout, series = record.layout, (record.observables, record.dropped_samples)
         else:
-            _announce_left_behind(opened.sources, location, job)
+            preflight.announce_left_behind(opened.sources, location, job)
             export(location.name, target, run.frames, opened.with_frames[0].name, verify, job)
     size = size_on_disk(location.address)
     atoms = run.atoms or (0, 0)
@@ -214,9 +228,8 @@ def convert(
 
 
 def _paths(given: PathLike | Iterable[PathLike]) -> list[str]:
-    return [
-        os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)
-    ]
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    return [os.fspath(path) for path in paths]
 
 
 def _record_to_continue(location: Location, job: Job) -> RecordSource | None:
@@ -234,69 +247,6 @@ def _processing(keywords: Mapping[str, object]) -> dict[str, object]:
         for name in NOTED
         if is_asked_for(value := keywords[name])
     }
-
-
-def _check_output(
-    location: Location,
-    target: Format,
-    options: Options,
-    access: str,
-    append: bool,
-    force: bool,
-) -> None:
-    if location.remote:
-        raise InputError(
-            f"{location.name}: remote records are read-only; write locally, then upload"
-        )
-    if is_occupied(location.address) and not (force or append):
-        raise RecordExistsError(
-            f"{location.name} exists; replace it with --force, or add to a record with --append"
-        )
-    asked = {
-        name: getattr(options, name)
-        for name in ("layout", "coordinates", "compression", "precision")
-    }
-    asked |= {"append": append, "access": access != "frames"}
-    if target != RECORD and (names := [f"--{name}" for name, value in asked.items() if value]):
-        raise InputError(f"{' and '.join(names)} can only be used when the output is a record")
-    if access == "series" and (append or options.layout == "ragged"):
-        raise InputError(
-            "--access series writes a new, packed record, "
-            "so it excludes --append and --layout ragged"
-        )
-
-
-def _check_without_frames(sources: list[Source], asked: list[str], target: Format) -> None:
-    problem = f"{sources[0].name} has observables and no frames"
-    if target != RECORD:
-        raise InputError(f"{problem}, and only a record can hold those")
-    if idle := [f"--{name}" for name in asked if name not in ("time", "timestep")]:
-        raise InputError(f"{problem}, so there is no use for {' or '.join(idle)}")
-
-
-def _announce_left_behind(sources: list[Source], output: Location, job: Job) -> None:
-    for source in sources:
-        if isinstance(source, RecordSource):
-            names = source.other_content()
-        else:
-            names = ["observables"] if source.observables() else []
-        if names:
-            job.notices.lost(
-                f"{output.name} holds only frames, and not the {', '.join(names)} of {source.name}"
-            )
-
-
-def _explain_missing_topology(sources: list[Source], target: Format, job: Job) -> None:
-    for source in sources:
-        problem = f"{source.name} has coordinates but no topology"
-        if target.engine == ASE:
-            raise InputError(
-                f"{problem}, and {target.name} needs elements; give one with -t/--topology"
-            )
-        job.notices.assumed(
-            f"{problem}, so the atoms have no names or bonds; give one with -t/--topology",
-            kind="topology",
-        )
 
 
 def size_on_disk(path: str) -> int:

@@ -81,8 +81,9 @@ class RecordSource(Source):
         return [*names, "frame"] if has_snapshot else names
 
     def carry_attachments(self, writer: Writer) -> None:
-        for name, attachment in attachments.read_attachments(self.contents.store).items():
-            stored = attachments.read_attachments(writer.contents().store)
+        given = attachments.read_attachments(self.contents.store)
+        stored = attachments.read_attachments(writer.contents().store) if given else {}
+        for name, attachment in given.items():
             if name not in stored:
                 content = np.frombuffer(b"".join(attachment.pieces()), np.uint8)
                 put_attachments(writer, {name: content}, replace=False)

@@ -8,8 +8,8 @@ from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.salvage.survey import Survey
 from molrec_bridge.codec.sections import documents
 from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.source import Job
-from molrec_bridge.conversion.steps.step import Step, Stream
+from molrec_bridge.conversion.source import Job, Stream
+from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.record.reader import store_to_read
 from molrec_bridge.record.writer import Writer

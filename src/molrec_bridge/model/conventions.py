@@ -53,6 +53,8 @@ GUESSED_KEY = "guessed_columns"
 #: The key that is true on a frame that was turned onto a reference, and must not be turned back.
 FITTED_KEY = "fitted"
 
+#: Engines write times as float32, so two times are one if they differ by this share or less.
+TIME_TOLERANCE = 2e-7
 #: Per-step numbers that are always float64.
 STEP_SCALARS = frozenset({"pe", "ke", "etotal", "temp", "press", "volume"})
 

@@ -18,8 +18,9 @@ from molrec_bridge.codec.sections.frames import (
 )
 from molrec_bridge.model import Frame
 from molrec_bridge.model.conventions import COLUMN_DTYPES
-from molrec_bridge.storage.array import StoredArray, parsing
+from molrec_bridge.storage.array import StoredArray
 from molrec_bridge.storage.codecs import packages_of
+from molrec_bridge.storage.metadata import parsing
 from molrec_bridge.storage.pipeline import data_type
 from molrec_bridge.storage.store import Document
 from molrec_bridge.storage.zips import ZipStore

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from molrec_bridge.errors import DamageError
 from molrec_bridge.storage import files, forms, nodes, shards
 from molrec_bridge.storage.array import StoredArray
+from molrec_bridge.storage.files import replacing
 from molrec_bridge.storage.forms import ArraySpec
 from molrec_bridge.storage.large_appender import LargeAppender
 from molrec_bridge.storage.metadata import chunk_key, fill_value
 from molrec_bridge.storage.pipeline import Encoder, chunk_encoder
-from molrec_bridge.storage.shard_writer import replacing
 from molrec_bridge.storage.shards import CHUNKS_PER_SMALL_SHARD
 from molrec_bridge.storage.store import METADATA, Document
 from molrec_bridge.storage.workspace import Workspace

@@ -15,13 +15,11 @@ from molrec_bridge.storage import shards
 from molrec_bridge.storage.blobs import Blob, FileBlob, MemoryBlob
 from molrec_bridge.storage.codecs import missing_package
 from molrec_bridge.storage.compressors import Oversized, checksum, is_intact
-from molrec_bridge.storage.metadata import ArrayMetadata, Coordinates, parsing, whole_numbers
+from molrec_bridge.storage.metadata import ArrayMetadata, Coordinates, parsing
 from molrec_bridge.storage.pipeline import BYTES, CRC32C, chunk_decoder
 from molrec_bridge.storage.shards import Shard
 from molrec_bridge.storage.store import Document, Store
 from molrec_bridge.storage.written import FILL_CHECKSUM, fill_checksum
-
-__all__ = ["StoredArray", "open_array", "parsing", "whole_numbers"]
 
 _LARGEST_SHARD_READ_WHOLE = 64 << 10
 

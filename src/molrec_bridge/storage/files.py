@@ -74,16 +74,23 @@ def write(path: str, data: bytes, durable: bool = False) -> None:
             os.fsync(descriptor)
 
 
-def replace(path: str, data: bytes, durable: bool = True) -> None:
-    """Write a file so that readers, and whoever comes after a crash, see all of it or none."""
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """A file to write that then takes the place of `path`. The caller syncs the folder."""
     temporary = path + TEMPORARY_SUFFIX
     try:
-        write(temporary, data, durable)
+        yield temporary
         os.replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def replace(path: str, data: bytes, durable: bool = True) -> None:
+    """Write a file so that readers, and whoever comes after a crash, see all of it or none."""
+    with replacing(path) as temporary:
+        write(temporary, data, durable)
     if durable:
         sync_directory(os.path.dirname(path))
 

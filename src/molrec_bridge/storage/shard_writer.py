@@ -24,19 +24,6 @@ _EARLY_SYNC_BYTES = 2 << 20
 _LARGE_CHUNK_BYTES = 128 << 10
 
 
-@contextlib.contextmanager
-def replacing(path: str) -> Iterator[str]:
-    """A file to write that then takes the place of `path`. The caller syncs the folder."""
-    temporary = path + files.TEMPORARY_SUFFIX
-    try:
-        yield temporary
-        os.replace(temporary, path)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        raise
-
-
 def _is_linked(path: str) -> bool:
     """Whether another record may share the file, as after `cp -al`."""
     return os.stat(path).st_nlink > 1 or os.path.islink(path)
@@ -148,7 +135,7 @@ class ShardWriter:
     @contextlib.contextmanager
     def _replacing(self, path: str) -> Iterator[str]:
         self._early_sync.finish()
-        with replacing(path) as temporary:
+        with files.replacing(path) as temporary:
             yield temporary
             if self._is_durable:
                 files.sync(temporary)

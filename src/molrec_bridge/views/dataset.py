@@ -17,7 +17,7 @@ from molrec_bridge.codec import keys
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.column_view import ColumnView
 from molrec_bridge.codec.read.reader import SequenceReader
-from molrec_bridge.codec.sections.frames import dimension_names
+from molrec_bridge.codec.sections.frame_writer import dimension_names
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
 from molrec_bridge.model.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES

@@ -17,7 +17,7 @@ from molrec_bridge.model import Frame
 from molrec_bridge.model.conventions import CONTENT_SECTIONS, DOCUMENT_SECTIONS
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
-from molrec_bridge.storage.array import parsing
+from molrec_bridge.storage.metadata import parsing
 from molrec_bridge.storage.store import JOURNAL, METADATA, OURS, Document, Stamp, Store
 
 #: The attributes that show the kind of a section under a name of the user's.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.columns import Column
+from molrec_bridge.codec.read.damage import damaged_frames
 from molrec_bridge.codec.read.foreign import (
     LEGACY,
     PACKED,
@@ -22,9 +24,10 @@ from molrec_bridge.codec.read.held import Allowance
 from molrec_bridge.codec.read.tracks import BoxTrack, Series, Span, Track, Updates
 from molrec_bridge.codec.sections.frames import described
 from molrec_bridge.codec.storable import ABSENT_BOX
-from molrec_bridge.errors import DamageError, MolRecError
+from molrec_bridge.errors import DamageError
 from molrec_bridge.model import Block, Box
-from molrec_bridge.storage.array import StoredArray, open_array, parsing, whole_numbers
+from molrec_bridge.storage.array import StoredArray, open_array
+from molrec_bridge.storage.metadata import parsing, whole_numbers
 from molrec_bridge.storage.store import OURS, Document, Store, is_safe_name
 
 __all__ = ["BOX_PARTS", "LEGACY", "PACKED", "RAGGED", "RESERVED_BLOCKS", "Key", "Layout"]
@@ -125,26 +128,8 @@ class Layout:
         return None if array is None else Column(array, 1, True, self._allowance)
 
     def _describer(self, frames_of: Callable[[int, int], Span]) -> Callable[[int, int], str]:
-        name, length = self.store.name, getattr(self, "length", 0)
-
-        def describe(start: int, stop: int) -> str:
-            try:
-                first, end = frames_of(start, stop)
-            except MolRecError:  # the index that would place the damage is damaged too
-                return ""
-            end = min(end, length)
-            place = f" in frame {first}" if end - first <= 1 else f" in frames {first}-{end - 1}"
-            if not first and end >= length:
-                return place
-            ranges = [f":{first}"] if first else []
-            if end < length:
-                ranges.append(f"{end}:")
-            flags = " and ".join(f"-n {frames}" for frames in ranges)
-            return (
-                f"{place}; the other frames can be saved with: mrec convert {name} out.mrec {flags}"
-            )
-
-        return describe
+        length = getattr(self, "length", 0)  # not known while the frames are being counted
+        return functools.partial(damaged_frames, self.store.name, length, frames_of)
 
     def _series(self, name: str, kind: type, required: bool) -> Series | None:
         progression = self.attributes.get(f"{name}_progression")

@@ -22,7 +22,7 @@ from molrec_bridge.model.checks import check_references
 from molrec_bridge.model.frame import block_of, merged, subset
 from molrec_bridge.model.selection import select_atoms
 from molrec_bridge.model.tagged import PLAIN, load_json
-from molrec_bridge.storage.array import parsing
+from molrec_bridge.storage.metadata import parsing
 
 Fetch = Callable[[int, int], Array | None]
 #: Single values of these tags stay NumPy scalars, so that they keep their tag when rewritten.
@@ -63,8 +63,8 @@ class SequenceReader:
         self._plans: dict[str, ReadPlan] = {}
         fields = layout.keys.get(keys.FIELDS)
         self._fields = fields.column.item if fields and fields.tag == "string" else lambda i: ""
-        self._step = layout.steps and layout.steps.at
-        self._time = layout.times and layout.times.at
+        self._step: Callable[[int], Any] | None = layout.steps.at if layout.steps else None
+        self._time: Callable[[int], Any] | None = layout.times.at if layout.times else None
 
     def plan(self, frame: int) -> ReadPlan:
         text = self._fields(frame)

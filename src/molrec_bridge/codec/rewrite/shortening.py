@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import os
 import shutil
 import uuid
 
@@ -50,7 +49,7 @@ def _release_end(array: StoredArray, workspace: Workspace) -> None:
             continue
         shard, path = int(name.removeprefix("c.").partition(".")[0]), workspace.path(key)
         if shard == whole_shards and rows_in_last:
-            shutil.copyfile(path, path + files.TEMPORARY_SUFFIX)
-            os.replace(path + files.TEMPORARY_SUFFIX, path)
+            with files.replacing(path) as temporary:
+                shutil.copyfile(path, temporary)
         elif shard >= whole_shards:
             files.remove(path)

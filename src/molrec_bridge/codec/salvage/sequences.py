@@ -11,7 +11,8 @@ from molrec_bridge.codec.read.layouts import BOX_PARTS, PACKED, RAGGED
 from molrec_bridge.codec.salvage.patched import PatchedStore
 from molrec_bridge.codec.storable import NO_CELL
 from molrec_bridge.errors import FormatError
-from molrec_bridge.storage.array import open_array, parsing
+from molrec_bridge.storage.array import open_array
+from molrec_bridge.storage.metadata import parsing
 from molrec_bridge.storage.store import OURS, Document
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.layouts import PACKED, RESERVED_BLOCKS, Layout
 from molrec_bridge.codec.read.precisions import Precisions
-from molrec_bridge.codec.sections.frames import claim_column, spill_text
+from molrec_bridge.codec.sections.frame_writer import claim_column, spill_text
 from molrec_bridge.codec.storable import (
     AS_STORED,
     Restore,

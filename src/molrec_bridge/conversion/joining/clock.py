@@ -17,11 +17,7 @@ from molrec_bridge.errors import InputError, cut_short
 from molrec_bridge.model import Array
 from molrec_bridge.model.conventions import IDENTITY_COLUMNS, POSITION
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.units import Units, factor
-
-REDUCED = "lj"
-#: Engines write times as float32, so two times are one if they differ by this share or less.
-TIME_TOLERANCE = 2e-7
+from molrec_bridge.model.units import REDUCED, Units, factor
 
 
 def picoseconds(units: Units) -> float:

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from molrec_bridge.conversion.joining.clock import TIME_TOLERANCE, Clock
+from molrec_bridge.conversion.joining.clock import Clock
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
+from molrec_bridge.model.conventions import TIME_TOLERANCE
 
 _RECORD = "mrec"
 

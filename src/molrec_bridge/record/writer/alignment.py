@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from molrec_bridge.codec.sections.observables import Observable, ObservableSection, rows_of
 from molrec_bridge.model import Frame
+from molrec_bridge.model.conventions import TIME_TOLERANCE
 
 
 def cut_with_frames(
@@ -22,7 +23,7 @@ def cut_with_frames(
             cut[name] = rows_of(series, slice(0))
         elif series.times is not None and last.time is not None:
             # A time that was stored in single precision may fall just short of the same instant.
-            cut[name] = rows_of(series, series.times <= last.time + abs(last.time) * 2e-7)
+            cut[name] = rows_of(series, series.times <= last.time + abs(last.time) * TIME_TOLERANCE)
         elif series.steps is not None and last.step is not None:
             cut[name] = rows_of(series, series.steps <= last.step)
     return cut

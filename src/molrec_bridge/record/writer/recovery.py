@@ -23,9 +23,9 @@ from molrec_bridge.record.append_policy import AppendPolicy
 from molrec_bridge.record.writer.journaling import Base
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.storage import files, locks
-from molrec_bridge.storage.array import parsing
 from molrec_bridge.storage.journal import JournalReader, Life, life_of_writer
 from molrec_bridge.storage.locations import Location
+from molrec_bridge.storage.metadata import parsing
 from molrec_bridge.storage.store import JOURNAL, DirectoryStore, Store
 
 
