@@ -177,10 +177,10 @@ class Column:
             dtype = np.dtype(np.uint8 if self._kept is None else np.uint16)
         shape = self.length, *self.trailing
         size = math.prod(shape) * dtype.itemsize
+        is_worth_it = dtype.kind not in "fc" or size <= _MOST_HELD_FLOAT_BYTES
         if self._is_plain:
-            is_worth_it = self._kept is not None and not self.trailing  # such as the energy
-        else:
-            is_worth_it = dtype.kind not in "fc" or size <= _MOST_HELD_FLOAT_BYTES
+            # Reading a whole chunk for one row of it is slow, even with nothing to decode.
+            is_worth_it = self._kept is not None and (is_worth_it or not self.trailing)
         if not (size and is_worth_it and allowance.grants(size)):
             return None
         return HeldRows(self.array, shape, dtype, self._slab_rows)
