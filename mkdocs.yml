@@ -58,6 +58,7 @@ nav:
       - training.md
       - size.md
       - large-data.md
+      - recovery.md
   - Reference:
       - command.md
       - options.md
