@@ -1,4 +1,4 @@
-"""Everything public has a NumPy-style docstring with its parameters, and a place on the API page."""
+"""Everything public documents its parameters in NumPy style, and is on the API page."""
 
 import inspect
 import re
@@ -7,9 +7,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import test_public_interface as public
 
 import molrec_bridge
-import test_public_interface as public
 
 API_PAGE = Path(__file__).parent.parent / "docs/api.md"
 
