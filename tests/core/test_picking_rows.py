@@ -8,8 +8,8 @@ import molrec_bridge
 from molrec_bridge import Frame
 from molrec_bridge.limits import Limits
 from molrec_bridge.storage.array import open_array
+from molrec_bridge.storage.directory import DirectoryStore
 from molrec_bridge.storage.short_strings import short_strings
-from molrec_bridge.storage.store import DirectoryStore
 
 WORDS = {
     "elements": ["H", "Cu", "X", "é"],

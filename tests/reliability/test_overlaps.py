@@ -14,7 +14,7 @@ from generators import water
 
 import molrec_bridge as mrec
 from molrec_bridge.ase.io import write as write_images
-from molrec_bridge.storage.store import DirectoryStore
+from molrec_bridge.storage.directory import DirectoryStore
 from molrec_bridge.storage.workspace import Workspace
 
 write = functools.partial(generators.write, sync=False)

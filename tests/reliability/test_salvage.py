@@ -15,6 +15,7 @@ from plain_zarr import files_in
 
 import molrec_bridge as mrec
 import molrec_bridge.ase
+from molrec_bridge.codec.salvage.frames import SalvagedSequence
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -299,3 +300,12 @@ def test_a_zip_with_a_flipped_bit():
     flip(record, data.index(b"0.002") + 4)
     assert salvage("a.mrec.zip") == ()
     assert list(mrec.open("b.mrec").trajectory) == [state(number) for number in range(6)]
+
+
+def test_a_dropped_frame_is_found_without_going_through_every_gap():
+    class Unsearchable(list):
+        __iter__ = None
+
+    sequence = object.__new__(SalvagedSequence)
+    sequence.dropped = Unsearchable([range(2, 4), range(6, 7), range(9, 11)])
+    assert [frame for frame in range(12) if sequence.is_dropped(frame)] == [2, 3, 6, 9, 10]

@@ -20,7 +20,10 @@ from molrec_bridge.model import Parts
 from molrec_bridge.model.rescale import rescaler_for_host
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE, host_module
-from molrec_bridge.record.reader import read_contents, with_aligned_joined
+from molrec_bridge.record.reader import (
+    parts_with_aligned_joined,
+    read_contents,
+)
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.locations import Location
 
@@ -67,8 +70,7 @@ class TrajectoryEditor:
 
     def _read(self, number: int) -> Atoms:
         self._writer.check_open()
-        system, state = self._edits.frame(self._edits.slots[number])
-        parts = Parts(system and with_aligned_joined(system), with_aligned_joined(state))
+        parts = parts_with_aligned_joined(self._edits.frame(self._edits.slots[number]))
         return self._decoder.decode(self._to_ase(parts))
 
     def __setitem__(self, index: SupportsIndex | slice, given: Atoms | Iterable[Atoms]) -> None:

@@ -41,19 +41,18 @@ class GroupedCommand(click.Command):
 
 
 def pairs(given: tuple[str, ...], flag: str, parse: Callable[[str], Any] = str) -> dict[str, Any]:
+    # The value of a storage option may have commas in it, and may be a secret.
+    is_verbatim = flag == "--storage-option"
+    items = given if is_verbatim else [part for text in given for part in text.split(",")]
     found = {}
-    for item in (
-        part
-        for text in given
-        for part in ([text] if flag == "--storage-option" else text.split(","))
-    ):
+    for item in items:
         name, has_value, value = item.partition("=")
         try:
             if not has_value:
                 raise ValueError
             found[name.strip()] = parse(value.strip())
         except ValueError:
-            shown = "" if flag == "--storage-option" else f", not {item!r}"
+            shown = "" if is_verbatim else f", not {item!r}"
             raise InputError(f"{flag} takes NAME=VALUE{shown}") from None
     return found
 
@@ -90,7 +89,8 @@ def reads_records(command: Command) -> Command:
         with reporting(debug):
             limits = pairs(limit, "--limit", lambda text: int(float(text)))
             known = [field.name for field in dataclasses.fields(Limits)]
-            for name in limits.keys() - known:
+            if unknown := limits.keys() - known:
+                name = min(unknown)
                 raise InputError(f"there is no limit {name!r}; {suggestion(name, known)}")
             storage = pairs(storage_option, "--storage-option", _json_or_text)
             command(

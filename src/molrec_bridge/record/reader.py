@@ -16,8 +16,9 @@ from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record import lifecycle
 from molrec_bridge.record.writer import recover, report_journal
+from molrec_bridge.storage.directory import DirectoryStore
 from molrec_bridge.storage.locations import Location, open_store
-from molrec_bridge.storage.store import DirectoryStore, Store
+from molrec_bridge.storage.store import Store
 
 
 def read_contents(location: Location, options: Options) -> Contents:
@@ -52,6 +53,11 @@ def with_aligned_joined(frame: Frame) -> Frame:
         block = blocks.pop(name)
         blocks["atoms"] = merged(blocks["atoms"], block) if "atoms" in blocks else block
     return frame.with_blocks(blocks)
+
+
+def parts_with_aligned_joined(parts: Parts) -> Parts:
+    system, state = parts
+    return Parts(system and with_aligned_joined(system), with_aligned_joined(state))
 
 
 class FrameSource:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from molrec_bridge.errors import FormatError, InputError, RecordNotFoundError
 from molrec_bridge.storage import files
 from molrec_bridge.storage.blobs import ClosableBlob, FileBlob
+from molrec_bridge.storage.directory import DirectoryStore
 from molrec_bridge.storage.remote import open_remote
-from molrec_bridge.storage.store import DirectoryStore, Store
+from molrec_bridge.storage.store import Store
 from molrec_bridge.storage.zips import ZipStore
 
 if TYPE_CHECKING:

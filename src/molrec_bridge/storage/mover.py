@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from molrec_bridge.errors import StorageError
 from molrec_bridge.limits import Limits
 from molrec_bridge.storage import files
+from molrec_bridge.storage.directory import DirectoryStore, read_removals
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.storage.occupancy import beside, discard, names_in
-from molrec_bridge.storage.store import NEXT, REMOVALS, STAGING, DirectoryStore, read_removals
+from molrec_bridge.storage.store import NEXT, REMOVALS, STAGING
 
 
 class Mover:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from molrec_bridge.model.tagged import dump_json
 from molrec_bridge.storage import files, nodes, zips
 from molrec_bridge.storage.claim import Claim
+from molrec_bridge.storage.directory import DirectoryStore
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.storage.mover import Mover
 from molrec_bridge.storage.occupancy import (
@@ -25,8 +26,9 @@ from molrec_bridge.storage.store import (
     REMOVALS,
     STAGING,
     Changes,
-    DirectoryStore,
+    Document,
     Store,
+    join,
 )
 
 if TYPE_CHECKING:
@@ -195,6 +197,9 @@ class Workspace:
             self._claim.note_file(key)
         if is_new:
             self.sync_parents(path)
+
+    def put_group(self, key: str, attributes: Document | None) -> None:
+        self.put(join(key, METADATA), nodes.serialize(nodes.group_document(attributes)))
 
     def sync_parents(self, *paths: str) -> None:
         folders = set()

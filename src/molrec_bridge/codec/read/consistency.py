@@ -10,7 +10,7 @@ import math
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.columns import Column
 from molrec_bridge.codec.read.layouts import PACKED, Layout
-from molrec_bridge.errors import DamageError
+from molrec_bridge.errors import damaged
 from molrec_bridge.storage.metadata import parsing
 
 #: Notes of a ragged sequence: the updates of each block and the cell, and a regular block's rows.
@@ -26,17 +26,13 @@ def check_notes(layout: Layout) -> None:
         _check_masks(layout)
 
 
-def _damage(layout: Layout, key: str, reason: str) -> DamageError:
-    return DamageError(f"{layout.store.name}: {key} is damaged ({reason})")
-
-
 def _check_length(layout: Layout) -> None:
     committed = layout.notes.get("nstep", layout.length)
     fields = layout.keys.get(keys.FIELDS)
     has_grown = fields is None or fields.column.length >= layout.length
     if layout.length < committed or (layout.length > committed and not has_grown):
         reason = f"its nstep is {layout.length}, but {committed} frames were written"
-        raise _damage(layout, layout.key, reason)
+        raise damaged(layout.store.name, layout.key, reason)
 
 
 def _check_cut_arrays(layout: Layout) -> None:
@@ -81,12 +77,12 @@ def _check_updates(layout: Layout) -> None:
         found["box"] = layout.box.updates.count
     for name, committed in layout.notes.get(UPDATES, {}).items():
         if name not in found:
-            raise _damage(layout, f"{layout.key}/{name}", "its metadata is missing")
+            raise damaged(layout.store.name, f"{layout.key}/{name}", "its metadata is missing")
         if found[name] < committed:
             reason = f"it has {found[name]} updates, but {committed} were written"
-            raise _damage(layout, f"{layout.key}/{name}", reason)
+            raise damaged(layout.store.name, f"{layout.key}/{name}", reason)
     for name, committed in layout.notes.get(UNIFORM_ROWS, {}).items():
         rows = layout.tracks[name].rows
         if rows not in (None, committed):
             reason = f"it has {rows} rows in each frame, but {committed} were written"
-            raise _damage(layout, f"{layout.key}/{name}", reason)
+            raise damaged(layout.store.name, f"{layout.key}/{name}", reason)

@@ -10,7 +10,7 @@ from molrec_bridge.options import is_precision
 from molrec_bridge.storage import files, nodes
 from molrec_bridge.storage.array import open_array
 from molrec_bridge.storage.codecs import compression_of
-from molrec_bridge.storage.store import METADATA, Document, Store
+from molrec_bridge.storage.store import Store
 from molrec_bridge.storage.workspace import Workspace
 
 
@@ -27,21 +27,17 @@ def copy_annotations(source: Store, section: str, workspace: Workspace) -> None:
         if tag == "json" and key in new and new[key] == old.get(key)
     }
     if tags:
-        _put(workspace, section, new | {META_TYPES: new[META_TYPES] | tags})
+        workspace.put_group(section, new | {META_TYPES: new[META_TYPES] | tags})
 
     box = f"{section}/box"
     was_undefined = (source.attributes(box) or {}).get("cell_defined") is False
     if was_undefined and new.get(keys.RAW_CELL) == [0] * 9:
-        _put(workspace, box, (view.attributes(box) or {}) | {"cell_defined": False})
+        workspace.put_group(box, (view.attributes(box) or {}) | {"cell_defined": False})
 
     for block in source.children(section, "group"):
         for array in arrays_in(source, f"{section}/{block}").values():
             if is_precision(array.attributes.get("precision")):
                 _state_precision(workspace, array.key, array.attributes["precision"])
-
-
-def _put(workspace: Workspace, key: str, attributes: Document) -> None:
-    workspace.put(f"{key}/{METADATA}", nodes.serialize(nodes.group_document(attributes)))
 
 
 def _state_precision(workspace: Workspace, key: str, precision: float) -> None:

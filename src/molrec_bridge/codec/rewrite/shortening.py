@@ -11,9 +11,9 @@ from molrec_bridge.codec.rewrite.form import Form
 from molrec_bridge.codec.write.schema import Schema
 from molrec_bridge.codec.write.writer import SequenceWriter
 from molrec_bridge.model import Frame
-from molrec_bridge.storage import files, nodes
+from molrec_bridge.storage import files
 from molrec_bridge.storage.array import StoredArray
-from molrec_bridge.storage.store import METADATA, OURS, Document, is_chunk_name
+from molrec_bridge.storage.store import OURS, Document, is_chunk_name
 from molrec_bridge.storage.workspace import Workspace
 
 
@@ -32,8 +32,7 @@ def shorten(stored: Layout, length: int, system: Frame | None, workspace: Worksp
     writer = SequenceWriter(workspace, key, schema, form.compression, form.short_forms)
     writer.resume(shorter)
     shorter.close()
-    marker = nodes.group_document(writer.prepare_commit())
-    workspace.put(f"{key}/{METADATA}", nodes.serialize(marker))
+    workspace.put_group(key, writer.prepare_commit())
 
     for array in Layout(workspace.view(), key).arrays.values():
         _release_end(array, workspace)

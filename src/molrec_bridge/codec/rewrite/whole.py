@@ -31,7 +31,7 @@ def copy_other_content(source: Contents, workspace: Workspace) -> None:
         for key in store.walk(name):
             if key != join(name, METADATA):
                 _copy_file(store, key, workspace)
-    workspace.put(METADATA, nodes.serialize(nodes.group_document(store.attributes(""))))
+    workspace.put_group("", store.attributes(""))
     folders = store.listing("")[0]
     for name in source.other_content():
         workspace.stage(name, is_folder=name in folders)

@@ -89,7 +89,9 @@ class Examination:
         has_lost_list = _FIELDS in self.lost
         if has_lost_list and track.template.shape and not track.updates.is_dense:
             raise KeyError(name)  # only the list says whether a grid carries forward
-        for stored, column in track.columns.items() if stop > start else ():
+        if stop == start:
+            return {}
+        for stored, column in track.columns.items():
             with self._trying(f"{name}/{stored}"):
                 is_shiftable = has_lost_list and column.name in SHIFTABLE
                 if is_shiftable or f"{name}/_validity/{stored}" in self._missing:
@@ -119,12 +121,11 @@ class Examination:
 
     def _check_index(self, name: str, updates: Updates) -> None:
         """After the last update of an index that is too short, any frame may have had another."""
-        if _is_short(self._layout, name):
-            last = (
-                updates.frames_of(updates.count - 1, updates.count - 1)[0] if updates.count else -1
-            )
-            if self._frame > last:
-                raise DamageError(name)
+        if not _is_short(self._layout, name):
+            return
+        last = updates.count - 1
+        if last < 0 or self._frame > updates.frames_of(last, last)[0]:
+            raise DamageError(name)
 
     def _clock(self, name: str) -> int | float | None:
         series = self._layout.steps if name == "step" else self._layout.times

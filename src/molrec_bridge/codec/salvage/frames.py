@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -81,7 +82,8 @@ class SalvagedSequence:
         return self._read(frame)[0]
 
     def is_dropped(self, frame: int) -> bool:
-        return any(frame in span for span in self.dropped)
+        after = bisect.bisect_right(self.dropped, frame, key=lambda span: span.start)
+        return after > 0 and frame in self.dropped[after - 1]
 
     def accounts_for(self, key: str) -> bool:
         """Whether `left_out` covers the node at this key of the record."""

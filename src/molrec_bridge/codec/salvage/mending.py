@@ -24,7 +24,9 @@ def mended(data: bytes, limits: Limits) -> Document | None:
     document, seal = _parsed(data, limits)
     if document and _lengthen(document) and (seal is None or seals.matches(document, seal)):
         return document
-    for candidate in _with_one_bit_flipped(data) if len(data) <= _LARGEST_SEARCHED else ():
+    if len(data) > _LARGEST_SEARCHED:
+        return None
+    for candidate in _with_one_bit_flipped(data):
         document, seal = _parsed(candidate, limits)
         if document is None:
             continue

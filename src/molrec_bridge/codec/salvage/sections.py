@@ -51,10 +51,10 @@ def _keep_as_keys(store: PatchedStore, section: str, parts: dict[str, Array]) ->
         if key not in attributes and (tag := keys.tag_of(key, values)):
             attributes[key], tags[key] = keys.to_json(tag, values), tag
     store.put_group(section, attributes)
-    store.left_out.append(f"{section}/box as a whole ({kept_as_keys(list(parts))})")
+    store.left_out.append(f"{section}/box as a whole ({_listed_keys(list(parts))})")
 
 
-def kept_as_keys(parts: list[str]) -> str:
+def _listed_keys(parts: list[str]) -> str:
     names = [key for part, key in BOX_KEYS.items() if part in parts]
     return f"what is intact of it is kept as the keys {', '.join(names)}" if names else "all of it"
 
@@ -81,7 +81,8 @@ def patch_observables(store: PatchedStore, section: str) -> set[str]:
         if facts is None:
             listed |= {key, f"{section}/meta"}
             store.left_out.append(f"the description and unit of {array.key}")
-            kind = "vector" if len(array.shape) > has_clock else "scalar"
+            axes = array.shape[1:] if has_clock else array.shape
+            kind = "vector" if axes else "scalar"
             _describe(store, key, {"kind": kind, "description": "", "time_dependent": has_clock})
         elif gone and not has_clock:
             # Time-dependent with no clock would mean that it has a row for each frame.

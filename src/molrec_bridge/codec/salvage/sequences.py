@@ -33,8 +33,9 @@ class _Patch:
             return  # whatever arrays are left make up such a sequence
         self._is_packed, self._notes = schema == PACKED, attributes.get(OURS, {})
         self._frames = attributes["nstep"]
-        if self._frames > self._notes.get("nstep", self._frames) == self._listed_frames():
-            self._frames = attributes["nstep"] = self._notes["nstep"]
+        committed = self._notes.get("nstep", self._frames)
+        if self._frames > committed and committed == self._listed_frames():
+            self._frames = attributes["nstep"] = committed
             store.restored.append(f"{key}/zarr.json")
         for name in list(declaration.get("blocks", {})):
             if not self._patch_block(name, declaration["blocks"][name]["columns"]):

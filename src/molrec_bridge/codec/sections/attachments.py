@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from molrec_bridge.errors import DamageError, FormatError
+from molrec_bridge.errors import DamageError, FormatError, damaged
 from molrec_bridge.storage import files, nodes
 from molrec_bridge.storage.array import StoredArray
 from molrec_bridge.storage.names import Folder
@@ -58,8 +58,8 @@ def read_attachments(store: Store) -> dict[str, Attachment]:
         return {}
     arrays = store.children(SECTION, "array")
     documents = store.children(f"{SECTION}/meta", "group")
-    for stored in arrays.keys() ^ documents.keys():
-        raise DamageError(f"{store.name}: {SECTION}/{stored} is damaged (half of it is missing)")
+    if halves := arrays.keys() ^ documents.keys():
+        raise damaged(store.name, f"{SECTION}/{min(halves)}", "half of it is missing")
     found = {}
     for stored, document in arrays.items():
         array = StoredArray(store, f"{SECTION}/{stored}", document)

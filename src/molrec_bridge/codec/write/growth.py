@@ -14,7 +14,7 @@ from molrec_bridge.storage.appender import Appender
 from molrec_bridge.storage.array import StoredArray
 from molrec_bridge.storage.forms import ArraySpec
 from molrec_bridge.storage.parallel import map_in_threads
-from molrec_bridge.storage.store import METADATA, Document
+from molrec_bridge.storage.store import Document
 from molrec_bridge.storage.workspace import Workspace
 
 # Small enough that a random frame reads little else, large enough that a file holds many frames.
@@ -110,8 +110,7 @@ class Growth:
         for _, together in itertools.groupby(changed, key=_declaring_order):
             map_in_threads(Appender.declare, list(together), threads)
         for path in sorted(self._changed_groups):
-            document = nodes.group_document(self._groups[path])
-            self._workspace.put(f"{self.key}/{path}/{METADATA}", nodes.serialize(document))
+            self._workspace.put_group(f"{self.key}/{path}", self._groups[path])
         self._changed_groups.clear()
 
     def discard(self) -> None:

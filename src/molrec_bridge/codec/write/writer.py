@@ -20,10 +20,9 @@ from molrec_bridge.codec.write.series_writer import SeriesWriter
 from molrec_bridge.codec.write.specs import KeySpec, PreparedFrame
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import block_of
-from molrec_bridge.storage import nodes
 from molrec_bridge.storage.appender import Appender
 from molrec_bridge.storage.forms import is_appendable
-from molrec_bridge.storage.store import METADATA, OURS, Document
+from molrec_bridge.storage.store import OURS, Document
 from molrec_bridge.storage.workspace import Workspace
 
 _BATCH_BYTES = 2 << 20
@@ -185,8 +184,7 @@ class SequenceWriter:
     def commit(self) -> None:
         attributes = self.prepare_commit()
         if attributes != self._committed:
-            document = nodes.serialize(nodes.group_document(attributes))
-            self._workspace.put(f"{self._growth.key}/{METADATA}", document)
+            self._workspace.put_group(self._growth.key, attributes)
             self._committed = attributes
 
     def discard(self) -> None:

@@ -13,7 +13,7 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.model import Block, Frame, Parts
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.units import Units
-from molrec_bridge.record.reader import with_aligned_joined
+from molrec_bridge.record.reader import parts_with_aligned_joined
 
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
@@ -28,8 +28,7 @@ def in_units(stream: Stream, units: Units, job: Job) -> Iterator[Parts]:
             raise InputError(
                 f"{source.name} has no atoms; it holds the blocks {list(parts.joined())}"
             )
-        system = parts.system and with_aligned_joined(parts.system)
-        yield rescale(Parts(system, with_aligned_joined(parts.state)))
+        yield rescale(parts_with_aligned_joined(parts))
 
 
 def on_single_lines(stream: Stream, job: Job) -> Stream:

@@ -18,7 +18,7 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.model import Parts
 from molrec_bridge.model.rescale import rescaler_for_host
 from molrec_bridge.model.units import ASE_UNITS, Units
-from molrec_bridge.record.reader import with_aligned_joined
+from molrec_bridge.record.reader import parts_with_aligned_joined
 
 
 class _AsAse:
@@ -30,8 +30,7 @@ class _AsAse:
         self._decoder = AtomsDecoder(name, job.notices, is_reduced=units.is_reduced)
 
     def _converted(self, parts: Parts) -> Parts:
-        system = parts.system and with_aligned_joined(parts.system)
-        return self._rescale(Parts(system, with_aligned_joined(parts.state)))
+        return self._rescale(parts_with_aligned_joined(parts))
 
     def group(self, parts: Parts, wishes: Iterable[Wish]) -> Group:
         with self._decoder.reporting():

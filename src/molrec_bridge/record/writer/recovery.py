@@ -23,10 +23,11 @@ from molrec_bridge.record.append_policy import AppendPolicy
 from molrec_bridge.record.writer.journaling import Base
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.storage import files, locks
+from molrec_bridge.storage.directory import DirectoryStore
 from molrec_bridge.storage.journal import JournalReader, Life, life_of_writer
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.storage.metadata import parsing
-from molrec_bridge.storage.store import JOURNAL, DirectoryStore, Store
+from molrec_bridge.storage.store import JOURNAL, Store
 
 
 def recover(location: Location, options: Options, mode: str = "r") -> None:
