@@ -12,6 +12,7 @@ from generators import water
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
 from molrec_bridge.storage import blobs
+from molrec_bridge.storage.array import StoredArray
 
 
 @pytest.fixture
@@ -100,3 +101,17 @@ def test_a_series_of_few_atoms_reads_few_tiles(tmp_path, reads):
 def test_reading_without_pread(tmp_path, monkeypatch):
     monkeypatch.setattr(blobs, "_read_at", blobs.seek_and_read)
     assert mrec.open(write(tmp_path / "a.mrec", 3, 3)).trajectory[2] == water(2)
+
+
+def test_jumping_between_two_chunks_of_steps_decodes_each_at_most_twice(tmp_path, monkeypatch):
+    trajectory = mrec.open(write(tmp_path / "a.mrec", 1100, 3)).trajectory
+    decoded, real = collections.Counter(), StoredArray.slab
+
+    def counting(array, number, shape):
+        decoded[array.key, number] += 1
+        return real(array, number, shape)
+
+    monkeypatch.setattr(StoredArray, "slab", counting)
+    for number in [1000, 1050] * 10:
+        trajectory[number]
+    assert (decoded["trajectory/step", 0], decoded["trajectory/step", 1]) == (1, 2)

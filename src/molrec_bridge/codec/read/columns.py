@@ -57,6 +57,7 @@ class Column:
         self._is_direct = (
             self._is_one_chunk and self._kept is None and self._slab_rows * self.row_bytes > 0
         )
+        self._furthest = 0
         self._allowance = allowance
         self._held: HeldRows | None = None
         self._is_plain = bool(
@@ -234,8 +235,9 @@ class Column:
                 length = self.array.chunks[0]
                 span = number * length, min((number + 1) * length, self.array.shape[0])
                 slab = self.array.read(span).reshape(-1, *self.trailing)
-            # Reading in order never comes back.
-            is_in_order = number and number * self._slab_rows == self._last[1]
+            # Reading in order never comes back, so a slab that is wanted again is worth keeping.
+            is_in_order = number > self._furthest and number * self._slab_rows == self._last[1]
+            self._furthest = max(self._furthest, number)
             if self._kept is not None and may_keep and not is_in_order:
                 self._keep(self._kept, number, slab)
         low = number * self._slab_rows
