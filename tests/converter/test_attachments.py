@@ -1,6 +1,7 @@
 """Original files go into a record, and come out byte for byte."""
 
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -106,3 +107,19 @@ def test_a_section_of_the_users_own_by_that_name_is_left_alone(here):
         with pytest.raises(mrec.InputError, match="something else"):
             record.attachments["a"] = b""
     assert mrec.open("run.mrec")["attachments"] == {"ligand": "A"}
+
+
+def test_a_second_records_files_are_carried_in_pieces(record, command, monkeypatch):
+    monkeypatch.setattr(nodes, "_FIXED_CHUNK_BYTES", 2**18)
+    large = np.random.default_rng(0).bytes(2**24)
+    with mrec.open(record, "a") as opened:
+        opened.attachments["large"] = large
+    command("convert", "copper.xyz", "first.mrec")
+    tracemalloc.start()
+    try:
+        command("convert", "first.mrec", record, "both.mrec")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert dict(mrec.open("both.mrec").attachments) == FILES | {"large": large}
+    assert peak < len(large) / 2

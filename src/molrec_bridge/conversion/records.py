@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.read.layouts import RAGGED
 from molrec_bridge.codec.sections import attachments, documents
@@ -13,7 +11,7 @@ from molrec_bridge.codec.sections.observables import ObservableSection
 from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts
-from molrec_bridge.record.attachments import put_attachments
+from molrec_bridge.record.attachments import copy_attachment
 from molrec_bridge.record.host import host_module
 from molrec_bridge.record.reader import read_contents
 from molrec_bridge.record.writer import Writer
@@ -85,8 +83,7 @@ class RecordSource(Source):
         stored = attachments.read_attachments(writer.contents().store) if given else {}
         for name, attachment in given.items():
             if name not in stored:
-                content = np.frombuffer(b"".join(attachment.pieces()), np.uint8)
-                put_attachments(writer, {name: content}, replace=False)
+                copy_attachment(writer, name, attachment)
             elif stored[name].sha256 != attachment.sha256:
                 self.job.notices.lost(
                     f"the attachment {name} of {self.name} is left behind, as "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -69,6 +70,19 @@ def put_attachments(writer: Writer, contents: Mapping[str, Bytes], replace: bool
                 if name in stored:
                     remove_attachment(folder, stored[name])
                 write_attachment(folder, name, content)
+
+
+def copy_attachment(writer: Writer, name: str, attachment: Attachment) -> None:
+    """Add another record's attachment by way of a mapped file, so that it takes no memory."""
+    beside = os.path.dirname(writer.location.address)
+    with (
+        files.reporting(writer.location.name, "write it"),
+        tempfile.TemporaryFile(dir=beside) as spool,
+    ):
+        spool.writelines(attachment.pieces())
+        spool.flush()
+        content = np.memmap(spool, mode="r") if attachment.size else np.empty(0, np.uint8)
+        put_attachments(writer, {name: content}, replace=False)
 
 
 class Attachments(MutableMapping[str, bytes]):
