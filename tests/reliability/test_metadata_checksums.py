@@ -242,3 +242,14 @@ def test_what_a_kill_before_the_commit_leaves_is_in_order():
             writer.trajectory.append(state(8))
         assert list(mrec.open(record).trajectory) == [*expected, state(8)]
     assert json.loads(marker.read_bytes())["attributes"]["nstep"] == 7
+
+
+def test_an_array_that_zarr_python_copied_is_no_change():
+    record = write_everything()
+    expected, folder = read_everything(), record / "trajectory/atoms/x"
+    original = zarr.open_array(folder.rename("x"))
+    zarr.from_array(
+        str(folder), data=original, attributes=dict(original.attrs), fill_value=original.fill_value
+    )
+    with no_warnings():
+        assert read_everything() == expected

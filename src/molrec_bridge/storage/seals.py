@@ -34,6 +34,8 @@ def _seal_of(document: Document, attributes: Document) -> str:
     layout = _canonical([document.get(field) for field in ARRAY_FIELDS])
     for default in _DEFAULTS:
         layout = layout.replace(default, "")
+    # zarr-python's copy moves a shard's index, whose own checksum shows a wrong place.
+    layout = layout.replace('"index_location":"end"', '"index_location":"start"')
     values = {name: value for name, value in attributes.items() if name != MOLRS_MARK}
     return "crc32c:" + checksum((layout + _canonical(values)).encode())[::-1].hex()
 
