@@ -1,6 +1,7 @@
 """`collect`, on folders as people have them."""
 
 import gzip
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +13,7 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
 import molrec_bridge as mrec
+from molrec_bridge.conversion.formats.vasp.structures import neighbours
 
 INPUTS = Path(__file__).parent.parent / "inputs"
 pytestmark = pytest.mark.filterwarnings("ignore::molrec_bridge.AssumptionWarning")
@@ -186,3 +188,16 @@ def test_an_export_does_not_call_the_list_of_sources_a_loss(folder, command):
     with mrec.open("set.mrec", "a") as record:
         record["sources"] = {"taken from": "a paper"}
     assert "not the sources" in command("convert", "set.mrec", "other.xyz")
+
+
+def test_runs_in_one_folder_share_a_listing_until_it_changes(here, monkeypatch):
+    for number in range(4):
+        put(f"calc/OUTCAR_{number}", INPUTS / "outcar-nwrite0/OUTCAR")
+    os.utime("calc", (1, 1))
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(str(path)) or listdir(path))
+    with pytest.warns(mrec.LossWarning, match="NWRITE"):
+        assert mrec.collect("calc", "set.mrec").files == 4
+    assert listed.count(os.path.abspath("calc")) == 1
+    put("calc/poscar_2.gz", "")
+    assert list(neighbours("calc/OUTCAR_2", "POSCAR")) == [os.path.join("calc", "poscar_2.gz")]

@@ -8,6 +8,7 @@ import io
 import itertools
 import os
 import re
+import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -23,6 +24,9 @@ from molrec_bridge.conversion.formats.text import (
 )
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Parts
+
+# On the coarsest file systems, two changes this close together leave a folder the same time.
+_CLOCK_TICK_SECONDS = 2.0
 
 
 class Header(NamedTuple):
@@ -82,11 +86,26 @@ def neighbours(path: str, *kinds: str) -> Iterator[str]:
     before, *after = re.split("POSCAR|CONTCAR|OUTCAR|XDATCAR|CHGCAR", own.upper(), maxsplit=1)
     alike = [before + kind + tail for kind in kinds for tail in after]
     with contextlib.suppress(OSError):
-        present = sorted(os.listdir(folder or "."))
-        for name, entry in itertools.product(dict.fromkeys([*alike, *kinds]), present):
-            found = os.path.join(folder, entry)
-            if split_compression(entry)[0].upper() == name and os.path.isfile(found):
-                yield found
+        present = _entries_by_name(os.path.abspath(folder))
+        for name in dict.fromkeys([*alike, *kinds]):
+            paths = (os.path.join(folder, entry) for entry in present.get(name, ()))
+            yield from filter(os.path.isfile, paths)
+
+
+def _entries_by_name(folder: str) -> dict[str, list[str]]:
+    """What a folder holds, by name in upper case. Many runs in one folder share a listing."""
+    changed_at = os.stat(folder).st_mtime
+    if time.time() - changed_at < _CLOCK_TICK_SECONDS:
+        return _listing.__wrapped__(folder, changed_at)
+    return _listing(folder, changed_at)
+
+
+@functools.lru_cache(maxsize=1)
+def _listing(folder: str, changed_at: float) -> dict[str, list[str]]:
+    entries: dict[str, list[str]] = {}
+    for entry in sorted(os.listdir(folder)):
+        entries.setdefault(split_compression(entry)[0].upper(), []).append(entry)
+    return entries
 
 
 def _species_of_run(path: str) -> list[str]:
