@@ -72,6 +72,24 @@ def test_a_relaxation_in_a_pool_keeps_what_traj_keeps(tmp_path, fork, no_timer):
         assert np.array_equal(a.get_forces(), b.get_forces())
 
 
+def test_a_relaxation_is_whole_while_its_pool_still_runs(tmp_path, fork):
+    paths = [str(tmp_path / name) for name in ("a.traj", "a.mrec")]
+    with fork.Pool(1) as pool:
+        pool.map(relax, paths)
+        theirs, ours = (ase.io.read(path, ":") for path in paths)
+    assert len(theirs) > 5 and ours == theirs
+
+
+def test_a_reader_does_not_wait_for_a_writer_that_goes_on(left, monkeypatch):
+    def write_more(seconds):
+        with open(left / "__journal", "ab") as file:
+            file.write(b"more")
+
+    monkeypatch.setattr(journal, "QUIET_SECONDS", 600)
+    monkeypatch.setattr(time, "sleep", write_more)
+    assert journal.moves_on(str(left))
+
+
 @pytest.mark.parametrize("count", [1, 4])
 @pytest.mark.parametrize(("mode", "old"), [("w", 0), ("w", 1), ("x", 0), ("a", 0), ("a", 1)])
 def test_every_mode(path, killed, mode, old, count):
@@ -265,8 +283,10 @@ def test_a_live_writers_journal_is_left_alone(path, fork, no_timer, lock):
     process = fork.Process(target=job, daemon=True)
     process.start()
     assert ours.poll(30)
+    os.utime(path / "__journal", (0, 0))
     before = files_in(path.parent), path.parent.stat().st_mtime_ns
-    assert frames_at(path) == waters(1)
+    with pytest.warns(mrec.LossWarning, match="last frames.*still runs"):
+        assert frames_at(path) == waters(1)
     with pytest.raises(mrec.LockedError):
         mrec.open(path, "a", lock=False)
     assert (files_in(path.parent), path.parent.stat().st_mtime_ns) == before
@@ -345,3 +365,16 @@ def test_a_zip_in_a_worker_warns_unless_a_with_block_closes_it(path, fork):
         assert pool.apply(warnings_of_writing, (packed, True)) == []
         assert pool.apply(warnings_of_writing, (path, False)) == []
     assert warnings_of_writing(packed, False) == []
+
+
+def test_collecting_a_killed_run_does_not_make_it_a_changed_file(path, killed):
+    def run():
+        trajectory = Trajectory(path, "w")
+        for _ in range(3):
+            trajectory.write(molecule("H2O"))
+        return trajectory
+
+    killed(run)
+    output = path.with_name("set.mrec")
+    assert mrec.collect(path, output).frames == 3
+    assert mrec.collect(path, output, append=True).changed == []

@@ -166,15 +166,34 @@ def life_of_writer(root: str, header: Document) -> Life:
     return Life.ENDED if writer["locks_record"] else Life.UNKNOWN
 
 
+def moves_on(root: str) -> bool:
+    """Wait for a running writer to commit its journal or add to it. False if it does neither."""
+    path = os.path.join(root, JOURNAL)
+    try:
+        first = os.stat(path)
+        for _ in _until_quiet(first, QUIET_SECONDS):
+            latest = os.stat(path)
+            if (latest.st_ino, latest.st_size) != (first.st_ino, first.st_size):
+                return True
+    except FileNotFoundError:
+        return True
+    return False
+
+
 def _is_removed(path: str, status: os.stat_result, seconds: float) -> bool:
     """Wait for the file to go, until it has not been written to for `seconds`."""
+    identity = (status.st_dev, status.st_ino)
+    return any(files.identity(path) != identity for _ in _until_quiet(status, seconds))
+
+
+def _until_quiet(status: os.stat_result, seconds: float) -> Iterator[None]:
+    """Yield at once, and then at intervals until the file's last write is `seconds` old."""
     age = max(0.0, time.time() - status.st_mtime)
     deadline = time.monotonic() + seconds - age
-    while files.identity(path) == (status.st_dev, status.st_ino):
-        if time.monotonic() >= deadline:
-            return False
+    yield
+    while time.monotonic() < deadline:
         time.sleep(0.05)
-    return True
+        yield
 
 
 def _is_another_process(number: int) -> bool:

@@ -195,6 +195,8 @@ def _write(
 
 
 def _nothing_usable(skipped: list[Skipped]) -> str:
+    if not skipped:
+        return "nothing was collected, since no file that is new to the set has a frame"
     reasons = "; ".join(map(str, skipped[:3]))
     others = f"; and {len(skipped) - 3} more" if len(skipped) > 3 else ""
     return f"nothing was collected, since everything was skipped: {reasons}{others}"

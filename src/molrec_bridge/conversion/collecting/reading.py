@@ -24,6 +24,8 @@ from molrec_bridge.errors import InputError, MolRecError, Notices, likely_meant
 from molrec_bridge.model import Parts
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE
+from molrec_bridge.record.writer import recover
+from molrec_bridge.storage.locations import Location
 
 # Frames are pickled together, so that those which share their atoms still do.
 _ATOMS_PER_BATCH = 20_000
@@ -109,6 +111,9 @@ def read_calculation(calculation: Calculation, rules: Rules, spool: Path) -> Rea
 
 
 def _read_file(found: Found, rules: Rules, spool: Path) -> Reading:
+    if found.path.is_dir():
+        # Taking in a killed writer's last frames changes the files of a record.
+        recover(Location.of(found.path), rules.options)
     # Taken first, so that a file that grows meanwhile counts as changed next time.
     reading = Reading(found, digest_of(found.path))
     notices = _KeptNotices(rules.options.strict)

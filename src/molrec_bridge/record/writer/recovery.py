@@ -24,7 +24,7 @@ from molrec_bridge.record.writer.journaling import Base
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.storage import files, locks
 from molrec_bridge.storage.directory import DirectoryStore
-from molrec_bridge.storage.journal import JournalReader, Life, life_of_writer
+from molrec_bridge.storage.journal import JournalReader, Life, life_of_writer, moves_on
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.storage.metadata import parsing
 from molrec_bridge.storage.store import JOURNAL, Store
@@ -62,7 +62,9 @@ def recover(location: Location, options: Options, mode: str = "r") -> None:
 def report_journal(store: Store, options: Options) -> None:
     """A zip or a remote record may have been made from a record with a journal."""
     if JOURNAL in store.listing("")[1]:
-        warn_of_journal(store, options, "a zip or a remote record cannot be")
+        warn_of_journal(
+            store, options, "a zip or a remote record cannot take them in; a local folder can"
+        )
 
 
 def has_journal(location: Location) -> bool:
@@ -82,8 +84,8 @@ def warn_of_journal(store: Store, options: Options, obstacle: str) -> None:
         if journal is None or _is_spent(journal, Base.of(store.attributes("trajectory"))):
             return
     Notices(options.strict).lost(
-        f"the last frames written to {store.name} are in its {JOURNAL}, and are left out until "
-        f"it is opened where it can be written ({obstacle})"
+        f"the last frames written to {store.name} are in its {JOURNAL}, and are left out "
+        f"for now ({obstacle})"
     )
 
 
@@ -139,9 +141,16 @@ class _Recovery:
             if journal is None or journal.header is None:
                 return journal is not None and self._mode != "r"
             life = life_of_writer(root, journal.header)
+            if life is Life.RUNNING and self._mode == "r":
+                # A pool's worker outlives its task, and the caller reads the result at once.
+                if moves_on(root):
+                    return False
+                life = life_of_writer(root, journal.header)
         except (FormatError, *MALFORMED):
             return True
-        if life is Life.RUNNING and self._mode != "r" and has_journal(self._location):
+        if life is Life.RUNNING and has_journal(self._location):
+            if self._mode == "r":
+                raise StorageError("its writer still runs, and has been too busy to commit them")
             raise LockedError(f"{name} is being written by another process")
         if life is Life.UNKNOWN and self._mode == "r":
             raise StorageError(
