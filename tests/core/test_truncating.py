@@ -72,3 +72,31 @@ def test_an_observable_that_cannot_be_cut_with_the_frames_is_named(tmp_path):
             record.observables[name] = mrec.Observable([0.5] * rows, "x", time_dependent=True)
         with pytest.warns(mrec.LossWarning, match="cut to 3 frames.*its 5: lagging$"):
             record.trajectory.truncate(3)
+
+
+def write_parts(path, frame_clock, sample_clock):
+    with mrec.open(path, "w", sync=False) as record:
+        for tick in frame_clock:
+            record.trajectory.append(mrec.Frame({"atoms": {"x": [0.0]}}, step=tick, time=tick / 2))
+        values, ticks = np.arange(len(sample_clock)), np.array(sample_clock)
+        record.observables["timed"] = mrec.Observable(values, "", times=ticks / 2)
+        record.observables["stepped"] = mrec.Observable(values, "", steps=ticks)
+
+
+@pytest.mark.parametrize("layout", ["packed", "ragged"])
+@pytest.mark.parametrize(("length", "samples"), [(2, 3), (3, 5), (4, 7), (5, 9), (6, 10)])
+def test_runs_put_end_to_end_keep_the_samples_of_the_kept_frames(tmp_path, layout, length, samples):
+    path = tmp_path / "a.mrec"
+    write_parts(path, [0, 2, 4, 0, 2, 0, 2], [*range(6), *range(3), *range(3)])
+    with mrec.open(path, "a", sync=False, layout=layout) as record:
+        record.trajectory.truncate(length)
+    for series in mrec.open(path).observables.values():
+        assert series.values.tolist() == list(range(samples))
+
+
+def test_a_series_whose_parts_are_not_the_frames_is_kept_and_named(tmp_path):
+    write_parts(path := tmp_path / "a.mrec", [0, 2, 4, 0, 2], range(6))
+    with mrec.open(path, "a", sync=False) as record:
+        with pytest.warns(mrec.LossWarning, match="kept whole.*: stepped, timed$"):
+            record.trajectory.truncate(4)
+        assert len(record.observables["timed"].values) == 6

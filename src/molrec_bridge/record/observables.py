@@ -37,14 +37,22 @@ class Observables(MutableMapping[str, Observable]):
     def __getitem__(self, name: str) -> Observable:
         self._check_present(name)
         with self._stored() as stored:
-            return stored[name]
+            observable = stored[name]
+        if self._access.writes:
+            self._access.writer().loans.watch(f"{self._section}/{name}", observable)
+        return observable
 
     def __setitem__(self, name: str, observable: Observable) -> None:
-        self._access.writer().put_observables({name: observable}, self._section)
+        writer = self._access.writer()
+        writer.put_observables({name: observable}, self._section)
+        writer.loans.replaced(f"{self._section}/{name}")
+        writer.loans.given_back(observable)
 
     def __delitem__(self, name: str) -> None:
         self._check_present(name)
-        self._access.writer().sections.remove_observable(name, self._section)
+        writer = self._access.writer()
+        writer.sections.remove_observable(name, self._section)
+        writer.loans.replaced(f"{self._section}/{name}")
 
     def _check_present(self, name: str) -> None:
         if name not in self:

@@ -72,8 +72,8 @@ class _Section:
 class Record:
     """An open record, from `open`. Sections are attributes, and `record[name]` reaches any other.
 
-    Documents are dicts, whose changes a writer saves. A frame-shaped section is saved by
-    assigning it. A record open for reading pickles as its path.
+    Documents are dicts, whose changes a writer saves. A frame-shaped section or an observable is
+    a copy, which is saved by assigning it. A record open for reading pickles as its path.
     """
 
     meta = _Section()
@@ -150,6 +150,8 @@ class Record:
         if kind == "frame":
             frame = (contents.frame(name) or Frame()).copy()
             frame.units = access.units(name)
+            if access.writes:
+                access.writer().loans.watch(name, frame)
             return frame
         if kind == "sequence":
             return FrameSequence(access, name)
@@ -182,6 +184,8 @@ class Record:
             writer.sections.put_sequence(name, frames)
         else:
             raise InputError(f"a {type(value).__name__} is none of the four kinds of section")
+        writer.loans.replaced(name)
+        writer.loans.given_back(value)
 
     def flush(self) -> None:
         """Make everything written so far durable."""

@@ -134,7 +134,9 @@ class FrameSequence:
         frame : Frame
             If it states other units than the record's, it is converted.
         """
-        self._writer().append(checked_copy(frame))
+        writer = self._writer()
+        writer.append(checked_copy(frame))
+        writer.loans.given_back(frame)
 
     def extend(self, frames: Iterable[Frame]) -> None:
         """Add each of some frames.
@@ -150,7 +152,8 @@ class FrameSequence:
         """Keep only the first frames, as for a restart. The record changes all at once.
 
         Observables with a row for each frame are cut with them, and series on a clock of their
-        own end at the last frame that is kept.
+        own end at the last frame that is kept. Where runs were put end to end, the series of
+        earlier runs stay whole.
 
         Parameters
         ----------

@@ -12,7 +12,7 @@ from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.rewrite import whole
 from molrec_bridge.codec.rewrite.form import Form
 from molrec_bridge.codec.sections.observables import Observable
-from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.errors import InputError, LossWarning, Notices, warn
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
 from molrec_bridge.model.units import Units, factor
@@ -22,6 +22,7 @@ from molrec_bridge.record.fitting import HostFrames
 from molrec_bridge.record.host import Host
 from molrec_bridge.record.writer import alignment, recovery
 from molrec_bridge.record.writer.frames import Frames
+from molrec_bridge.record.writer.loans import Loans
 from molrec_bridge.record.writer.sections import Sections
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.record.writer.units import StatedUnits
@@ -71,6 +72,7 @@ class Writer:
         self.location, self.options, self.is_live = location, options, live
         self.notices = notices or Notices(options.strict)
         self._reports_status = reports_status
+        self.loans = Loans()
         recovery.recover(location, options, mode)
         self._transaction = transaction = Transaction(location, mode, options, live, self._finish)
         self._life = transaction.life
@@ -218,17 +220,22 @@ class Writer:
         """Keep the first `length` frames, and cut the observables with them."""
         with self._life.frame_lock, self._transaction.guard(harmless=BaseException):
             old_length = self.trajectory_length
-            if length == old_length:
+            reader = None if length == old_length else self.contents().sequence()
+            if reader is None:
                 return
-            reader = self.contents().sequence()
-            last = reader.read(length - 1).state if reader and length else None
             observables = self.sections.observables()
             if names := alignment.left_too_long(observables, old_length, length):
                 self.notices.lost(
                     f"{self.location.name} is cut to {length} frames, but these observables are "
                     f"not, as they had no row for each of its {old_length}: {', '.join(names)}"
                 )
-            cut = alignment.cut_with_frames(observables, old_length, length, last)
+            cut, unmatched = alignment.cut_with_frames(observables, reader, length)
+            if unmatched:
+                self.notices.lost(
+                    f"{self.location.name} is cut to {length} frames, but these observables are "
+                    "kept whole, as their clocks do not show which rows go with those frames: "
+                    + ", ".join(unmatched)
+                )
             self.keep_first_frames(length)
             with self._transaction.guard():
                 self.put_observables(cut)
@@ -317,8 +324,17 @@ class Writer:
         if not self.is_live:
             self._report_left_behind()
         transaction.commit(is_last=True)
+        self._report_changed_copies()
         if self.is_live:
             self._report_left_behind()
+
+    def _report_changed_copies(self) -> None:
+        if paths := self.loans.end():
+            warn(
+                f"{self.location.name}: changes made in place to {', '.join(paths)} are not "
+                "saved; reading gives a copy, so assign it back, as in record.system = changed",
+                LossWarning,
+            )
 
     def _report_left_behind(self) -> None:
         length = self.trajectory_length
