@@ -142,3 +142,13 @@ def test_summary_info_and_validate(command):
     assert command("convert", "a.mrec", "b.mrec", "--layout", "ragged", "-q") == ""
     assert json.loads(command("info", "b.mrec", "--json"))["molrs_readable"]
     assert "mrec convert run.xtc" in command("convert", "--help")
+
+
+def test_precision_is_in_the_units_of_the_record_as_the_help_says(command):
+    x = np.linspace(0, 1, 50)
+    with mrec.open("nm.mrec", "w", units={"length": "nm"}) as record:
+        record.trajectory.extend([mrec.Frame({"atoms": {"x": x, "y": x, "z": x}})] * 2)
+    command("convert", "nm.mrec", "rounded.mrec", "--precision", "0.01")
+    with mrec.open("rounded.mrec") as record:
+        assert 0.0005 < abs(record.trajectory[0]["atoms"]["x"] - x).max() <= 0.005
+    assert "The units are the record's" in " ".join(command("convert", "--help").split())

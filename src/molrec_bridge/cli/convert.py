@@ -36,12 +36,12 @@ _WORTH_SHRINKING = 200_000
     "-t", "--topology", metavar="FILE", help="Take names, residues and bonds from this file."
 )
 @click.option(
-    "--input-format", metavar="F", help="The format of the inputs, by either host's name."
+    "--input-format", metavar="F", help="The format of the inputs, as a name or a suffix."
 )
 @click.option(
     "--engine",
     type=click.Choice(["ase", "mdanalysis"], case_sensitive=False),
-    help="The host to use.",
+    help="The library to use for a format that both know.",
 )
 @click.option(
     "--lammps-units", metavar="STYLE", help="The unit style of LAMMPS files: real, metal, lj, ..."
@@ -50,7 +50,7 @@ _WORTH_SHRINKING = 200_000
     "--units",
     multiple=True,
     metavar="QUANTITY=UNIT",
-    help="The units of an input record, such as length=nm.",
+    help="The units of an input record, or of a GSD, HOOMD DCD or H5MD file, such as length=nm.",
 )
 @choice("section", "The section to take from an input record that has several.")
 @click.option(
@@ -96,7 +96,10 @@ _WORTH_SHRINKING = 200_000
 @click.option("--append", is_flag=True, help="Add the frames to an existing record.")
 @click.option("-f", "--force", is_flag=True, help="Replace an existing output.")
 @click.option(
-    "--attach", multiple=True, metavar="FILE", help="Keep this file in the record as it is."
+    "--attach",
+    multiple=True,
+    metavar="FILE",
+    help="Keep this one file in the record as it is. Repeat the flag for more.",
 )
 @choice("layout", "How to store a trajectory. molrs reads only ragged.")
 @choice("coordinates", "Store positions as x, y and z, or as one column.")
@@ -105,7 +108,8 @@ _WORTH_SHRINKING = 200_000
     "--precision",
     multiple=True,
     metavar="P",
-    help="Round positions to P Å, or as in positions=0.01,forces=0.1.",
+    help="Round positions to P, or as in positions=0.01,forces=0.1. The units are the record's: "
+    "usually Å, but nm from OpenMM.",
 )
 @click.option(
     "--access",
@@ -130,7 +134,7 @@ def convert(
     \b
     Examples:
       mrec convert run.xtc run.mrec -t run.tpr
-      mrec convert md.part*.xtc md.part*.edr run.mrec -t md.tpr --join time
+      mrec convert md*.xtc md*.edr run.mrec -t md.tpr --join time
       mrec convert run.mrec fit.xtc --time 2ns:10ns --whole --fit backbone
       mrec convert run.dcd run.mrec -t run.psf --select protein -n ::10
       mrec convert vasprun.xml relax.mrec --verify
