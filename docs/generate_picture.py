@@ -12,5 +12,6 @@ RUN = Path(__file__).parent.parent / "fixtures/gromacs"
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         record = Path(scratch, "run.mrec")
-        mrec.convert(sorted(RUN.glob("md.part*")), record, topology=RUN / "md.tpr", join="time")
+        parts = [*sorted(RUN.glob("md*.xtc")), *sorted(RUN.glob("md*.edr"))]
+        mrec.convert(parts, record, topology=RUN / "md.tpr", join="time")
         main(["plot", str(record), "Potential", "Temperature", "-o", str(PICTURE)])
