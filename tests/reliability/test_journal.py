@@ -20,7 +20,7 @@ from plain_zarr import files_in, read_plain
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
 from molrec_bridge.ase import Trajectory
-from molrec_bridge.storage import journal, locks
+from molrec_bridge.storage import files, journal, locks
 
 
 @pytest.fixture
@@ -205,8 +205,8 @@ def test_a_kill_at_each_step_of_a_recovery(path, killed, monkeypatch, last):
         return str(name).endswith("trajectory/zarr.json")
 
     with monkeypatch.context() as patch:
-        for name in ("replace", "unlink"):
-            patch.setattr(os, name, copying_first(getattr(os, name)))
+        for module, name in [(os, "replace"), (os, "unlink"), (files, "exchange")]:
+            patch.setattr(module, name, copying_first(getattr(module, name)))
         mrec.open(path, sync=False)
     assert len(copies) >= 2
     for copy in copies:

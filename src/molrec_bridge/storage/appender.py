@@ -173,6 +173,16 @@ class Appender:
     def has_changes(self) -> bool:
         return self._declared is None or self._declared["shape"][0] != self.rows
 
+    @property
+    def is_declared(self) -> bool:
+        """Whether readers can find the array."""
+        return self._declared is not None
+
+    def commit(self) -> None:
+        """Make every row part of the array."""
+        self.flush()
+        self.declare()
+
     def flush(self) -> None:
         """Put every row on disk, where a reader of the next metadata finds it."""
         if self.rows == self._flushed_rows:
@@ -199,8 +209,9 @@ class Appender:
         tail = [] if self._tail is None else [b"".join(encode(self._tail))]
         data = shards.pack(self._encoded_chunks + tail, CHUNKS_PER_SMALL_SHARD, self.rows)
         # Declaring syncs the folder.
-        with replacing(self._small_file) as temporary:
-            files.write(temporary, data, self._workspace.is_durable(self.key))
+        is_durable = self._workspace.is_durable(self.key)
+        with replacing(self._small_file, is_durable) as temporary:
+            files.write(temporary, data, is_durable)
         return Written(0, self.rows)
 
     def declare(self) -> None:

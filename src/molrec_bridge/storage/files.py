@@ -9,6 +9,8 @@ import shutil
 from collections.abc import Iterator
 
 from molrec_bridge.errors import MolRecError, StorageError
+from molrec_bridge.storage.exchange import exchange
+from molrec_bridge.storage.parallel import SYNCING_THREADS, map_in_threads
 
 _NFS_NAME = re.compile(r"\.nfs[0-9a-fA-F.]+")
 BINARY = getattr(os, "O_BINARY", 0)
@@ -64,23 +66,42 @@ def write_all(descriptor: int, data: bytes) -> None:
         rest = rest[os.write(descriptor, rest) :]
 
 
+def _create(path: str) -> int:
+    """Open a new file. One that is in the way is not emptied, as a copy may share its bytes."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY
+    try:
+        return os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+    except FileExistsError:
+        os.unlink(path)
+    return os.open(path, flags, 0o666)
+
+
 def write(path: str, data: bytes, durable: bool = False) -> None:
     """Write a file that no reader is looking at yet."""
-    if not os.path.isdir(folder := os.path.dirname(path)):
-        os.makedirs(folder, exist_ok=True)
-    with writing(path, os.O_CREAT | os.O_TRUNC) as descriptor:
-        write_at(descriptor, 0, data)
+    descriptor = _create(path)
+    try:
+        write_all(descriptor, data)
         if durable:
             os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextlib.contextmanager
-def replacing(path: str) -> Iterator[str]:
-    """A file to write that then takes the place of `path`. The caller syncs the folder."""
+def replacing(path: str, durable: bool = True) -> Iterator[str]:
+    """A file to write that then takes the place of `path`.
+
+    Where that is to be `durable`, the caller syncs the file and then the folder.
+    """
     temporary = path + TEMPORARY_SUFFIX
     try:
         yield temporary
-        os.replace(temporary, path)
+        if not durable and exchange(temporary, path):
+            os.unlink(temporary)
+        else:
+            os.replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
@@ -89,7 +110,7 @@ def replacing(path: str) -> Iterator[str]:
 
 def replace(path: str, data: bytes, durable: bool = True) -> None:
     """Write a file so that readers, and whoever comes after a crash, see all of it or none."""
-    with replacing(path) as temporary:
+    with replacing(path, durable) as temporary:
         write(temporary, data, durable)
     if durable:
         sync_directory(os.path.dirname(path))
@@ -111,12 +132,12 @@ def sync_directory(path: str) -> None:
 
 
 def sync_tree(path: str) -> None:
-    for folder, _, names in os.walk(path, topdown=False):
-        for name in names:
-            file = os.path.join(folder, name)
-            if not os.path.islink(file) and not is_leftover(name):
-                sync(file)
-        sync_directory(folder)
+    folders, contents = [], []
+    for folder, _, names in os.walk(path):
+        folders.append(folder)
+        contents += [os.path.join(folder, name) for name in names if not is_leftover(name)]
+    map_in_threads(sync, [file for file in contents if not os.path.islink(file)], SYNCING_THREADS)
+    map_in_threads(sync_directory, folders, SYNCING_THREADS)
 
 
 def stamps_under(path: str, most: int) -> dict[str, tuple[int, int, int]] | None:

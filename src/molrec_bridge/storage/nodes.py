@@ -39,11 +39,11 @@ _encode = json.JSONEncoder(
 def serialize(document: Document) -> bytes:
     """The metadata file of a node, with its checksum."""
     try:
-        # The checksum is of the values as a reader gets them, in which every key is text.
-        parsed = json.loads(_encode(document))
-        if isinstance(parsed.get("attributes"), dict):
-            seals.add_seal(parsed)
-        return _encode(parsed).encode()
+        if isinstance(document.get("attributes"), dict):
+            # The checksum is of the values as a reader gets them, in which every key is text.
+            document = document | {"attributes": json.loads(_encode(document["attributes"]))}
+            seals.add_seal(document)
+        return _encode(document).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"attributes must be finite JSON: {error}") from None
 

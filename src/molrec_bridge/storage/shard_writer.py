@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import stat
 from collections.abc import Callable, Iterator
 
 from molrec_bridge.storage import files, shards
@@ -26,7 +27,8 @@ _LARGE_CHUNK_BYTES = 128 << 10
 
 def _is_linked(path: str) -> bool:
     """Whether another record may share the file, as after `cp -al`."""
-    return os.stat(path).st_nlink > 1 or os.path.islink(path)
+    status = os.lstat(path)
+    return status.st_nlink > 1 or stat.S_ISLNK(status.st_mode)
 
 
 def _stored_entries(index: bytes | bytearray) -> list[tuple[int, int]]:

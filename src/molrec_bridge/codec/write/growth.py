@@ -13,7 +13,7 @@ from molrec_bridge.storage import nodes
 from molrec_bridge.storage.appender import Appender
 from molrec_bridge.storage.array import StoredArray
 from molrec_bridge.storage.forms import ArraySpec
-from molrec_bridge.storage.parallel import map_in_threads
+from molrec_bridge.storage.parallel import SYNCING_THREADS, map_in_threads
 from molrec_bridge.storage.store import Document
 from molrec_bridge.storage.workspace import Workspace
 
@@ -24,8 +24,6 @@ _COMPRESSED_CHUNK_BYTES = 48 << 10
 _VALUES_PER_COMPRESSED_CHUNK = 2048
 _STRINGS_PER_CHUNK = 256
 _TEXT_PER_CHUNK = 64 << 10
-#: A file system's journal merges syncs that wait together: three times as fast for 17 arrays.
-SYNCING_THREADS = 8
 
 
 def chunk_rows(dtype: np.dtype[Any], row: Sequence[int], compressed: bool, text: int = 0) -> int:
@@ -37,12 +35,6 @@ def chunk_rows(dtype: np.dtype[Any], row: Sequence[int], compressed: bool, text:
     if dtype.kind in "iu":
         budget = min(budget, _VALUES_PER_COMPRESSED_CHUNK * dtype.itemsize)
     return max(1, round(budget / (values * dtype.itemsize)))
-
-
-def _declaring_order(appender: Appender) -> int:
-    # A reader that finds `step_index` needs `offset`; one that finds more rows needs both;
-    # and one that finds `box/vectors` needs the rest of the box.
-    return {"offset": 0, "step_index": 1, "vectors": 3}.get(appender.key.rpartition("/")[2], 2)
 
 
 class Growth:
@@ -102,16 +94,24 @@ class Growth:
             self._changed_groups.add(path)
 
     def flush(self) -> None:
-        """Everything but the commit marker: chunks, then array metadata, then groups."""
+        """Everything but the commit marker: the arrays, and then their groups."""
         changed = [appender for appender in self._appenders if appender.has_changes]
         threads = SYNCING_THREADS if self._workspace.is_durable(self.key) else 1
-        map_in_threads(Appender.flush, changed, threads)
-        changed.sort(key=_declaring_order)
-        for _, together in itertools.groupby(changed, key=_declaring_order):
-            map_in_threads(Appender.declare, list(together), threads)
+        changed.sort(key=self._turn)
+        turns = [list(together) for _, together in itertools.groupby(changed, key=self._turn)]
+        for together in turns:
+            map_in_threads(Appender.commit, together, threads)
         for path in sorted(self._changed_groups):
             self._workspace.put_group(f"{self.key}/{path}", self._groups[path])
         self._changed_groups.clear()
+
+    def _turn(self, appender: Appender) -> int:
+        """When the array is committed. Those of one turn wait for the disk together."""
+        if self._packed and appender.is_declared:
+            return 2  # only the commit marker says how many of its rows count
+        # A reader that finds `step_index` needs `offset`; one that finds more rows needs both;
+        # and one that finds `box/vectors` needs the rest of the box.
+        return {"offset": 0, "step_index": 1, "vectors": 3}.get(appender.key.rpartition("/")[2], 2)
 
     def discard(self) -> None:
         for appender in self._appenders:

@@ -172,19 +172,20 @@ class Schema:
                 change = f"go from {spec.count} to {block.count}" if spec.count else "are none"
                 raise Outgrown(f"the rows of {name!r} {change}")
         usual = fits and not (spec.is_annotated or block.targets or block.units)
-        flat_dtype, plain = (spec.flat if usual else {}).get, np.ndarray
+        flat, plain = spec.flat if usual else {}, np.ndarray
         columns, notes, misfits = {}, [], {}
         for column, values in block.rows().items():
-            if values.dtype is flat_dtype(column) and values.ndim == 1 and type(values) is plain:
+            is_flat = column in flat and values.ndim == 1 and type(values) is plain
+            if is_flat and values.dtype == flat[column]:
                 columns[column] = values
                 continue
             own = spec.columns.get(column)
             is_fitting = (
                 usual and own and type(values) is plain and values.shape[1:] == own.trailing
             )
-            if not (is_fitting and own and values.dtype is own.dtype and own.dtype.kind != "O"):
+            if not (is_fitting and own and values.dtype == own.dtype and own.dtype.kind != "O"):
                 values = conform_column(column, values)
-            if is_fitting and own and values.dtype is own.dtype:
+            if is_fitting and own and values.dtype == own.dtype:
                 columns[column] = values
                 continue
             fitted = self._column(name, spec, block, column, values) if fits else None
