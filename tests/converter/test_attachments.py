@@ -106,7 +106,10 @@ def test_a_section_of_the_users_own_by_that_name_is_left_alone(here):
         assert not record.attachments
         with pytest.raises(mrec.InputError, match="something else"):
             record.attachments["a"] = b""
-    assert mrec.open("run.mrec")["attachments"] == {"ligand": "A"}
+        record.frame = mrec.Frame({"atoms": {"x": [0.0]}})
+    mrec.convert("run.mrec", "copy.mrec")
+    for path in ("run.mrec", "copy.mrec"):
+        assert mrec.open(path)["attachments"] == {"ligand": "A"}
 
 
 def test_a_second_records_files_are_carried_in_pieces(record, command, monkeypatch):

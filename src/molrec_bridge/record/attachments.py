@@ -49,6 +49,8 @@ def files_to_attach(paths: Iterable[PathLike]) -> dict[str, Bytes]:
 
 def put_attachments(writer: Writer, contents: Mapping[str, Bytes], replace: bool) -> None:
     """Without `replace`, another file by the same name is an error, and the same one is spared."""
+    if not contents:
+        return
     store = writer.contents().store
     if SECTION in writer.sections.names() and not holds_attachments(store):
         raise InputError(f"{store.name} has a section {SECTION!r} that holds something else")
