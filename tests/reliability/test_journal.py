@@ -15,7 +15,7 @@ from ase.build import bulk, molecule
 from ase.calculators.emt import EMT
 from ase.optimize import BFGS
 from generators import random_sequence, water
-from plain_zarr import files_in, read_plain
+from plain_zarr import attributes, edit_attributes, files_in, read_plain
 
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
@@ -219,6 +219,17 @@ def test_a_journal_is_never_applied_to_another_record(left):
     shutil.copy(left / "__journal", other)
     with pytest.warns(mrec.LossWarning, match="written for another record"):
         assert frames_at(other) == waters(1)
+
+
+def test_frames_that_another_tool_added_are_not_taken_for_the_journals(left):
+    entries = (left / "__journal").read_bytes()
+    (left / "__journal").unlink()
+    notes = attributes(left, "trajectory")["molrec_bridge"]
+    opened(left, waters(15, 10), "a").close()
+    edit_attributes(left, "trajectory", molrec_bridge=notes)
+    (left / "__journal").write_bytes(entries)
+    with pytest.warns(mrec.LossWarning, match="its frames are not added"):
+        assert frames_at(left) == [water(0), *waters(15, 10)]
 
 
 @pytest.mark.parametrize(("keep", "frames"), [(-1, 4), (-200, 4), (30, 1), (3, 1), (0, 1)])

@@ -27,7 +27,7 @@ from molrec_bridge.storage.directory import DirectoryStore
 from molrec_bridge.storage.journal import JournalReader, Life, life_of_writer, moves_on
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.storage.metadata import parsing
-from molrec_bridge.storage.store import JOURNAL, Store
+from molrec_bridge.storage.store import JOURNAL, OURS, Store
 
 
 def recover(location: Location, options: Options, mode: str = "r") -> None:
@@ -81,7 +81,7 @@ def warn_of_journal(store: Store, options: Options, obstacle: str) -> None:
     """Say that frames are missing from what is read, unless the journal is spent."""
     with contextlib.suppress(MolRecError, OSError, *MALFORMED):
         journal = _open(store)
-        if journal is None or _is_spent(journal, Base.of(store.attributes("trajectory"))):
+        if journal is None or _is_spent(journal, store):
             return
     Notices(options.strict).lost(
         f"the last frames written to {store.name} are in its {JOURNAL}, and are left out "
@@ -94,12 +94,15 @@ def _open(store: Store) -> JournalReader | None:
     return None if blob is None else JournalReader(blob, store.name, store.limits)
 
 
-def _is_spent(journal: JournalReader, stored: Base) -> bool:
+def _is_spent(journal: JournalReader, store: Store) -> bool:
     """Whether it is empty, or its frames were committed before it could be removed."""
     frames = sum(1 for _ in journal.entries())
     if journal.header is None or not frames:
         return True
     base = Base(**journal.header["base"])
+    # Our notes, and not the trajectory's own count, which includes what another tool has added.
+    notes = (store.attributes("trajectory") or {}).get(OURS, {})
+    stored = Base(notes.get("id"), notes.get("nstep", 0))
     if stored.id == base.id:
         return stored.nstep >= base.nstep + frames
     return stored.nstep == base.nstep + frames  # the commit rewrote the trajectory
@@ -168,7 +171,7 @@ class _Recovery:
                 return
             with parsing(stored.store, "trajectory"):
                 base = Base.of(stored.document("trajectory"))
-            for options, parts in self._frames_after(base):
+            for options, parts in self._frames_after(base, stored.store):
                 if not transaction.has_changes:
                     transaction.form = AppendPolicy(stored, options, None, Notices()).form
                 transaction.open_trajectory().add(parts)
@@ -179,7 +182,7 @@ class _Recovery:
         finally:
             transaction.life.abort()
 
-    def _frames_after(self, base: Base) -> Iterator[tuple[Options, Parts]]:
+    def _frames_after(self, base: Base, store: Store) -> Iterator[tuple[Options, Parts]]:
         """The journal's frames up to any damage, each with the options that it was written with."""
         name = f"{self._location.name}: {JOURNAL}"
         try:
@@ -190,7 +193,7 @@ class _Recovery:
                 options = replace(self._options, precision=journal.header["precision"])
                 for entry in journal.entries():
                     yield options, journal_entries.decode(entry, name, options.limits)
-            elif not _is_spent(journal, base):
+            elif not _is_spent(journal, store):
                 self.losses.append(
                     f"{name} was written for another record, or for this one before it was "
                     "changed, so its frames are not added"
