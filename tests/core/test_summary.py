@@ -1,5 +1,7 @@
 """What `mrec info` shows."""
 
+import numpy as np
+
 import molrec_bridge as mrec
 
 
@@ -15,3 +17,11 @@ def test_observables_go_by_their_own_names_and_clocks(command):
     assert "Kinetic En., a/b: float64[2]" in shown and "fit backbone" in shown
     departures = [line for line in mrec.validate("a.mrec").departures if "observables" in line]
     assert departures == ["a.mrec: observables/short is (3,), for 1 frames"]
+
+
+def test_damage_elsewhere_does_not_make_single_precision_a_departure(here):
+    with mrec.open("a.mrec", "w") as record:
+        record.trajectory.append(mrec.Frame({"atoms": {"x": np.ones(2, np.float32)}}))
+    (here / "a.mrec/zarr.json").unlink()
+    report = mrec.validate("a.mrec")
+    assert len(report.errors) == 1 and not report.departures

@@ -44,7 +44,7 @@ class ChunkCheck:
         if parts[0] not in ("frame", "system", "trajectory") or {"meta", "_validity"} & set(parts):
             return
         stored = data_type(array.dtype)
-        is_packed = array.key in self._in_sequences and len(array.shape) > 1
+        is_packed = parts[0] == "trajectory" and len(array.shape) > 1
         wanted = COLUMN_DTYPES.get(parts[-1], stored)
         if wanted != stored and not (is_packed and stored == "float32"):
             self._findings.departs(f"{array.key} is {stored}, not {wanted}")
