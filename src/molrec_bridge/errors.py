@@ -48,6 +48,13 @@ class DamageError(FormatError):
         return text.replace(advice, "") + advice
 
 
+class BeyondSalvageError(DamageError):
+    """Damage that leaves nothing to tell what the record held."""
+
+    def __str__(self) -> str:
+        return Exception.__str__(self)
+
+
 class LimitError(MolRecError):
     """A record asks for more than a limit allows."""
 

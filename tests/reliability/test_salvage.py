@@ -309,3 +309,10 @@ def test_a_dropped_frame_is_found_without_going_through_every_gap():
     sequence = object.__new__(SalvagedSequence)
     sequence.dropped = Unsearchable([range(2, 4), range(6, 7), range(9, 11)])
     assert [frame for frame in range(12) if sequence.is_dropped(frame)] == [2, 3, 6, 9, 10]
+
+
+def test_a_cut_zip_is_not_promised_a_salvage():
+    record = Path(write_run("a.mrec.zip"))
+    record.write_bytes(record.read_bytes()[:-100])
+    with pytest.raises(mrec.DamageError, match=r"not a whole zip file.*make it again$"):
+        salvage("a.mrec.zip")

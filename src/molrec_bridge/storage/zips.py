@@ -8,7 +8,7 @@ import struct
 import zipfile
 import zlib
 
-from molrec_bridge.errors import DamageError, FormatError
+from molrec_bridge.errors import BeyondSalvageError, DamageError, FormatError
 from molrec_bridge.limits import Limits
 from molrec_bridge.storage.blobs import Blob, BlobFile, BlobPart, ClosableBlob, MemoryBlob
 from molrec_bridge.storage.file_tree import FileTree, check_keys
@@ -28,7 +28,9 @@ class ZipStore(Store):
             with zipfile.ZipFile(BlobFile(blob)) as archive:
                 entries = {_entry_name(e): e for e in archive.infolist() if not e.is_dir()}
         except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError) as error:
-            raise DamageError(f"{name} is not a whole zip file ({error})") from None
+            raise BeyondSalvageError(
+                f"{name} is not a whole zip file ({error}); if it is a copy, make it again"
+            ) from None
         check_keys(entries, name)
         prefix = _root_folder(list(entries))
         self._entries = {
