@@ -121,8 +121,8 @@ A label that is unknown, or that measures something else, gets a warning.
 A frame read from a record has these units in `frame.units`, and `to_atoms` converts from them.
 
 Reduced (`lj`) units have no size. ASE and MDAnalysis get the numbers unchanged, with an
-`AssumptionWarning`; in ASE that includes `get_velocities()`. `Atoms` hold no units, so a record that
-ASE writes from them says Å and eV. To keep reduced units, copy frames with `mrec convert`.
+`AssumptionWarning`; in ASE that includes `get_velocities()`. `Atoms` hold no units, so a record
+that ASE writes from them says Å and eV. To keep reduced units, copy frames with `mrec convert`.
 
 A label is a product or quotient of powers of these, such as `kJ/(mol*nm)`. The constants are
 CODATA 2014, as in ASE.
