@@ -18,7 +18,8 @@ def cut_with_frames(
     section: ObservableSection, frames: SequenceReader, length: int
 ) -> tuple[dict[str, Observable], list[str]]:
     """The observables that change when only `length` frames are kept, and those that cannot."""
-    cut, unmatched = {}, []
+    cut: dict[str, Observable] = {}
+    unmatched: list[str] = []
     for name, count in section.without_clock().items():
         if count == frames.length:
             cut[name] = rows_of(section[name], slice(length))
