@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import random
 import signal
 import subprocess
@@ -450,3 +451,47 @@ def test_many_frames_are_deleted_in_one_pass(here, monkeypatch):
     with Trajectory("a.mrec", "r+") as frames:
         del frames[[7, 0, 3, 3, -1]]
     assert [atoms.info["n"] for atoms in ase.io.read("a.mrec", ":")] == [1, 2, 4, 5, 6]
+
+
+def test_results_that_an_assignment_drops_are_named(path):
+    write_set(path)
+    with Trajectory(path, "r+") as frames:
+        atoms = frames[0]
+        atoms.center(vacuum=5)
+        with pytest.warns(mrec.LossWarning, match="loses its energy, forces"):
+            frames[1] = atoms
+        atoms.calc = SinglePointCalculator(atoms, **atoms.calc.results)
+        frames[0] = atoms
+    assert Trajectory(path)[0].get_potential_energy() == atoms.get_potential_energy()
+
+
+@pytest.mark.filterwarnings("ignore::molrec_bridge.AssumptionWarning")
+@pytest.mark.filterwarnings("ignore:.*left out. element$")  # which was only guessed
+@pytest.mark.parametrize("style", ["lj", "real"])
+def test_a_frame_from_lammps_comes_back_as_it_was(path, style):
+    columns = "id type x y z vx vy vz fx fy fz ix iy iz mux muy muz"
+    values = [1, 1, 1.5, 2, 3, 0.25, 0.5, 0.75, 4, 5, 6, -1, 0, 2, 0.5, 0, 1]
+    snapshot = (
+        "ITEM: TIMESTEP\n{}\nITEM: NUMBER OF ATOMS\n1\nITEM: BOX BOUNDS pp pp pp\n0 9\n0 9\n0 9\n"
+        f"ITEM: ATOMS {columns}\n{' '.join(map(str, values))}\n"
+    )
+    dump = path.with_suffix(".dump")
+    dump.write_text(snapshot.format(0) + snapshot.format(10))
+    mrec.convert(dump, path, lammps_units=style)
+    with Trajectory(path, "r+") as frames:
+        frames[1] = frames[1]
+    with mrec.open(path) as record:
+        untouched, assigned = record.trajectory
+    assert assigned.step == 10
+    for name in columns.split()[2:]:
+        assert assigned["atoms"][name] == pytest.approx(untouched["atoms"][name]), name
+
+
+@pytest.mark.parametrize("index", [slice(1, 3), [2, 1], np.array([False, True, True, False])])
+def test_a_split_does_not_slip_to_other_frames_in_a_worker(path, index):
+    write_set(path)
+    sent = pickle.dumps(Trajectory(path)[index])
+    with Trajectory(path, "r+") as frames:
+        del frames[0]
+    with pytest.raises(mrec.StorageError, match="repeat the selection"):
+        pickle.loads(sent)

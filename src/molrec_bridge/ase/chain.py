@@ -52,6 +52,7 @@ class Chain:
     def __reduce__(self) -> tuple[type[Chain], tuple[object, ...]]:
         return Chain, (self.sources, self._versions)
 
+    @functools.cached_property
     def pinned(self) -> Chain:
         """These records, which in a worker or after a refresh may have grown but not changed."""
         return Chain(self.sources, [source.version for source in self.sources])

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from molrec_bridge.ase import places
+from molrec_bridge.adapter.field_list import Entry
+from molrec_bridge.ase import fields, places
 from molrec_bridge.ase.fields import PlaceName
 from molrec_bridge.ase.new_labels import NewLabel, with_label
 from molrec_bridge.ase.objects import TAGGED
@@ -16,13 +17,23 @@ from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.sections.observables import rows_of
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Frame, Parts
-from molrec_bridge.model.conventions import COLUMN_DTYPES, COLUMN_QUANTITIES, KEY_QUANTITIES
+from molrec_bridge.model.checks import conform_column
+from molrec_bridge.model.conventions import (
+    COLUMN_DTYPES,
+    COLUMN_QUANTITIES,
+    IMAGE,
+    KEY_QUANTITIES,
+    VELOCITY,
+)
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import Writer
 
 _CONVENTIONAL = {*COLUMN_DTYPES, *COLUMN_QUANTITIES, *KEY_QUANTITIES}
+#: Conventional columns that are plain arrays to ASE: image flags, dipoles and orientations.
+_COLUMNS_WITHOUT_FIELD = {*IMAGE, "mux", "muy", "muz", "quatw", "quati", "quatj", "quatk"}
+_COLUMNS_WITHOUT_FIELD |= {"axis_x", "axis_y", "axis_z"}
 # What `info` gets from the clock of another program's frame, and gives back to it.
 _CLOCK_KEYS = ("time_unit", *map(places.INFO.escaped, ("step", "time", "dt")))
 
@@ -37,13 +48,15 @@ def fitted_with_labels(parts: Parts, writer: Writer) -> Parts:
         return name not in _CONVENTIONAL and not name.startswith(ASE.prefix)
 
     frame = parts.joined().shallow_copy()
+    placement = placement_of(frame)
     meta, columns = frame.meta, columns_of(frame)
     for key in _CLOCK_KEYS:
         meta.pop(key, None)
     plain_meta = {key: meta.pop(key) for key in list(meta) if is_plain(key)}
     plain_columns = {name: columns.pop(name) for name in list(columns) if is_plain(name)}
+    _restore_columns(columns, placement.entries["arrays"], writer.units.is_reduced)
     # Without the list, nothing would say how to unpack an array.
-    for entry in placement_of(parts.joined()).entries["info"]:
+    for entry in placement.entries["info"]:
         if entry.name in plain_meta:
             value = entry.unpacker(TAGGED)(plain_meta[entry.name])
             if isinstance(value, np.ndarray):
@@ -60,6 +73,16 @@ def fitted_with_labels(parts: Parts, writer: Writer) -> Parts:
                 "so one frame cannot have its own"
             )
     return fitted
+
+
+def _restore_columns(columns: dict[str, Array], arrays: list[Entry], is_reduced: bool) -> None:
+    """Undo what the encoder does to columns that ASE was given as they are stored."""
+    for entry in arrays:
+        if entry.key in _COLUMNS_WITHOUT_FIELD and entry.name in columns:
+            columns[entry.key] = conform_column(entry.key, columns.pop(entry.name))
+    if is_reduced:
+        for name in columns.keys() & VELOCITY:
+            columns[name] = columns[name] / fields.VELOCITY_TO_ANGSTROM_PER_PS
 
 
 class Edits:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Self, SupportsIndex
 
 import numpy as np
 from ase import Atoms
 
+from molrec_bridge.ase.calculators import current_results
 from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.encoder import AtomsEncoder
 from molrec_bridge.ase.new_labels import NewLabel, checked_labels, with_label
@@ -18,6 +20,7 @@ from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError, LossWarning, warn
 from molrec_bridge.model import Parts
 from molrec_bridge.model.rescale import rescaler_for_host
+from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE, host_module
 from molrec_bridge.record.reader import (
@@ -40,8 +43,10 @@ class TrajectoryEditor:
 
     def __init__(self, location: Location, options: Options) -> None:
         self._name = name = location.name
-        _check_editable(location, options)
-        self._writer = writer = Writer(location, "a", options, ASE, owner=self)
+        units = _units_of_editable(location, options)
+        # Reduced numbers go to ASE unchanged, and so they come back.
+        host = replace(ASE, units=units) if units.is_reduced else ASE
+        self._writer = writer = Writer(location, "a", options, host, owner=self)
         try:
             self._is_from_ase = host_module(writer.contents().modules) == ASE.module
             self._to_ase = rescaler_for_host(writer.units, ASE.units, name, writer.notices)
@@ -87,6 +92,14 @@ class TrajectoryEditor:
 
     def _encoded(self, atoms: Atoms) -> Parts:
         parts = self._encoder.encode(atoms)
+        results = getattr(atoms.calc, "results", None)
+        if results and not current_results(atoms, atoms.calc):
+            self._writer.notices.lost(
+                f"{self._name}: an assigned frame loses its {', '.join(results)}, since the atoms "
+                "have changed since those were calculated; if they still hold, as after wrap(), "
+                "set atoms.calc = SinglePointCalculator(atoms, **atoms.calc.results) first",
+                kind="outdated results",
+            )
         if self._is_from_ase:
             return self._writer.fitted(parts)
         return fitted_with_labels(parts, self._writer)
@@ -155,15 +168,17 @@ class TrajectoryEditor:
         return f"<Trajectory {self._name!r} of {len(self)} frames, mode='r+'>"
 
 
-def _check_editable(location: Location, options: Options) -> None:
-    """A writer would create a record that is not there."""
+def _units_of_editable(location: Location, options: Options) -> Units:
+    """It is checked first, since a writer would create a record that is not there."""
     if options.section is not None:
         raise InputError("mode 'r+' edits the record's frames, and takes no section")
     contents = read_contents(location, options)
     try:
-        if contents.frames_section() not in ("trajectory", "frame"):
+        section = contents.frames_section()
+        if section not in ("trajectory", "frame"):
             held = ", ".join(contents.sections)
             raise InputError(f"{location.name} has no frames to edit; it holds {held}")
+        return contents.units(section)
     finally:
         contents.close()
 

@@ -38,7 +38,7 @@ class TrajectoryReader:
         picked = bulk.pick(self._frames, index)
         if isinstance(picked, int):
             return self._chain.read(picked)
-        return type(self)(self._chain, picked)
+        return type(self)(self._chain.pinned, picked)
 
     def __iter__(self) -> Iterator[Atoms]:
         return self._chain.iterate(self._frames)
@@ -57,7 +57,7 @@ class TrajectoryReader:
             `info` are the key-value pairs, and ``id`` counts these frames from 1.
         """
         chosen = self._chain.where(self._frames, Query(query))
-        return TrajectoryReader(self._chain.pinned(), chosen)
+        return TrajectoryReader(self._chain.pinned, chosen)
 
     @property
     def description(self) -> dict[str, Any] | None:
