@@ -109,6 +109,21 @@ def test_append_adds_new_files_and_names_changed_ones(folder, command):
     assert ase.io.read("calc/set.mrec", 0).get_potential_energy() == -1
 
 
+def test_append_knows_a_file_from_another_folder_or_compressed(here):
+    put("calc/a/one.xyz", copper(1, -1.0))
+    put("calc/b/two.xyz", copper(2, -2.0))
+    mrec.collect("calc/b", "set.mrec")
+    assert mrec.collect("calc", "set.mrec", append=True).frames == 1
+    for path in ("calc/a", "calc/a/one.xyz"):
+        assert mrec.collect(path, "set.mrec", append=True).frames == 0
+    plain = Path("calc/a/one.xyz")
+    Path("calc/a/one.xyz.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    plain.unlink()
+    put("calc/c/two.xyz", copper(2, -2.5))
+    assert mrec.collect("calc", "set.mrec", append=True).changed == []
+    assert sources("set.mrec") == [("two.xyz", 0), ("a/one.xyz", 0), ("c/two.xyz", 0)]
+
+
 def test_each_vasp_run_gives_its_fullest_readable_output(here):
     outcar, vasprun = INPUTS / "outcar-nwrite0/OUTCAR", INPUTS / "vasprun-mlff/vasprun.xml"
     for run in ("whole", "killed", "lost", "stages"):

@@ -27,9 +27,7 @@ class Found:
     """A file, or a record, to read."""
 
     path: Path
-    #: The path from the given folder.
-    short_name: str
-    #: What frames get as their source: `short_name`, unless another file has that too.
+    #: The path from the given folder, or from one above it if another file has that too.
     source: str
 
 
@@ -47,7 +45,7 @@ def find_calculations(
     for given in paths:
         for path, short_name in _files_of(given, globs):
             if path.resolve() != output:
-                short_names.setdefault(Path(os.path.abspath(path)), _as_text(short_name))
+                short_names.setdefault(Path(os.path.abspath(path)), as_text(short_name))
     runs: dict[object, Calculation] = {}
     for found in _with_distinct_sources(short_names, paths, notices):
         runs.setdefault(_vasp_run(found.path) or found.path, []).append(found)
@@ -95,7 +93,7 @@ def _matches(relative: PurePath, globs: Sequence[str]) -> bool:
     return any(relative.match(pattern.removeprefix("**/")) for pattern in globs)
 
 
-def _as_text(name: PurePath) -> str:
+def as_text(name: PurePath) -> str:
     return name.as_posix().encode(errors="backslashreplace").decode()
 
 
@@ -107,13 +105,13 @@ def _with_distinct_sources(
     for path, short_name in short_names.items():
         source = short_name
         if uses[short_name] > 1:
-            source = _as_text(path.relative_to(common))
+            source = as_text(path.relative_to(common))
             notices.assumed(
                 f"several inputs are called {short_name}, so their source is the path from the "
                 f"folder that holds them all, such as {source}",
                 kind="same name",
             )
-        yield Found(path, short_name, source)
+        yield Found(path, source)
 
 
 def _vasp_word(path: Path) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import pickle
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,8 @@ from molrec_bridge.storage.locations import Location
 # Frames are pickled together, so that those which share their atoms still do.
 _ATOMS_PER_BATCH = 20_000
 _FRAMES_NAMED = 5
+#: The readers' advice names flags that `collect` does not have.
+_CONVERT_FLAG = re.compile(r" (-n|-t|--input-format|--units) ")
 
 
 @dataclass(frozen=True)
@@ -101,13 +104,20 @@ def read_calculation(calculation: Calculation, rules: Rules, spool: Path) -> Rea
         except Exception as error:  # whatever one file does to a parser, the others go on
             if isinstance(error, OSError) and error.filename == str(spool):
                 raise
-            reason = str(error) if isinstance(error, MolRecError) else repr(error)
-            reason = reason.replace(str(found.path), found.source)
+            reason = _reason(error).replace(str(found.path), found.source)
             unreadable.append(Skipped(found.source, None, reason))
         else:
             reading.skipped[:0] = unreadable
             return reading
     return Reading(skipped=unreadable)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    if not isinstance(error, MolRecError):
+        return repr(error)
+    return f"{error} (in mrec convert)" if _CONVERT_FLAG.search(str(error)) else str(error)
 
 
 def _read_file(found: Found, rules: Rules, spool: Path) -> Reading:
