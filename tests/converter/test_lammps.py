@@ -131,6 +131,18 @@ def test_reduced_units_are_never_taken_for_angstrom(command):
         assert ase.io.read("a.mrec").positions[0, 0] == 2
 
 
+@pytest.mark.parametrize("output", ["a.xyz", "a.db", "a.pdb"])
+def test_the_advice_for_exporting_reduced_units_works(command, output):
+    text = snapshot("id type x y z xu yu zu vx vy vz radius", "1 1 2 0 0 12 0 0 1 0 0 0.5")
+    converted(command, text, "--lammps-units", "lj")
+    error = command.fails("convert", "a.dump", output, "--lammps-units", "lj")
+    assert "a record made from it with --units metal" in error
+    for flags in ([], ["--units", "length=angstrom"]):
+        assert "a.mrec with --units metal" in command.fails("convert", "a.mrec", output, *flags)
+    command("convert", "a.mrec", output, "--units", "metal")
+    assert ase.io.read(output).positions[0, 0] == 2
+
+
 def test_a_changing_count(command):
     rows = ["1 1 0 0 0", "2 1 1 0 0"]
     text = "".join(snapshot("id type x y z", *rows[:n], step=n) for n in (0, 1, 2))

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from molrec_bridge.adapter.packing import unescaped
-from molrec_bridge.conversion.source import Job, Stream
+from molrec_bridge.conversion.source import Job, Source, Stream
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Block, Frame, Parts
 from molrec_bridge.model.rescale import Rescaler
-from molrec_bridge.model.units import Units
+from molrec_bridge.model.units import REDUCED, Units
 from molrec_bridge.record.reader import parts_with_aligned_joined
 
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -28,7 +28,26 @@ def in_units(stream: Stream, units: Units, job: Job) -> Iterator[Parts]:
             raise InputError(
                 f"{source.name} has no atoms; it holds the blocks {list(parts.joined())}"
             )
-        yield rescale(parts_with_aligned_joined(parts))
+        try:
+            converted = rescale(parts_with_aligned_joined(parts))
+        except InputError:
+            _refuse_reduced_units(source, units)
+            raise
+        yield converted
+
+
+def _refuse_reduced_units(source: Source, wanted: Units) -> None:
+    """Reduced units have no size, so they can only be declared to be others."""
+    if wanted.is_reduced and not source.units.is_reduced:
+        raise InputError(
+            f"{source.name} has physical units, which cannot be converted to reduced (lj) ones"
+        ) from None
+    if REDUCED in source.units.values() and not wanted.is_reduced:
+        record = source.name if source.format_name == "mrec" else "a record made from it"
+        raise InputError(
+            f"{source.name} has reduced (lj) units, and the output needs physical ones. To take "
+            f"its numbers for angstroms, ps, eV and amu, convert {record} with --units metal"
+        ) from None
 
 
 def on_single_lines(stream: Stream, job: Job) -> Stream:
