@@ -176,3 +176,10 @@ def test_the_numbers_of_picked_frames_are_not_listed_as_lost_steps(command):
             frame.step = 10 * n
             record.trajectory.append(frame)
     assert "step" in command("convert", "run.mrec", "b.xyz", "-n", "1::2")
+
+
+def test_external_tables_are_named_as_lost(command):
+    with ase.db.connect("a.db") as database:
+        database.write(bulk("Cu"), kind="bulk", external_tables={"features": {"a": 0.5}})
+    printed = command("convert", "a.db", "a.mrec")
+    assert "external table 'features'" in printed and printed.count("external table") == 1

@@ -242,7 +242,8 @@ def test_mmtf_models_are_frames():
 
 
 def test_mmtf_keeps_elements_and_bond_orders():
-    [frame] = frames_of(md.MMTF)
+    with pytest.warns(mrec.LossWarning, match="space group"):
+        [frame] = frames_of(md.MMTF)
     atoms, bonded = frame["atoms"], frame["bonds"]
     names = zip(atoms["name"][bonded["atomi"]], atoms["name"][bonded["atomj"]], strict=True)
     orders = set(zip(names, bonded["order"].tolist(), strict=True))
@@ -341,11 +342,32 @@ def test_sdf_molecules_have_their_own_atoms_bonds_and_data():
     assert ase.io.read("out.mrec", 2).info["score"] == 1.5
 
 
-def test_sdf_wedges_are_kept_and_isotopes_announced():
+def test_sdf_wedges_are_kept():
     old = "\n\n\n  2  1\n 0 0 0 C\n 1 0 0 F\n  1  2  1  6\nM  END\n$$$$\n"
-    with pytest.warns(mrec.AssumptionWarning, match="usual mass"):
-        frames = frames_of("a.sdf", old + V3000.replace("1 1 9 4", "1 1 9 4 CFG=1"))
+    frames = frames_of("a.sdf", old + V3000.replace("1 1 9 4", "1 1 9 4 CFG=1"))
     assert [frame["bonds"]["wedge"].tolist() for frame in frames] == [["down"], ["up"]]
+
+
+def test_sdf_isotopes_have_their_masses():
+    text = (
+        "\n\n\n  4  0\n 0 0 0 C\n 1 0 0 D\n 2 0 0 O\n 3 0 0 Tc\n"
+        "M  ISO  3   1  13   2   2   4  99\nM  END\n$$$$\n"
+    )
+    with pytest.warns(mrec.AssumptionWarning, match="Tc-99, whose mass is taken to be 99"):
+        frames_of("a.sdf", text)
+    expected = pytest.approx([13.003355, 2.014102, 15.999, 99])
+    assert ase.io.read("out.mrec").get_masses() == expected
+    assert mda.Universe("out.mrec").atoms.masses == expected
+
+
+def test_a_space_group_is_named_as_lost(command):
+    assert mmtf.parse(md.MMTF).space_group != "P 1"
+    assert "a space group" in command("convert", md.MMTF, "a.mrec")
+    assert "a space group" not in command("convert", md.MMTF_gz, "b.mrec")
+    for number in (1, 14):
+        Path("a.mol2").write_text(f"{MOL2}@<TRIPOS>CRYSIN\n9 9 9 90 90 90 {number} 1\n")
+        printed = command("convert", "a.mol2", "a.mrec", "--force")
+        assert ("a space group" in printed) == (number > 1)
 
 
 def test_an_sdf_item_may_change_its_type():
@@ -381,6 +403,8 @@ def test_models_as_people_save_them(name):
         ("a.pdb", model(CO) * 2 + "MODEL        3\n" + atom(1, "C", 0), 2),
         ("a.pdb", model(CO) * 2 + "MODEL        3\n", 2),
         ("a.pdb", CO + "END\n" + CO[:-35], 1),
+        ("a.pdb", CO + "END\nATO", 1),
+        ("a.pdb", model(CO) * 2 + "MOD", 2),
         ("a.mol2", MOL2[: MOL2.rindex("2 3 5")], 1),
         ("a.mol2", MOL2[: MOL2.rindex("5 O")], 1),
         ("a.sdf", SDF[: SDF.rindex("  2  3  2")], 2),
@@ -394,10 +418,37 @@ def test_a_cut_last_model(command, name, text, whole):
     assert len(frames_of(name, frames=f":{whole}")) == whole
 
 
-@pytest.mark.parametrize(("name", "text"), [("a.pdb", "MODEL 1\n" + CO), ("a.sdf", SDF[:-8])])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.pdb", "MODEL 1\n" + CO),
+        ("a.pdb", CO[:-13]),
+        ("a.pdb", CO + atom(3, "CL", 0)[:77]),
+        ("a.sdf", SDF[:-8]),
+    ],
+)
 def test_a_last_model_that_may_be_cut(command, name, text):
     Path(name).write_text(text)
     assert "taken to be whole" in command("convert", name, "a.mrec")
+
+
+@pytest.mark.parametrize("end", ["A", "ATO", "HETAT", "ANIS", "TE"])
+def test_a_pdb_file_that_stops_within_a_line(command, end):
+    Path("a.pdb").write_text(CO + end)
+    assert "cut short" in command.fails("convert", "a.pdb", "a.mrec")
+
+
+@pytest.mark.parametrize("end", [CO[:-1], CO + "TER", CO + "EN", CO + "CONECT    1    2"])
+def test_a_pdb_file_needs_no_last_line_end(end):
+    with warnings.catch_warnings(action="error", category=mrec.LossWarning):
+        assert column(frames_of("a.pdb", end), "element") == [["C", "O"]]
+
+
+@pytest.mark.parametrize("end", ["CONE", "CONECT", "CONECT    2", "CONECT   12   1"])
+def test_a_pdb_file_that_stops_within_its_bonds(end):
+    with pytest.warns(mrec.LossWarning, match="lacks some bonds"):
+        [frame] = frames_of("a.pdb", CO + atom(12, "O", 3) + "CONECT    1    2\n" + end)
+    assert bonds(frame) == {(0, 1)}
 
 
 def test_an_absurd_count_is_refused(command):

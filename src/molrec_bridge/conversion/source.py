@@ -143,7 +143,7 @@ class Source:
             if frame:
                 return cut_short(self.name, frame, None, f" ({cause})")
             return InputError(f"{self.name} is cut short in its first frame ({cause})")
-        fault = "cut short or malformed" if _may_end_early(self._given_path) else "malformed"
+        fault = "cut short or malformed" if may_end_early(self._given_path) else "malformed"
         if frame:
             return InputError(
                 f"{self.name}: frame {frame} is {fault} ({cause}); -n :{frame} converts the "
@@ -185,7 +185,7 @@ def _has_another(frames: Iterator[object]) -> bool:
     return True
 
 
-def _may_end_early(path: str) -> bool:
+def may_end_early(path: str) -> bool:
     """Text that ends with a whole line does not. Of binary and compressed files, any might."""
     try:
         with open(path, "rb") as file:

@@ -74,12 +74,22 @@ class DatabaseSource(EncodedAtoms):
             self.job.notices.assumed(
                 f"{self.name} has gaps in its row ids; frames are numbered without them"
             )
+        for table in _external_tables(row):
+            self.job.notices.lost(
+                f"{self.name} has the external table {table!r}, which the reader leaves out"
+            )
         parts = self._encoder.encode(atoms)
         self.method = self._encoder.method
         parts.state.meta[ROW_KEY] = json.dumps([row.get(fact) for fact in _ROW_FACTS])
         if metadata and number == 1:
             parts.state.meta[METADATA_KEY] = jsonio.encode(metadata)
         return parts
+
+
+def _external_tables(row: AtomsRow) -> list[str]:
+    """A row has a dict for each table, beside its own columns and key-value pairs."""
+    others = set(row) - {"calculator_parameters", *row.key_value_pairs}
+    return sorted(name for name in others if isinstance(row[name], dict) and row[name])
 
 
 def write_database(path: str, format_name: str, stream: Stream, name: str, job: Job) -> None:

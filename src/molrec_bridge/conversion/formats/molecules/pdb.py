@@ -22,6 +22,7 @@ from MDAnalysis.topology.PQRParser import PQRParser
 from molrec_bridge.conversion.formats.molecules.models import ModelSource, parsed, stream_of
 from molrec_bridge.conversion.formats.molecules.numbering import outgrown_numbers
 from molrec_bridge.conversion.formats.molecules.pdb_models import PdbIndex, PdbModel
+from molrec_bridge.conversion.source import may_end_early
 from molrec_bridge.model import Array
 
 _SERIAL, _ATOM_LABEL, _RESIDUE_NUMBER = slice(6, 11), slice(12, 27), slice(22, 26)
@@ -41,7 +42,7 @@ class _PdbLikeSource(ModelSource[PdbModel]):
         raise NotImplementedError
 
     def _find_models(self, lines: Iterable[bytes]) -> list[PdbModel]:
-        index = PdbIndex(lines, self._label)
+        index = PdbIndex(lines, self._label, may_end_early(self._given_path))
         if index.announced > len(index.models) > 0:
             self.job.notices.assumed(
                 f"{self.name} announces {index.announced} models, and has atoms for "
@@ -50,6 +51,15 @@ class _PdbLikeSource(ModelSource[PdbModel]):
         if index.may_be_cut:
             self.job.notices.assumed(
                 f"{self.name} has no ENDMDL after its last model, which is taken to be whole"
+            )
+        if index.has_short_atom:
+            self.job.notices.assumed(
+                f"{self.name} ends in an atom whose line is shorter than the one above; "
+                "the file may be cut short, and is taken to be whole"
+            )
+        if index.has_cut_bonds:
+            self.job.notices.lost(
+                f"{self.name} stops in the middle of a CONECT record, so it lacks some bonds"
             )
         return index.models
 

@@ -15,10 +15,8 @@ def _is_mmcif(file: Sample) -> bool:
 
 _ANISOTROPY = "anisotropic displacements"
 _SYMMETRY = "a space group, and so symmetry copies of its atoms"
-_PDB_OMISSIONS = (
-    Omission(_ANISOTROPY, rb"\nANISOU"),
-    Omission(_SYMMETRY, rb"CRYST1.{49}(?!P ?1(?: {2}| ?$))[ABCFHIPR] ?-?\d"),
-)
+_CRYST1_SYMMETRY = Omission(_SYMMETRY, rb"CRYST1.{49}(?!P ?1(?: {2}| ?$))[ABCFHIPR] ?-?\d")
+_PDB_OMISSIONS = (Omission(_ANISOTROPY, rb"\nANISOU"), _CRYST1_SYMMETRY)
 
 ROWS = (
     Format(
@@ -47,7 +45,7 @@ ROWS = (
         "AutoDock PDBQT",
         suffixes=("pdbqt",),
         reader="molecules.pdb:PdbqtSource",
-        omissions=(Omission("docking scores", rb"REMARK VINA RESULT"),),
+        omissions=(Omission("docking scores", rb"REMARK VINA RESULT"), _CRYST1_SYMMETRY),
         checked_by=_TESTS + "test_docking_poses_are_frames",
     ),
     Format(
@@ -56,6 +54,7 @@ ROWS = (
         "PQR",
         suffixes=("pqr",),
         reader="molecules.pdb:PqrSource",
+        omissions=(_CRYST1_SYMMETRY,),
         checked_by=_TESTS + "test_pqr_models_have_their_own_charges",
     ),
     Format(
@@ -68,7 +67,7 @@ ROWS = (
         extra=Extra("mmcif", "gemmi"),
         omissions=(
             Omission(_ANISOTROPY, rb"_atom_site_anisotrop\."),
-            Omission(_SYMMETRY, rb"_symmetry\.space_group_name_H-M +['\"](?!P ?1['\"])"),
+            Omission(_SYMMETRY, rb"[._]name_H-M(?:_alt)? +['\"]?(?!P ?1(?:['\"]|\s*$))[A-Z]"),
             Omission("bonds", rb"_struct_conn\.id|_chem_comp_bond\."),
         ),
         checked_by=_TESTS + "test_mmcif_models_are_frames",
@@ -81,6 +80,8 @@ ROWS = (
         "MMTF",
         suffixes=("mmtf",),
         reader="molecules.ensembles:MmtfSource",
+        # In MessagePack, a short string follows a byte that is 0xA0 plus its length.
+        omissions=(Omission(_SYMMETRY, rb"spaceGroup(?!\xa2P1|\xa3P 1)[\xa2-\xbf][ABCFHIPR]"),),
         checked_by=_TESTS + "test_mmtf_models_are_frames",
     ),
     Format(
@@ -92,6 +93,7 @@ ROWS = (
         omissions=(
             Omission("formal charges", rb"@<TRIPOS>UNITY_ATOM_ATTR"),
             Omission("docking scores", rb"^#{10} .*Score"),
+            Omission(_SYMMETRY, rb"@<TRIPOS>CRYSIN\s+(?:\S+[ \t]+){6}(?![01]\b)\d"),
         ),
         checked_by=_TESTS + "test_mol2_molecules_have_their_own_atoms_and_bonds",
     ),

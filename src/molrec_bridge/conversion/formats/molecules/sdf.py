@@ -10,6 +10,7 @@ import numpy as np
 from ase.data import atomic_numbers
 
 from molrec_bridge.adapter.packing import is_free_key, vector_columns
+from molrec_bridge.conversion.formats.molecules.isotopes import isotope_masses
 from molrec_bridge.conversion.formats.molecules.molfile import Molecule, read_molecule
 from molrec_bridge.conversion.formats.text import open_text
 from molrec_bridge.conversion.source import Source
@@ -58,12 +59,11 @@ class SdfSource(Source):
             self.job.notices.assumed(
                 f"{self.name} has 2D drawings, whose coordinates are taken as positions in Å"
             )
-        if any(molecule.isotopes):
-            self.job.notices.assumed(
-                f"{self.name} has isotopes, whose mass numbers are kept in the column isotope; "
-                "ASE and MDAnalysis give those atoms the usual mass of their element"
-            )
         system = _system(molecule)
+        if any(molecule.isotopes):
+            system["atoms"]["mass"] = isotope_masses(
+                system["atoms"]["element"], molecule.isotopes, self.name, self.job.notices
+            )
         if system != self._last_system:
             self._last_system = system
         positions = np.array(molecule.positions, np.float64).reshape(-1, 3)
