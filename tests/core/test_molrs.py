@@ -184,6 +184,16 @@ def test_its_appending_is_no_change_to_our_metadata(tmp_path, is_killed):
     assert set(molrs.io.mrec.MrecFile(path).frame().meta) == {"step", "time", "pe"}
 
 
+def test_its_appending_without_a_mark_is_no_change(tmp_path):
+    """It leaves no mark on arrays once it has made one, as it does here for an uneven step."""
+    for path in (tmp_path / "a.mrec", tmp_path / "b.mrec"):
+        with mrec.open(path, "w", layout="ragged", units="metal") as record:
+            record.trajectory.extend([water(0), water(1, 4)])
+        with Writer.open(path) as writer:
+            writer.append(their_frame(7, 3), step=70, time=1.75)
+        assert not [text for text in mrec.validate(path).departures if "has changed" in text]
+
+
 BOND = {"name": ["a", "b"], "itom": ["C", "C"], "jtom": ["H", "O"], "k": [1.0, 2.0]}
 STYLE = {"category": "bond", "style": "harmonic"}
 DOCUMENT = {"name": "mine", "units": {"preset": "real"}, "styles": [STYLE]}

@@ -85,8 +85,10 @@ def is_unchanged(document: Document, seal: str | None) -> bool:
             # Whoever adds frames also rewrites the progressions of step and time.
             return bool(attributes["nstep"] > attributes[OURS]["nstep"])
         our_shape = [attributes[OURS]["written"][1], *document["shape"][1:]]
+        # molrs leaves no mark once its process has made an array, so any sharded one may grow.
+        may_grow = MOLRS_MARK in attributes or document["codecs"][0]["name"] == "sharding_indexed"
         # molrs first cuts off what a killed writer never committed. Cutting more is an error.
-        is_resized = MOLRS_MARK in attributes or document["shape"] < our_shape
+        is_resized = may_grow or document["shape"] < our_shape
     except MALFORMED:
         return False
     return is_resized and matches(document | {"shape": our_shape}, seal)
