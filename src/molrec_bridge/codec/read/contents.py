@@ -87,7 +87,8 @@ class Contents:
             if problem is None:
                 self.modules = self._modules()
                 problem = documents.module_problem(self.modules)
-            for file in self.meta.get(documents.UNVERIFIED, ()):
+            unverified = self.meta.get(documents.UNVERIFIED)
+            for file in unverified if isinstance(unverified, list) else ():
                 store.changes.add(store.name, str(file))
         if problem:
             raise FormatError(f"{store.name}: {problem}")
