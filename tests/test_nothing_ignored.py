@@ -191,3 +191,28 @@ def test_copies_that_are_unchanged_or_stored_are_not_named(sections):
         assert record.frame and record.system and dict(record.observables)
         frame["atoms"]["x"][0] = 1.0
         record.trajectory.append(frame)
+
+
+@pytest.mark.parametrize(
+    "option", [{"units": {"length": "nm"}}, {"section": "frame"}, {"lammps_units": "real"}], ids=str
+)
+def test_a_flag_that_no_file_has_a_use_for_is_named(here, option):
+    for name in ("a.extxyz", "a.mrec", "one.mrec"):
+        ase.io.write(name, molecule("H2O", vacuum=3))
+    [flag] = (name.replace("_", "-") for name in option)
+    with pytest.warns(mrec.AssumptionWarning, match=f"--{flag} had no effect"):
+        mrec.convert("a.extxyz", "a.mrec", append=True, **option)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*had no effect")
+        warnings.simplefilter("ignore", mrec.LossWarning)
+        mrec.convert("one.mrec", "b.data", **option)
+
+
+def test_reduced_units_do_not_turn_physical_unsaid(here):
+    atoms = {"element": ["Ar"], "mass": [1.0], "xyz": [[0.0, 0, 0]]}
+    with mrec.open("lj.mrec", "w", units="lj") as record:
+        record.trajectory.append(mrec.Frame({"atoms": atoms}, time=0.5))
+    with pytest.warns(mrec.AssumptionWarning):
+        read = ase.io.read("lj.mrec")
+    with pytest.warns(mrec.AssumptionWarning, match="stored as if in Å"):
+        ase.io.write("again.mrec", read)

@@ -17,6 +17,7 @@ from molrec_bridge.ase.objects import TAGGED, pack_constraints
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
+from molrec_bridge.model.units import REDUCED
 
 # Their length may happen to equal the number of atoms.
 _NEVER_PER_ATOM = frozenset(
@@ -31,8 +32,9 @@ _NO_BOX = bytes(72 + 24 + 3)
 class AtomsEncoder:
     """Never changes the atoms or their calculator, and never shares memory with them."""
 
-    def __init__(self, notices: Notices) -> None:
-        self._notices = notices
+    def __init__(self, notices: Notices, is_reduced: bool = False) -> None:
+        """`is_reduced` says that the frames are for a record in reduced units."""
+        self._notices, self._is_reduced = notices, is_reduced
         self._identity: Identity | None = None
         self._field_list = FieldListWriter(_field_list_document, TAGGED)
         #: The entries of `info` keys that, with a plain value of some type, are stored as they are.
@@ -74,6 +76,11 @@ class AtomsEncoder:
         state = Frame.of({"atoms": block}, meta, self._box(atoms, offset))
         if not _CLOCK_KEYS.isdisjoint(info):
             state.step, state.time = _step_in(info), _time_in(info)
+            if _time_unit_in(info) == REDUCED and not self._is_reduced:
+                self._notices.assumed(
+                    "the atoms were read in reduced (lj) units, and are stored as if in Å, eV "
+                    "and amu; to keep reduced units, copy the frames with mrec convert"
+                )
         return Parts(identity.system, state)
 
     def _identity_of(self, atoms: Atoms, info: Mapping[Any, object], meta: Meta) -> Identity:
@@ -210,6 +217,10 @@ def _step_in(info: Mapping[Hashable, object]) -> int | None:
 
 def _time_in(info: Mapping[Hashable, object]) -> float | None:
     """A time counts only where its unit is stated, as it is on atoms read from a record."""
-    time, unit = info.get("time"), info.get("time_unit")
-    is_in_ps = isinstance(unit, str) and unit == "ps"
-    return time if is_in_ps and isinstance(time, float) else None
+    time = info.get("time")
+    return time if _time_unit_in(info) == "ps" and isinstance(time, float) else None
+
+
+def _time_unit_in(info: Mapping[Hashable, object]) -> str | None:
+    unit = info.get("time_unit")
+    return unit if isinstance(unit, str) else None

@@ -54,7 +54,7 @@ class TrajectoryEditor:
         except BaseException:
             writer.close(failed=True)
             raise
-        self._encoder = AtomsEncoder(writer.notices)
+        self._encoder = AtomsEncoder(writer.notices, writer.units.is_reduced)
         self._decoder = AtomsDecoder(name, writer.notices, None, writer.units.is_reduced)
         self._reminder = weakref.finalize(self, _warn_if_unsaved, self._edits, name)
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 
 from molrec_bridge.codec.keys import SOURCE_STEP
 from molrec_bridge.conversion import comparing
+from molrec_bridge.conversion.formats.lammps.common import known_style
 from molrec_bridge.conversion.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
 from molrec_bridge.conversion.formats.row import (
     ASE,
@@ -45,8 +46,8 @@ def export(
 ) -> None:
     """`frames` gives the input afresh on each call; `name` is what messages call it."""
     if target == LAMMPS_DUMP:
-        raise InputError("neither host writes LAMMPS dumps; try .dcd, .xyz, or .data for one frame")
-    if (style := _HOST_STYLES.get(target)) and job.lammps_units not in (None, style):
+        raise InputError("LAMMPS dumps cannot be written; try .dcd, .xyz, or .data for one frame")
+    if (style := _HOST_STYLES.get(target)) and known_style(name, None, job) not in (None, style):
         raise InputError(f"{target.engine} writes {target.name} in {style} units only")
     destination = os.path.realpath(output)
     if os.path.isdir(destination):

@@ -119,7 +119,7 @@ def convert(
     input_format, output_format : str, optional
         The formats, where the files' names and contents do not tell.
     engine : {"ase", "mdanalysis"}, optional
-        The host to use for a format that both know.
+        The library to use for a format that both know.
     lammps_units : str, optional
         The unit style of LAMMPS files that do not state it.
     access : {"frames", "series"}
@@ -222,6 +222,7 @@ def convert(
         else:
             preflight.announce_left_behind(opened.sources, location, job)
             export(location.name, target, run.frames, opened.with_frames[0].name, verify, job)
+    _announce_unused(job, lammps_units)
     size = size_on_disk(location.address)
     atoms = run.atoms or (0, 0)
     return Conversion(location.name, run.count, atoms, layout, size, run.dropped, *series, left_out)
@@ -237,7 +238,19 @@ def _record_to_continue(location: Location, job: Job) -> RecordSource | None:
         return None
     # These two describe the inputs.
     options = replace(job.options, section=None, units=None)
-    return RecordSource(location.name, replace(job, options=options))
+    return RecordSource(location.name, replace(job, options=options, consulted=set()))
+
+
+def _announce_unused(job: Job, lammps_units: str | None) -> None:
+    """Known only at the end, since a file may say in any frame which program wrote it."""
+    flags = {
+        "units": (job.options.units, "is a record or a file without units"),
+        "section": (job.options.section, "is a record"),
+        "lammps_units": (lammps_units, "or output is known to be in LAMMPS's units"),
+    }
+    for name, (value, use) in flags.items():
+        if value and name not in job.consulted:
+            job.notices.assumed(f"--{name.replace('_', '-')} had no effect, since no input {use}")
 
 
 def _processing(keywords: Mapping[str, object]) -> dict[str, object]:

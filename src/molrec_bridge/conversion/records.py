@@ -30,6 +30,7 @@ class RecordSource(Source):
         super().__init__(path, location.name, "mrec", job)
         self.contents = contents = self._open(location, job)
         job.cleanup.callback(contents.close)
+        job.consulted |= {"units", "section"}
         self.section = contents.frames_section()
         self.reader = contents.sequence() if self.section == "trajectory" else None
         self.length = self.reader.length if self.reader else int(self.section == "frame")

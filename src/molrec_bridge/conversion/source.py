@@ -43,6 +43,8 @@ class Job:
     lammps_units_origin: str = "--lammps-units"
     #: The LAMMPS logs of this conversion, which time its dumps.
     lammps_logs: list[Source] = field(default_factory=list)
+    #: Of `units`, `section` and `lammps_units`, those that some file has had a use for.
+    consulted: set[str] = field(default_factory=set)
 
     def check_rows(self, count: int, name: str) -> None:
         """Refuse a frame of the file `name` that has more rows than the limits allow."""

@@ -74,7 +74,7 @@ def _named(word: str, engine: str | None, writing: bool) -> Format:
     known = hosts.words().union(*(row.words for row in TABLE))
     if word.lower() not in known:
         raise InputError(f"there is no format {word!r}; {suggestion(word.lower(), known)}")
-    who = f"{engine} cannot" if engine else "neither host can"
+    who = f"{engine} cannot" if engine else "neither ASE nor MDAnalysis can"
     raise InputError(f"{who} {'write' if writing else 'read'} the format {word!r}")
 
 

@@ -87,7 +87,7 @@ class LogSource(EnergySource):
         return lammps.stored_units(self.job.lammps_units)
 
     def observables(self) -> dict[str, Observable]:
-        if self.job.lammps_units is None:
+        if lammps.known_style(self.name, None, self.job) is None:
             self.job.notices.lost(
                 f"{self.name} does not state its unit style, so its series have no units or times; "
                 "give it with --lammps-units (real, metal, lj, ...)"

@@ -32,6 +32,7 @@ def style_of(name: str, stated: str | None, needed_for: list[str], job: Job) -> 
 
 def known_style(name: str, stated: str | None, job: Job) -> str | None:
     """The unit style that the file `name` states, or else the one that the conversion has."""
+    job.consulted.add("lammps_units")
     shared, stated = job.lammps_units, stated and check_style(stated)
     if stated and shared and stated != shared:
         raise InputError(

@@ -42,7 +42,7 @@ def _chosen_style(source: Source, kept: str | None, name: str, job: Job) -> str 
     """The unit style that was asked for, or else the one that the frames came from."""
     if source.units.is_reduced:
         return common.known_style(name, REDUCED, job)
-    return job.lammps_units or kept
+    return common.known_style(name, None, job) or kept
 
 
 def _settle_coefficients(

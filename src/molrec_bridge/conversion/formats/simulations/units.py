@@ -11,6 +11,7 @@ AKMA = 4.888821e-2
 
 def unstated_units(name: str, job: Job) -> dict[str, str]:
     """The labels for numbers that a file gives without units: the user's, or else a guess."""
+    job.consulted |= {"units", "lammps_units"}
     given = job.options.unit_labels() or PRESETS.get(job.lammps_units or "", {})
     if not given:
         job.notices.assumed(

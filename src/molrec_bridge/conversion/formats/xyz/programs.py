@@ -8,6 +8,7 @@ import re
 import numpy as np
 from ase.geometry import cellpar_to_cell
 
+from molrec_bridge.conversion.formats.lammps.common import known_style
 from molrec_bridge.conversion.formats.xyz.header import Header
 from molrec_bridge.conversion.formats.xyz.units import to_standard
 from molrec_bridge.conversion.source import Source
@@ -69,7 +70,7 @@ def _cp2k(found: re.Match[str], source: Source) -> Header:
 
 def _lammps(found: re.Match[str], source: Source) -> Header:
     step, time = found.groups()
-    header, style = Header({"step": int(step)}), source.job.lammps_units
+    header, style = Header({"step": int(step)}), known_style(source.name, None, source.job)
     if style not in (None, REDUCED):
         header.scale = to_standard("positions", PRESETS[str(style)]["length"])
         if time:
