@@ -123,6 +123,8 @@ A frame read from a record has these units in `frame.units`, and `to_atoms` conv
 Reduced (`lj`) units have no size. ASE and MDAnalysis get the numbers unchanged, with an
 `AssumptionWarning`; in ASE that includes `get_velocities()`. `Atoms` hold no units, so a record
 that ASE writes from them says Å and eV. To keep reduced units, copy frames with `mrec convert`.
+Exporting them to a format with physical units is refused, unless `--units metal` declares the
+numbers to be in Å, ps, eV and amu.
 
 A label is a product or quotient of powers of these, such as `kJ/(mol*nm)`. The constants are
 CODATA 2014, as in ASE.
