@@ -53,10 +53,10 @@ class Bench:
         """The median, over the rounds, of the peer's time over ours."""
         ratio = statistics.median(b / a for a, b in zip(seconds[ours], seconds[peer], strict=True))
         each = [
-            f"{statistics.median(seconds[name]) / count * 1e6:,.0f} µs" for name in (ours, peer)
+            f"{statistics.median(seconds[name]) / count * 1e6:,.1f} µs" for name in (ours, peer)
         ]
         label = "" if ours == "mrec" else f", {ours}"
-        self.row(workload, f"{measure}{label}, against {peer}", f"{ratio:.2f}x", " vs ".join(each))
+        self.row(workload, f"{measure}{label}, against {peer}", f"{ratio:.3g}x", " vs ".join(each))
 
     def scaling(self, workload, measure, action, frames):
         """`action(n)` handles n frames. Compares ten times the frames with the usual number."""

@@ -1,6 +1,5 @@
 """Training sets: shuffled batches and selections, beside the stores that people train from."""
 
-import json
 import multiprocessing
 import os
 import statistics
@@ -16,7 +15,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from molrec_bridge.ase import Trajectory
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.write.growth import Growth
-from molrec_bridge.limits import Limits
+from molrec_bridge.options import Options
 from molrec_bridge.storage.locations import Location
 from molrec_bridge.storage.workspace import Workspace
 
@@ -56,7 +55,7 @@ def repeat_record(path, times):
 
     The files are those that the writer would make, because its own appenders write them.
     """
-    workspace = Workspace(Location.of(path), "a", Limits(), syncs=False)
+    workspace = Workspace(Location.of(path), "a", Options(sync=False), lambda: None)
     layout = Layout(workspace.view(), "trajectory")
     growth, frames = Growth(workspace, "trajectory", "none", packed=False), layout.length
     atoms = layout.tracks["atoms"].span(frames - 1)[1]
@@ -70,12 +69,10 @@ def repeat_record(path, times):
             else:
                 appender.append(values)
     growth.flush()
-    workspace.release()
-    metadata = path / "trajectory" / "zarr.json"
-    document = json.loads(metadata.read_text())
-    attributes = document["attributes"]
+    attributes = workspace.view().attributes("trajectory")
     attributes["nstep"] = attributes["molrec_bridge"]["nstep"] = frames * times
-    metadata.write_text(json.dumps(document))
+    workspace.put_group("trajectory", attributes)
+    workspace.release()
 
 
 def against_peers(bench):
