@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -73,22 +73,25 @@ class Builder:
     def read(self, number: int) -> Atoms:
         return self._decoder.decode(read_with_atoms(self._source, number))
 
-    def read_many(self, frames: Array) -> list[Atoms]:
+    def read_many(self, frames: Array) -> Iterator[Atoms]:
+        """The arrays are read now, and each `Atoms` is built when it is asked for.
+
+        A calculator refers to itself, so one that waited its turn would be collected late.
+        """
         if len(frames) < _FEWEST_STACKED:
-            return list(map(self.read, frames.tolist()))
-        built: dict[int, Atoms] = {}
+            return map(self.read, frames.tolist())
+        groups: dict[int, Iterator[Atoms]] = {}
         for recipe, slots in self._sorter.sorted(frames, None, self._recipe):
             numbers = frames[slots]
             stack = None
             if recipe and len(slots) >= _FEWEST_STACKED:
                 stack = read_stack(self._source, numbers, recipe.order)
             if recipe and stack:
-                with self._decoder.reporting():
-                    images = self._build(stack, numbers, recipe)
+                images = self._build(stack, numbers, recipe)
             else:
-                images = list(map(self.read, numbers.tolist()))
-            built.update(zip(slots.tolist(), images, strict=True))
-        return [built[slot] for slot in range(len(frames))]
+                images = map(self.read, numbers.tolist())
+            groups |= dict.fromkeys(slots.tolist(), images)
+        return (next(groups[slot]) for slot in range(len(frames)))
 
     def _recipe(self, number: int) -> _Recipe | None:
         reader = self._source.reader
@@ -119,14 +122,15 @@ class Builder:
         order = order_for(self._source, number, sample, [*entries, _FREE], BOX_PARTS)
         return order and _Recipe(order, sample, placed)
 
-    def _build(self, stack: AtomsStack, numbers: Array, recipe: _Recipe) -> list[Atoms]:
+    def _build(self, stack: AtomsStack, numbers: Array, recipe: _Recipe) -> Iterator[Atoms]:
         whole, boxes = stack.frame, stack.frame.box
         assert boxes is not None and self._source.reader is not None
-        columns = [(name, get(whole, stack.identity)) for name, get in recipe.columns.items()]
-        keys = stacks.step_values(self._source.reader, whole, recipe.order.request)
+        with self._decoder.reporting():
+            columns = [(name, get(whole, stack.identity)) for name, get in recipe.columns.items()]
+            keys = stacks.step_values(self._source.reader, whole, recipe.order.request)
         is_reduced, is_listed = self._source.units.is_reduced, recipe.getters.placement.is_listed
-        images, start = [], 0
-        for row, stop in enumerate(stack.counts.cumsum().tolist()):
+
+        def build(row: int, start: int, stop: int) -> Atoms:
             block = Block.of({name: c[start:stop].copy() for name, c in columns}, stop - start)
             meta = {name: values[row] for name, values in keys}
             box = Box.of(boxes.vectors[row], boxes.origin[row], boxes.boundary[row])
@@ -134,9 +138,14 @@ class Builder:
             if not is_listed:
                 frame.step, frame.time = self._clock(int(numbers[row]))
             opened = OpenFrame(frame, recipe.getters, stack.identity, is_reduced)
-            images.append(self._decoder.assemble(opened))
-            start = stop
-        return images
+            return self._decoder.assemble(opened)
+
+        def images() -> Iterator[Atoms]:
+            stops = stack.counts.cumsum().tolist()
+            with self._decoder.reporting():
+                yield from map(build, range(len(stops)), [0, *stops], stops)
+
+        return images()
 
     def _clock(self, number: int) -> tuple[int | None, float | None]:
         source = self._source

@@ -103,11 +103,11 @@ class Chain:
         source, number = self.locate(number)
         return source.read(number)
 
-    def read_many(self, frames: Array) -> list[Atoms]:
-        built: dict[int, Atoms] = {}
+    def read_many(self, frames: Array) -> Iterator[Atoms]:
+        records: dict[int, Iterator[Atoms]] = {}
         for source, slots, numbers in self.split(frames):
-            built.update(zip(slots.tolist(), source.builder.read_many(numbers), strict=True))
-        return [built[slot] for slot in range(len(frames))]
+            records |= dict.fromkeys(slots.tolist(), source.builder.read_many(numbers))
+        return (next(records[slot]) for slot in range(len(frames)))
 
     def iterate(self, frames: range | Array) -> Iterator[Atoms]:
         """Small frames are read some at a time. A fault is raised at the frame that has it."""

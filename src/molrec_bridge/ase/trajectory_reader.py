@@ -45,7 +45,7 @@ class TrajectoryReader:
 
     def __getitems__(self, indices: Iterable[int]) -> list[Atoms]:
         """The frames of a whole batch, which is how PyTorch's `DataLoader` asks for them."""
-        return self._chain.read_many(self._numbers(indices))
+        return list(self._chain.read_many(self._numbers(indices)))
 
     def where(self, query: str) -> TrajectoryReader:
         """The frames that a selection matches, as a lazy sequence like this one.

@@ -33,8 +33,7 @@ class TimestepDecoder:
         self, first: Parts, where: str, notices: Notices, unwrap_images: bool = False
     ) -> None:
         self._where, self._notices, self._unwraps = where, notices, unwrap_images
-        # A copy, because a view would keep its file mapped after closing.
-        self._first, self._system = Parts(first.system, first.state.copy()).joined(), first.system
+        self._first, self._system = _without_motion(first), first.system
         self._topology_columns = topology_columns(self._first)
         self._placements: dict[Hashable, Placement] = {}
         #: The last box, and its dimensions if it needs no rotation.
@@ -152,6 +151,15 @@ class TimestepDecoder:
                 "Universe has one topology, the first frame's; changed atom columns are in ts.data",
                 kind="topology",
             )
+
+
+def _without_motion(parts: Parts) -> Frame:
+    """It is a copy, because a view would keep its file mapped after closing."""
+    state = parts.state.shallow_copy()
+    columns = columns_of(state)
+    for name in MOTION_COLUMNS & columns.keys():
+        del columns[name]
+    return Parts(parts.system, state.copy()).joined()
 
 
 def _rotate_data(data: Data, rotation: Array) -> None:

@@ -15,7 +15,7 @@ from molrec_bridge.codec.rewrite import unknown
 from molrec_bridge.codec.rewrite.form import Form
 from molrec_bridge.codec.sections.frame_writer import write_frame
 from molrec_bridge.codec.sections.frames import read_frame
-from molrec_bridge.codec.write.schema import Outgrown, Schema
+from molrec_bridge.codec.write.schema import ANY_LAYOUT, Outgrown, Schema
 from molrec_bridge.codec.write.writer import SequenceWriter, can_resume
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts
@@ -53,7 +53,7 @@ def write_sequence(
 
 def check_storable(frame: Frame, system: Frame | None = None) -> None:
     """Refuse a frame that no layout can hold."""
-    Schema(RAGGED, system, None, {}).prepare(frame)
+    Schema(ANY_LAYOUT, system, None, {}).prepare(frame)
 
 
 def detach_structure(workspace: Workspace, options: Options) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.codec import keys
-from molrec_bridge.codec.read.layouts import PACKED, RESERVED_BLOCKS, Layout
+from molrec_bridge.codec.read.layouts import PACKED, RAGGED, RESERVED_BLOCKS, Layout
 from molrec_bridge.codec.read.precisions import Precisions
 from molrec_bridge.codec.sections.frame_writer import claim_column, spill_text
 from molrec_bridge.codec.storable import (
@@ -37,6 +37,8 @@ from molrec_bridge.storage.names import Folder
 
 #: Past this many columns, or keys, new ones share one string, so that files stay few.
 MOST_ARRAYS = 256
+#: The kind of a schema that only checks frames. None outgrows it, and it widens no floats.
+ANY_LAYOUT = "any"
 
 
 class Outgrown(Exception):
@@ -206,7 +208,7 @@ class Schema:
         self, block_name: str, spec: BlockSpec, block: Block, name: str, values: Array
     ) -> tuple[Array, Restore] | None:
         own = spec.columns.get(name)
-        narrowest = 4 if self.kind == PACKED else 8
+        narrowest = 8 if self.kind == RAGGED else 4
         if own is not None and own.dtype.kind == "f":
             narrowest = own.dtype.itemsize
         values, restore = storable_column(name, values, narrowest)
