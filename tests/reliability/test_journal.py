@@ -20,6 +20,7 @@ from plain_zarr import attributes, edit_attributes, files_in, read_plain
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
 from molrec_bridge.ase import Trajectory
+from molrec_bridge.record import sequence
 from molrec_bridge.storage import files, journal, locks
 
 
@@ -70,6 +71,19 @@ def test_a_relaxation_in_a_pool_keeps_what_traj_keeps(tmp_path, fork, no_timer):
     for a, b in zip(ours, theirs, strict=True):
         assert a.get_potential_energy() == b.get_potential_energy()
         assert np.array_equal(a.get_forces(), b.get_forces())
+
+
+def test_a_long_list_is_committed_and_not_written_twice(path, killed, monkeypatch):
+    monkeypatch.setattr(sequence, "_BULK_ROWS", 12)
+
+    def write():
+        record = opened(path, waters(4))
+        record.trajectory.extend(iter(waters(9, 4)))
+        return record
+
+    killed(write)
+    assert len(read_plain(path, "trajectory/atoms/x")) == 4
+    assert frames_at(path) == waters(9)
 
 
 def test_a_relaxation_is_whole_while_its_pool_still_runs(tmp_path, fork):

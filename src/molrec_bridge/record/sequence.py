@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Iterable, Iterator
 from typing import SupportsIndex, overload
@@ -16,6 +17,9 @@ from molrec_bridge.model.checks import checked_copy
 from molrec_bridge.record import aliases
 from molrec_bridge.record.access import Access
 from molrec_bridge.record.writer import Writer
+
+# From this many rows, one commit costs less than writing each frame to the journal as well.
+_BULK_ROWS = 1_000_000
 
 
 class FrameSequence:
@@ -145,8 +149,9 @@ class FrameSequence:
         ----------
         frames : iterable of Frame
         """
-        for frame in frames:
-            self.append(frame)
+        with self._writer().committing_at_end() if _is_bulk(frames) else contextlib.nullcontext():
+            for frame in frames:
+                self.append(frame)
 
     def truncate(self, n: int) -> None:
         """Keep only the first frames, as for a restart. The record changes all at once.
@@ -171,3 +176,12 @@ class FrameSequence:
     def flush(self) -> None:
         """Make everything written so far durable."""
         self._writer().commit()
+
+
+def _is_bulk(frames: Iterable[Frame]) -> bool:
+    """Whether the frames exist already, and are large together. A generator may be a long run."""
+    if not isinstance(frames, list | tuple | FrameSequence) or not len(frames):
+        return False
+    first = frames[0]
+    rows = sum(block.count for block in first.values()) if isinstance(first, Frame) else 0
+    return rows * len(frames) >= _BULK_ROWS

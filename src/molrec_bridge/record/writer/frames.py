@@ -38,6 +38,7 @@ class Frames:
         self.host_frames: HostFrames | None = None
         #: Larger frames are not written twice, and so are safe only once they are committed.
         self.most_journaled_atoms: int | None = None
+        self.is_journaling = True
         self.will_be_closed = not transaction.life.is_live
         #: The frames in the trajectory.
         self.length = policy.length
@@ -120,10 +121,11 @@ class Frames:
 
     def _store(self, parts: Parts) -> None:
         most = self.most_journaled_atoms
+        is_journaled = self.is_journaling and (most is None or (parts.atom_count() or 0) <= most)
         trajectory = self._transaction.open_trajectory()
         before = trajectory.length
         try:
-            self._transaction.add_frame(parts, most is None or (parts.atom_count() or 0) <= most)
+            self._transaction.add_frame(parts, is_journaled)
         finally:
             # The commit that follows a frame may raise about a document, and the frame stays.
             self.length += trajectory.length - before

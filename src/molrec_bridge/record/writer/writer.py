@@ -169,6 +169,18 @@ class Writer:
             self._life.check_open()
             self._frames.append(self.in_record_units(frame))
 
+    @contextlib.contextmanager
+    def committing_at_end(self) -> Iterator[None]:
+        """Frames added meanwhile skip the journal, and one commit makes them safe."""
+        with self._life.frame_lock:
+            self._frames.is_journaling = False
+            try:
+                yield
+            finally:
+                self._frames.is_journaling = True
+            if self._transaction.commits_unasked:
+                self.commit()
+
     def in_record_units(self, frame: Frame) -> Frame:
         """A frame that states its units, in the record's. An empty record takes the frame's."""
         if frame.units and not len(self) and not {"frame", "system"} & {*self.sections.names()}:
