@@ -140,7 +140,8 @@ class _Variables:
     def __init__(self, handle: _Handle, units: Units) -> None:
         self._handle, self._reader, self._units = handle, handle.reader, units
         self._frames = range(self._reader.length)
-        self.found: dict[str, xarray.Variable] = {}
+        # `xarray.Variable` takes type arguments in some supported versions, and not in others.
+        self.found: dict[str, object] = {}
 
     def add_column(self, name: str, atoms: int) -> None:
         fixed, track = columns_of(self._reader.system), self._reader.layout.tracks.get("atoms")
@@ -175,9 +176,9 @@ class _Variables:
             dtype = np.dtype(bool if is_flag else float)
             self._add_lazy("box", name, axes, (3,) * len(axes), dtype, unit)
 
-    def clocks(self) -> dict[str, xarray.Variable]:
+    def clocks(self) -> dict[str, object]:
         layout, frames = self._reader.layout, bulk.numbers(self._frames)
-        clocks = {}
+        clocks: dict[str, object] = {}
         if layout.steps:
             clocks["step"] = xarray.Variable("frame", layout.steps.at_all(frames))
         if layout.times:
