@@ -16,8 +16,8 @@ from molrec_bridge.ase import Trajectory
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.write.growth import Growth
 from molrec_bridge.options import Options
-from molrec_bridge.storage.locations import Location
-from molrec_bridge.storage.workspace import Workspace
+from molrec_bridge.storage.commit.workspace import Workspace
+from molrec_bridge.storage.stores.locations import Location
 
 LABELS = ["numbers", "positions", "cell", "pbc", "energy", "forces", "stress"]
 STRUCTURES, BATCH = 20_000, 64

@@ -5,8 +5,8 @@
 
 from pathlib import Path
 
-from molrec_bridge.conversion.formats.row import OWN
-from molrec_bridge.conversion.formats.table import RECORD, TABLE
+from molrec_bridge.formats.row import OWN
+from molrec_bridge.formats.table import RECORD, TABLE
 
 PAGE = Path(__file__).with_name("formats.md")
 HEAD = ["format", "name", "files", "checked", "leaves out", "notes"]

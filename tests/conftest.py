@@ -3,10 +3,9 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from places import FIXTURES
 
 from molrec_bridge.cli import main
-
-FIXTURES = Path(__file__).parent.parent / "fixtures"
 
 
 @pytest.hookimpl(wrapper=True)

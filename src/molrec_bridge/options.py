@@ -12,7 +12,7 @@ from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.limits import Limits
 from molrec_bridge.model.conventions import PRECISION_GROUPS
 from molrec_bridge.model.units import check_units, expand
-from molrec_bridge.storage.codecs import COMPRESSIONS
+from molrec_bridge.storage.arrays.codecs import COMPRESSIONS
 
 CHOICES = {
     "layout": ("auto", "packed", "ragged"),

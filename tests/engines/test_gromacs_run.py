@@ -2,18 +2,18 @@
 
 import runpy
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pyedr
 import pytest
 from MDAnalysis.lib.formats.libmdaxdr import TRRFile, XTCFile
+from places import FIXTURES
 
 import molrec_bridge as mrec
 
 pytestmark = [pytest.mark.engines, pytest.mark.filterwarnings("ignore::molrec_bridge.LossWarning")]
 
-SAMPLE = runpy.run_path(Path(__file__).parents[2] / "fixtures/gromacs/make.py")
+SAMPLE = runpy.run_path(FIXTURES / "gromacs/make.py")
 gmx = SAMPLE["gmx"]
 CHAIN = slice(len(SAMPLE["CHAIN"]))
 XTC = ["md.part0002.xtc", "md.part0001.xtc"]

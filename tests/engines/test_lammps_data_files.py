@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from places import INPUTS
 from real_lammps import lammps
 
 import molrec_bridge as mrec
 
 pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("here")]
 
-INPUTS = Path(__file__).parent.parent / "inputs" / "lammps"
+LAMMPS_INPUTS = INPUTS / "lammps"
 REPORT = """
 thermo_style custom step pe ke pxy c_more
 run 0
@@ -47,7 +48,7 @@ def through_a_record(data, **keywords):
     ],
 )
 def test_samples_have_the_same_energies(name, before, after):
-    data, after = INPUTS / f"{name}.data", f"{after}\ncompute more all temp"
+    data, after = LAMMPS_INPUTS / f"{name}.data", f"{after}\ncompute more all temp"
     expected = found_in(data, before, after)
     assert expected[0] and found_in(through_a_record(data), before, after) == pytest.approx(
         expected
@@ -105,7 +106,7 @@ write_data theirs.data nocoeff
 def test_a_change_of_unit_style_keeps_the_kinetic_energy():
     before = "atom_style full\nbond_style zero nocoeff"
     after = "bond_coeff *\ncompute more all temp"
-    text = (INPUTS / "type-labels.data").read_text()
+    text = (LAMMPS_INPUTS / "type-labels.data").read_text()
     Path("a.data").write_text(re.sub(r"Pair Coeffs.*(?=Atoms #)", "", text, flags=re.DOTALL))
     temperature = found_in("a.data", f"units real\n{before}", after)[3]
     mrec.convert("a.data", "a.mrec")

@@ -2,16 +2,16 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
+from places import INPUTS
 
 import molrec_bridge as mrec
 
 pytestmark = pytest.mark.engines
 
-TPR = Path(__file__).parent.parent / "inputs/tpr-intermolecular/topol.tpr"
+TPR = INPUTS / "tpr-intermolecular/topol.tpr"
 
 
 def test_a_tpr_has_the_state_that_gmx_dump_shows(here):

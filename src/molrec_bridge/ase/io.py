@@ -11,7 +11,7 @@ from molrec_bridge.ase.encoder import AtomsEncoder
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import writing
-from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 
 def write(path: PathLike, images: Atoms | Iterable[Atoms], append: bool, **options: Any) -> None:

@@ -19,7 +19,7 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.model.units import ASE_UNITS
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import FrameSource
-from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 
 class AtomsSource:

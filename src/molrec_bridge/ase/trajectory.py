@@ -15,7 +15,7 @@ from molrec_bridge.ase.trajectory_writer import TrajectoryWriter
 from molrec_bridge.errors import InputError
 from molrec_bridge.options import Options
 from molrec_bridge.record.record import check_mode
-from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 if TYPE_CHECKING:
     from ase.optimize.optimize import Dynamics

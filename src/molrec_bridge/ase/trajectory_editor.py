@@ -28,7 +28,7 @@ from molrec_bridge.record.reader import (
     read_contents,
 )
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.locations import Location
+from molrec_bridge.storage.stores.locations import Location
 
 Index = SupportsIndex | slice | Iterable[int]
 

@@ -22,7 +22,7 @@ from molrec_bridge.model.frame import columns_of
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.locations import Location
+from molrec_bridge.storage.stores.locations import Location
 
 if TYPE_CHECKING:
     from ase.optimize.optimize import Dynamics

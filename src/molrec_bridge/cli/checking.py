@@ -22,7 +22,7 @@ def info(record: str, as_json: bool, **options: Any) -> None:
     """Show what RECORD holds, from its metadata."""
     from molrec_bridge.record.reader import read_contents
     from molrec_bridge.record.summary import summarize
-    from molrec_bridge.storage.locations import Location
+    from molrec_bridge.storage.stores.locations import Location
 
     summary = summarize(read_contents(Location.of(record), Options.of(options)))
     click.echo(json.dumps(summary, indent=2) if as_json else as_text(summary))

@@ -11,7 +11,7 @@ import click
 
 from molrec_bridge.cli.arguments import counted, reads_records
 from molrec_bridge.errors import printable
-from molrec_bridge.storage.store import Document
+from molrec_bridge.storage.seals import Document
 
 _MOST_FORMULAS = 6
 _WIDTH = 100

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from molrec_bridge.conversion.formats.stated_methods import merged_methods, stated_method
 from molrec_bridge.errors import RecordNotFoundError
+from molrec_bridge.formats.stated_methods import merged_methods, stated_method
 from molrec_bridge.options import Options
 from molrec_bridge.record.attachments import files_to_attach, put_attachments
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.locations import Location, PathLike
-from molrec_bridge.storage.occupancy import is_occupied
+from molrec_bridge.storage.commit.occupancy import is_occupied
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 
 def attach_files(writer: Writer, paths: Sequence[PathLike], replace: bool = False) -> None:

@@ -11,24 +11,24 @@ from collections.abc import Callable, Iterator
 
 from molrec_bridge.codec.keys import SOURCE_STEP
 from molrec_bridge.conversion import comparing
-from molrec_bridge.conversion.formats.lammps.common import known_style
-from molrec_bridge.conversion.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
-from molrec_bridge.conversion.formats.row import (
+from molrec_bridge.conversion.losses import Losses
+from molrec_bridge.conversion.records import RecordSource
+from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
+from molrec_bridge.formats.lammps.common import known_style
+from molrec_bridge.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
+from molrec_bridge.formats.row import (
     ASE,
     ASE_WRITER,
     MDANALYSIS,
     MDANALYSIS_WRITER,
     Format,
 )
-from molrec_bridge.conversion.formats.table import TABLE, open_source, write_format
-from molrec_bridge.conversion.formats.text import open_bytes, split_compression
-from molrec_bridge.conversion.formats.writers import in_units, on_single_lines
-from molrec_bridge.conversion.losses import Losses
-from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.source import WHOLE, Job, Source, Stream
-from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
+from molrec_bridge.formats.source import WHOLE, Job, Source, Stream
+from molrec_bridge.formats.table import TABLE, open_source, write_format
+from molrec_bridge.formats.text import open_bytes, split_compression
+from molrec_bridge.formats.writers import in_units, on_single_lines
 from molrec_bridge.storage import files
-from molrec_bridge.storage.occupancy import beside
+from molrec_bridge.storage.commit.occupancy import beside
 
 # The LAMMPS unit style that each host's own writers use.
 _HOST_STYLES = {

@@ -12,20 +12,20 @@ from molrec_bridge.codec.read.layouts import PACKED, RAGGED
 from molrec_bridge.codec.read.precisions import declared_precisions
 from molrec_bridge.conversion import comparing
 from molrec_bridge.conversion.attaching import attach_files
-from molrec_bridge.conversion.formats.lammps.continuing import offer_record_to_logs
-from molrec_bridge.conversion.formats.stated_methods import merged_methods
 from molrec_bridge.conversion.processing import note_processing, warn_of_unlike_processing
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run
 from molrec_bridge.conversion.series.gathering import Gathering
-from molrec_bridge.conversion.source import Job, Source, Stream, mismatch
 from molrec_bridge.errors import InputError, StorageError
+from molrec_bridge.formats.lammps.continuing import offer_record_to_logs
+from molrec_bridge.formats.source import Job, Source, Stream, mismatch
+from molrec_bridge.formats.stated_methods import merged_methods
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.frame import columns_of, same_value
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import host_of
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.locations import Location
+from molrec_bridge.storage.stores.locations import Location
 
 _SERIES_ARRAYS = ("values", "times", "steps")
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from molrec_bridge.conversion.formats.checks import checked_frames
-from molrec_bridge.conversion.formats.detection import input_format
-from molrec_bridge.conversion.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
-from molrec_bridge.conversion.formats.row import ASE
-from molrec_bridge.conversion.formats.table import RECORD, open_source
-from molrec_bridge.conversion.source import Job, Source, mismatch
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.checks import checked_frames
+from molrec_bridge.formats.detection import input_format
+from molrec_bridge.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
+from molrec_bridge.formats.row import ASE
+from molrec_bridge.formats.source import Job, Source, mismatch
+from molrec_bridge.formats.table import RECORD, open_source
 from molrec_bridge.model import Frame, Parts, same_array
 from molrec_bridge.model.checks import conform, different_element
 from molrec_bridge.model.frame import columns_of, subset

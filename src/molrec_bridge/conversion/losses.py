@@ -12,8 +12,8 @@ import numpy as np
 
 from molrec_bridge.adapter.packing import foreign_value, is_private, unescaped
 from molrec_bridge.conversion.comparing import same_cell
-from molrec_bridge.conversion.source import Source
 from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.formats.source import Source
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import different_element
 from molrec_bridge.model.conventions import (

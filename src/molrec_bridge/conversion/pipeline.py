@@ -9,22 +9,22 @@ from typing import Any
 
 from molrec_bridge.conversion import preflight
 from molrec_bridge.conversion.exporting import export
-from molrec_bridge.conversion.formats.detection import output_format as find_output_format
-from molrec_bridge.conversion.formats.lammps import common as lammps
-from molrec_bridge.conversion.formats.row import ENGINES
-from molrec_bridge.conversion.formats.table import RECORD
 from molrec_bridge.conversion.importing import RecordOutput
 from molrec_bridge.conversion.inputs import Inputs
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run, parse_frames
 from molrec_bridge.conversion.salvaging import SalvagedSource, WithoutDropped
-from molrec_bridge.conversion.source import Job
 from molrec_bridge.conversion.steps.table import NOTED, is_asked_for, steps_for
 from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.formats.detection import output_format as find_output_format
+from molrec_bridge.formats.lammps import common as lammps
+from molrec_bridge.formats.row import ENGINES
+from molrec_bridge.formats.source import Job
+from molrec_bridge.formats.table import RECORD
 from molrec_bridge.options import Options, check_choice
 from molrec_bridge.record.attachments import files_to_attach
-from molrec_bridge.storage.locations import Location, PathLike
-from molrec_bridge.storage.occupancy import is_occupied
+from molrec_bridge.storage.commit.occupancy import is_occupied
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 ACCESS = ("frames", "series")
 JOINS = ("time",)

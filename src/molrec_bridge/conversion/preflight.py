@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from molrec_bridge.conversion.formats.row import ASE, Format
-from molrec_bridge.conversion.formats.table import RECORD
 from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import InputError, RecordExistsError
+from molrec_bridge.formats.row import ASE, Format
+from molrec_bridge.formats.source import Job, Source
+from molrec_bridge.formats.table import RECORD
 from molrec_bridge.options import Options
-from molrec_bridge.storage.locations import Location
-from molrec_bridge.storage.occupancy import is_occupied
+from molrec_bridge.storage.commit.occupancy import is_occupied
+from molrec_bridge.storage.stores.locations import Location
 
 
 def check_output(

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run
-from molrec_bridge.conversion.source import Source
 from molrec_bridge.errors import Notices
-from molrec_bridge.storage.store import Document
+from molrec_bridge.formats.source import Source
+from molrec_bridge.storage.seals import Document
 
 _KEY = "processing"
 _MOVING_ATOMS = ("unwrap", "whole", "center", "fit")

@@ -8,15 +8,15 @@ from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.read.layouts import RAGGED
 from molrec_bridge.codec.sections import attachments, documents
 from molrec_bridge.codec.sections.observables import ObservableSection
-from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.record.attachments import copy_attachment
 from molrec_bridge.record.host import host_module
 from molrec_bridge.record.reader import read_contents
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.locations import Location
-from molrec_bridge.storage.store import METADATA, Store
+from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.storage.stores.store import METADATA, Store
 
 _REWRITTEN = ("trajectory", "frame", "system")
 

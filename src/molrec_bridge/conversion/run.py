@@ -16,10 +16,10 @@ from molrec_bridge.conversion.joining.continuation import Continuation, Traced
 from molrec_bridge.conversion.joining.end_to_end import EndToEnd, Numbered
 from molrec_bridge.conversion.joining.joined import Joined
 from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.source import ANY_FRAME, WHOLE, Job, Source, Stream
 from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.conversion.steps.times import TimeRange
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.source import ANY_FRAME, WHOLE, Job, Source, Stream
 from molrec_bridge.model import Array, Frame, Parts
 
 # Steps may leave frames out, so each frame takes its number through them, under this key.

@@ -8,13 +8,13 @@ from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.salvage.survey import Survey
 from molrec_bridge.codec.sections import documents
 from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.source import Job, Stream
 from molrec_bridge.conversion.steps.step import Step
+from molrec_bridge.formats.source import Job, Stream
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.record.reader import store_to_read
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.locations import Location
-from molrec_bridge.storage.store import JOURNAL
+from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.storage.stores.store import JOURNAL
 
 _DROPPED = "mrec_dropped"
 

@@ -15,7 +15,7 @@ from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units, factor
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import read_contents
-from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 _KEY = "mda_density"
 _UNIT_LABELS = {

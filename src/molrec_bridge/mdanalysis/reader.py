@@ -29,7 +29,7 @@ from molrec_bridge.mdanalysis.topology_decoder import decode_topology, is_for_fr
 from molrec_bridge.mdanalysis.writer import MRECWriter
 from molrec_bridge.model import Array, Parts
 from molrec_bridge.record.reader import FrameSource
-from molrec_bridge.storage.locations import PathLike, looks_like_record
+from molrec_bridge.storage.stores.locations import PathLike, looks_like_record
 
 
 class MRECParser(TopologyReaderBase):  # type: ignore[misc]

@@ -15,7 +15,7 @@ from molrec_bridge.model import Array
 from molrec_bridge.model.units import MDANALYSIS_UNITS
 from molrec_bridge.options import Options
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 if TYPE_CHECKING:
     from MDAnalysis.analysis.base import AnalysisBase

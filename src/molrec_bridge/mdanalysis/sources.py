@@ -19,7 +19,7 @@ from molrec_bridge.model.rescale import Rescaler
 from molrec_bridge.model.units import MDANALYSIS_UNITS
 from molrec_bridge.options import OPTION_NAMES, Options
 from molrec_bridge.record.reader import FrameSource
-from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 
 class MemorySource:

@@ -20,8 +20,8 @@ from molrec_bridge.mdanalysis.reader import MRECParser, MRECReader, reads_whole_
 from molrec_bridge.mdanalysis.writer import atoms_of, reads_from
 from molrec_bridge.options import OPTION_NAMES, Options
 from molrec_bridge.record.writer import Writer, writing
-from molrec_bridge.storage.locations import Location, PathLike, open_store
-from molrec_bridge.storage.store import METADATA
+from molrec_bridge.storage.stores.locations import Location, PathLike, open_store
+from molrec_bridge.storage.stores.store import METADATA
 
 if TYPE_CHECKING:
     from ase import Atoms

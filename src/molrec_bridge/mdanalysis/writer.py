@@ -18,7 +18,7 @@ from molrec_bridge.mdanalysis.host import host_for
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import MDANALYSIS, Host
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.locations import Location, PathLike, looks_like_record
+from molrec_bridge.storage.stores.locations import Location, PathLike, looks_like_record
 
 # Generic code passes these to any writer. A record takes its times from the frames.
 _FOR_OTHER_FORMATS = ("convert_units", "dt", "start", "step", "remarks", "multiframe", "format")

@@ -15,7 +15,7 @@ from molrec_bridge.openmm.overlap import frames_up_to
 from molrec_bridge.openmm.topology import check_same_atoms
 from molrec_bridge.options import Options
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 
 class Reporter:

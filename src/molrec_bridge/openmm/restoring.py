@@ -17,7 +17,7 @@ from molrec_bridge.openmm.fields import FIELDS, POSITIONS, UNITS
 from molrec_bridge.openmm.topology import check_same_atoms
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import FrameSource
-from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 
 def restore(

@@ -14,7 +14,7 @@ from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import read_contents
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.locations import Location
+from molrec_bridge.storage.stores.locations import Location
 
 _NO_FRAMES = {"nstep": 0, "sequence_schema": PACKED, "packed_schema": {"blocks": {}, "meta": {}}}
 

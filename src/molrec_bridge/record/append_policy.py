@@ -19,7 +19,7 @@ from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.units import Units, factor, is_same_unit
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import Host, host_module
-from molrec_bridge.storage import codecs
+from molrec_bridge.storage.arrays import codecs
 
 
 class AppendPolicy:

@@ -23,8 +23,8 @@ from molrec_bridge.codec.sections.attachments import (
 from molrec_bridge.errors import FormatError, InputError, RecordExistsError, suggestion
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage import files
-from molrec_bridge.storage.locations import PathLike
-from molrec_bridge.storage.store import is_safe_name
+from molrec_bridge.storage.stores.locations import PathLike
+from molrec_bridge.storage.stores.store import is_safe_name
 
 if TYPE_CHECKING:
     from molrec_bridge.record.access import Access

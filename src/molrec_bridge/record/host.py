@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
-from molrec_bridge.storage.store import Document
+from molrec_bridge.storage.seals import Document
 
 
 @dataclass(frozen=True)

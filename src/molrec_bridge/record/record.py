@@ -19,7 +19,7 @@ from molrec_bridge.record.display import as_html
 from molrec_bridge.record.observables import Observables
 from molrec_bridge.record.sequence import FrameSequence
 from molrec_bridge.record.summary import summarize
-from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 MODES = ("r", "w", "x", "a")
 _ASSIGNABLE = (*DOCUMENT_SECTIONS, *FRAME_SECTIONS, "observables")

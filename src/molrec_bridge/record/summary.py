@@ -18,12 +18,12 @@ from molrec_bridge.codec.sections.frames import (
 )
 from molrec_bridge.model import Frame
 from molrec_bridge.model.conventions import COLUMN_DTYPES
-from molrec_bridge.storage.array import StoredArray
-from molrec_bridge.storage.codecs import packages_of
-from molrec_bridge.storage.metadata import parsing
-from molrec_bridge.storage.pipeline import data_type
-from molrec_bridge.storage.store import Document
-from molrec_bridge.storage.zips import ZipStore
+from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.arrays.codecs import packages_of
+from molrec_bridge.storage.arrays.metadata import parsing
+from molrec_bridge.storage.arrays.pipeline import data_type
+from molrec_bridge.storage.seals import Document
+from molrec_bridge.storage.stores.zips import ZipStore
 
 
 def summarize(contents: Contents) -> Document:

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator
 
 from molrec_bridge.errors import MolRecError, StorageError
-from molrec_bridge.storage.exchange import exchange
+from molrec_bridge.storage.commit.exchange import exchange
 from molrec_bridge.storage.parallel import SYNCING_THREADS, map_in_threads
 
 _NFS_NAME = re.compile(r"\.nfs[0-9a-fA-F.]+")

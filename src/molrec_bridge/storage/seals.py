@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from molrec_bridge.errors import MALFORMED
-from molrec_bridge.storage.compressors import checksum
+from molrec_bridge.storage.arrays.compressors import checksum
 
 Document = dict[str, Any]
 

@@ -18,7 +18,7 @@ from molrec_bridge.model.conventions import KEY_QUANTITIES
 from molrec_bridge.model.units import ASE_UNITS, REDUCED, factor
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import read_contents
-from molrec_bridge.storage.locations import Location
+from molrec_bridge.storage.stores.locations import Location
 from molrec_bridge.views.compositions import residuals_of
 from molrec_bridge.views.measures import MEASURES, ignoring_losses, measured
 

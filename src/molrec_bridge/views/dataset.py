@@ -25,7 +25,7 @@ from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import read_contents
-from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 _DASK_CHUNK_BYTES = 32 << 20
 _BOX = {

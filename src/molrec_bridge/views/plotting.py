@@ -17,7 +17,7 @@ from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Array
 from molrec_bridge.options import Options
 from molrec_bridge.storage import files
-from molrec_bridge.storage.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location, PathLike
 from molrec_bridge.views.curves import Curve, Curves, labelled
 from molrec_bridge.views.grouping import groups_by, name_of
 from molrec_bridge.views.histograms import COLORS, draw_histogram, fewer_groups

@@ -17,8 +17,8 @@ from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.units import ASE_UNITS, REDUCED
 from molrec_bridge.options import Options
-from molrec_bridge.storage.locations import Location, PathLike
-from molrec_bridge.storage.store import Document
+from molrec_bridge.storage.seals import Document
+from molrec_bridge.storage.stores.locations import Location, PathLike
 from molrec_bridge.views.compositions import Compositions, fit_references, formulas
 from molrec_bridge.views.grouping import groups_by
 from molrec_bridge.views.measures import ignoring_losses, squared_forces

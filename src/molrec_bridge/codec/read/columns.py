@@ -13,8 +13,8 @@ from molrec_bridge.codec.read.runs import Runs
 from molrec_bridge.codec.sections.frames import given_name
 from molrec_bridge.errors import DamageError, damaged
 from molrec_bridge.model import Array
-from molrec_bridge.storage.array import StoredArray
-from molrec_bridge.storage.mapping import MappedChunks
+from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.arrays.mapping import MappedChunks
 
 _LARGEST_SLAB = 256 << 20
 _KEPT_SLABS = 256

@@ -11,7 +11,7 @@ from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.columns import Column
 from molrec_bridge.codec.read.layouts import PACKED, Layout
 from molrec_bridge.errors import damaged
-from molrec_bridge.storage.metadata import parsing
+from molrec_bridge.storage.arrays.metadata import parsing
 
 #: Notes of a ragged sequence: the updates of each block and the cell, and a regular block's rows.
 UPDATES, UNIFORM_ROWS = "updates", "uniform_rows"

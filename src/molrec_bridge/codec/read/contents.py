@@ -17,8 +17,9 @@ from molrec_bridge.model import Frame
 from molrec_bridge.model.conventions import CONTENT_SECTIONS, DOCUMENT_SECTIONS
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
-from molrec_bridge.storage.metadata import parsing
-from molrec_bridge.storage.store import JOURNAL, METADATA, OURS, Document, Stamp, Store
+from molrec_bridge.storage.arrays.metadata import parsing
+from molrec_bridge.storage.seals import OURS, Document
+from molrec_bridge.storage.stores.store import JOURNAL, METADATA, Stamp, Store
 
 #: The attributes that show the kind of a section under a name of the user's.
 FRAME_MARK, SEQUENCE_MARK = META_TYPES, "sequence_schema"

@@ -11,8 +11,9 @@ from molrec_bridge.codec.sections.frames import arrays_in
 from molrec_bridge.errors import FormatError
 from molrec_bridge.model import Array, Frame, Parts, same_array
 from molrec_bridge.model.frame import subset
-from molrec_bridge.storage.array import StoredArray
-from molrec_bridge.storage.store import Document, Store
+from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.seals import Document
+from molrec_bridge.storage.stores.store import Store
 
 PACKED, RAGGED, LEGACY = "packed", "ragged", "legacy"
 RESERVED_BLOCKS = ("step", "time", "meta", "box")

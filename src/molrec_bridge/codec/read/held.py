@@ -11,8 +11,8 @@ import numpy as np
 
 from molrec_bridge.codec.read.runs import Runs
 from molrec_bridge.model import Array
-from molrec_bridge.storage.array import StoredArray
-from molrec_bridge.storage.short_strings import short_strings
+from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.arrays.short_strings import short_strings
 
 # Enough for the elements, offsets and kinds of a million structures of 50 atoms.
 _BYTES_PER_SEQUENCE = 72 << 20

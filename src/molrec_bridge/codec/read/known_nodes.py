@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from molrec_bridge.codec.read.layouts import BOX_PARTS, LEGACY, Layout
-from molrec_bridge.storage.store import METADATA, OURS, Store, is_chunk_name, join
+from molrec_bridge.storage.seals import OURS
+from molrec_bridge.storage.stores.store import METADATA, Store, is_chunk_name, join
 
 
 def _with_parents(paths: set[str]) -> set[str]:

@@ -26,9 +26,10 @@ from molrec_bridge.codec.sections.frames import described
 from molrec_bridge.codec.storable import ABSENT_BOX
 from molrec_bridge.errors import DamageError
 from molrec_bridge.model import Block, Box
-from molrec_bridge.storage.array import StoredArray, open_array
-from molrec_bridge.storage.metadata import parsing, whole_numbers
-from molrec_bridge.storage.store import OURS, Document, Store, is_safe_name
+from molrec_bridge.storage.arrays.array import StoredArray, open_array
+from molrec_bridge.storage.arrays.metadata import parsing, whole_numbers
+from molrec_bridge.storage.seals import OURS, Document
+from molrec_bridge.storage.stores.store import Store, is_safe_name
 
 __all__ = ["BOX_PARTS", "LEGACY", "PACKED", "RAGGED", "RESERVED_BLOCKS", "Key", "Layout"]
 

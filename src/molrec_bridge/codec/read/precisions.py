@@ -7,7 +7,7 @@ from typing import TypeAlias
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.sections.frames import arrays_in, given_name
 from molrec_bridge.options import is_precision
-from molrec_bridge.storage.store import Store
+from molrec_bridge.storage.stores.store import Store
 
 #: By the names of the block and the column. A column that was not rounded is not listed.
 Precisions: TypeAlias = dict[tuple[str, str], float]

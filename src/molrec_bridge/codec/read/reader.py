@@ -22,7 +22,7 @@ from molrec_bridge.model.checks import check_references
 from molrec_bridge.model.frame import block_of, merged, subset
 from molrec_bridge.model.selection import select_atoms
 from molrec_bridge.model.tagged import PLAIN, load_json
-from molrec_bridge.storage.metadata import parsing
+from molrec_bridge.storage.arrays.metadata import parsing
 
 Fetch = Callable[[int, int], Array | None]
 #: Single values of these tags stay NumPy scalars, so that they keep their tag when rewritten.

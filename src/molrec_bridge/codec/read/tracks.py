@@ -13,7 +13,7 @@ from molrec_bridge.codec.read.columns import Column
 from molrec_bridge.codec.read.foreign import Padding, malformed
 from molrec_bridge.codec.read.runs import Runs
 from molrec_bridge.model import Array, Block, Box
-from molrec_bridge.storage.store import Document
+from molrec_bridge.storage.seals import Document
 
 Span = tuple[int, int]
 

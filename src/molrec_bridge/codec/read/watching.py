@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from molrec_bridge.errors import FormatError, StorageError
-from molrec_bridge.storage.store import METADATA, Stamp, Store
+from molrec_bridge.storage.stores.store import METADATA, Stamp, Store
 
 _ATTEMPTS = 5
 _Result = TypeVar("_Result")

@@ -8,10 +8,10 @@ from molrec_bridge.codec.storable import quantize
 from molrec_bridge.model import same_array
 from molrec_bridge.options import is_precision
 from molrec_bridge.storage import files, nodes
-from molrec_bridge.storage.array import open_array
-from molrec_bridge.storage.codecs import compression_of
-from molrec_bridge.storage.store import Store
-from molrec_bridge.storage.workspace import Workspace
+from molrec_bridge.storage.arrays.array import open_array
+from molrec_bridge.storage.arrays.codecs import compression_of
+from molrec_bridge.storage.commit.workspace import Workspace
+from molrec_bridge.storage.stores.store import Store
 
 
 def copy_annotations(source: Store, section: str, workspace: Workspace) -> None:

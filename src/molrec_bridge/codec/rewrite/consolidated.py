@@ -6,8 +6,8 @@ import contextlib
 import json
 
 from molrec_bridge.errors import FormatError
-from molrec_bridge.storage.store import CONSOLIDATED, METADATA, join, parse_node
-from molrec_bridge.storage.workspace import Workspace
+from molrec_bridge.storage.commit.workspace import Workspace
+from molrec_bridge.storage.stores.store import CONSOLIDATED, METADATA, join, parse_node
 
 
 def drop_consolidated(workspace: Workspace) -> None:

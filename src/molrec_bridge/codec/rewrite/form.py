@@ -8,7 +8,7 @@ from molrec_bridge.codec.read.layouts import PACKED, RAGGED, Layout
 from molrec_bridge.codec.read.precisions import Precisions, declared_precisions
 from molrec_bridge.codec.rewrite import unknown
 from molrec_bridge.codec.write.specs import coordinates_of
-from molrec_bridge.storage.codecs import COMPRESSIONS
+from molrec_bridge.storage.arrays.codecs import COMPRESSIONS
 
 
 @dataclass(frozen=True)

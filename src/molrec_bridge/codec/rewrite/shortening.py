@@ -12,9 +12,10 @@ from molrec_bridge.codec.write.schema import Schema
 from molrec_bridge.codec.write.writer import SequenceWriter
 from molrec_bridge.model import Frame
 from molrec_bridge.storage import files
-from molrec_bridge.storage.array import StoredArray
-from molrec_bridge.storage.store import OURS, Document, is_chunk_name
-from molrec_bridge.storage.workspace import Workspace
+from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.commit.workspace import Workspace
+from molrec_bridge.storage.seals import OURS, Document
+from molrec_bridge.storage.stores.store import is_chunk_name
 
 
 def shorten(stored: Layout, length: int, system: Frame | None, workspace: Workspace) -> None:

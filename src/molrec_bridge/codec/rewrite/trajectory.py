@@ -22,7 +22,7 @@ from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.checks import conform
 from molrec_bridge.options import Options
 from molrec_bridge.storage import files
-from molrec_bridge.storage.workspace import Workspace
+from molrec_bridge.storage.commit.workspace import Workspace
 
 
 class Guard(Protocol):

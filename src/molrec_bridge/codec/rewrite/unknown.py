@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from molrec_bridge.codec.read.known_nodes import frame_nodes, leftovers, sequence_nodes
 from molrec_bridge.codec.read.layouts import BOX_PARTS, Layout
 from molrec_bridge.storage import nodes
-from molrec_bridge.storage.store import METADATA, OURS, Document, Store, is_chunk_name, join
-from molrec_bridge.storage.workspace import Workspace
+from molrec_bridge.storage.commit.workspace import Workspace
+from molrec_bridge.storage.seals import OURS, Document
+from molrec_bridge.storage.stores.store import METADATA, Store, is_chunk_name, join
 
 _LAYOUT_ATTRIBUTES = {
     *(OURS, "nstep", "sequence_schema", "packed_schema", "step_progression", "time_progression"),

@@ -15,9 +15,10 @@ from molrec_bridge.codec.rewrite.trajectory import GrowingTrajectory, Keys, deta
 from molrec_bridge.errors import FormatError
 from molrec_bridge.model import Parts
 from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
-from molrec_bridge.storage import files, nodes, tiles
-from molrec_bridge.storage.store import METADATA, Store, join
-from molrec_bridge.storage.workspace import Workspace, scratch_key
+from molrec_bridge.storage import files, nodes
+from molrec_bridge.storage.arrays import tiles
+from molrec_bridge.storage.commit.workspace import Workspace, scratch_key
+from molrec_bridge.storage.stores.store import METADATA, Store, join
 
 _SCRATCH = Keys(scratch_key("trajectory"), scratch_key("system"))
 

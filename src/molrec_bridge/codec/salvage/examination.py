@@ -17,7 +17,7 @@ from molrec_bridge.errors import DamageError, FormatError
 from molrec_bridge.model import Array
 from molrec_bridge.model.conventions import SHIFTABLE
 from molrec_bridge.model.tagged import load_json
-from molrec_bridge.storage.store import Document
+from molrec_bridge.storage.seals import Document
 
 _FIELDS = f"meta/{keys.FIELDS}"
 _RAW_PARTS = {keys.RAW_CELL: "vectors", keys.RAW_BOUNDARY: "boundary"}

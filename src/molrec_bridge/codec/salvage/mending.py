@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from molrec_bridge.errors import MALFORMED, FormatError, LimitError
 from molrec_bridge.limits import Limits
 from molrec_bridge.storage import seals
-from molrec_bridge.storage.store import OURS, Document, parse_node
+from molrec_bridge.storage.seals import OURS, Document
+from molrec_bridge.storage.stores.store import parse_node
 
 # Each bit is tried in turn, so the time grows with the square of the size.
 _LARGEST_SEARCHED = 8 << 10

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from molrec_bridge.storage import nodes
-from molrec_bridge.storage.blobs import Blob, MemoryBlob
-from molrec_bridge.storage.metadata import chunk_key
-from molrec_bridge.storage.pipeline import BYTES
-from molrec_bridge.storage.store import METADATA, Document, Store, join
-from molrec_bridge.storage.written import Written
+from molrec_bridge.storage.arrays.metadata import chunk_key
+from molrec_bridge.storage.arrays.pipeline import BYTES
+from molrec_bridge.storage.arrays.written import Written
+from molrec_bridge.storage.seals import Document
+from molrec_bridge.storage.stores.blobs import Blob, MemoryBlob
+from molrec_bridge.storage.stores.store import METADATA, Store, join
 
 
 class PatchedStore(Store):

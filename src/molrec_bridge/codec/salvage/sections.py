@@ -12,7 +12,7 @@ from molrec_bridge.codec.salvage.patched import PatchedStore
 from molrec_bridge.codec.sections import attachments
 from molrec_bridge.codec.sections.frames import META_TYPES, arrays_in
 from molrec_bridge.model import Array
-from molrec_bridge.storage.store import OURS, Document
+from molrec_bridge.storage.seals import OURS, Document
 
 #: The keys that hold the intact parts of a box that is not whole. Vectors are row-major.
 BOX_KEYS = {part: f"box_{part}" for part in BOX_PARTS}

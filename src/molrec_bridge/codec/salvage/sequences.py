@@ -11,9 +11,9 @@ from molrec_bridge.codec.read.layouts import BOX_PARTS, PACKED, RAGGED
 from molrec_bridge.codec.salvage.patched import PatchedStore
 from molrec_bridge.codec.storable import NO_CELL
 from molrec_bridge.errors import FormatError
-from molrec_bridge.storage.array import open_array
-from molrec_bridge.storage.metadata import parsing
-from molrec_bridge.storage.store import OURS, Document
+from molrec_bridge.storage.arrays.array import open_array
+from molrec_bridge.storage.arrays.metadata import parsing
+from molrec_bridge.storage.seals import OURS, Document
 
 
 def patch_sequence(store: PatchedStore, key: str, has_lost_attributes: bool) -> set[str]:

@@ -16,9 +16,9 @@ from molrec_bridge.codec.sections.frames import FRAME_SECTIONS, META_TYPES, read
 from molrec_bridge.errors import DamageError, FormatError
 from molrec_bridge.model import Frame
 from molrec_bridge.model.conventions import CONTENT_SECTIONS
-from molrec_bridge.storage.array import StoredArray
-from molrec_bridge.storage.store import METADATA, Store, is_chunk_name, join
-from molrec_bridge.storage.zips import ZipStore
+from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.stores.store import METADATA, Store, is_chunk_name, join
+from molrec_bridge.storage.stores.zips import ZipStore
 
 # Groups that only hold other nodes, so that nothing goes with their metadata.
 _BARE_GROUPS = ("", "meta", "_validity", "_clocks", "box", "observables", attachments.SECTION)

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from molrec_bridge.errors import DamageError, FormatError, damaged
 from molrec_bridge.storage import files, nodes
-from molrec_bridge.storage.array import StoredArray
+from molrec_bridge.storage.arrays.array import StoredArray
 from molrec_bridge.storage.names import Folder
-from molrec_bridge.storage.store import METADATA, Document, Store
+from molrec_bridge.storage.seals import Document
+from molrec_bridge.storage.stores.store import METADATA, Store
 
 SECTION = "attachments"
 

@@ -12,7 +12,7 @@ from molrec_bridge._version import __version__
 from molrec_bridge.model.conventions import MOLREC_VERSION
 from molrec_bridge.model.units import ASE_UNITS, expand
 from molrec_bridge.storage import nodes
-from molrec_bridge.storage.store import Document
+from molrec_bridge.storage.seals import Document
 
 #: The version of each module that this release writes. A newer major version is refused.
 MODULES = {"packed": [1, 0], "fields": [1, 0], "ase": [1, 0], "mdanalysis": [1, 0]}

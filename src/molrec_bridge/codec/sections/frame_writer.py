@@ -27,7 +27,7 @@ from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.options import Options
 from molrec_bridge.storage import nodes
 from molrec_bridge.storage.names import Folder
-from molrec_bridge.storage.store import OURS, Document
+from molrec_bridge.storage.seals import OURS, Document
 
 _RESERVED_KEYS = keys.CODEC_KEYS | {META_TYPES, "step", "time"}
 _ROW_NAMES = {"atoms": "atom", "bonds": "bond", "residues": "residue", "segments": "segment"}

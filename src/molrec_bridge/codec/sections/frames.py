@@ -22,9 +22,10 @@ from molrec_bridge.model.checks import check_references
 from molrec_bridge.model.frame import subset
 from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.storage import seals
-from molrec_bridge.storage.array import StoredArray
-from molrec_bridge.storage.metadata import parsing, whole_numbers
-from molrec_bridge.storage.store import Document, Store
+from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.arrays.metadata import parsing, whole_numbers
+from molrec_bridge.storage.seals import Document
+from molrec_bridge.storage.stores.store import Store
 
 #: Given a block's name (None for per-step keys) and a column's or key's, whether to read it.
 Wanted = Callable[[str | None, str], bool]

@@ -19,10 +19,11 @@ from molrec_bridge.errors import InputError, damaged
 from molrec_bridge.model import Array
 from molrec_bridge.model.checks import conform_column, is_text
 from molrec_bridge.storage import files, nodes
-from molrec_bridge.storage.array import StoredArray, open_array
-from molrec_bridge.storage.metadata import parsing
+from molrec_bridge.storage.arrays.array import StoredArray, open_array
+from molrec_bridge.storage.arrays.metadata import parsing
 from molrec_bridge.storage.names import Folder
-from molrec_bridge.storage.store import METADATA, OURS, Document, Store, is_safe_name
+from molrec_bridge.storage.seals import OURS, Document
+from molrec_bridge.storage.stores.store import METADATA, Store, is_safe_name
 
 _DOCUMENTED = ("description", "unit", "time_dependent", "axes", "target", "kind")
 _CLOCKS = "_clocks"

@@ -14,9 +14,9 @@ from molrec_bridge.codec.storable import quantize, valid_rows, with_nulls
 from molrec_bridge.codec.write.growth import Growth, chunk_rows
 from molrec_bridge.codec.write.specs import BlockSpec, ColumnSpec
 from molrec_bridge.model import Array, same_array
-from molrec_bridge.storage.appender import Appender
-from molrec_bridge.storage.codecs import at_least_zstd
-from molrec_bridge.storage.store import OURS, Document
+from molrec_bridge.storage.arrays.appender import Appender
+from molrec_bridge.storage.arrays.codecs import at_least_zstd
+from molrec_bridge.storage.seals import OURS, Document
 
 Update = tuple[int, dict[str, Array]]
 

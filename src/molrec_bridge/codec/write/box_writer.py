@@ -9,7 +9,7 @@ from molrec_bridge.codec.read.tracks import BoxTrack
 from molrec_bridge.codec.storable import NO_CELL
 from molrec_bridge.codec.write.growth import Growth
 from molrec_bridge.model import Box
-from molrec_bridge.storage.appender import Appender
+from molrec_bridge.storage.arrays.appender import Appender
 
 _INDEX = np.dtype(np.uint64)
 _BACKFILL = 1 << 16

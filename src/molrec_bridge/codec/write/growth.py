@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.storage import nodes
-from molrec_bridge.storage.appender import Appender
-from molrec_bridge.storage.array import StoredArray
-from molrec_bridge.storage.forms import ArraySpec
+from molrec_bridge.storage.arrays.appender import Appender
+from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.arrays.forms import ArraySpec
+from molrec_bridge.storage.commit.workspace import Workspace
 from molrec_bridge.storage.parallel import SYNCING_THREADS, map_in_threads
-from molrec_bridge.storage.store import Document
-from molrec_bridge.storage.workspace import Workspace
+from molrec_bridge.storage.seals import Document
 
 # Small enough that a random frame reads little else, large enough that a file holds many frames.
 _CHUNK_BYTES = 8 << 10

@@ -10,8 +10,8 @@ import numpy as np
 from molrec_bridge.codec.read.tracks import Series
 from molrec_bridge.codec.write.growth import Growth
 from molrec_bridge.model import Array, same_array
-from molrec_bridge.storage.appender import Appender
-from molrec_bridge.storage.store import Document
+from molrec_bridge.storage.arrays.appender import Appender
+from molrec_bridge.storage.seals import Document
 
 
 class SeriesWriter:

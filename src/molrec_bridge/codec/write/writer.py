@@ -20,10 +20,10 @@ from molrec_bridge.codec.write.series_writer import SeriesWriter
 from molrec_bridge.codec.write.specs import KeySpec, PreparedFrame
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import block_of
-from molrec_bridge.storage.appender import Appender
-from molrec_bridge.storage.forms import is_appendable
-from molrec_bridge.storage.store import OURS, Document
-from molrec_bridge.storage.workspace import Workspace
+from molrec_bridge.storage.arrays.appender import Appender
+from molrec_bridge.storage.arrays.forms import is_appendable
+from molrec_bridge.storage.commit.workspace import Workspace
+from molrec_bridge.storage.seals import OURS, Document
 
 _BATCH_BYTES = 2 << 20
 _BATCH_FRAMES = 512

@@ -25,8 +25,8 @@ from molrec_bridge.errors import InputError, LossWarning, RecordExistsError, war
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.locations import Location, PathLike
-from molrec_bridge.storage.occupancy import is_occupied
+from molrec_bridge.storage.commit.occupancy import is_occupied
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 
 @dataclass(frozen=True)

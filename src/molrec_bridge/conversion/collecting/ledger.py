@@ -9,8 +9,8 @@ import numpy as np
 
 from molrec_bridge.conversion.collecting.finding import Calculation, Found, as_text
 from molrec_bridge.conversion.collecting.reading import digest_of
-from molrec_bridge.conversion.formats.text import PIECE, READ_ERRORS, open_bytes, split_compression
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.text import PIECE, READ_ERRORS, open_bytes, split_compression
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.record.writer import Writer

@@ -16,17 +16,17 @@ from ase import Atoms
 from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.encoder import AtomsEncoder
 from molrec_bridge.conversion.collecting.finding import Calculation, Found
-from molrec_bridge.conversion.formats.checks import checked_frames
-from molrec_bridge.conversion.formats.detection import input_format
-from molrec_bridge.conversion.formats.table import open_source
-from molrec_bridge.conversion.formats.writers import in_units
-from molrec_bridge.conversion.source import WHOLE, Job
 from molrec_bridge.errors import InputError, MolRecError, Notices, likely_meant
+from molrec_bridge.formats.checks import checked_frames
+from molrec_bridge.formats.detection import input_format
+from molrec_bridge.formats.source import WHOLE, Job
+from molrec_bridge.formats.table import open_source
+from molrec_bridge.formats.writers import in_units
 from molrec_bridge.model import Parts
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import recover
-from molrec_bridge.storage.locations import Location
+from molrec_bridge.storage.stores.locations import Location
 
 # Frames are pickled together, so that those which share their atoms still do.
 _ATOMS_PER_BATCH = 20_000

@@ -14,8 +14,8 @@ from molrec_bridge.conversion.collecting.finding import Calculation
 from molrec_bridge.conversion.collecting.reading import Reading, Rules, read_calculation
 from molrec_bridge.errors import MolRecError
 from molrec_bridge.storage import files
-from molrec_bridge.storage.locations import Location
-from molrec_bridge.storage.occupancy import beside
+from molrec_bridge.storage.commit.occupancy import beside
+from molrec_bridge.storage.stores.locations import Location
 
 # How many files may be read before their turn. Their frames wait on disk.
 _AHEAD_FOR_EACH_JOB, _AHEAD_FOR_AN_EXECUTOR = 4, 512

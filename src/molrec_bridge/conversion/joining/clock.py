@@ -9,11 +9,11 @@ import numpy as np
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read import bulk
-from molrec_bridge.conversion.formats.checks import checked_frames
-from molrec_bridge.conversion.formats.gromacs import headers as xdr
 from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.source import WHOLE, Source
 from molrec_bridge.errors import InputError, cut_short
+from molrec_bridge.formats.checks import checked_frames
+from molrec_bridge.formats.gromacs import headers as xdr
+from molrec_bridge.formats.source import WHOLE, Source
 from molrec_bridge.model import Array
 from molrec_bridge.model.conventions import IDENTITY_COLUMNS, POSITION
 from molrec_bridge.model.frame import columns_of

@@ -10,8 +10,8 @@ from molrec_bridge.conversion.joining.end_to_end import Numbered
 from molrec_bridge.conversion.joining.joined import Joined
 from molrec_bridge.conversion.joining.merging import Merger, check_same_atoms
 from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.source import Source
 from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.formats.source import Source
 from molrec_bridge.model import Parts
 
 #: A frame to write, and the inputs that it is from, each with the frame's number there.

@@ -11,8 +11,8 @@ import numpy as np
 from molrec_bridge.conversion.inputs import Inputs
 from molrec_bridge.conversion.joining.clock import picoseconds, quick_clock_of
 from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.source import WHOLE, Source
 from molrec_bridge.errors import Notices
+from molrec_bridge.formats.source import WHOLE, Source
 from molrec_bridge.model import Array, Parts
 from molrec_bridge.model.conventions import TIME_TOLERANCE
 

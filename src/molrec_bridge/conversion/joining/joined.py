@@ -15,8 +15,8 @@ from molrec_bridge.conversion.joining.merging import Merger, Pair, check_same_at
 from molrec_bridge.conversion.joining.review import is_taken_over, review
 from molrec_bridge.conversion.joining.timeline import Timeline
 from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.source import Source
 from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.formats.source import Source
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.record.host import MDANALYSIS
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from molrec_bridge.conversion.source import Source
 from molrec_bridge.conversion.steps.geometry import cell_of, positions_of, stacked, unstacked
 from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.formats.source import Source
 from molrec_bridge.model import Array, Block, Frame, Parts, same_array
 from molrec_bridge.model.conventions import IMAGE, POSITION
 from molrec_bridge.model.frame import columns_of

@@ -14,8 +14,8 @@ from molrec_bridge.conversion.run import Run
 from molrec_bridge.conversion.series import outdated
 from molrec_bridge.conversion.series.clocked import ClockedSeries, Piece
 from molrec_bridge.conversion.series.following import aligned
-from molrec_bridge.conversion.source import Source
 from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.formats.source import Source
 from molrec_bridge.model.units import Units, factor
 
 

@@ -12,9 +12,9 @@ from molrec_bridge.codec.sections.observables import Observable
 from molrec_bridge.conversion.joining.clock import picoseconds
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run
-from molrec_bridge.conversion.source import Source
 from molrec_bridge.conversion.steps.times import within
 from molrec_bridge.errors import Notices
+from molrec_bridge.formats.source import Source
 from molrec_bridge.model import Frame, Parts
 
 _TENSOR = re.compile(r"stress|virial|tensor", re.I)

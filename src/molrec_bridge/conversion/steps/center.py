@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from molrec_bridge.conversion.source import Source
 from molrec_bridge.conversion.steps.geometry import box_of
 from molrec_bridge.conversion.steps.group import MovesByGroup, rigidly_moved
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.source import Source
 from molrec_bridge.model import Array, Parts
 
 

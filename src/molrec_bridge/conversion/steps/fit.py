@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.adapter.packing import is_private
-from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.conversion.steps import geometry
 from molrec_bridge.conversion.steps.group import MovesByGroup, rigidly_moved
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.conventions import FITTED_KEY, POSITION
 from molrec_bridge.model.tensors import rotated_tensor

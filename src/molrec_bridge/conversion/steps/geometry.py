@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from molrec_bridge.conversion.source import Source, Stream
 from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.source import Source, Stream
 from molrec_bridge.model import Array, Block, Box, Parts
 from molrec_bridge.model.conventions import IMAGE, POSITION
 from molrec_bridge.model.frame import columns_of

@@ -6,11 +6,11 @@ import numpy as np
 
 from molrec_bridge.ase.fields import CONSTRAINTS
 from molrec_bridge.ase.objects import constraints_tied_to_space
-from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.conversion.steps import geometry
 from molrec_bridge.conversion.steps.geometry import MovesAtoms
 from molrec_bridge.conversion.steps.select import selected_rows
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.frame import columns_of
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from molrec_bridge.conversion.source import Job, Stream
 from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.errors import InputError, suggestion
+from molrec_bridge.formats.source import Job, Stream
 from molrec_bridge.model import Parts
 
 _COLUMNS = {"positions": ("x", "xyz"), "velocities": ("vx",), "forces": ("fx",)}

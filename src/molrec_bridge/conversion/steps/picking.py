@@ -11,10 +11,10 @@ from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.labels import Group, Wish
 from molrec_bridge.ase.query import Query
 from molrec_bridge.ase.rows import Rows
-from molrec_bridge.conversion.source import Job, Source, Stream
 from molrec_bridge.conversion.steps.rename import Rename, parse_renames
 from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.model import Parts
 from molrec_bridge.model.rescale import rescaler_for_host
 from molrec_bridge.model.units import ASE_UNITS, Units

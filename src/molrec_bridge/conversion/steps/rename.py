@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from molrec_bridge.conversion.formats.lammps.common import UNIT_STYLE
-from molrec_bridge.conversion.labels import CUSTOMARY_UNITS, Hint, standard_name
-from molrec_bridge.conversion.source import Job, Source, Stream
 from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.errors import InputError, suggestion
+from molrec_bridge.formats.labels import CUSTOMARY_UNITS, Hint, standard_name
+from molrec_bridge.formats.lammps.common import UNIT_STYLE
+from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.model import Box, Frame, Parts
 from molrec_bridge.model.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.model.tensors import FROM_VOIGT

@@ -9,11 +9,11 @@ from molrec_bridge.ase import fields
 from molrec_bridge.ase.elements import standard_masses
 from molrec_bridge.ase.objects import select_constraints
 from molrec_bridge.ase.relations import LAMMPS_STRINGS
-from molrec_bridge.conversion.formats.mdanalysis_writer import universe_of
-from molrec_bridge.conversion.labels import standard_name
-from molrec_bridge.conversion.source import Job, Source, Stream
 from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.errors import InputError, MolRecError, Notices
+from molrec_bridge.formats.labels import standard_name
+from molrec_bridge.formats.mdanalysis_writer import universe_of
+from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.mdanalysis.fields import ROTATION
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.conventions import FITTED_KEY

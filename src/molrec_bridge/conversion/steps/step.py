@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from molrec_bridge.conversion.source import Source, Stream
+from molrec_bridge.formats.source import Source, Stream
 from molrec_bridge.model import Parts
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Mapping
 
-from molrec_bridge.conversion.source import Job
 from molrec_bridge.conversion.steps.rename import Rename
 from molrec_bridge.conversion.steps.step import Step
+from molrec_bridge.formats.source import Job
 
 #: The keyword of `convert` that asks for each step, and its class in this package. They are
 #: imported on use, because some need a host, which takes a second to import.

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from molrec_bridge.conversion.formats.row import ASE
 from molrec_bridge.conversion.joining.clock import picoseconds
-from molrec_bridge.conversion.source import Job, Source, Stream
 from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.row import ASE
+from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.conventions import TIME_TOLERANCE
 from molrec_bridge.model.units import REDUCED, Units, factor

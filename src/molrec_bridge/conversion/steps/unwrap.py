@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from molrec_bridge.conversion.source import Job, Source, Stream
 from molrec_bridge.conversion.steps import geometry
 from molrec_bridge.conversion.steps.geometry import Cell, MovesAtoms
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.model import Array, Parts, same_array
 from molrec_bridge.model.conventions import IMAGE
 from molrec_bridge.model.frame import columns_of

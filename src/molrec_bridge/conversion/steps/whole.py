@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
-from molrec_bridge.conversion.source import Job, Source
 from molrec_bridge.conversion.steps.geometry import Cell, MovesAtoms, bonds_of, in_other_images
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.model import Array, Block, Parts
 from molrec_bridge.model.conventions import RESIDUE_INDEX
 from molrec_bridge.model.frame import block_of

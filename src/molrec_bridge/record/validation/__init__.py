@@ -11,8 +11,8 @@ from molrec_bridge.record.reader import store_to_read
 from molrec_bridge.record.validation.chunks import ChunkCheck
 from molrec_bridge.record.validation.findings import Findings
 from molrec_bridge.record.validation.sections import SectionCheck
-from molrec_bridge.storage.locations import Location, PathLike
-from molrec_bridge.storage.store import Changes
+from molrec_bridge.storage.stores.locations import Location, PathLike
+from molrec_bridge.storage.stores.store import Changes
 
 
 @dataclass

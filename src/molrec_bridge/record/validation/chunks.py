@@ -6,9 +6,9 @@ from molrec_bridge.codec.read.known_nodes import leftovers, sequence_nodes
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.model.conventions import COLUMN_DTYPES
 from molrec_bridge.record.validation.findings import MOST_PROBLEMS, Findings
-from molrec_bridge.storage.array import StoredArray
-from molrec_bridge.storage.pipeline import data_type
-from molrec_bridge.storage.store import METADATA, Store, join
+from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.arrays.pipeline import data_type
+from molrec_bridge.storage.stores.store import METADATA, Store, join
 
 
 class ChunkCheck:

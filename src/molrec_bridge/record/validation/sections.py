@@ -20,7 +20,7 @@ from molrec_bridge.record.validation.chunks import ChunkCheck
 from molrec_bridge.record.validation.findings import MOST_PROBLEMS, Findings
 from molrec_bridge.record.validation.references import References
 from molrec_bridge.record.validation.sequences import check_layout
-from molrec_bridge.storage.store import METADATA
+from molrec_bridge.storage.stores.store import METADATA
 
 
 class SectionCheck:

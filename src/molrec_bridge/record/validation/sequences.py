@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from molrec_bridge.codec.read.layouts import PACKED, Layout
 from molrec_bridge.record.validation.findings import Findings
-from molrec_bridge.storage.store import join
+from molrec_bridge.storage.stores.store import join
 
 _ROWS_AT_ONCE = 1 << 16
 

@@ -8,8 +8,9 @@ from molrec_bridge.codec.read.contents import Contents
 from molrec_bridge.codec.sections import documents
 from molrec_bridge.errors import InputError
 from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
-from molrec_bridge.storage.store import METADATA, Document
-from molrec_bridge.storage.workspace import Workspace
+from molrec_bridge.storage.commit.workspace import Workspace
+from molrec_bridge.storage.seals import Document
+from molrec_bridge.storage.stores.store import METADATA
 
 
 class Documents(dict[str, Document]):

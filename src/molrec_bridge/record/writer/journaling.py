@@ -9,8 +9,8 @@ from molrec_bridge.codec import journal_entries
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame
 from molrec_bridge.options import Options
-from molrec_bridge.storage.journal import JournalWriter
-from molrec_bridge.storage.store import OURS, Document
+from molrec_bridge.storage.commit.journal import JournalWriter
+from molrec_bridge.storage.seals import OURS, Document
 
 
 class Base(NamedTuple):

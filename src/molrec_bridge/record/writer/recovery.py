@@ -22,12 +22,14 @@ from molrec_bridge.record import lifecycle
 from molrec_bridge.record.append_policy import AppendPolicy
 from molrec_bridge.record.writer.journaling import Base
 from molrec_bridge.record.writer.transaction import Transaction
-from molrec_bridge.storage import files, locks
-from molrec_bridge.storage.directory import DirectoryStore
-from molrec_bridge.storage.journal import JournalReader, Life, life_of_writer, moves_on
-from molrec_bridge.storage.locations import Location
-from molrec_bridge.storage.metadata import parsing
-from molrec_bridge.storage.store import JOURNAL, OURS, Store
+from molrec_bridge.storage import files
+from molrec_bridge.storage.arrays.metadata import parsing
+from molrec_bridge.storage.commit import locks
+from molrec_bridge.storage.commit.journal import JournalReader, Life, life_of_writer, moves_on
+from molrec_bridge.storage.seals import OURS
+from molrec_bridge.storage.stores.directory import DirectoryStore
+from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.storage.stores.store import JOURNAL, Store
 
 
 def recover(location: Location, options: Options, mode: str = "r") -> None:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import Host
 from molrec_bridge.record.writer.writer import Writer
-from molrec_bridge.storage.locations import Location
+from molrec_bridge.storage.stores.locations import Location
 
 _MOST_KEPT = 8
 _kept: dict[tuple[Location, str], Writer] = {}

@@ -19,7 +19,7 @@ from molrec_bridge.options import Options
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.storage import nodes
 from molrec_bridge.storage.names import Folder
-from molrec_bridge.storage.store import Document
+from molrec_bridge.storage.seals import Document
 
 # What `meta` says of the stored values. Frames would be misread without it.
 _KEPT_IN_META = ("molrec_version", "units")

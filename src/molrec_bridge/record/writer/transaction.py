@@ -19,8 +19,8 @@ from molrec_bridge.record import lifecycle
 from molrec_bridge.record.writer.documents import Documents
 from molrec_bridge.record.writer.journaling import Base, Journal
 from molrec_bridge.storage import files
-from molrec_bridge.storage.locations import Location
-from molrec_bridge.storage.workspace import Workspace
+from molrec_bridge.storage.commit.workspace import Workspace
+from molrec_bridge.storage.stores.locations import Location
 
 
 class Transaction:

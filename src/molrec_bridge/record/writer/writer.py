@@ -26,9 +26,9 @@ from molrec_bridge.record.writer.loans import Loans
 from molrec_bridge.record.writer.sections import Sections
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.record.writer.units import StatedUnits
-from molrec_bridge.storage.locations import Location
-from molrec_bridge.storage.occupancy import is_occupied
-from molrec_bridge.storage.store import Document
+from molrec_bridge.storage.commit.occupancy import is_occupied
+from molrec_bridge.storage.seals import Document
+from molrec_bridge.storage.stores.locations import Location
 
 
 class Writer:

@@ -1,0 +1,236 @@
+"""LAMMPS text dumps."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from molrec_bridge.errors import MALFORMED, InputError
+from molrec_bridge.formats.energies.lammps_log import history_of
+from molrec_bridge.formats.lammps import common as lammps
+from molrec_bridge.formats.lammps import continuing, dimensions
+from molrec_bridge.formats.lammps.clock import DumpClock
+from molrec_bridge.formats.source import Job, Source
+from molrec_bridge.formats.text import READ_ERRORS, open_text, take_rows
+from molrec_bridge.model import Array, Block, Box, Frame, Parts
+from molrec_bridge.model.conventions import COLUMN_DTYPES, FORCE, IMAGE, POSITION, VELOCITY
+from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.rescale import Rescaler
+
+_RENAMED = {"mol": "mol_id", "q": "charge"}
+_WORDS = ("type", "typelabel", "element")
+_INTEGERS = ("id", "mol", "proc", "procp1", "ix", "iy", "iz")
+# In order of preference; those that end in `s` or `su` are fractions of the cell.
+_COORDINATE_SUFFIXES = ("", "u", "s", "su")
+_DEPENDS_ON_STYLE = {
+    "velocities": VELOCITY,
+    "forces": FORCE,
+    "times": ("TIME",),
+    "rotations": [name + axis for name in ("omega", "angmom", "tq") for axis in POSITION],
+}
+
+Items = dict[str, tuple[list[str], list[str]]]
+
+
+class DumpSource(Source):
+    def __init__(
+        self, path: str, name: str, format_name: str, job: Job, topology: Source | None = None
+    ) -> None:
+        """If `topology` has the dump's atoms, they keep its bonds, masses and unit style."""
+        super().__init__(path, name, format_name, job)
+        try:
+            first = next(self._snapshots())
+            own = Parts.split(Frame({"atoms": self._atoms(first)[0]})).system or Frame()
+        except InputError:
+            raise
+        except (*MALFORMED, *READ_ERRORS, StopIteration) as error:
+            raise self.unreadable(0, error) from error
+        known = continuing.known_system(own, topology) if topology else None
+        style = self._settle_style(first, topology if known else None, known)
+        self._style = style or lammps.assumed_style(name, _needing_units(first), job)
+        self.units = lammps.stored_units(self._style)
+        self._rescale = lammps.rescaler(self._style, name, job)
+        self._clock = None
+        if job.lammps_logs and style and "TIME" not in first:
+            self._clock = DumpClock.of(name, history_of(job), job.notices)
+        self._meta = {lammps.UNIT_STYLE: style} if style else {}
+        self._known = None
+        if topology and known:
+            rescale = Rescaler(topology.units, self.units, topology.name, job.notices)
+            self._known = rescale(Parts(None, known)).state
+            # A system that earlier frames already have must stay as it is.
+            added = self._meta if continuing.is_given_data_file(topology) else {}
+            self._meta = self._known.meta = added | known.meta
+        #: The last system as the file has it, and as it is passed on.
+        self._systems: tuple[Frame | None, Frame | None] = None, None
+
+    def _settle_style(
+        self, first: Items, earlier: Source | None, known: Frame | None
+    ) -> str | None:
+        """The unit style, if it is stated here or by the `earlier` source of the same atoms."""
+        job = self.job
+        stated = first["UNITS"][1][0].strip() if "UNITS" in first else None
+        style = lammps.known_style(self.name, stated, job) or lammps.kept_style(known)
+        if earlier and (job.lammps_logs or continuing.is_given_data_file(earlier)):
+            # Neither a data file nor a restart's log need say its units, or the log its timestep.
+            lammps.share_style(self.name if stated else earlier.name, style, job)
+        if earlier and job.lammps_logs and earlier not in job.lammps_logs:
+            job.lammps_logs.append(earlier)
+        return style
+
+    def _snapshots(self) -> Iterator[Items]:
+        """For each snapshot: by item, the words after its title and the lines under it."""
+        items: Items = {}
+        with open_text(self.path) as stream:
+            lines = (line for line in stream if line.strip())
+            for line in lines:
+                first, *words = line.split()
+                if first.upper() != "ITEM:" or not words:
+                    raise ValueError(f"expected an ITEM line, and found {line.strip()[:40]!r}")
+                title = words[0].upper()
+                if title == "ATOMS":
+                    if missing := {"TIMESTEP", "NUMBER", "BOX"} - items.keys():
+                        raise ValueError(f"a snapshot has no ITEM: {min(missing)}")
+                    count = int(items["NUMBER"][1][0])
+                    if count < 0:
+                        raise ValueError(f"it announces {count} atoms")
+                    yield items | {title: (words[1:], take_rows(lines, count, self.job, self.name))}
+                    items = {}
+                elif title in ("TIMESTEP", "TIME", "UNITS", "NUMBER", "BOX"):
+                    items[title] = (
+                        words[1:],
+                        take_rows(lines, 3 if title == "BOX" else 1, self.job, self.name),
+                    )
+                else:
+                    raise ValueError(f"ITEM: {words[0]} is not part of a dump of atoms")
+        if items:
+            raise EOFError("it ends before its atoms")
+
+    def _stream(self) -> Iterator[Callable[[], Parts]]:
+        return (functools.partial(self._parts, items) for items in self._snapshots())
+
+    def _atoms(self, items: Items) -> tuple[Block, Box]:
+        box = _box(items["BOX"][0][1:], items["BOX"][1])
+        columns = _table(*items["ATOMS"])
+        if "id" in columns:
+            order = np.argsort(columns["id"], kind="stable")
+            columns = {name: values[order] for name, values in columns.items()}
+        else:
+            self.job.notices.assumed(
+                f"{self.name} has no id column; its rows are taken to keep their order"
+            )
+        atoms = _positions(columns, box, self.name)
+        for name, values in columns.items():
+            if name == "type":
+                atoms = lammps.type_columns(values) | atoms
+            elif name == "typelabel":
+                atoms["type"] = values
+            else:
+                is_taken = (
+                    name in COLUMN_DTYPES
+                    and COLUMN_DTYPES[name] != "float64"
+                    and name not in _INTEGERS + _WORDS
+                )
+                atoms[f"lammps_{name}" if is_taken else _RENAMED.get(name, name)] = values
+        return Block(atoms), box
+
+    def _parts(self, items: Items) -> Parts:
+        if "UNITS" in items and items["UNITS"][1][0].strip().lower() != self._style:
+            raise InputError(f"{self.name} changes its unit style from {self._style} part way")
+        atoms, box = self._atoms(items)
+        dimensions.to_stored_units(atoms, self._style)
+        step = int(items["TIMESTEP"][1][0])
+        time = float(items["TIME"][1][0]) if "TIME" in items else None
+        if time is None and self._clock is not None:
+            time = self._clock.time_at(step)
+        own, state = Parts.split(Frame({"atoms": atoms}, box=box, step=step, time=time))
+        if own != self._systems[0]:
+            self._systems = own, self._completed(own)
+        return Parts(self._systems[1], self._rescale(Parts(None, state)).state)
+
+    def _completed(self, own: Frame | None) -> Frame:
+        system = self._rescale(Parts(None, own or Frame())).state
+        if self._known is not None:
+            if continuing.has_same_atoms(system, self._known):
+                return continuing.continued(system, self._known)
+            missing = [*self._known, *self._known["atoms"].keys() - columns_of(system).keys()]
+            if missing := sorted(set(missing) - {"atoms"}):
+                self.job.notices.lost(
+                    f"{self.name}: atoms come or go, and those frames have no {', '.join(missing)}"
+                )
+        return Frame.of(system.blocks, dict(self._meta))
+
+
+def _needing_units(items: Items) -> list[str]:
+    """What a snapshot has on which real and metal units differ."""
+    present = {*items["ATOMS"][0], *items}
+    return [label for label, names in _DEPENDS_ON_STYLE.items() if present & set(names)]
+
+
+def _dtype_of(column: str) -> str:
+    if column in _WORDS:
+        return "O"
+    return "i8" if column in _INTEGERS or column.startswith(("i_", "i2_")) else "f8"
+
+
+def _table(names: list[str], rows: list[str]) -> dict[str, Array]:
+    if len(set(names)) < len(names) or not names:
+        raise ValueError(f"its columns {names} are not named once each")
+    if rows and len(rows[0].split()) != len(names):
+        raise ValueError(f"it names {len(names)} columns, and a row has {len(rows[0].split())}")
+    kinds: list[Any] = [(f"f{at}", _dtype_of(name)) for at, name in enumerate(names)]
+    table = np.loadtxt(rows, kinds, comments=None, ndmin=1) if rows else np.empty(0, kinds)
+    return {name: np.ascontiguousarray(table[f"f{at}"]) for at, name in enumerate(names)}
+
+
+def _box(words: list[str], rows: list[str]) -> Box:
+    numbers = np.array([row.split() for row in rows], float)
+    flags = [word for word in words if len(word) == 2 and set(word) <= set("pfsm")]
+    if len(flags) not in (0, 3):
+        raise ValueError(f"{' '.join(words)!r} does not give three boundaries")
+    boundary = [flag == "pp" for flag in flags] if flags else None
+    if "abc" in words:
+        return Box(numbers[:, :3].T, numbers[:, 3], boundary)
+    xy, xz, yz = tilts = numbers[:, 2] if numbers.shape[1] > 2 else np.zeros(3)
+    # A dump gives the box that encloses the tilted cell, not the cell's own bounds.
+    low = numbers[:, 0] - (min(0, xy, xz, xy + xz), min(0, yz), 0)
+    high = numbers[:, 1] - (max(0, xy, xz, xy + xz), max(0, yz), 0)
+    return lammps.tilted_box(low, high, tilts, boundary)
+
+
+def _positions(columns: dict[str, Array], box: Box, name: str) -> dict[str, Array]:
+    """Take one set of coordinates out of `columns`. Any other set stays, as extra columns."""
+    suffixes = _coordinate_suffixes(columns)
+    if not {"x", "y"} <= suffixes.keys():
+        raise InputError(f"{name} has no coordinates, only the columns {', '.join(columns)}")
+    is_tilted = np.count_nonzero(box.vectors - np.diag(box.vectors.diagonal()))
+    if is_tilted and len(set(suffixes.values())) > 1:
+        given = " ".join(axis + suffix for axis, suffix in suffixes.items())
+        raise InputError(
+            f"{name} has {given}: kinds of coordinates that do not mix in a tilted cell"
+        )
+    values = np.zeros((3, len(columns["x" + suffixes["x"]])))
+    for at, (axis, suffix) in enumerate(suffixes.items()):
+        values[at] = columns.pop(axis + suffix)
+        if suffix.endswith("u") and (flags := columns.get(f"i{axis}")) is not None:
+            # These coordinates have had their flags applied, and nobody must do so again.
+            columns[f"lammps_i{axis}"], columns[f"i{axis}"] = flags, np.zeros_like(flags)
+    if all(suffix.endswith("u") for suffix in suffixes.values()):
+        # Flags of 0 say that the paths are continuous already, however far an atom moves.
+        for flag in IMAGE:
+            columns.setdefault(flag, np.zeros(values.shape[1], np.int64))
+    scaled = [at for at, suffix in enumerate(suffixes.values()) if suffix.startswith("s")]
+    if scaled:
+        values[scaled] = (box.vectors @ values + box.origin[:, None])[scaled]
+    return dict(zip(POSITION, values, strict=True))
+
+
+def _coordinate_suffixes(columns: dict[str, Array]) -> dict[str, str]:
+    """For each axis that the dump has, the kind of coordinate to read: one for all if it can be."""
+    present = {axis: [s for s in _COORDINATE_SUFFIXES if axis + s in columns] for axis in POSITION}
+    present = {axis: kinds for axis, kinds in present.items() if kinds}
+    shared = [s for s in _COORDINATE_SUFFIXES if all(s in kinds for kinds in present.values())]
+    return {axis: (shared or kinds)[0] for axis, kinds in present.items()}

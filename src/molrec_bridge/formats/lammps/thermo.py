@@ -1,0 +1,237 @@
+"""Finding the thermo tables in a LAMMPS log, or in what LAMMPS printed to the screen."""
+
+from __future__ import annotations
+
+import os
+import re
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from molrec_bridge.formats.lammps.script import Settings, number_in
+from molrec_bridge.model import Array
+
+_DEFAULT_TIMESTEPS = {
+    "lj": 0.005,
+    "real": 1.0,
+    "metal": 0.001,
+    "si": 1e-8,
+    "cgs": 1e-8,
+    "electron": 0.001,
+    "micro": 2.0,
+    "nano": 0.00045,
+}
+_COLUMN_NAME = re.compile(r"[^\W\d][^\s:=]*")
+_MULTI_TITLE = re.compile(r"-+ Step +(\d+) -+ CPU")
+_BEFORE_TABLE = ("Per MPI rank memory allocation", "Memory usage per processor")
+# What the screen shows in place of commands.
+_SCREEN_LINES = {"Unit style": "units", "Time step": "timestep"}
+
+
+@dataclass(eq=False)
+class Table:
+    """The rows of one `run` or `minimize`, and the settings that they were made under."""
+
+    names: list[str]
+    #: For each column, its keyword in `thermo_style` if known, or else its name; in lower case.
+    keywords: list[str]
+    is_minimization: bool
+    is_restart: bool
+    #: None where `thermo_modify norm` was not given, so that the unit style decides.
+    is_per_atom: bool | None
+    timestep: float | None
+    is_timestep_variable: bool
+    #: The time that `reset_timestep` set just before.
+    stated_time: float | None
+    #: The file names of the dumps that were being written.
+    dumps: tuple[str, ...]
+    values: array[float] = field(default_factory=lambda: array("d"))
+
+    def rows(self) -> Array:
+        return np.reshape(self.values, (-1, len(self.names)))
+
+    def column(self, keyword: str) -> Array | None:
+        return self.rows()[:, self.keywords.index(keyword)] if keyword in self.keywords else None
+
+    def add(self, row: list[float]) -> None:
+        """Take a row, unless its step shows it to be some other output of as many numbers."""
+        if "step" in self.keywords:
+            at = self.keywords.index("step")
+            previous = self.values[at - len(row)] if self.values else -1
+            if not (row[at].is_integer() and previous < row[at] < 2**63):
+                return
+        self.values.extend(row)
+
+
+class Log:
+    """The tables of a log, in the one-line, multi-line and YAML styles."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self.settings = Settings()
+        self.tables: list[Table] = []
+        #: Every unit style that the log sets.
+        self.unit_styles: set[str] = set()
+        #: What stopped the last run, if LAMMPS said so.
+        self.error: str | None = None
+        self._open: Table | None = None
+        #: By their number of words, the last lines that may be the titles of a table.
+        self._titles: dict[int, list[str]] = {}
+        #: The names and values so far of a row in the multi-line style.
+        self._pairs: list[tuple[str, float]] = []
+        self._is_table_due = self._is_minimization = self._is_restart = False
+        self._stated_time: float | None = None
+        self._start_afresh()
+        for line in lines:
+            if text := line.strip():
+                self._read(text)
+        self.is_cut = self._open is not None or bool(self._pairs)
+        self._close_table()
+        self.tables = [table for table in self.tables if table.values]
+
+    def _start_afresh(self) -> None:
+        self._keywords: list[str] = []
+        self._is_per_atom: bool | None = None
+        self._dumps: dict[str, str] = {}
+        #: Whether a setting that no command changed is known to have its default.
+        self._has_defaults = False
+
+    def _read(self, text: str) -> None:
+        words = text[3:-1].replace(",", " ").split() if text.startswith("- [") else text.split()
+        try:
+            row = list(map(float, words))
+        except ValueError:
+            if not self._read_multi_line(text, words):
+                self._read_text(text, words)
+            return
+        if self._open is None and len(row) in self._titles:
+            self._open_table(self._titles[len(row)])
+        if self._open is not None and len(row) == len(self._open.names):
+            self._open.add(row)
+
+    def _read_multi_line(self, text: str, words: list[str]) -> bool:
+        if title := _MULTI_TITLE.match(text):
+            self._end_multi_line_row()
+            self._pairs = [("Step", float(title[1]))]
+            return True
+        if not self._pairs or len(words) % 3 or set(words[1::3]) != {"="}:
+            return False
+        try:
+            values = list(map(float, words[2::3]))
+        except ValueError:
+            return False
+        self._pairs += zip(words[::3], values, strict=True)
+        return True
+
+    def _end_multi_line_row(self) -> None:
+        pairs, self._pairs = dict(self._pairs), []
+        if self._open is None and len(pairs) > 1:
+            self._open_table(list(pairs))
+        if self._open is not None and pairs.keys() >= set(self._open.names):
+            self._open.add([pairs[name] for name in self._open.names])
+
+    def _read_text(self, text: str, words: list[str]) -> None:
+        label, _, value = text.partition(":")
+        if text.startswith(("Loop time of", "ERROR")):
+            if self._open is not None and text.startswith("ERROR"):
+                self.error = text
+            self._close_table()
+            self._is_minimization = False
+        elif text.startswith(_BEFORE_TABLE):
+            self._close_table()
+            self._is_table_due = True
+        elif label == "keywords":
+            names = re.findall(r"'([^']*)'", value)
+            self._titles[len(names)] = names
+        elif label == "Minimization stats" and self.tables:
+            self.tables[-1].is_minimization = True
+        elif label.strip() in _SCREEN_LINES:
+            self._read_screen_line(_SCREEN_LINES[label.strip()], value.split())
+        elif text.startswith("Setting up") and "minimization" in words:
+            self._is_minimization = True
+        elif text.startswith("Reading restart file"):
+            self._obey(["read_restart"])
+        # A command with variables is echoed again once they are filled in.
+        elif "$" not in (command := text.partition("#")[0]):
+            self._obey(command.split())
+            if (self._is_table_due or "Step" in words) and all(map(_COLUMN_NAME.fullmatch, words)):
+                self._titles[len(words)] = words
+
+    def _read_screen_line(self, command: str, arguments: list[str]) -> None:
+        if arguments != [self.settings.unit_style]:  # setting the units again resets the timestep
+            self.settings.obey([command, *arguments])
+        if command == "timestep":
+            self.settings.obey(["run", "0"])
+
+    def _obey(self, words: list[str]) -> None:
+        command, *arguments = words or [""]
+        if command == "timestep" and number_in(arguments) is None:
+            return  # something that the script printed
+        self.settings.obey(words)
+        if words == ["clear"] or (command == "LAMMPS" and arguments[:1] and words[1][0] == "("):
+            self._close_table()
+            self._start_afresh()
+            self.settings.unit_style = self.settings.timestep = None
+            self._has_defaults = True
+        elif command == "units" and arguments == [self.settings.unit_style]:
+            self._has_defaults = True
+        elif command in ("create_box", "read_data") and self._has_defaults:
+            self.settings.unit_style = self.settings.unit_style or "lj"
+        elif command == "read_restart":
+            self._close_table()
+            self.settings.timestep = None
+            self._is_restart, self._has_defaults = True, False
+        elif command == "reset_timestep":
+            self._is_restart = False  # it starts from a saved state, but on a clock of its own
+            self._stated_time = number_in(arguments[2:]) if arguments[1:2] == ["time"] else None
+        elif command == "log" or words in (["echo", "none"], ["echo", "screen"]):
+            # The commands that follow are not seen, and may change the timestep.
+            self.settings.timestep, self._has_defaults = None, False
+        elif command in ("run", "minimize") and number_in(arguments[:1]) is not None:
+            self._close_table()
+            self._is_table_due, self._is_minimization = True, command == "minimize"
+        else:
+            self._obey_output_command(command, arguments)
+
+    def _obey_output_command(self, command: str, arguments: list[str]) -> None:
+        if command == "thermo_style":  # which also undoes every thermo_modify
+            self._keywords, self._is_per_atom = arguments[1:], None
+        elif command == "thermo_modify" and "norm" in arguments[:-1]:
+            self._is_per_atom = arguments[arguments.index("norm") + 1] in ("yes", "on", "true", "1")
+        elif command == "dump" and len(arguments) > 4:
+            self._dumps[arguments[0]] = os.path.basename(arguments[4])
+        elif command == "undump" and arguments:
+            self._dumps.pop(arguments[0], None)
+
+    def _open_table(self, names: list[str]) -> None:
+        settings = self.settings
+        timestep = settings.timestep
+        if settings.unit_style is not None:
+            self.unit_styles.add(settings.unit_style)
+            if timestep is None and self._has_defaults:
+                timestep = _DEFAULT_TIMESTEPS[settings.unit_style]
+        keywords = self._keywords
+        if names[:1] == ["Step"] and "step" not in keywords:  # the multi-line style adds it
+            keywords = ["step", *keywords]
+        is_one_each = len(keywords) == len(names) and not any("*" in word for word in keywords)
+        if not is_one_each or (names[:1] == ["Step"] and keywords[0] != "step"):
+            keywords = names
+        self._open = Table(
+            names,
+            [word.lower() for word in keywords],
+            self._is_minimization,
+            self._is_restart,
+            self._is_per_atom,
+            timestep,
+            settings.has_fix("dt/reset"),
+            self._stated_time,
+            tuple(self._dumps.values()),
+        )
+        self.tables.append(self._open)
+        self._is_restart, self._stated_time, self.error = False, None, None
+
+    def _close_table(self) -> None:
+        self._end_multi_line_row()
+        self._open, self._is_table_due = None, False
+        self._titles.clear()

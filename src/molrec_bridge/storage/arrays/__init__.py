@@ -1,0 +1,1 @@
+"""Zarr arrays: chunks, shards and codecs."""

@@ -1,0 +1,186 @@
+"""The table of chunk codecs, each with its metadata, its encoder and its bounded decoder."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numcodecs import VLenUTF8
+from numpy.typing import NDArray
+
+from molrec_bridge.errors import InputError, how_to_install
+from molrec_bridge.storage.arrays import compressors, pco
+from molrec_bridge.storage.arrays.compressors import Buffer
+from molrec_bridge.storage.seals import Document
+
+_VLEN = VLenUTF8()
+
+
+class Context(NamedTuple):
+    """What a codec knows of the chunks that pass through it."""
+
+    settings: Document
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    most_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Codec:
+    """One row of the table. A codec without `encode` is only read."""
+
+    #: Gives at most `most_bytes`, or raises `Oversized`. Bad bytes may raise anything.
+    decode: Callable[[Buffer, Context], Buffer]
+    encode: Callable[[Buffer, Context], Buffer] | None = None
+    #: The configuration that is written for a dtype.
+    settings: Callable[[np.dtype[Any]], Document] = lambda dtype: {}
+    #: For a codec between values and bytes: the dtype kinds that it takes.
+    kinds: str = ""
+    #: The value of the option `compression` that ends the pipeline of floats with this codec,
+    #: and the codecs that come before it there.
+    compression: str | None = None
+    after: tuple[str, ...] = ()
+    #: The optional package that it needs, which is also the name of the extra.
+    package: str | None = None
+
+
+def _values_to_bytes(values: NDArray[Any], context: Context) -> Buffer:
+    if values.flags.c_contiguous and sys.byteorder == "little":
+        return np.frombuffer(values, np.uint8)
+    return np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+
+
+def _bytes_to_values(data: Buffer, context: Context) -> NDArray[Any]:
+    is_big = {"little": False, "big": True}[context.settings.get("endian", "little")]
+    stored = context.dtype.newbyteorder(">" if is_big else "<")
+    return np.frombuffer(data, stored).reshape(context.shape).astype(context.dtype, copy=False)
+
+
+def _bytes_to_strings(data: Buffer, context: Context) -> NDArray[Any]:
+    data, count = bytes(data), math.prod(context.shape)
+    if int.from_bytes(data[:4], "little") != count:
+        raise ValueError("wrong number of strings")
+    # A per-step string is mostly the same on every frame; one shared object also hashes once.
+    first = data[4 : 8 + int.from_bytes(data[4:8], "little")]
+    if len(data) == 4 + len(first) * count and first and data.endswith(first * count):
+        strings = np.empty(count, object)
+        strings[:] = _VLEN.decode(b"\x01\0\0\0" + first)
+    else:
+        strings = _VLEN.decode(data)
+    return strings.reshape(context.shape)
+
+
+def _bounded(decode: Callable[[Buffer, int], Buffer]) -> Callable[[Buffer, Context], Buffer]:
+    return lambda data, context: decode(data, context.most_bytes)
+
+
+CODECS: dict[str, Codec] = {
+    "bytes": Codec(
+        _bytes_to_values,
+        _values_to_bytes,
+        lambda dtype: {"endian": "little"},
+        kinds="biufc",
+        compression="none",
+    ),
+    "vlen-utf8": Codec(
+        _bytes_to_strings,
+        lambda strings, context: _VLEN.encode(strings.ravel()),
+        kinds="O",
+    ),
+    "numcodecs.shuffle": Codec(
+        lambda data, context: compressors.unshuffle(data, context.settings.get("elementsize", 4)),
+        lambda data, context: compressors.shuffle(data, context.settings["elementsize"]),
+        lambda dtype: {"elementsize": dtype.itemsize},
+    ),
+    "zstd": Codec(
+        _bounded(compressors.unzstd),
+        lambda data, context: compressors.zstd(data),
+        lambda dtype: {"level": 1, "checksum": False},
+        compression="zstd",
+        after=("bytes", "numcodecs.shuffle"),
+    ),
+    "numcodecs.pcodec": Codec(
+        lambda data, context: pco.decode(data, context.shape, context.dtype),
+        lambda values, context: pco.encode(values),
+        lambda dtype: {"level": pco.LEVEL},
+        kinds="iuf",
+        compression="pcodec",
+        package="pcodec",
+    ),
+    "crc32c": Codec(_bounded(compressors.verified)),
+    "gzip": Codec(_bounded(compressors.ungzip)),
+    "blosc": Codec(_bounded(compressors.unblosc)),
+    "numcodecs.blosc": Codec(_bounded(compressors.unblosc)),
+    "numcodecs.bz2": Codec(_bounded(compressors.unbz2)),
+    "numcodecs.gzip": Codec(_bounded(compressors.ungzip)),
+    "numcodecs.lz4": Codec(_bounded(compressors.unlz4)),
+    "numcodecs.lzma": Codec(_bounded(compressors.unlzma)),
+    "numcodecs.zlib": Codec(_bounded(compressors.unzlib)),
+    "numcodecs.zstd": Codec(_bounded(compressors.unzstd)),
+}
+
+#: For each value of the option `compression`, the codecs that floats pass before their checksum.
+COMPRESSIONS = {
+    codec.compression: (*codec.after, name) for name, codec in CODECS.items() if codec.compression
+}
+
+
+def describe(name: str, dtype: np.dtype[Any]) -> Document:
+    """A codec's entry in the metadata of an array."""
+    settings = CODECS[name].settings(dtype)
+    return {"name": name, "configuration": settings} if settings else {"name": name}
+
+
+def codecs_for(dtype: np.dtype[Any], compression: str, padded: bool = False) -> list[Document]:
+    """The pipeline that this package writes. Only floats are a matter of choice.
+
+    `padded` chunks hold many fill values, which are not worth their room even uncompressed.
+    """
+    names: tuple[str, ...]
+    if dtype.kind == "O":
+        names = ("vlen-utf8", "zstd")
+    elif dtype.kind not in "fc" or (padded and compression == "none"):
+        names = ("bytes", "zstd")
+    elif dtype.kind in CODECS[COMPRESSIONS[compression][0]].kinds:
+        names = COMPRESSIONS[compression]
+    else:
+        names = COMPRESSIONS["zstd"]
+    return [describe(name, dtype) for name in (*names, "crc32c")]
+
+
+def compression_of(codecs: list[Document]) -> str:
+    """The value of the option `compression` that gave this pipeline of floats."""
+    names = tuple(codec["name"] for codec in codecs if codec["name"] != "crc32c")
+    return next((option for option, own in COMPRESSIONS.items() if own == names), "none")
+
+
+def at_least_zstd(compression: str) -> str:
+    """The compression for values that were rounded or tiled, which is pointless without one."""
+    return "zstd" if compression == "none" else compression
+
+
+def packages_of(names: Iterable[str]) -> list[str]:
+    """The optional packages that these codecs need."""
+    packages = (CODECS[name].package for name in names if name in CODECS)
+    return [package for package in packages if package is not None]
+
+
+def missing_package(names: Iterable[str]) -> str | None:
+    """What to tell someone who needs these codecs, if the package of one is not installed."""
+    for package in packages_of(names):
+        if importlib.util.find_spec(package) is None:
+            return f"needs {package}; {how_to_install(package)}"
+    return None
+
+
+def require(compression: str) -> None:
+    """Refuse a value of the option `compression` that cannot be written here."""
+    if compression not in COMPRESSIONS:
+        raise InputError(f"this release of molrec-bridge cannot write compression={compression!r}")
+    if advice := missing_package(COMPRESSIONS[compression]):
+        raise InputError(f"compression={compression!r} {advice}")

@@ -1,0 +1,127 @@
+"""The two forms of an array that grows along its first axis.
+
+A small array is one compressed file of a few chunks, or no file while its values are all alike.
+A large one has shards of many chunks. Their chunks have one shape and their files differ in
+name, so replacing `zarr.json` takes an array from the first form to the second in one step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from molrec_bridge.storage import nodes
+from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.arrays.codecs import COMPRESSIONS, codecs_for, compression_of
+from molrec_bridge.storage.arrays.shards import CHUNKS_PER_SHARD, CHUNKS_PER_SMALL_SHARD
+from molrec_bridge.storage.arrays.written import FILL_CHECKSUM, equal_bits, fill_checksum, is_all
+from molrec_bridge.storage.seals import OURS, Document
+
+# Beside a chunk of this size, a full index and some padding are no longer a burden.
+_LARGEST_SMALL_PLAIN_CHUNK = 16 << 10
+_LARGEST_SMALL_CHUNK = 128 << 10
+_LONGEST_FILL_TEXT = 4 << 10
+_FILL_SHARE_TOLERATED = 0.1
+_SMALL_KEYS = {"name": "v2", "configuration": {"separator": "."}}
+
+
+class ArraySpec(NamedTuple):
+    """What a growing array is, whichever form it has."""
+
+    dtype: np.dtype[Any]
+    chunks: tuple[int, ...]
+    compression: str
+    #: What rows without data read as, in Zarr's JSON.
+    fill: nodes.Fill
+    attributes: Document
+    dimensions: Sequence[str | None] | None = None
+
+    @classmethod
+    def of(cls, array: StoredArray) -> ArraySpec:
+        has_constant = FILL_CHECKSUM in array.notes
+        notes = {name: note for name, note in array.notes.items() if name != FILL_CHECKSUM}
+        return cls(
+            array.dtype,
+            array.chunks,
+            compression_of(array.codecs) if array.dtype.kind in "fc" else "none",
+            nodes.blank(array.dtype) if has_constant else array.document["fill_value"],
+            array.attributes | {OURS: notes},
+            array.document.get("dimension_names"),
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a chunk takes its full size, whatever it holds."""
+        return self.dtype.kind in "fc" and self.compression == "none"
+
+    @property
+    def can_be_small(self) -> bool:
+        largest = _LARGEST_SMALL_PLAIN_CHUNK if self.is_plain else _LARGEST_SMALL_CHUNK
+        return math.prod(self.chunks) * self.dtype.itemsize <= largest
+
+    def document(self, small: bool, padded: bool, constant: NDArray[Any] | None = None) -> Document:
+        """The metadata of an empty array. A `constant` becomes its fill value."""
+        fill, attributes = self.fill, self.attributes
+        if constant is not None:
+            notes = attributes.get(OURS, {}) | {FILL_CHECKSUM: fill_checksum(constant)}
+            fill, attributes = constant.item(), attributes | {OURS: notes}
+        codecs = codecs_for(self.dtype, self.compression, padded)
+        shape = (0, *self.chunks[1:])
+        document = nodes.array_document(
+            shape, self.dtype, self.chunks, codecs, attributes, self.dimensions, fill
+        )
+        entries = CHUNKS_PER_SMALL_SHARD if small else CHUNKS_PER_SHARD
+        document = nodes.sharded(document, (entries * self.chunks[0], *self.chunks[1:]))
+        return document | {"chunk_key_encoding": _SMALL_KEYS} if small else document
+
+
+def is_small(document: Document) -> bool:
+    return bool(document["chunk_key_encoding"] == _SMALL_KEYS)
+
+
+def is_appendable(array: StoredArray) -> bool:
+    """Whether the array has one of the two forms."""
+    if not array.shape or array.chunks[1:] != array.shape[1:] or "written" not in array.notes:
+        return False
+    small = is_small(array.document)
+    if small and array.shape[0] > CHUNKS_PER_SMALL_SHARD * array.chunks[0]:
+        return False
+    if not small and array.document["chunk_key_encoding"]["name"] != "default":
+        return False
+    for compression in COMPRESSIONS:
+        spec = ArraySpec(array.dtype, array.chunks, compression, None, {})
+        for padded in (False, True):
+            ours = spec.document(small, padded)
+            if all(array.document[key] == ours[key] for key in ("chunk_grid", "codecs")):
+                return True
+    return False
+
+
+def constant_of(pieces: Sequence[NDArray[Any]]) -> NDArray[Any] | None:
+    """The one value of all the pieces, if there is one that every reader takes exactly as fill."""
+    first = pieces[0].reshape(-1)[:1].reshape(())
+    if _is_exact_in_json(first.item()) and all(is_all(piece, first) for piece in pieces):
+        return first.copy()
+    return None
+
+
+def _is_exact_in_json(value: object) -> bool:
+    if isinstance(value, str):
+        looks_like_a_float = value in ("NaN", "Infinity", "-Infinity") or value.startswith("0x")
+        return len(value) <= _LONGEST_FILL_TEXT and value.isprintable() and not looks_like_a_float
+    if isinstance(value, float):
+        # Fast JSON parsers are exact only for few digits and small exponents.
+        is_short = 1e-7 < abs(value) < 1e15 and float(f"{value:.15g}") == value
+        return is_short or repr(value) == "0.0"
+    return isinstance(value, int) and abs(value) <= 2**53
+
+
+def is_padded(pieces: Sequence[NDArray[Any]], fill: NDArray[Any]) -> bool:
+    """Whether rows without data share chunks with others, so that they cannot be left out."""
+    stored = [piece for piece in pieces if not is_all(piece, fill)]
+    wasted = sum(np.count_nonzero(equal_bits(piece, fill)) for piece in stored)
+    return bool(wasted > _FILL_SHARE_TOLERATED * sum(piece.size for piece in stored))

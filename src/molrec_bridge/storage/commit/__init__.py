@@ -1,0 +1,1 @@
+"""Changing a record safely: its workspace, its journal and its owner."""

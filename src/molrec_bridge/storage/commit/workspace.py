@@ -1,0 +1,289 @@
+"""One writer's hold on a path: its lock, its staged sections, and their all-or-nothing swap."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from molrec_bridge.model.tagged import dump_json
+from molrec_bridge.storage import files, nodes
+from molrec_bridge.storage.commit.claim import Claim
+from molrec_bridge.storage.commit.mover import Mover
+from molrec_bridge.storage.commit.occupancy import (
+    beside,
+    check_writable,
+    empty_trash,
+    is_occupied,
+    names_in,
+)
+from molrec_bridge.storage.seals import Document
+from molrec_bridge.storage.stores import zips
+from molrec_bridge.storage.stores.directory import DirectoryStore
+from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.storage.stores.store import (
+    METADATA,
+    NEXT,
+    REMOVALS,
+    STAGING,
+    Changes,
+    Store,
+    join,
+)
+
+if TYPE_CHECKING:
+    from molrec_bridge.options import Options
+
+_COPY_BYTES = 8 << 20
+_MOST_STAMPED_FILES = 1000
+_SCRATCH_PREFIX = "__"
+
+
+def scratch_key(section: str) -> str:
+    """A name to build a section under. No real section can have it."""
+    return _SCRATCH_PREFIX + section
+
+
+class Workspace:
+    """Sections are written in place, or staged out of readers' sight until `publish`."""
+
+    def __init__(
+        self, location: Location, mode: str, options: Options, close_files: Callable[[], None]
+    ) -> None:
+        """`close_files` closes what this process has open in the record."""
+        self.name, self._root = location.name, location.address
+        self._options = options
+        self._limits, self.syncs = options.limits, options.sync
+        self.is_zip = location.is_zip
+        #: The metadata that this writer found changed, in any of its views.
+        self.changes = Changes()
+        self._staged: set[str] = set()
+        self._removed: set[str] = set()
+        self._mover = Mover(location, options.limits, options.sync, close_files)
+        self.acquire(location, mode)
+
+    def acquire(self, location: Location, mode: str) -> None:
+        """Take the lock, and clear up after a writer that was killed."""
+        check_writable(location, mode)
+        self._claim = Claim(location, self._options.lock)
+        self._exists = os.path.isdir(self._root)
+        try:
+            self._claim.note_record()
+            check_writable(location, mode)
+            empty_trash(self._root)
+            self._clear_scratch()
+            self._mover.discard(self._mover.previous)
+            if self._exists:
+                self._mover.finish_swap()
+            if self._claim.follows_a_kill and mode == "a":
+                files.remove_temporaries(self._root)
+            #: Whether there is an earlier record that this writer continues.
+            self.continues = mode == "a" and is_occupied(self._root)
+            if self._exists and not self.continues:
+                self._removed = names_in(self._root)
+            if not self.continues:
+                self._staged.add(METADATA)
+                nodes.write_group(self._staging)
+            self._claim.note_record()
+        except BaseException:
+            self.release()
+            raise
+
+    def check_ownership(self) -> None:
+        """Raise if another writer has come, or another record is at the path."""
+        self._claim.check()
+
+    @property
+    def _staging(self) -> str:
+        return os.path.join(self._root, STAGING) if self._exists else beside(self._root, "partial")
+
+    def _clear_scratch(self) -> None:
+        self._mover.discard(beside(self._root, "partial"))
+        self._mover.discard(beside(self._root, "packing"))
+        if self._exists and self._claim.is_same_record():
+            self._mover.discard(os.path.join(self._root, STAGING))
+
+    def is_public(self, key: str) -> bool:
+        """Whether readers see `key` where it is written, so that each change must be atomic."""
+        section = key.partition("/")[0]
+        return self._exists and section not in self._staged and section not in self._removed
+
+    def is_durable(self, key: str) -> bool:
+        """Whether each change to `key` must reach the disk before the next is made."""
+        return self.syncs and self.is_public(key)
+
+    def path(self, key: str) -> str:
+        return f"{self._root if self.is_public(key) else self._staging}/{key}"
+
+    def view(self) -> Store:
+        """The record as it will be once published."""
+        if self._exists:
+            if self._staged or self._removed:
+                self._write_removals()
+            store = DirectoryStore(self._root, self.name, self._limits, self._staging)
+        else:
+            store = DirectoryStore(self._staging, self.name, self._limits)
+        store.changes = self.changes
+        store.follows_links = self._options.follow_links
+        return store
+
+    def stage(self, section: str, is_folder: bool = True) -> str:
+        """Start `section` afresh, and return the folder to write it in."""
+        # The folder is made at once, so that from now on it hides the section that it replaces.
+        path = self._vacate(section)
+        if is_folder:
+            os.makedirs(path)
+        return path
+
+    def _vacate(self, section: str) -> str:
+        self._staged.add(section)
+        os.makedirs(self._staging, exist_ok=True)
+        self._mover.discard(self.path(section))
+        return self.path(section)
+
+    @contextlib.contextmanager
+    def building(self, section: str) -> Iterator[str]:
+        """A key to build under. It becomes `section` only if all goes well."""
+        scratch = scratch_key(section)
+        self.stage(scratch)
+        try:
+            yield scratch
+            self.rename(scratch, section)
+        finally:
+            self.drop(scratch)
+
+    @property
+    def is_building(self) -> bool:
+        return any(section.startswith(_SCRATCH_PREFIX) for section in self._staged)
+
+    def rename(self, scratch: str, section: str) -> None:
+        """Stage what was built under `scratch` as `section`."""
+        self._mover.move(self.path(scratch), self._vacate(section))
+        self.drop(scratch)
+
+    def drop(self, scratch: str) -> None:
+        """Forget what was built under `scratch`."""
+        if scratch in self._staged:
+            self._mover.discard(self.path(scratch))
+        self._staged.discard(scratch)
+        self._removed.discard(scratch)
+
+    def stage_copy(self, section: str) -> str:
+        """The folder of a staged copy of `section`. Its files may be removed, but not changed."""
+        current = self.path(section)
+        if not os.path.isdir(current):
+            return self.stage(section)
+        if self.is_public(section):
+            with self.building(section) as scratch:
+                files.link_tree(current, self.path(scratch), self._options.follow_links)
+        return self.path(section)
+
+    def keep(self, sections: Iterable[str]) -> None:
+        """Spare these from the replacement of the whole record."""
+        self._removed.difference_update(sections)
+
+    def remove(self, section: str) -> None:
+        self._vacate(section)
+        self._staged.discard(section)
+        self._removed.add(section)
+
+    def put(self, key: str, data: bytes) -> None:
+        path = self.path(key)
+        is_durable = self.is_durable(key)
+        is_new = is_durable and not os.path.exists(path)
+        try:
+            files.replace(path, data, is_durable)
+        finally:
+            self._claim.note_file(key)
+        if is_new:
+            self.sync_parents(path)
+
+    def put_group(self, key: str, attributes: Document | None) -> None:
+        self.put(join(key, METADATA), nodes.serialize(nodes.group_document(attributes)))
+
+    def sync_parents(self, *paths: str) -> None:
+        folders = set()
+        for path in paths:
+            while len(path := os.path.dirname(path)) >= len(self._root):
+                folders.add(path)
+        for folder in sorted(folders, reverse=True):
+            self._sync(files.sync_directory, folder)
+
+    def _sync(self, sync: Callable[[str], None], path: str) -> None:
+        if self.syncs:
+            sync(path)
+
+    def copy_in(self, source: Store, key: str, target: str) -> None:
+        """Copy one file byte for byte into a staged section."""
+        blob, path = source.open(key), self.path(target)
+        files.write(path, b"")
+        with files.writing(path) as descriptor:
+            for offset in range(0, blob.size() if blob else 0, _COPY_BYTES):
+                assert blob is not None
+                files.write_at(descriptor, offset, blob.read(offset, _COPY_BYTES))
+
+    def _write_removals(self) -> None:
+        names = dump_json(sorted(self._removed - self._staged))
+        files.replace(os.path.join(self._staging, REMOVALS), names.encode(), durable=False)
+
+    def publish(self, readers: Iterable[DirectoryStore] = ()) -> None:
+        """Make every staged change visible at once.
+
+        If that replaces the whole record, `readers` go on reading the old one until `release`.
+        """
+        if not (self._staged or self._removed or self.is_zip):
+            return
+        self.check_ownership()
+        try:
+            self._publish(list(readers) if METADATA in self._staged else [])
+        finally:
+            self._claim.note_record()
+        self._sync(files.sync_directory, os.path.dirname(self._root))
+        self._staged, self._removed = set(), set()
+
+    def _publish(self, readers: Sequence[DirectoryStore]) -> None:
+        if self.is_zip:
+            packing = beside(self._root, "packing")
+            zips.pack(self._staging, packing)
+            self._sync(files.sync, packing)
+            self._mover.move(packing, self._root)
+        elif self._exists:
+            self._mover.check_removable(self._staged | self._removed)
+            self._write_removals()
+            self._sync(files.sync_tree, self._staging)
+            self._mover.move(self._staging, os.path.join(self._root, NEXT))
+            self._sync(files.sync_directory, self._root)
+            self._mover.finish_swap(readers)
+        else:
+            self._sync(files.sync_tree, self._staging)
+            files.remove(self._root)  # at most an empty file, such as mkstemp leaves
+            self._mover.move(self._staging, self._root)
+            self._exists = True
+
+    @property
+    def is_swapping(self) -> bool:
+        """Whether a committed replacement is only partly moved in, so that nothing is in place."""
+        return self._mover.is_swapping
+
+    def fingerprint(self) -> object | None:
+        """Something that any change to the record changes. None if it has too many files."""
+        stamps = files.stamps_under(self._root, _MOST_STAMPED_FILES)
+        # Some file systems keep times only to the second, and every append changes this file.
+        marker = self.view().metadata_bytes(f"trajectory/{METADATA}")
+        return None if stamps is None else (stamps, marker)
+
+    def unstage(self) -> None:
+        self._clear_scratch()
+        self._staged, self._removed = set(), set()
+
+    def release(self) -> None:
+        """Drop whatever is not published, and the lock."""
+        self._mover.return_readers()
+        try:
+            with contextlib.suppress(OSError):
+                if self._claim.is_alone():
+                    self._clear_scratch()
+                    self._mover.discard(self._mover.previous)
+        finally:
+            self._claim.release()

@@ -1,0 +1,1 @@
+"""Where a record's bytes lie: a folder, a zip or a server."""

@@ -1,0 +1,180 @@
+"""Read access to the files of a record, and to the Zarr metadata among them."""
+
+from __future__ import annotations
+
+import abc
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from molrec_bridge.errors import ChangeWarning, DamageError, FormatError, warn
+from molrec_bridge.limits import Limits
+from molrec_bridge.model.tagged import load_json
+from molrec_bridge.storage import files, seals
+from molrec_bridge.storage.seals import OURS as OURS
+from molrec_bridge.storage.seals import Document as Document
+from molrec_bridge.storage.stores.blobs import Blob
+
+METADATA = "zarr.json"
+#: The field in which zarr-python keeps a copy of the metadata of all nodes below a group.
+CONSOLIDATED = "consolidated_metadata"
+
+#: A replacement is built in STAGING, committed by renaming that to NEXT, and then moved in.
+STAGING, NEXT, REMOVALS = "__staging", "__next", "__removals.json"
+#: The frames since the last commit, while a writer runs and after it was killed.
+JOURNAL = "__journal"
+
+_KNOWN_FIELDS = {
+    *("zarr_format", "node_type", "attributes", "storage_transformers", CONSOLIDATED),
+    *seals.ARRAY_FIELDS,
+}
+
+
+class Stamp(NamedTuple):
+    inode: int
+    modified: int
+
+
+def join(*parts: str) -> str:
+    return "/".join(part for part in parts if part)
+
+
+def is_chunk_name(name: str) -> bool:
+    """Whether a file in the folder of an array is named as a chunk is."""
+    return re.fullmatch(r"c|(c\.)?\d+(\.\d+)*", name) is not None
+
+
+def is_safe_name(name: object) -> bool:
+    """Whether a name from a record stays inside the folder it is looked up in."""
+    return (
+        isinstance(name, str)
+        and name not in ("", ".", "..")
+        and not set(name) & set("/\\\0")
+        and not os.path.splitdrive(name)[0]
+        and name.encode(errors="replace").decode() == name
+    )
+
+
+def parse_node(data: bytes, what: str, limits: Limits) -> Document:
+    """Metadata with its checksum still in it, and always with an `attributes` object."""
+    try:
+        document = load_json(data, what, limits)
+    except FormatError as error:
+        raise DamageError(str(error)) from None
+    if isinstance(document, dict) and document.get("attributes") is None:
+        document["attributes"] = {}
+    if not (
+        isinstance(document, dict)
+        and document.get("zarr_format") == 3
+        and document.get("node_type") in ("group", "array")
+        and isinstance(document["attributes"], dict)
+    ):
+        raise DamageError(f"{what} is not Zarr v3 metadata")
+    for name in document.keys() - _KNOWN_FIELDS:
+        field = document[name]
+        if not isinstance(field, dict) or field.get("must_understand") is not False:
+            raise DamageError(
+                f"{what} has the unknown field {name!r:.60}, which lacks must_understand: false; "
+                "it is damaged, or needs an extension of Zarr"
+            )
+    return document
+
+
+class Changes:
+    """The metadata files that were found not to be as we wrote them."""
+
+    def __init__(self, warns: bool = True) -> None:
+        self.files: set[str] = set()
+        self._warns = warns
+
+    def add(self, record: str, file: str) -> None:
+        is_new = file not in self.files
+        self.files.add(file)
+        if is_new and self._warns:
+            warn(f"{record}: {self.describe(file)}", ChangeWarning)
+
+    @staticmethod
+    def describe(file: str) -> str:
+        return (
+            f"{file} has changed since molrec-bridge wrote it, by an edit or by damage; "
+            "mrec convert accepts it as it is, and mrec convert --salvage does not"
+        )
+
+
+class Store(abc.ABC):
+    """Files by key. `name` is what messages call the record, and never holds credentials."""
+
+    def __init__(self, name: str, limits: Limits) -> None:
+        self.name, self.limits = name, limits
+        self.changes = Changes()
+
+    @abc.abstractmethod
+    def open(self, key: str) -> Blob | None:
+        """The file, or None if there is none."""
+
+    @abc.abstractmethod
+    def listing(self, key: str) -> tuple[list[str], list[str]]:
+        """The folders and the files directly under `key`."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of any open file. Reading opens it again."""
+
+    def watch(self, key: str, identity: Callable[[Document | None], object]) -> Callable[[], bool]:
+        """A cheap test of whether the node at `key` still has the identity that it has now."""
+        return lambda: True
+
+    def stamp(self, key: str) -> Stamp | None:
+        """Something that changes when the file or folder at `key` is replaced, if known."""
+        return None
+
+    def walk(self, key: str = "") -> Iterator[str]:
+        folders, names = self.listing(key)
+        yield from (join(key, name) for name in names)
+        for folder in folders:
+            yield from self.walk(join(key, folder))
+
+    def file_size(self, key: str) -> int:
+        blob = self.open(key)
+        return blob.size() if blob else 0
+
+    def metadata_bytes(self, key: str) -> bytes | None:
+        with files.reporting(self.name, f"read {key}"):
+            blob = self.open(key)
+            if blob is None:
+                return None
+            self.limits.check("metadata_bytes", blob.size(), f"{self.name}: {key}")
+            return blob.read(0, blob.size())
+
+    def node(self, key: str) -> Document | None:
+        """The metadata of the group or array at `key`, checked and without its checksum."""
+        path = join(key, METADATA)
+        data = self.metadata_bytes(path)
+        if data is None:
+            return None
+        document = parse_node(data, f"{self.name}: {path}", self.limits)
+        if not seals.is_unchanged(document, seals.take_seal(document)):
+            self.changes.add(self.name, path)
+        return document
+
+    def attributes(self, key: str) -> Document | None:
+        document = self.node(key)
+        return None if document is None else document["attributes"]
+
+    def children(self, key: str, kind: str) -> dict[str, Document]:
+        """The arrays or groups directly under `key`. Other files and folders are not nodes."""
+        found = {}
+        for name in self.listing(key)[0]:
+            path = join(key, name)
+            document = self.node(path)
+            if document is None and self._was_node(path):
+                raise DamageError(f"{self.name}: {path} is damaged (its {METADATA} is missing)")
+            if document is not None and document["node_type"] == kind:
+                found[name] = document
+        return found
+
+    def _was_node(self, key: str) -> bool:
+        folders, names = self.listing(key)
+        if "c" in folders or any(map(is_chunk_name, names)):
+            return True
+        return any(self.open(join(key, name, METADATA)) for name in folders)
