@@ -6,20 +6,37 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
-from typing import Any
+from typing import Any, TypedDict
 
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.limits import Limits
 from molrec_bridge.model.conventions import PRECISION_GROUPS
 from molrec_bridge.model.units import check_units, expand
-from molrec_bridge.storage.arrays.codecs import COMPRESSIONS
 
 CHOICES = {
     "layout": ("auto", "packed", "ragged"),
     "coordinates": ("split", "xyz"),
-    "compression": tuple(COMPRESSIONS),
+    "compression": ("none", "zstd", "pcodec"),
     "section": ("trajectory", "frame", "system"),
 }
+
+
+class OptionArguments(TypedDict, total=False):
+    """The fields of `Options` as keywords: ``**options: Unpack[OptionArguments]``."""
+
+    layout: str | None
+    coordinates: str | None
+    compression: str | None
+    precision: float | Mapping[str, float] | None
+    strict: bool
+    units: Mapping[str, str] | str | None
+    section: str | None
+    limits: Limits
+    storage_options: Mapping[str, Any] | None
+    sync: bool
+    mmap: bool
+    lock: bool
+    follow_links: bool
 
 
 @dataclass(frozen=True)
