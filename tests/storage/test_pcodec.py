@@ -14,7 +14,7 @@ from plain_zarr import files_in, read_plain
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
 from molrec_bridge.options import CHOICES
-from molrec_bridge.storage.arrays import pco
+from molrec_bridge.storage.arrays import compressors
 from molrec_bridge.storage.arrays.codecs import COMPRESSIONS
 from molrec_bridge.storage.arrays.compressors import checksum
 
@@ -56,7 +56,7 @@ def test_every_bit_is_kept_whatever_the_guess(dtype, count):
     extremes = np.finfo(dtype).max, np.finfo(dtype).smallest_subnormal, -0.0, np.nan, np.inf
     for values in (noise, on_grid, mixed, *(np.full(count, v, dtype) for v in extremes)):
         with np.errstate(all="raise"):
-            encoded = pco.encode(values)
+            encoded = compressors.pcodec(values)
         assert standalone.simple_decompress(encoded).tobytes() == values.tobytes()
 
 
@@ -89,7 +89,7 @@ def test_a_stream_of_another_length_or_type_is_damage(tmp_path, stream):
     with mrec.open(path, "w", compression="pcodec") as record:
         record.frame = mrec.Frame({"atoms": {"x": [1.0, 2, 3], "psi": [1j, 2, 3]}})
     assert mrec.open(path).frame["atoms"]["psi"].tolist() == [1j, 2, 3]
-    data = pco.encode(stream)
+    data = compressors.pcodec(stream)
     (path / "frame/atoms/x/c.0").write_bytes(data + checksum(data))
     with pytest.raises(mrec.DamageError, match="frame/atoms/x is damaged"):
         mrec.open(path).frame  # noqa: B018

@@ -20,7 +20,7 @@ from servers import ZipServer, sftp_server
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis
 from molrec_bridge.cli import main
-from molrec_bridge.storage.stores import connection
+from molrec_bridge.storage.stores import remote
 
 FRAMES, ATOMS, SECRET = 200, 2000, "hunter2hunter2"
 
@@ -37,7 +37,7 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def server(folder, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(connection, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(remote, "RETRY_DELAYS", (0, 0))
     with ZipServer((folder / "a.mrec.zip").read_bytes()) as served:
         yield served
 

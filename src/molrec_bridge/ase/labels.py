@@ -12,7 +12,7 @@ from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.ase.calculators import UNNAMED
 from molrec_bridge.ase.decoder import OpenFrame
 from molrec_bridge.ase.fields import CONSTRAINTS, PlaceName
-from molrec_bridge.codec.read.runs import Runs
+from molrec_bridge.codec.read.columns import Runs
 from molrec_bridge.codec.storable import ABSENT_BOX
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Box

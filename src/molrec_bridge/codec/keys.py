@@ -10,7 +10,7 @@ import numpy as np
 from molrec_bridge.model.checks import is_text
 from molrec_bridge.model.conventions import STEP_SCALARS
 from molrec_bridge.model.tagged import PLAIN
-from molrec_bridge.storage.arrays.pipeline import STRING
+from molrec_bridge.storage.arrays.codecs import STRING
 
 #: The dtype tags of columns. `f32` appears only in the packed layout.
 DTYPE_TAGS: dict[str, np.dtype[Any]] = {

@@ -8,8 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from molrec_bridge.codec.read.layouts import PACKED, RAGGED
-from molrec_bridge.codec.read.precisions import declared_precisions
+from molrec_bridge.codec.read.layouts import PACKED, RAGGED, declared_precisions
 from molrec_bridge.conversion import comparing
 from molrec_bridge.conversion.attaching import attach_files
 from molrec_bridge.conversion.processing import note_processing, warn_of_unlike_processing

@@ -8,7 +8,7 @@ import numpy as np
 
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.bulk import Batch
-from molrec_bridge.codec.read.held import Coded
+from molrec_bridge.codec.read.columns import Coded
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.codec.storable import ABSENT_BOX, with_nulls
 from molrec_bridge.errors import InputError

@@ -9,8 +9,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from molrec_bridge.codec.read.contents import Contents
-from molrec_bridge.codec.read.layouts import PACKED, RAGGED, Layout
-from molrec_bridge.codec.read.precisions import section_precisions
+from molrec_bridge.codec.read.layouts import PACKED, RAGGED, Layout, section_precisions
 from molrec_bridge.codec.rewrite.form import Form
 from molrec_bridge.codec.write.specs import coordinates_of
 from molrec_bridge.errors import InputError, Notices

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from molrec_bridge.codec.read import bulk
-from molrec_bridge.codec.read.contents import Contents
-from molrec_bridge.codec.read.watching import retrying
+from molrec_bridge.codec.read.contents import Contents, retrying
 from molrec_bridge.codec.sections.frames import Wanted
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Frame, Parts

@@ -19,9 +19,8 @@ from molrec_bridge.codec.sections.frames import (
 from molrec_bridge.model import Frame
 from molrec_bridge.model.conventions import COLUMN_DTYPES
 from molrec_bridge.storage.arrays.array import StoredArray
-from molrec_bridge.storage.arrays.codecs import packages_of
+from molrec_bridge.storage.arrays.codecs import data_type, packages_of
 from molrec_bridge.storage.arrays.metadata import parsing
-from molrec_bridge.storage.arrays.pipeline import data_type
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.zips import ZipStore
 

@@ -13,9 +13,15 @@ from numpy.typing import NDArray
 
 from molrec_bridge.errors import InputError
 from molrec_bridge.storage import files, seals
-from molrec_bridge.storage.arrays.codecs import at_least_zstd, codecs_for
+from molrec_bridge.storage.arrays.codecs import (
+    BYTES,
+    CRC32C,
+    at_least_zstd,
+    chunk_encoder,
+    codecs_for,
+    data_type,
+)
 from molrec_bridge.storage.arrays.metadata import chunk_key, fill_value
-from molrec_bridge.storage.arrays.pipeline import BYTES, CRC32C, chunk_encoder, data_type
 from molrec_bridge.storage.arrays.written import Span, Written, is_all, with_gap
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.store import METADATA

@@ -18,7 +18,8 @@ from training_sets import INHERITED, LABELS, assert_gathered, load, plain_set
 import molrec_bridge
 from molrec_bridge import DamageError, StorageError
 from molrec_bridge.ase import Trajectory
-from molrec_bridge.storage.arrays import mapping, shards
+from molrec_bridge.storage.arrays import array as mapping
+from molrec_bridge.storage.arrays import shards
 
 # Enough atoms for every atom column to have the large form, with uncompressed chunks.
 IMAGES = [atoms for count in (40, 70, 55) for atoms in plain_set(40, seed=count, count=count)]

@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from molrec_bridge.codec import keys
-from molrec_bridge.codec.read.columns import Column
-from molrec_bridge.codec.read.damage import damaged_frames
+from molrec_bridge.codec.read.columns import Allowance, Column
 from molrec_bridge.codec.read.foreign import (
     LEGACY,
     PACKED,
@@ -20,12 +19,12 @@ from molrec_bridge.codec.read.foreign import (
     Padding,
     Unmarked,
 )
-from molrec_bridge.codec.read.held import Allowance
-from molrec_bridge.codec.read.tracks import BoxTrack, Series, Span, Track, Updates
-from molrec_bridge.codec.sections.frames import described
+from molrec_bridge.codec.read.tracks import BoxTrack, Series, Span, Track, Updates, damaged_frames
+from molrec_bridge.codec.sections.frames import arrays_in, described, given_name
 from molrec_bridge.codec.storable import ABSENT_BOX
 from molrec_bridge.errors import DamageError
 from molrec_bridge.model import Block, Box
+from molrec_bridge.options import is_precision
 from molrec_bridge.storage.arrays.array import StoredArray, open_array
 from molrec_bridge.storage.arrays.metadata import parsing, whole_numbers
 from molrec_bridge.storage.seals import OURS, Document
@@ -307,3 +306,26 @@ def _is_as_declared(column: Column, facts: Document) -> bool:
 def _without_columns(track: Track) -> Track:
     """What an array may refer to without a cycle, which would keep its files open."""
     return Track(track.template, track.updates, track.rows, track.offset)
+
+
+#: By the names of the block and the column. A column that was not rounded is not listed.
+Precisions: TypeAlias = dict[tuple[str, str], float]
+
+
+def declared_precisions(layout: Layout) -> Precisions:
+    """Those of a sequence."""
+    return {
+        (name, layout.tracks[name].columns[stored].name): float(facts["precision"])
+        for name, block in (layout.declaration or {}).get("blocks", {}).items()
+        for stored, facts in block["columns"].items()
+        if name in layout.tracks and is_precision(facts.get("precision"))
+    }
+
+
+def section_precisions(store: Store, section: str) -> Precisions:
+    """Those of the atoms in a frame-shaped section."""
+    return {
+        ("atoms", given_name(array)): float(array.attributes["precision"])
+        for array in arrays_in(store, f"{section}/atoms").values()
+        if is_precision(array.attributes.get("precision"))
+    }

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from molrec_bridge.codec import keys
-from molrec_bridge.codec.read.held import Coded
+from molrec_bridge.codec.read.columns import Coded, Runs
 from molrec_bridge.codec.read.layouts import BOX_PARTS, LEGACY
 from molrec_bridge.codec.read.reader import NUMPY_TAGS, SequenceReader
-from molrec_bridge.codec.read.runs import Runs
 from molrec_bridge.codec.storable import ABSENT_BOX, AS_STORED, NO_CELL, Restore, restore_box
 from molrec_bridge.model import Array, Block, Box, Frame
 from molrec_bridge.model.block import repeated

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from molrec_bridge.codec.read.columns import Column
+from molrec_bridge.codec.read.columns import Column, Runs
 from molrec_bridge.codec.read.foreign import Padding, malformed
-from molrec_bridge.codec.read.runs import Runs
+from molrec_bridge.errors import MolRecError
 from molrec_bridge.model import Array, Block, Box
 from molrec_bridge.storage.seals import Document
 
@@ -197,3 +197,22 @@ class Series:
         if self.column is None:
             return np.asarray(self._start + frames * self._stride, self._kind)
         return self.column.gather(frames, frames + 1).astype(self._kind)
+
+
+def damaged_frames(
+    name: str, length: int, frames_of: Callable[[int, int], Span], start: int, stop: int
+) -> str:
+    """For a message: which of `length` frames have these rows, and how to save the others."""
+    try:
+        first, end = frames_of(start, stop)
+    except MolRecError:  # the index that would place the damage is damaged too
+        return ""
+    end = min(end, length)
+    place = f" in frame {first}" if end - first <= 1 else f" in frames {first}-{end - 1}"
+    if not first and end >= length:
+        return place
+    ranges = [f":{first}"] if first else []
+    if end < length:
+        ranges.append(f"{end}:")
+    flags = " and ".join(f"-n {frames}" for frames in ranges)
+    return f"{place}; the other frames can be saved with: mrec convert {name} out.mrec {flags}"

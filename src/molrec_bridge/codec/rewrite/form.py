@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from molrec_bridge.codec.read.layouts import PACKED, RAGGED, Layout
-from molrec_bridge.codec.read.precisions import Precisions, declared_precisions
+from molrec_bridge.codec.read.layouts import PACKED, RAGGED, Layout, Precisions, declared_precisions
 from molrec_bridge.codec.rewrite import unknown
 from molrec_bridge.codec.write.specs import coordinates_of
 from molrec_bridge.storage.arrays.codecs import COMPRESSIONS

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from molrec_bridge.codec.read.known_nodes import leftovers, sequence_nodes
+from molrec_bridge.codec.read.consistency import leftovers, sequence_nodes
 from molrec_bridge.codec.read.layouts import LEGACY, PACKED, RAGGED, Layout
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.codec.rewrite import unknown

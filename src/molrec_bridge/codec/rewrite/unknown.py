@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from molrec_bridge.codec.read.known_nodes import frame_nodes, leftovers, sequence_nodes
+from molrec_bridge.codec.read.consistency import frame_nodes, leftovers, sequence_nodes
 from molrec_bridge.codec.read.layouts import BOX_PARTS, Layout
 from molrec_bridge.storage import nodes
 from molrec_bridge.storage.commit.workspace import Workspace

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from molrec_bridge.storage import nodes
+from molrec_bridge.storage.arrays.codecs import BYTES
 from molrec_bridge.storage.arrays.metadata import chunk_key
-from molrec_bridge.storage.arrays.pipeline import BYTES
 from molrec_bridge.storage.arrays.written import Written
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.blobs import Blob, MemoryBlob

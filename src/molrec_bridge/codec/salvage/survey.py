@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 
 from molrec_bridge.codec import keys
+from molrec_bridge.codec.read.consistency import leftovers, sequence_nodes
 from molrec_bridge.codec.read.contents import SEQUENCE_MARK
-from molrec_bridge.codec.read.known_nodes import leftovers, sequence_nodes
 from molrec_bridge.codec.salvage import mending, sections
 from molrec_bridge.codec.salvage.frames import SalvagedSequence
 from molrec_bridge.codec.salvage.patched import PatchedStore

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.codec import keys
-from molrec_bridge.codec.read.layouts import PACKED, RAGGED, RESERVED_BLOCKS, Layout
-from molrec_bridge.codec.read.precisions import Precisions
+from molrec_bridge.codec.read.layouts import PACKED, RAGGED, RESERVED_BLOCKS, Layout, Precisions
 from molrec_bridge.codec.sections.frame_writer import claim_column, spill_text
 from molrec_bridge.codec.storable import (
     AS_STORED,

@@ -13,10 +13,10 @@ from molrec_bridge.errors import DamageError
 from molrec_bridge.storage import files, nodes
 from molrec_bridge.storage.arrays import forms, shards
 from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.arrays.codecs import Encoder, chunk_encoder
 from molrec_bridge.storage.arrays.forms import ArraySpec
 from molrec_bridge.storage.arrays.large_appender import LargeAppender
 from molrec_bridge.storage.arrays.metadata import chunk_key, fill_value
-from molrec_bridge.storage.arrays.pipeline import Encoder, chunk_encoder
 from molrec_bridge.storage.arrays.shards import CHUNKS_PER_SMALL_SHARD
 from molrec_bridge.storage.arrays.written import Written, is_all
 from molrec_bridge.storage.commit.workspace import Workspace

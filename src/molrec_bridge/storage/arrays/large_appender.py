@@ -6,9 +6,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from molrec_bridge.storage.arrays.codecs import Encoder
 from molrec_bridge.storage.arrays.forms import ArraySpec
 from molrec_bridge.storage.arrays.metadata import chunk_key, fill_value
-from molrec_bridge.storage.arrays.pipeline import Encoder
 from molrec_bridge.storage.arrays.shard_writer import Encoded, ShardWriter
 from molrec_bridge.storage.arrays.shards import CHUNKS_PER_SHARD
 from molrec_bridge.storage.arrays.written import Span, Written, is_all, with_gap

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from molrec_bridge.errors import MALFORMED, DamageError, FormatError
 from molrec_bridge.storage.arrays import shards
-from molrec_bridge.storage.arrays.pipeline import BYTES, CRC32C, DATA_TYPES, named, through_zarr
+from molrec_bridge.storage.arrays.codecs import BYTES, CRC32C, DATA_TYPES, named, through_zarr
 from molrec_bridge.storage.arrays.written import Written
 from molrec_bridge.storage.seals import OURS, Document
 from molrec_bridge.storage.stores.store import Store

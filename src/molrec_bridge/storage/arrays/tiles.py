@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from molrec_bridge.storage import files, nodes
 from molrec_bridge.storage.arrays import shards
 from molrec_bridge.storage.arrays.array import StoredArray
-from molrec_bridge.storage.arrays.codecs import at_least_zstd, codecs_for
+from molrec_bridge.storage.arrays.codecs import at_least_zstd, chunk_encoder, codecs_for
 from molrec_bridge.storage.arrays.forms import ArraySpec
 from molrec_bridge.storage.arrays.metadata import chunk_key, fill_value
-from molrec_bridge.storage.arrays.pipeline import chunk_encoder
 from molrec_bridge.storage.arrays.written import Span, Written, is_all, with_gap
 from molrec_bridge.storage.parallel import map_in_threads
 

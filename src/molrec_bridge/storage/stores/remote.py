@@ -1,19 +1,189 @@
-"""Read-only records behind fsspec URLs."""
+"""Read-only records behind fsspec URLs. No failure passes for data or leaks a secret."""
 
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 from collections import deque
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from molrec_bridge.errors import FormatError, InputError, RecordNotFoundError
+from molrec_bridge.errors import (
+    FormatError,
+    InputError,
+    RecordNotFoundError,
+    StorageError,
+    how_to_install,
+)
 from molrec_bridge.limits import Limits
 from molrec_bridge.storage.stores.blobs import Blob
-from molrec_bridge.storage.stores.connection import Connection, RemoteFile
-from molrec_bridge.storage.stores.file_tree import FileTree, check_keys
-from molrec_bridge.storage.stores.store import METADATA, Store
+from molrec_bridge.storage.stores.store import METADATA, FileTree, Store, check_keys
 from molrec_bridge.storage.stores.zips import ZipStore
+
+if TYPE_CHECKING:
+    from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
+    from fsspec import AbstractFileSystem
+
+#: Seconds to wait before each new try of an HTTP request. s3fs has retries of its own.
+RETRY_DELAYS = (0.2, 1.0, 3.0)
+_PASSING_STATUSES = (429, 500, 502, 503, 504)
+_PARTIAL_CONTENT = 206
+_GONE = (404, 410)
+# What backends call the fact that changes when a file is replaced, the most exact first.
+_VERSION_KEYS = ("ETag", "etag", "generation", "Last-Modified", "mtime", "modify", "created")
+
+
+class RemoteFile(NamedTuple):
+    """A file as the server described it at one moment."""
+
+    path: str
+    size: int
+    version: object
+
+
+class Connection:
+    """`name` is what messages call the record."""
+
+    def __init__(self, url: str, name: str, options: Mapping[str, Any]) -> None:
+        self.name = name
+        self._url, self._options = url, dict(options)
+        self._secrets = _secrets_in(url, options)
+        self.is_http = _protocols(url)[-1] in ("http", "https")
+        with self._asking("open it"):
+            self._connect()
+
+    def _connect(self) -> None:
+        try:
+            import fsspec
+
+            self._system, root = fsspec.core.url_to_fs(self._url, **self._fsspec_options())
+        except ImportError as error:
+            raise InputError(
+                f"{self.name}: reading a URL needs the 'remote' extra ({error}); "
+                + how_to_install("remote")
+            ) from None
+        self.root: str = root
+        self._process = os.getpid()
+
+    def _fsspec_options(self) -> dict[str, Any]:
+        *wrappers, protocol = _protocols(self._url)
+        if not wrappers:
+            return _with_retries(self._options) if self.is_http else self._options
+        # A shared `simplecache::` would go on serving the files of a record that was replaced.
+        options = {"skip_instance_cache": True, **self._options}
+        if self.is_http:
+            options[protocol] = _with_retries(options.get(protocol, {}))
+        return options
+
+    def _fresh_system(self) -> AbstractFileSystem:
+        """The file system, with no remembered listing, and with sockets of this process's own."""
+        if self._process != os.getpid():
+            self._connect()
+        self._system.invalidate_cache()
+        return self._system
+
+    @contextlib.contextmanager
+    def _asking(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:  # each fsspec backend has exceptions of its own
+            text = f"{type(error).__name__}: {error}".removesuffix(": ")
+            text = re.sub(r"\w+://\S+", "<url>", text)
+            for secret in self._secrets:
+                text = text.replace(secret, "***")
+            raise StorageError(f"{self.name}: cannot {doing} ({text})") from None
+
+    def look_up(self, path: str, what: str) -> RemoteFile | None:
+        """The file at `path`, or None if there is nothing or a folder."""
+        with self._asking(f"look up {what}"):
+            try:
+                info = self._fresh_system().info(path)
+            except FileNotFoundError as error:
+                # fsspec's HTTP backend reports every failure as a missing file.
+                cause = error.__cause__
+                if self.is_http and cause and getattr(cause, "status", None) not in _GONE:
+                    raise cause from None
+                return None
+            return None if info["type"] == "directory" else _described(path, info)
+
+    def files_under(self, path: str) -> list[RemoteFile]:
+        with self._asking("list its files"):
+            found = self._fresh_system().find(path, detail=True)
+            return [_described(name, info) for name, info in found.items()]
+
+    def fetch(self, file: RemoteFile, start: int, end: int, what: str) -> bytes:
+        """A range of the file as it was described, and never of one that has replaced it."""
+        try:
+            with self._asking(f"read {what}"):
+                data: bytes = self._fresh_system().cat_file(file.path, start=start, end=end)
+        finally:
+            # Asked last, so that it covers the read, and explains one that failed.
+            if self.look_up(file.path, what) != file:
+                raise StorageError(
+                    f"{self.name}: {what} was replaced on the server while it was open; "
+                    "call refresh(), or open the record again"
+                )
+        if len(data) != end - start:
+            raise StorageError(
+                f"{self.name}: asked for {end - start} bytes of {what} and got {len(data)}; "
+                "the response was cut, or the server does not serve ranges"
+            )
+        return data
+
+
+def _described(path: str, info: Mapping[str, Any]) -> RemoteFile:
+    if info["size"] is None:
+        raise OSError("the server does not give its size")
+    version = next((info[key] for key in _VERSION_KEYS if key in info), None)
+    return RemoteFile(path, int(info["size"]), version)
+
+
+def _protocols(url: str) -> list[str]:
+    """Those of a chain such as simplecache::https://host/path, the server's last."""
+    return url.partition("://")[0].lower().split("::")
+
+
+def _with_retries(options: Mapping[str, Any]) -> dict[str, Any]:
+    client = {"middlewares": (_retry,), **options.get("client_kwargs", {})}
+    return {**options, "client_kwargs": client}
+
+
+async def _retry(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
+    """An aiohttp middleware that rides out a busy server or a dropped connection."""
+    import asyncio
+
+    from aiohttp import ClientPayloadError, ServerDisconnectedError
+
+    for delay in RETRY_DELAYS:
+        with contextlib.suppress(ClientPayloadError, ServerDisconnectedError):
+            response = await send(request)
+            if response.status == _PARTIAL_CONTENT:
+                await response.read()  # here, so that a body that breaks off is tried again
+            if response.status not in _PASSING_STATUSES:
+                return response
+            response.release()
+        await asyncio.sleep(delay)
+    return await send(request)
+
+
+def _secrets_in(url: str, options: Mapping[str, Any]) -> list[str]:
+    """What messages must not repeat, the longest first. The shortest would match anything."""
+    login_and_query = re.findall(r"(?<=://)[^/]*(?=@)|(?<=\?).+", url)
+    secrets = [*_strings(options), *login_and_query]
+    secrets += [part for secret in secrets for part in re.split("[:&=]", secret)[1:]]
+    return sorted((secret for secret in secrets if len(secret) > 3), key=len, reverse=True)
+
+
+def _strings(options: Mapping[str, Any]) -> Iterator[str]:
+    for value in options.values():
+        if isinstance(value, Mapping):
+            yield from _strings(value)
+        elif isinstance(value, str):
+            yield value
+
 
 _SMALLEST_FETCH = 4 << 10
 _LONGEST_READ_AHEAD = 4 << 20

@@ -11,8 +11,7 @@ import zlib
 from molrec_bridge.errors import BeyondSalvageError, DamageError, FormatError
 from molrec_bridge.limits import Limits
 from molrec_bridge.storage.stores.blobs import Blob, BlobFile, BlobPart, ClosableBlob, MemoryBlob
-from molrec_bridge.storage.stores.file_tree import FileTree, check_keys
-from molrec_bridge.storage.stores.store import METADATA, Store
+from molrec_bridge.storage.stores.store import METADATA, FileTree, Store, check_keys
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _UTF8_NAME, _ENCRYPTED = 0x800, 0x1
