@@ -49,13 +49,13 @@ def _is_record(filename: Any) -> bool:
 
 
 def read_mrec(filename: Any, index: Any = -1, **options: Any) -> Iterator[Any]:
-    from molrec_bridge.ase.reading import read
+    from molrec_bridge.ase.sets.chain import read
 
     yield from read(filename, index, **options)
 
 
 def write_mrec(filename: Any, images: Any, append: bool = False, **options: Any) -> None:
-    from molrec_bridge.ase.io import write
+    from molrec_bridge.ase.writer import write
 
     write(filename, images, append, **options)
 

@@ -24,7 +24,7 @@ from comparing import assert_same_atoms, assert_same_images
 
 import molrec_bridge as mrec
 from molrec_bridge.ase import to_atoms, to_frame
-from molrec_bridge.ase.objects import CONSTRAINT_NAMES
+from molrec_bridge.ase.internals import CONSTRAINT_NAMES
 
 TESTDATA = Path(ase.__file__).parent / "test" / "testdata"
 NAMES = ["x", "mass", "type", "id", "forces", "energy", "pe", "stress", "E", "e", "a/b", "step"]

@@ -6,7 +6,7 @@ import numpy as np
 from ase import Atoms
 from ase.cell import Cell
 
-from molrec_bridge.ase.objects import CONSTRAINT_NAMES
+from molrec_bridge.ase.internals import CONSTRAINT_NAMES
 
 BY_ATTRIBUTES = {"Spacegroup", "SinglePointKPoint", *CONSTRAINT_NAMES}
 

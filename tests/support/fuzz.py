@@ -33,7 +33,7 @@ from places import FIXTURES
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
 from molrec_bridge.ase import to_atoms, to_frame
-from molrec_bridge.ase.objects import TAGGED
+from molrec_bridge.ase.internals import TAGGED
 
 ODD_VALUES = [
     *(None, True, 0, 1, -1, 7, 2**31, 10**12, 2**63, 10**30, 0.5, 1e308, "", "x", "..", "NaN"),

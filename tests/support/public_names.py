@@ -6,9 +6,9 @@ import molrec_bridge
 import molrec_bridge.ase
 import molrec_bridge.mdanalysis
 import molrec_bridge.openmm
-from molrec_bridge.ase.trajectory_editor import TrajectoryEditor
-from molrec_bridge.ase.trajectory_reader import TrajectoryReader
-from molrec_bridge.ase.trajectory_writer import TrajectoryWriter
+from molrec_bridge.ase.sets.editor import TrajectoryEditor
+from molrec_bridge.ase.trajectory import TrajectoryReader
+from molrec_bridge.ase.writer import TrajectoryWriter
 from molrec_bridge.cli import main
 from molrec_bridge.options import CHOICES, OPTION_NAMES
 from molrec_bridge.record.attachments import Attachments

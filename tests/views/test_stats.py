@@ -10,7 +10,8 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from training_sets import plain_set, varied_set
 
-from molrec_bridge.ase import Trajectory, chain, decoder
+from molrec_bridge.ase import Trajectory, decoder
+from molrec_bridge.ase.sets import chain
 from molrec_bridge.views import compositions
 
 

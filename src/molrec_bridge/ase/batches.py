@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from molrec_bridge.ase import labels
-from molrec_bridge.ase.chain import Chain
-from molrec_bridge.ase.labels import Group, Label, Wish
+from molrec_bridge.ase.sets import labels
+from molrec_bridge.ase.sets.chain import Chain
+from molrec_bridge.ase.sets.labels import Group, Label, Wish
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.bulk import Batch
 from molrec_bridge.errors import InputError, suggestion

@@ -10,10 +10,8 @@ from ase import Atoms
 
 from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.ase import fields
-from molrec_bridge.ase.decoder import AtomsDecoder, Getters, OpenFrame
-from molrec_bridge.ase.fields import PlaceName
-from molrec_bridge.ase.getters import Getter, getter
-from molrec_bridge.ase.labels import PLACES
+from molrec_bridge.ase.decoder import AtomsDecoder, Getter, Getters, OpenFrame, getter
+from molrec_bridge.ase.fields import PLACES, PlaceName
 from molrec_bridge.ase.stacking import (
     AtomsStack,
     Order,

@@ -11,7 +11,7 @@ from ase import Atoms
 from ase.calculators.calculator import BaseCalculator, all_changes
 from ase.calculators.singlepoint import SinglePointCalculator, SinglePointDFTCalculator
 
-from molrec_bridge.ase.objects import TAGGED, blank_maker
+from molrec_bridge.ase.internals import TAGGED, blank_maker
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model.tagged import PLAIN, dump_json
 

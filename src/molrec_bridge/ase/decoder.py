@@ -4,31 +4,45 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Collection, Hashable, Iterator
+import functools
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
-from molrec_bridge.adapter.field_list import Entry
+from molrec_bridge.adapter.field_list import Entry, Form
+from molrec_bridge.adapter.packing import vectors
 from molrec_bridge.ase import calculators, fields
-from molrec_bridge.ase.fields import PlaceName
-from molrec_bridge.ase.getters import IDENTITY_NAMES, Getter, IdentityArrays, getter
-from molrec_bridge.ase.objects import blank_maker, unpack_constraints
-from molrec_bridge.ase.placement import Placement, placement_of
+from molrec_bridge.ase.fields import Placement, PlaceName, placement_of
+from molrec_bridge.ase.identity import (
+    IDENTITY_NAMES,
+    IdentityArrays,
+    foreign_column,
+)
+from molrec_bridge.ase.internals import TAGGED, blank_maker, unpack_constraints
 from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
 from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Box, Frame, Parts
-from molrec_bridge.model.conventions import GUESSED_KEY
+from molrec_bridge.model.checks import check_labels
+from molrec_bridge.model.conventions import GUESSED_KEY, VELOCITY
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.units import REDUCED
+from molrec_bridge.model.rescale import rescaler_for_host, units_of
+from molrec_bridge.model.units import REDUCED, Units, check_units, expand
+from molrec_bridge.record.host import ASE
+from molrec_bridge.record.reader import with_aligned_joined
 
+# A stress or a dipole, which are common enough to be spared the parsing of their packing.
+_FLOAT_VECTORS = "<f8[6]", "<f8[3]"
 _NO_ORIGIN = bytes(24)
 # The key that asks for each `info` entry of the clock.
 CLOCK_KEYS = {"step": "step", "time": "time", "time_unit": "time"}
 
 _new_atoms = blank_maker(Atoms(), but=("arrays",))
+
+
+Getter = Callable[[Frame, IdentityArrays], Any]
 
 
 class Getters(NamedTuple):
@@ -212,3 +226,76 @@ def _calculator(
     meta = frame.meta if placement.is_listed else {}
     parameters, electronic = meta.get(fields.PARAMETERS), meta.get(fields.ELECTRONIC)
     return calculators.single_point(twin, placement.calculator, results, parameters, electronic)
+
+
+@functools.lru_cache(maxsize=1024)
+def getter(place: fields.PlaceName, entry: Entry, is_reduced: bool) -> Getter:
+    """The form is looked at here, once for each kind of frame, and not again."""
+    name, unpack = entry.name, entry.unpacker(TAGGED)
+    match entry.form:
+        case Form.MOMENTA:
+            return _exact_momenta
+        case Form.VECTORS if name == VELOCITY[0]:
+            return lambda frame, identity: identity.foreign_momenta(_velocities(frame), is_reduced)
+        case Form.VECTORS:
+            names, dtype = fields.BY_NAME[name].names, entry.packing
+            if dtype:
+                return lambda frame, _: vectors(frame.blocks["atoms"].columns, names).astype(dtype)
+            return lambda frame, _: vectors(frame.blocks["atoms"].columns, names)
+        case Form.LAMMPS:
+            return lambda _, identity: identity.array(entry)
+        case Form.IDENTITY | Form.FOREIGN_COLUMN if name in IDENTITY_NAMES:
+            return lambda _, identity: identity.array(entry)
+        case Form.FOREIGN_COLUMN:
+            return lambda frame, _: foreign_column(frame.blocks["atoms"].columns[name])
+        case Form.COLUMN | Form.IDENTITY:
+            return lambda frame, _: unpack(frame.blocks["atoms"].columns[name])
+        case Form.FOREIGN_VALUE if place == "results":
+            return lambda frame, _: _foreign_numbers(frame.meta[name])
+        case Form.VALUE if not entry.packing:
+            return lambda frame, _: frame.meta[name]
+        case Form.VALUE if entry.packing in _FLOAT_VECTORS:
+            return lambda frame, _: np.array(frame.meta[name], np.float64)
+    return lambda frame, _: unpack(frame.meta[name])
+
+
+def _velocities(frame: Frame) -> Array:
+    return vectors(frame.blocks["atoms"].columns, VELOCITY)
+
+
+def _exact_momenta(frame: Frame, identity: IdentityArrays) -> Array:
+    correction = frame.blocks["atoms"].columns.get(fields.MOMENTA_CORRECTION)
+    return identity.exact_momenta(_velocities(frame), correction)
+
+
+def _foreign_numbers(stored: object) -> Array | float:
+    """An energy or a stress, in the type and shape that ASE's calculators give."""
+    numbers = np.array(stored, np.float64)
+    if numbers.size == 9:
+        return numbers.reshape(3, 3)
+    return numbers if numbers.ndim else float(numbers)
+
+
+def to_atoms(frame: Frame, *, units: Mapping[str, str] | str | None = None) -> Atoms:
+    """A frame as atoms, converted to ASE's units.
+
+    Parameters
+    ----------
+    frame : Frame
+        One read from a record knows its units. One that states none is taken to be in ASE's.
+    units : mapping or str, optional
+        The frame's units, such as ``{"length": "nm"}`` or a LAMMPS style, overriding
+        `frame.units`. A column that states a unit of its own keeps it.
+
+    Returns
+    -------
+    ase.Atoms
+        Numbers in reduced units are left as they are, with a warning.
+    """
+    check_labels(frame)
+    check_units(units or {}, may_be_a_records=True)
+    given, where, notices = expand(units or {}), "the frame", Notices()
+    stated = units_of(frame, otherwise=Units({}) if given else ASE.units, override=given)
+    rescale = rescaler_for_host(stated, ASE.units, where, notices)
+    decoder = AtomsDecoder(where, notices, is_reduced=stated.is_reduced)
+    return decoder.decode(rescale(Parts(None, with_aligned_joined(frame))))

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
 from ase import Atoms
 
-from molrec_bridge.adapter.field_list import Entry, FieldListWriter, Row
-from molrec_bridge.adapter.packing import is_plain_value
-from molrec_bridge.ase import calculators, fields, places
-from molrec_bridge.ase.conventional import STORE, Meta, store_momenta
+from molrec_bridge.adapter.field_list import Entry, FieldListWriter, Form, Row
+from molrec_bridge.adapter.packing import is_plain_value, pack_value, vector_columns
+from molrec_bridge.ase import calculators, fields
+from molrec_bridge.ase.elements import Masses
+from molrec_bridge.ase.fields import ARRAYS, MOMENTA_CORRECTION, Field, Holds
 from molrec_bridge.ase.identity import IDENTITY_ARRAYS, Identity
-from molrec_bridge.ase.objects import TAGGED, pack_constraints
+from molrec_bridge.ase.internals import TAGGED, pack_constraints
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.units import REDUCED
+from molrec_bridge.record.host import ASE
 
 # Their length may happen to equal the number of atoms.
 _NEVER_PER_ATOM = frozenset(
@@ -27,6 +30,9 @@ _NEVER_PER_ATOM = frozenset(
 _CLOCK_KEYS = frozenset({"step", "timestep", "time"})
 # The bytes of a zero cell and origin, with no periodic axis.
 _NO_BOX = bytes(72 + 24 + 3)
+
+
+Meta = dict[str, Any]
 
 
 class AtomsEncoder:
@@ -140,8 +146,8 @@ class AtomsEncoder:
     def _other_result(self, key: str, value: object, block: Block, meta: Meta) -> Entry | None:
         may_be_per_atom = key not in _NEVER_PER_ATOM
         if may_be_per_atom and type(value) is np.ndarray and value.shape[:1] == (block.count,):
-            return places.RESULTS.add_column(block.columns, key, value, self._notices)
-        return places.RESULTS.add_value(meta, key, value, self._notices)
+            return fields.PLACES["results"].add_column(block.columns, key, value, self._notices)
+        return fields.PLACES["results"].add_value(meta, key, value, self._notices)
 
     def _arrays(
         self, arrays: Mapping[str, Array], identity: Identity, block: Block, meta: Meta
@@ -165,7 +171,9 @@ class AtomsEncoder:
             entry = store_momenta(values, block, identity.masses)
         elif field is not None and field.holds in STORE:
             entry = STORE[field.holds](field, values, block, meta)
-        return entry or places.ARRAYS.add_column(block.columns, key, values, self._notices)
+        return entry or fields.PLACES["arrays"].add_column(
+            block.columns, key, values, self._notices
+        )
 
     def _info(self, info: Mapping[Any, object], block: Block, meta: Meta) -> tuple[Entry, ...]:
         listed = []
@@ -185,7 +193,7 @@ class AtomsEncoder:
         field = fields.INFO.get(key)
         if field and (entry := STORE[field.holds](field, value, block, meta)):
             return entry
-        entry = places.INFO.add_value(meta, key, value, self._notices)
+        entry = fields.PLACES["info"].add_value(meta, key, value, self._notices)
         if entry is not None and entry.name == key and not entry.packing:
             remember(self._plain_info, (key, type(value)), entry)
         return entry
@@ -224,3 +232,113 @@ def _time_in(info: Mapping[Hashable, object]) -> float | None:
 def _time_unit_in(info: Mapping[Hashable, object]) -> str | None:
     unit = info.get("time_unit")
     return unit if isinstance(unit, str) else None
+
+
+_FLOAT64 = np.dtype(np.float64)
+_NO_NUMBERS = np.empty((0, 0, 0))
+# Making an entry for every field of every frame would slow down writing.
+_entry = cache(Entry)
+_MOMENTA = ARRAYS["momenta"]
+_MOMENTA_ENTRY = Entry(_MOMENTA.key, _MOMENTA.names[0], Form.MOMENTA)
+
+
+def _numbers(value: object) -> Array:
+    """The value as an array of real numbers, or else an array that fits no field."""
+    try:
+        numbers = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError):
+        return _NO_NUMBERS
+    return numbers if numbers.dtype.kind in "fiu" else _NO_NUMBERS
+
+
+def _is_float_array(value: object) -> bool:
+    """Whether float64 and the name of the dtype give the value back."""
+    return type(value) is np.ndarray and value.dtype.char in "dfe" and value.dtype.isnative
+
+
+def _store_vectors(field: Field, value: object, atoms: Block, meta: Meta) -> Entry | None:
+    shape = atoms.count, 3
+    if type(value) is np.ndarray and value.dtype == _FLOAT64 and value.shape == shape:
+        atoms.columns |= vector_columns(field.names, value)
+        return _entry(field.key, field.names[0], Form.VECTORS)
+    numbers = _numbers(value)
+    if numbers.shape != shape:
+        return None
+    # Always float64, so that a calculator's float32 on some frames does not change the layout.
+    atoms.columns |= vector_columns(field.names, numbers.astype(np.float64))
+    if field.place == "results" and _is_float_array(value):
+        return _entry(field.key, field.names[0], Form.VECTORS, numbers.dtype.str)
+    return None
+
+
+def _store_rows(field: Field, value: object, atoms: Block, meta: Meta) -> Entry | None:
+    numbers, (name,) = _numbers(value), field.names
+    if numbers is _NO_NUMBERS or numbers.shape[:1] != (atoms.count,):
+        return None
+    atoms.columns[name] = numbers.astype(np.float64)
+    if not _is_float_array(value):
+        return None
+    return _entry(field.key, name, Form.COLUMN, numbers.dtype.str)
+
+
+def _store_number(field: Field, value: object, atoms: Block, meta: Meta) -> Entry | None:
+    (name,) = field.names
+    if type(value) is float:
+        meta[name] = value
+        return _entry(field.key, name, Form.VALUE)
+    if type(value) is np.float64 or type(value) is np.float32:
+        meta[name], packing = pack_value(value)
+        return _entry(field.key, name, Form.VALUE, packing)
+    numbers = _numbers(value)
+    if numbers.size == 1:
+        meta[name] = float(numbers.item())
+    return None
+
+
+def _store_tensor(field: Field, value: object, atoms: Block, meta: Meta) -> Entry | None:
+    numbers, (name,) = _numbers(value), field.names
+    if numbers.shape not in ((6,), (3, 3)):
+        return None
+    is_exact = _is_float_array(value)
+    meta[name], packing = pack_value(numbers if is_exact else numbers.astype(float))
+    return _entry(field.key, name, Form.VALUE, packing) if is_exact else None
+
+
+def store_momenta(momenta: Array, atoms: Block, masses: Masses) -> Entry | None:
+    if momenta.shape[1:] != (3,) or momenta.dtype.kind not in "fiu":
+        return None
+    velocities, correction = masses.velocities(np.ascontiguousarray(momenta, np.float64))
+    atoms.columns |= vector_columns(_MOMENTA.names, velocities)
+    if correction is None or momenta.dtype != _FLOAT64 or type(momenta) is not np.ndarray:
+        return None
+    atoms.columns[MOMENTA_CORRECTION] = correction
+    return _MOMENTA_ENTRY
+
+
+#: Momenta also need the masses, and what says what the atoms are is stored by `Identity`.
+STORE: dict[Holds, Callable[[Field, object, Block, Meta], Entry | None]] = {
+    Holds.VECTORS: _store_vectors,
+    Holds.ROWS: _store_rows,
+    Holds.NUMBER: _store_number,
+    Holds.TENSOR: _store_tensor,
+}
+
+
+def to_frame(atoms: Atoms, *, strict: bool = False) -> Frame:
+    """The atoms as a frame, from which `to_atoms` gets them back exactly.
+
+    Parameters
+    ----------
+    atoms : ase.Atoms
+        With its calculator's results, its constraints and its `info`.
+    strict : bool
+        Raise an error, rather than warn, if something cannot be stored.
+
+    Returns
+    -------
+    Frame
+        In Å, ps and eV, as its `units` say.
+    """
+    frame = AtomsEncoder(Notices(strict)).encode(atoms).joined()
+    frame.units = ASE.units
+    return frame

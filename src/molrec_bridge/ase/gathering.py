@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from molrec_bridge.adapter.field_list import Entry, Form
-from molrec_bridge.ase import labels
-from molrec_bridge.ase.decoder import CLOCK_KEYS, AtomsDecoder, OpenFrame
+from molrec_bridge.ase.decoder import CLOCK_KEYS, AtomsDecoder, OpenFrame, getter
 from molrec_bridge.ase.fields import PlaceName
-from molrec_bridge.ase.getters import getter
-from molrec_bridge.ase.labels import BOX_NAMES, CALCULATOR, Group, Label, Wish
+from molrec_bridge.ase.sets import labels
+from molrec_bridge.ase.sets.labels import BOX_NAMES, CALCULATOR, Group, Label, Wish
 from molrec_bridge.ase.stacking import (
     AtomsStack,
     Order,

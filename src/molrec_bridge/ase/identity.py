@@ -1,26 +1,39 @@
-"""The part of an `Atoms` that says what its atoms are, which is worked out only when it changes."""
+"""What the atoms are and how they are bonded, from an `Atoms` to a `system` and back.
+
+It seldom changes from frame to frame, so each direction works it out only when it does.
+"""
 
 from __future__ import annotations
 
 import copy
+import re
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+from ase.data import atomic_masses, atomic_numbers
 
 from molrec_bridge.adapter.field_list import Entry, Form
-from molrec_bridge.adapter.packing import pack_column
-from molrec_bridge.ase.elements import SYMBOLS, standard_masses
-from molrec_bridge.ase.fields import ARRAYS, LABELS, Field, Holds
-from molrec_bridge.ase.momenta import Masses
-from molrec_bridge.ase.relations import (
+from molrec_bridge.adapter.packing import pack_column, unpack_column, without_nulls
+from molrec_bridge.ase import fields
+from molrec_bridge.ase.elements import SYMBOLS, Masses, atomic_numbers_of, standard_masses
+from molrec_bridge.ase.fields import (
+    ARRAYS,
+    LABELS,
     LAMMPS_STRINGS,
-    block_from_strings,
-    blocks_from_info,
-    strings_from_block,
+    Field,
+    Holds,
 )
-from molrec_bridge.errors import Notices
+from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block, Frame, same_array
-from molrec_bridge.model.conventions import RESIDUE_INDEX
-from molrec_bridge.model.frame import same_value
+from molrec_bridge.model.checks import conform_column
+from molrec_bridge.model.conventions import (
+    ENDPOINTS,
+    HOST_PREFIXES,
+    IDENTITY_COLUMNS,
+    RESIDUE_INDEX,
+)
+from molrec_bridge.model.frame import guessed_columns, same_value
 
 IDENTITY_ARRAYS = frozenset(
     {*(key for key, field in ARRAYS.items() if field.is_identity), *LAMMPS_STRINGS, LABELS}
@@ -159,3 +172,180 @@ def _texts(values: Array) -> Conventional | None:
     # Fixed-width formats leave blanks around names, which selections would not match.
     stripped = np.array([text.strip() for text in texts.tolist()], object)
     return stripped, same_array(stripped, texts)
+
+
+_LAMMPS_ITEM = re.compile(r"(\d+(?:-\d+)*)\((\d+)\)")
+
+#: What `atoms.info` holds: the columns of each block of relations.
+RelationsInfo = dict[str, dict[str, Array]]
+
+
+def block_from_strings(name: str, strings: Array) -> Block | None:
+    """The relations in strings such as `1(1),2(1)`, or None if they are not such, or are stale."""
+    arity, holder = LAMMPS_STRINGS[name]
+    rows, types = [], []
+    for atom, text in enumerate(strings.tolist()):
+        for item in text.split(",") if text != "_" else ():
+            match = _LAMMPS_ITEM.fullmatch(item)
+            others = [int(index) for index in match[1].split("-")] if match else []
+            if not match or len(others) != arity - 1 or max(others) >= len(strings):
+                return None
+            rows.append([*others[:holder], atom, *others[holder:]])
+            types.append(match[2])
+    ends = np.array(rows, np.uint64).reshape(-1, arity).T.copy()
+    return Block(dict(zip(ENDPOINTS, ends, strict=False)) | {"type": np.array(types, object)})
+
+
+def strings_from_block(name: str, block: Block, count: int) -> Array:
+    arity, holder = LAMMPS_STRINGS[name]
+    items: list[list[str]] = [[] for _ in range(count)]
+    columns = [block[column].tolist() for column in (*ENDPOINTS[:arity], "type")]
+    for *ends, kind in zip(*columns, strict=True):
+        atom = ends.pop(holder)
+        items[atom].append(f"{'-'.join(map(str, ends))}({kind})")
+    return np.array([",".join(listed) or "_" for listed in items])
+
+
+def relations_info(blocks: Mapping[str, Block]) -> RelationsInfo:
+    """The relations as plain arrays whose endpoints are labels: the atoms' present indices."""
+    entry = {}
+    for name, block in blocks.items():
+        if "atomi" in block and block.count:
+            entry[name] = {
+                column: _plain(values)
+                for column, values in block.items()
+                if not column.startswith(HOST_PREFIXES) and not np.ma.isMaskedArray(values)
+            }
+    return entry
+
+
+def _plain(values: Array) -> Array:
+    """In a type that ASE's own formats can write, and read-only because frames share it."""
+    plain = values.astype({"O": str, "u": np.int64}.get(values.dtype.kind, values.dtype))
+    plain.flags.writeable = False
+    return plain
+
+
+def blocks_from_info(entry: Any, labels: Array | None, notices: Notices) -> dict[str, Block]:
+    """The relations of `relations_info`, renumbered by where the atoms with their labels are."""
+    labels = np.empty(0, int) if labels is None else labels
+    known, places, uses = np.unique(labels, return_index=True, return_counts=True)
+    known, places = known[uses == 1], places[uses == 1]
+    blocks = {}
+    try:
+        for name, columns in entry.items():
+            block = Block({column: np.array(values) for column, values in columns.items()})
+            ends = [column for column in ENDPOINTS if column in block]
+            whole = np.logical_and.reduce([np.isin(block[end], known) for end in ends])
+            if not whole.all():
+                notices.lost(
+                    f"{(~whole).sum()} of {block.count} {name} are dropped, because their atoms "
+                    "are missing or repeated",
+                    kind="relations",
+                )
+            kept = {column: values[whole] for column, values in block.items()}
+            kept |= {end: places[np.searchsorted(known, kept[end])] for end in ends}
+            blocks[name] = Block({column: conform_column(column, v) for column, v in kept.items()})
+    except (AttributeError, TypeError, IndexError) as error:
+        raise InputError(
+            f"info['mrec_relations'] is not as this package made it: {error}"
+        ) from None
+    return blocks
+
+
+#: The columns that say what the atoms are.
+IDENTITY_NAMES = IDENTITY_COLUMNS.union(f.names[0] for f in fields.FIELDS if f.is_identity)
+
+
+class IdentityArrays:
+    """What follows from the atoms' identity, worked out once for all frames that share it."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        where: str,
+        notices: Notices,
+        is_shared: bool,
+        numbers: Array | None = None,
+    ) -> None:
+        self._frame, self._where, self._notices = frame, where, notices
+        self.is_shared = is_shared
+        self._numbers = numbers
+        self._factors: Masses | None = None
+        self._arrays: dict[Entry, Array] = {}
+        self._relations: dict[frozenset[str], RelationsInfo] = {}
+
+    def array(self, entry: Entry) -> Array:
+        """A new array for an entry that names an identity column or a block of relations."""
+        if not self.is_shared:
+            return self._make(entry)
+        if entry not in self._arrays:
+            self._arrays[entry] = self._make(entry)
+        return self._arrays[entry].copy()
+
+    def _make(self, entry: Entry) -> Array:
+        block = self._frame.blocks["atoms"]
+        if entry.name == "element":
+            return self.numbers().astype(entry.packing or np.int64, copy=False)
+        if entry.form is Form.LAMMPS:
+            return strings_from_block(entry.name, self._frame[entry.name], block.count)
+        if entry.form is Form.IDENTITY:
+            return unpack_column(block[entry.name], entry.packing)
+        return self.masses() if entry.name == "mass" else foreign_column(block[entry.name])
+
+    def numbers(self) -> Array:
+        if self._numbers is None:
+            self._numbers = self._find_numbers()
+        return self._numbers
+
+    def _find_numbers(self) -> Array:
+        block, guessed = self._frame.blocks["atoms"], guessed_columns(self._frame)
+        if "element" in block.columns and "element" not in guessed:
+            symbols = block.columns["element"].tolist()
+            try:
+                return np.fromiter(map(atomic_numbers.__getitem__, symbols), np.int64, len(symbols))
+            except KeyError:
+                pass  # some are blank, or are no element
+        return atomic_numbers_of(block, block.count, guessed, self._where, self._notices)
+
+    def masses(self) -> Array:
+        """The stored masses, and ASE's own where there are none or they are only guesses."""
+        standard: Array = atomic_masses[self.numbers()]
+        given = self._frame.blocks["atoms"].get("mass")
+        if given is None or "mass" in guessed_columns(self._frame):
+            return standard
+        given = without_nulls(given.astype(np.float64))
+        return np.where(np.isnan(given), standard, given)
+
+    def exact_momenta(self, velocities: Array, correction: Array | None) -> Array:
+        return self._mass_factors().momenta(velocities, correction)
+
+    def foreign_momenta(self, velocities: Array, is_reduced: bool) -> Array:
+        factors = self._mass_factors()
+        if not factors.all_positive and velocities[self.masses() == 0].any():
+            self._notices.lost("ASE keeps momenta, so the velocities of massless atoms are lost")
+        if is_reduced:
+            # ASE's unit of time follows from its length, energy and mass, as the reduced one does.
+            return np.asarray(velocities * self.masses()[:, None])
+        return factors.momenta(velocities)
+
+    def _mass_factors(self) -> Masses:
+        if self._factors is None:
+            self._factors = Masses(self.masses())
+        return self._factors
+
+    def relations(self, but: frozenset[str]) -> RelationsInfo:
+        if but not in self._relations:
+            blocks = {name: block for name, block in self._frame.items() if name not in but}
+            self._relations[but] = relations_info(blocks)
+        return self._relations[but]
+
+
+def foreign_column(values: Array) -> Array:
+    """In the types that ASE's own readers give, and its writers expect."""
+    values = without_nulls(values)
+    if values.dtype.kind == "O":
+        return values.astype(str)
+    if values.dtype == np.uint64 and not (values >= 2**63).any():
+        return values.astype(np.int64)
+    return values.astype(np.float64) if values.dtype.kind == "f" else values

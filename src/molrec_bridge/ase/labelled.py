@@ -12,10 +12,11 @@ from ase.stress import full_3x3_to_voigt_6_stress
 
 from molrec_bridge.adapter import packing
 from molrec_bridge.adapter.field_list import Entry, Form, Row
-from molrec_bridge.ase import fields, places
+from molrec_bridge.ase import fields
 from molrec_bridge.ase.calculators import UNNAMED
 from molrec_bridge.ase.elements import standard_masses
-from molrec_bridge.ase.objects import TAGGED
+from molrec_bridge.ase.fields import Field, PlaceName, placement_of
+from molrec_bridge.ase.internals import TAGGED
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block, Frame, Parts
 from molrec_bridge.model.conventions import (
@@ -24,11 +25,13 @@ from molrec_bridge.model.conventions import (
     FORCE,
     GUESSED_KEY,
     IDENTITY_COLUMNS,
+    KEY_QUANTITIES,
     POSITION,
     RESIDUE_INDEX,
     VELOCITY,
 )
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.rescale import Rescaler
 
 #: No frame can do without these, or take them from another array.
 FIXED = frozenset({"positions", "numbers", "momenta", "element", "xyz", RESIDUE_INDEX, *POSITION})
@@ -37,7 +40,6 @@ CONVENTIONAL = {f.key: f.names for f in fields.FIELDS if f.key not in FIXED}
 CONVENTIONAL["velocities"] = VELOCITY
 _KEY_OF = {names[0]: key for key, names in CONVENTIONAL.items()}
 _MDA_TOPOLOGY = "mda_topology"
-_PLACES = {"results": places.RESULTS, "arrays": places.ARRAYS, "info": places.INFO}
 _TENSORS: list[tuple[int, ...]] = [(6,), (9,), (3, 3)]
 _WHOLE_SYSTEM_SHAPES: dict[str, list[tuple[int, ...]]] = {
     "pe": [()],
@@ -81,7 +83,7 @@ def _slots(manifest: str, columns: tuple[str, ...], keys: tuple[str, ...]) -> di
     """Where each label is. ASE's names come before the stored ones, and results before the rest."""
     slots: dict[str, _Slot] = {}
     listed = TAGGED.loads(manifest) if manifest else {}
-    for place in _PLACES:
+    for place in fields.PLACES:
         for row in listed.get(place, ()):
             entry = _entry(place, row)
             if entry.key not in FIXED and entry.name in (keys if entry.is_per_step else columns):
@@ -104,7 +106,7 @@ def _slots(manifest: str, columns: tuple[str, ...], keys: tuple[str, ...]) -> di
 @lru_cache(maxsize=256)
 def _edited(manifest: str, removed: frozenset[_Stored], added: tuple[tuple[str, ...], ...]) -> str:
     listed = TAGGED.loads(manifest)
-    for place in _PLACES:
+    for place in fields.PLACES:
         listed[place] = [
             row
             for row in listed[place]
@@ -220,7 +222,7 @@ class LabelledFrame:
 
     def put(self, key: str, label: Label) -> None:
         """Under a name that means nothing to the conventions."""
-        place = _PLACES[place_of(key, label.is_per_atom)]
+        place = fields.PLACES[place_of(key, label.is_per_atom)]
         strict = Notices(strict=True)
         columns = self._lasting if label.is_in_system else self._moving
         if label.is_per_atom:
@@ -282,3 +284,42 @@ def _with_atoms(frame: Frame, columns: dict[str, Array], count: int) -> Frame:
     block = Block.of(columns, count, frame.get("atoms"))
     block.units = {name: unit for name, unit in block.units.items() if name in columns}
     return frame.with_blocks(frame.blocks | {"atoms": block})
+
+
+_QUANTITIES = COLUMN_QUANTITIES | KEY_QUANTITIES
+
+
+class NewLabel(NamedTuple):
+    """One frame's value, in ASE's units."""
+
+    place: PlaceName
+    value: object
+    is_per_atom: bool
+
+
+def field_of(place: PlaceName, name: str) -> Field | None:
+    tables = {"arrays": fields.ARRAYS, "info": fields.INFO, "results": fields.RESULTS}
+    return tables[place].get(name)
+
+
+def with_label(parts: Parts, name: str, label: NewLabel, to_ase: Rescaler) -> Parts:
+    """A stored frame with the label in place of any that it had. All else keeps its bits."""
+    place, value, is_per_atom = label
+    frame, field = LabelledFrame(parts), field_of(place, name)
+    entries = placement_of(parts.joined()).entries[place]
+    for entry in entries:
+        if entry.key == name:
+            frame.discard([entry.name], not entry.is_per_step)
+    if field is not None:
+        frame.discard(field.names, is_per_atom)
+    # A temperature or a kinetic energy in `info` has a conventional name too, and so a unit.
+    is_quantity = name in KEY_QUANTITIES and isinstance(value, float | np.floating)
+    stored = field.names[0] if field is not None else name
+    if stored in _QUANTITIES and (field is not None or is_quantity):
+        scale = to_ase.factor(_QUANTITIES[stored], stored)
+        value = value if scale == 1 else np.divide(value, scale)  # type: ignore[call-overload]
+    if field is not None:
+        frame.put_conventional(field.names, Label(value, is_per_atom, stored))
+    else:
+        frame.put(name, Label(value, is_per_atom, stored))
+    return frame.parts()

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from molrec_bridge.adapter.field_list import Entry
-from molrec_bridge.ase import fields, places
-from molrec_bridge.ase.fields import PlaceName
-from molrec_bridge.ase.new_labels import NewLabel, with_label
-from molrec_bridge.ase.objects import TAGGED
-from molrec_bridge.ase.placement import placement_of
+from molrec_bridge.ase import fields
+from molrec_bridge.ase.fields import PlaceName, placement_of
+from molrec_bridge.ase.internals import TAGGED
+from molrec_bridge.ase.labelled import NewLabel, with_label
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.sections.observables import rows_of
 from molrec_bridge.errors import InputError
@@ -35,7 +34,7 @@ _CONVENTIONAL = {*COLUMN_DTYPES, *COLUMN_QUANTITIES, *KEY_QUANTITIES}
 _COLUMNS_WITHOUT_FIELD = {*IMAGE, "mux", "muy", "muz", "quatw", "quati", "quatj", "quatk"}
 _COLUMNS_WITHOUT_FIELD |= {"axis_x", "axis_y", "axis_z"}
 # What `info` gets from the clock of another program's frame, and gives back to it.
-_CLOCK_KEYS = ("time_unit", *map(places.INFO.escaped, ("step", "time", "dt")))
+_CLOCK_KEYS = ("time_unit", *map(fields.PLACES["info"].escaped, ("step", "time", "dt")))
 
 
 def fitted_with_labels(parts: Parts, writer: Writer) -> Parts:

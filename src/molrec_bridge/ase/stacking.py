@@ -10,8 +10,7 @@ from ase.data import atomic_numbers
 
 from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.ase import fields
-from molrec_bridge.ase.decoder import OpenFrame
-from molrec_bridge.ase.getters import IdentityArrays
+from molrec_bridge.ase.decoder import IdentityArrays, OpenFrame
 from molrec_bridge.codec.read import stacks
 from molrec_bridge.codec.read.stacks import Request
 from molrec_bridge.memo import remember

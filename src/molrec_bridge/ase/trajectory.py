@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 from ase import Atoms
 
-from molrec_bridge.ase.chain import Chain
-from molrec_bridge.ase.reading import AtomsSource
-from molrec_bridge.ase.trajectory_editor import TrajectoryEditor
-from molrec_bridge.ase.trajectory_reader import TrajectoryReader
-from molrec_bridge.ase.trajectory_writer import TrajectoryWriter
+from molrec_bridge.ase import batches
+from molrec_bridge.ase.sets.chain import AtomsSource, Chain
+from molrec_bridge.ase.sets.editor import TrajectoryEditor
+from molrec_bridge.ase.sets.query import Query
+from molrec_bridge.ase.writer import TrajectoryWriter
+from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError
+from molrec_bridge.model import Array
 from molrec_bridge.options import Options
 from molrec_bridge.record.record import check_mode
 from molrec_bridge.storage.stores.locations import Location, PathLike
@@ -69,3 +71,137 @@ def Trajectory(
         return TrajectoryEditor(location, Options.of(options))
     own = {name: options.pop(name) for name in ("properties", "master", "comm") if name in options}
     return TrajectoryWriter(location, mode, atoms, dynamics, Options.of(options), **own)
+
+
+Indices = SupportsIndex | slice | Iterable[int]
+
+
+class TrajectoryReader:
+    """A lazy sequence of `Atoms`. It pickles as its path, for workers of a data loader."""
+
+    def __init__(self, chain: Chain, frames: range | Array | None = None) -> None:
+        self._chain, self._view = chain, frames
+
+    @property
+    def _frames(self) -> range | Array:
+        return range(self._chain.length) if self._view is None else self._view
+
+    def _numbers(self, indices: Indices) -> Array:
+        picked = bulk.pick(self._frames, indices)
+        return bulk.numbers(range(picked, picked + 1) if isinstance(picked, int) else picked)
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __getitem__(self, index: Indices = -1) -> Atoms | Self:
+        picked = bulk.pick(self._frames, index)
+        if isinstance(picked, int):
+            return self._chain.read(picked)
+        return type(self)(self._chain.pinned, picked)
+
+    def __iter__(self) -> Iterator[Atoms]:
+        return self._chain.iterate(self._frames)
+
+    def __getitems__(self, indices: Iterable[int]) -> list[Atoms]:
+        """The frames of a whole batch, which is how PyTorch's `DataLoader` asks for them."""
+        return list(self._chain.read_many(self._numbers(indices)))
+
+    def where(self, query: str) -> TrajectoryReader:
+        """The frames that a selection matches, as a lazy sequence like this one.
+
+        Parameters
+        ----------
+        query : str
+            In the syntax of `ase.db`, such as ``"Cu>0,fmax<10,config_type=bulk"``. The keys of
+            `info` are the key-value pairs, and ``id`` counts these frames from 1.
+        """
+        chosen = self._chain.where(self._frames, Query(query))
+        return TrajectoryReader(self._chain.pinned, chosen)
+
+    @property
+    def description(self) -> dict[str, Any] | None:
+        """What the dynamics said of itself, such as its type and time step."""
+        return (self._chain.sources[0].frames.contents.document("method") or {}).get("dynamics")
+
+    def gather(self, indices: Indices, names: Iterable[str]) -> dict[str, Array]:
+        """Flat arrays of some frames, in ASE's units, without building any `Atoms`.
+
+        Parameters
+        ----------
+        indices : list of int, slice or mask
+            The frames, in any order and with repeats.
+        names : iterable of str
+            ``cell``, ``pbc``, or keys of the calculator's results, of `arrays` or of `info`,
+            which are searched in that order.
+
+        Returns
+        -------
+        dict
+            An array for each name, and ``natoms``. Per-atom values are end to end, and others
+            have a row for each frame. Forces are the calculator's, before any constraint, and
+            its stress has six components. If some of the frames lack a name, its array is
+            masked there, with NaN under the mask. A name that no frame has is an error.
+        """
+        found = self._chain.gather(self._numbers(indices), _listed(names))
+        return {name: label.values for name, label in found.items()}
+
+    def values(self, key: str) -> Array:
+        """One label of all these frames, masked where a frame lacks it.
+
+        Parameters
+        ----------
+        key : str
+            A name that `gather` takes, such as ``energy``; or else a stored per-step key, such
+            as ``pe``, which comes in the record's units.
+        """
+        if batches.is_only_stored(self._chain, key):
+            return self.batch(keys=[key]).keys[key]
+        return self.gather(slice(None), [key])[key]
+
+    def batch(self, columns: Iterable[str] = (), keys: Iterable[str] = ()) -> bulk.Batch:
+        """Atom columns and per-step keys of these frames, without building any `Atoms`.
+
+        A name that the record stores, such as ``fx`` or ``pe``, gives the stored values. Any
+        other of ASE's names, such as ``forces`` or ``energy``, gives what `gather` does.
+
+        Parameters
+        ----------
+        columns : iterable of str
+            What has a value for each atom.
+        keys : iterable of str
+            What has a value for each frame.
+        """
+        frames = bulk.numbers(self._frames)
+        return batches.batch(self._chain, frames, _listed(columns), _listed(keys))
+
+    def refresh(self) -> None:
+        """See the frames that have been committed since opening."""
+        self.close()
+        chain = self._chain.reopened()
+        if self._view is not None:
+            self._view = chain.renumbered(self._view, self._chain)
+        self._chain = chain
+
+    def close(self) -> None:
+        """Let go of open files. Reading again reopens them."""
+        for source in self._chain.sources:
+            source.frames.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        first, *others = (source.frames.name for source in self._chain.sources)
+        more = f" and {len(others)} more" if others else ""
+        return f"<Trajectory {first!r}{more} of {len(self)} frames>"
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    listed = [names] if isinstance(names, str) else list(names)
+    for name in listed:
+        if not isinstance(name, str):
+            raise InputError(f"a label is named by a string, not by {name!r:.60}")
+    return listed

@@ -9,8 +9,8 @@ from ase.data import chemical_symbols
 from ase.formula import Formula
 from scipy import sparse
 
-from molrec_bridge.ase.chain import Chain
-from molrec_bridge.ase.rows import Rows
+from molrec_bridge.ase.sets.chain import Chain
+from molrec_bridge.ase.sets.query import Rows
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
 from molrec_bridge.views.measures import NUMBERS, measured

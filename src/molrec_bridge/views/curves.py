@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from molrec_bridge.adapter.packing import is_private
-from molrec_bridge.ase.chain import Chain
-from molrec_bridge.ase.reading import AtomsSource
+from molrec_bridge.ase.sets.chain import AtomsSource, Chain
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError, printable, suggestion
 from molrec_bridge.model import Array

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from molrec_bridge.ase.chain import Chain
+from molrec_bridge.ase.sets.chain import Chain
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Array
 from molrec_bridge.views.compositions import compositions_of, formulas

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from ase.units import kB
 
-from molrec_bridge.ase.chain import Chain
-from molrec_bridge.ase.labels import Wish
-from molrec_bridge.ase.rows import FORCES, FREE, OTHER_CONSTRAINTS, Rows, fmax, single
+from molrec_bridge.ase.sets.chain import Chain
+from molrec_bridge.ase.sets.labels import Wish
+from molrec_bridge.ase.sets.query import FORCES, FREE, OTHER_CONSTRAINTS, Rows, fmax, single
 from molrec_bridge.errors import InputError, LossWarning
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of

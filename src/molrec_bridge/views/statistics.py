@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from ase.data import chemical_symbols
 
-from molrec_bridge.ase import fields, repeats
-from molrec_bridge.ase.chain import Chain
-from molrec_bridge.ase.labels import Label, Wish
-from molrec_bridge.ase.reading import AtomsSource
-from molrec_bridge.ase.rows import Rows, single
+from molrec_bridge.ase import fields
+from molrec_bridge.ase.sets import labels as repeats
+from molrec_bridge.ase.sets.chain import AtomsSource, Chain
+from molrec_bridge.ase.sets.labels import Label, Wish
+from molrec_bridge.ase.sets.query import Rows, single
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.units import ASE_UNITS, REDUCED

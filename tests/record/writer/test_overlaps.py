@@ -13,7 +13,7 @@ from ase.build import molecule
 from generators import water
 
 import molrec_bridge as mrec
-from molrec_bridge.ase.io import write as write_images
+from molrec_bridge.ase.writer import write as write_images
 from molrec_bridge.storage.commit.workspace import Workspace
 from molrec_bridge.storage.stores.directory import DirectoryStore
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from molrec_bridge.ase.fields import CONSTRAINTS
-from molrec_bridge.ase.objects import constraints_tied_to_space
+from molrec_bridge.ase.internals import constraints_tied_to_space
 from molrec_bridge.conversion.steps import geometry
 from molrec_bridge.conversion.steps.geometry import MovesAtoms
 from molrec_bridge.conversion.steps.select import selected_rows

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from molrec_bridge.ase import labels, repeats
 from molrec_bridge.ase.decoder import AtomsDecoder
-from molrec_bridge.ase.labels import Group, Wish
-from molrec_bridge.ase.query import Query
-from molrec_bridge.ase.rows import Rows
+from molrec_bridge.ase.sets import labels
+from molrec_bridge.ase.sets import labels as repeats
+from molrec_bridge.ase.sets.labels import Group, Wish
+from molrec_bridge.ase.sets.query import Query, Rows
 from molrec_bridge.conversion.steps.rename import Rename, parse_renames
 from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.errors import InputError

@@ -7,8 +7,8 @@ import re
 from molrec_bridge.adapter.packing import unescaped
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.elements import standard_masses
-from molrec_bridge.ase.objects import select_constraints
-from molrec_bridge.ase.relations import LAMMPS_STRINGS
+from molrec_bridge.ase.fields import LAMMPS_STRINGS
+from molrec_bridge.ase.internals import select_constraints
 from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.errors import InputError, MolRecError, Notices
 from molrec_bridge.formats.labels import standard_name

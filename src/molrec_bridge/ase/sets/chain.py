@@ -6,24 +6,42 @@ import bisect
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+import operator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, SupportsIndex
 
 import numpy as np
 from ase import Atoms
+from ase.io.formats import string2index
 
-from molrec_bridge.ase import labels
-from molrec_bridge.ase.keys import known_keys, may_have_rare_keys
-from molrec_bridge.ase.labels import BOX_NAMES, Group, Label, Wish
-from molrec_bridge.ase.rows import Rows
+from molrec_bridge.adapter.packing import is_private, unescaped
+from molrec_bridge.ase import fields
+from molrec_bridge.ase.building import Builder
+from molrec_bridge.ase.decoder import AtomsDecoder
+from molrec_bridge.ase.fields import RENAMED
+from molrec_bridge.ase.gathering import Gatherer
+from molrec_bridge.ase.sets import labels
+from molrec_bridge.ase.sets.labels import BOX_NAMES, Group, Label, Wish
+from molrec_bridge.ase.sets.query import Query, Rows
+from molrec_bridge.codec.keys import SPILL
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.stacks import can_stack
-from molrec_bridge.errors import InputError, MolRecError, StorageError, suggestion
+from molrec_bridge.codec.sections.frames import Wanted
+from molrec_bridge.errors import (
+    InputError,
+    MolRecError,
+    StorageError,
+    likely_meant,
+    suggestion,
+    warn,
+)
 from molrec_bridge.model import Array
-
-if TYPE_CHECKING:
-    from molrec_bridge.ase.query import Query
-    from molrec_bridge.ase.reading import AtomsSource
+from molrec_bridge.model.conventions import GUESSED_KEY, POSITION
+from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.units import ASE_UNITS
+from molrec_bridge.options import Options
+from molrec_bridge.record.reader import FrameSource
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 # Frames of more atoms are read as fast one by one.
 _LARGEST_SMALL_FRAME = 500
@@ -192,3 +210,148 @@ class Chain:
                     return Label(values[:0].copy(), is_per_atom)
         advice = suggestion(name, self.known_names - {name})
         raise InputError(f"no frame of {self.name} has {name!r}; {advice}")
+
+
+class AtomsSource:
+    """The frames of a record as `Atoms`, by number."""
+
+    def __init__(self, location: Location, options: Options, keys: Collection[str] | None) -> None:
+        if keys is not None:
+            keys = [keys] if isinstance(keys, str) else list(keys)
+        self._arguments = location, options, keys
+        if keys is not None and "momenta" in keys:
+            keys = [*keys, "masses"]  # without which they would mean other velocities
+        wanted = None if keys is None else wanted_for(keys)
+        self.frames = frames = FrameSource(location, options, ASE_UNITS, wanted)
+        decoder = AtomsDecoder(location.name, frames.notices, keys, frames.units.is_reduced)
+        self.builder = Builder(frames, decoder)
+        self.read = self.builder.read
+        if keys:
+            warn_of_unknown_keys(keys, frames)
+        if frames.section == "system":
+            decoder.decode(frames.first(range(0)))
+            frames.length = 1
+
+    @functools.cached_property
+    def gatherer(self) -> Gatherer:
+        return Gatherer(self.frames)
+
+    @property
+    def version(self) -> object:
+        """What stays the same while frames are added, and changes when they are rewritten."""
+        return self.frames.reader and self.frames.reader.layout.notes.get("id")
+
+    def reopened(self) -> AtomsSource:
+        return AtomsSource(*self._arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AtomsSource, self._arguments
+
+
+def read(
+    path: PathLike,
+    index: SupportsIndex | slice | str,
+    keys: Collection[str] | None = None,
+    **options: Any,
+) -> Iterator[Atoms]:
+    """What `ase.io.read` and `ase.io.iread` do with a record."""
+    source = AtomsSource(Location.of(path), Options.of(options), keys)
+    try:
+        asked, length = _as_slice(index, path), source.frames.length
+        numbers = range(length)[asked]
+        # ase.io.read would turn an empty result into StopIteration.
+        if not numbers and _is_one_frame(asked):
+            raise IndexError(f"{path} has {length} frames, and no frame {asked.start}")
+        yield from Chain([source]).iterate(numbers)
+    finally:
+        source.frames.close()
+
+
+def _as_slice(index: SupportsIndex | slice | str, path: PathLike) -> slice:
+    parsed = string2index(index) if isinstance(index, str) else index
+    if isinstance(parsed, slice):
+        return parsed
+    if not isinstance(parsed, SupportsIndex):
+        raise InputError(f"{path}: {index!r} is not a frame number or a range a:b:c")
+    number = operator.index(parsed)
+    return slice(number, number + 1 or None)
+
+
+def _is_one_frame(asked: slice) -> bool:
+    """Whether this is the slice into which ASE turns a frame number."""
+    if asked.start is None or asked.step is not None:
+        return False
+    return bool(asked.stop == (int(asked.start) + 1 or None))
+
+
+_FOR_ELEMENTS = {"element", "atomic_number", "mass", "name", "type", "res_name", "bead_type"}
+_ALWAYS_READ = {*POSITION, "xyz", "free", *_FOR_ELEMENTS, GUESSED_KEY}
+_ALWAYS_READ |= {fields.MANIFEST, fields.CONSTRAINTS, fields.PARAMETERS}
+_ALWAYS_GIVEN = ("numbers", "positions")
+
+
+def wanted_for(keys: Collection[str]) -> Wanted:
+    """The stored names that the ASE keys may be under, and those that any `Atoms` needs."""
+    names = {*_ALWAYS_READ, *keys}
+    names |= {key.removeprefix(RENAMED) for key in keys if isinstance(key, str)}
+    for place in fields.PLACES.values():
+        names |= {place.escaped(key) for key in (*keys, *_ALWAYS_GIVEN)}
+    names |= {name for field in fields.FIELDS if field.key in keys for name in field.names}
+    if "momenta" in keys:
+        names.add(fields.MOMENTA_CORRECTION)
+    return lambda block, name: block not in (None, "atoms") or name in names
+
+
+def warn_of_unknown_keys(keys: Collection[str], source: FrameSource) -> None:
+    """This is no error, because one program may read many records, not all with the key."""
+    if _stored_keys(source).issuperset(keys):
+        return
+    known = known_keys(source)
+    for key in keys:
+        name = key if isinstance(key, str) else repr(key)
+        if name not in known and (not may_have_rare_keys(source) or likely_meant(name, known)):
+            warn(f"{source.name} has nothing for {key!r} in keys; {suggestion(name, known)}")
+
+
+def known_keys(source: FrameSource) -> set[str]:
+    """The keys that the record's `Atoms` may have, by its arrays and by its first frame."""
+    known = _stored_keys(source)
+    if not source.length and source.system is None:
+        return known
+    first = source.first(range(source.length if source.section != "system" else 0)).joined()
+    known |= _keys_for([*columns_of(first), *first.meta])
+    if len(first.blocks) > 1:
+        known |= {*first.blocks, fields.RELATIONS, fields.LABELS} - {"atoms"}
+    if first.step is not None:
+        known.add("step")
+    if first.time is not None:
+        known |= {"time", "time_unit"}
+    return known
+
+
+def may_have_rare_keys(source: FrameSource) -> bool:
+    """These are spilled into one string for each frame, and only reading them all would tell."""
+    return source.reader is not None and SPILL in source.reader.layout.keys
+
+
+def _stored_keys(source: FrameSource) -> set[str]:
+    known = {*_ALWAYS_GIVEN, "masses"}  # any atoms have masses, stored or not
+    if (reader := source.reader) is not None:
+        known |= _keys_for([*bulk.column_names(reader, "atoms"), *bulk.key_names(reader)])
+    return known
+
+
+def _keys_for(names: Iterable[str]) -> set[str]:
+    """The ASE keys under which stored names are given."""
+    key_of = {name: field.key for field in fields.FIELDS for name in field.names}
+    keys = set()
+    for name in names:
+        if name in key_of:
+            keys.add(key_of[name])
+        elif not is_private(name):
+            keys.add(unescaped(name))
+            if name in fields.ARRAYS:
+                keys.add(RENAMED + name)
+    if "type_name" in keys:
+        keys.add("type")  # an array `type` of strings is stored in the same column
+    return keys

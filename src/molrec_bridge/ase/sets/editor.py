@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import copy
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Self, SupportsIndex
 
 import numpy as np
 from ase import Atoms
 
+from molrec_bridge.adapter.packing import pack_column, pack_value
+from molrec_bridge.ase import fields
 from molrec_bridge.ase.calculators import current_results
 from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.encoder import AtomsEncoder
-from molrec_bridge.ase.new_labels import NewLabel, checked_labels, with_label
+from molrec_bridge.ase.fields import Holds, placement_of
+from molrec_bridge.ase.internals import TAGGED
+from molrec_bridge.ase.labelled import (
+    NewLabel,
+    field_of,
+    place_of,
+    with_label,
+)
 from molrec_bridge.ase.pending import Edits, fitted_with_labels
-from molrec_bridge.ase.placement import placement_of
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError, LossWarning, warn
 from molrec_bridge.model import Parts
@@ -23,10 +32,7 @@ from molrec_bridge.model.rescale import rescaler_for_host
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE, host_module
-from molrec_bridge.record.reader import (
-    parts_with_aligned_joined,
-    read_contents,
-)
+from molrec_bridge.record.reader import parts_with_aligned_joined, read_contents
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.stores.locations import Location
 
@@ -186,3 +192,138 @@ def _units_of_editable(location: Location, options: Options) -> Units:
 def _warn_if_unsaved(edits: Edits, name: str) -> None:
     if edits:
         warn(f"the edits to {name} were not saved; use `with`, or call close()", LossWarning)
+
+
+Shape = tuple[int, ...]
+
+# Other fields depend on these, so they change only with a whole `Atoms`.
+_STATE = {"cell", "pbc", "velocities", "step", "timestep", "time", "time_unit", fields.RELATIONS}
+_STATE |= {"numbers", "positions", "momenta", "masses"}
+#: The shapes of a vector or tensor that belongs to a whole frame.
+_FRAME_SHAPES: list[Shape] = [(3,), (6,), (9,), (3, 3)]
+_RESULT_SHAPES: dict[str, list[Shape]] = {
+    "energy": [()],
+    "free_energy": [()],
+    "magmom": [()],
+    "stress": [(6,), (3, 3)],
+    "dipole": [(3,)],
+    "polarization": [(3,)],
+    "dielectric_tensor": [(3, 3)],
+}
+#: For the results that have a row for each atom: the shapes of that row.
+_RESULT_ROWS: dict[str, list[Shape]] = {
+    "forces": [(3,)],
+    "energies": [()],
+    "charges": [()],
+    "magmoms": [(), (3,)],
+    "stresses": [(6,), (3, 3)],
+    "born_effective_charges": [(3, 3)],
+}
+
+
+def checked_labels(
+    name: str, values: Iterable[object], counts: Sequence[int], per_atom: bool | None
+) -> list[NewLabel]:
+    """Copies of the values, for frames that have these numbers of atoms."""
+    if name in _STATE:
+        raise InputError("that is no label; change it on an Atoms, and assign frames[i] = atoms")
+    given = _one_for_each(values, len(counts))
+    shapes = [_shape_of(value) for value in given]
+    is_known_result = name in _RESULT_SHAPES or name in _RESULT_ROWS
+    if is_known_result:
+        _check_result(name, given, shapes, counts, per_atom)
+        per_atom = name in _RESULT_ROWS
+    elif per_atom is None:
+        per_atom = _is_per_atom(shapes, counts)
+    if per_atom:
+        _check_rows(shapes, counts)
+    place = place_of(name, per_atom)
+    field = field_of(place, name)
+    if field is not None and field.holds in (Holds.ATOM_TEXT, Holds.ATOM_INTEGER):
+        raise InputError("it says what the atoms are; assign frames[i] = atoms to change that")
+    if is_known_result:
+        # `[()]` makes a number of an array with no axes.
+        return [NewLabel(place, np.array(value, np.float64)[()], per_atom) for value in given]
+    return [NewLabel(place, _storable_copy(value, per_atom), per_atom) for value in given]
+
+
+def _storable_copy(value: object, is_per_atom: bool) -> object:
+    """Packing it here refuses now what could not be saved later."""
+    try:
+        if is_per_atom:
+            pack_column(np.asarray(value), TAGGED)
+        else:
+            pack_value(value, TAGGED)
+    except InputError as error:
+        raise InputError(f"a record cannot hold {error}") from None
+    return np.array(value) if is_per_atom else copy.deepcopy(value)
+
+
+def _one_for_each(values: Iterable[object], frames: int) -> list[object]:
+    is_single = getattr(values, "ndim", None) == 0 or not isinstance(values, Iterable)
+    if is_single or isinstance(values, str | bytes | Mapping | set | frozenset):
+        raise InputError(
+            f"it needs a list with a value for each of the {frames} frames, not {values!r:.60}"
+        )
+    given = list(values)
+    if len(given) != frames:
+        raise InputError(f"there are {len(given)} values for {frames} frames")
+    for number, value in enumerate(given):
+        if np.ma.is_masked(value):
+            raise InputError(f"the value for frame {number} is masked; fill it with NaN first")
+    return [value.data if isinstance(value, np.ma.MaskedArray) else value for value in given]
+
+
+def _shape_of(value: object) -> Shape:
+    """What makes no array, such as lists of unequal lengths, counts as one value."""
+    try:
+        return np.asarray(value).shape
+    except ValueError:
+        return ()
+
+
+def _check_result(
+    name: str,
+    given: Sequence[object],
+    shapes: Sequence[Shape],
+    counts: Sequence[int],
+    per_atom: bool | None,
+) -> None:
+    has_rows = name in _RESULT_ROWS
+    if per_atom not in (None, has_rows):
+        raise InputError(f"that result cannot have per_atom={per_atom}")
+    for number, (value, shape, count) in enumerate(zip(given, shapes, counts, strict=True)):
+        wanted = [(count, *row) for row in _RESULT_ROWS[name]] if has_rows else _RESULT_SHAPES[name]
+        if shape not in wanted:
+            needed = "one number" if wanted == [()] else " or ".join(map(str, wanted))
+            raise InputError(f"frame {number} needs {needed}, and was given the shape {shape}")
+        is_ragged = not shape and isinstance(value, list | tuple)
+        if is_ragged or np.asarray(value).dtype.kind not in "iuf":
+            raise InputError(f"frame {number} needs real numbers, and was given {value!r:.60}")
+
+
+def _is_per_atom(shapes: Sequence[Shape], counts: Sequence[int]) -> bool:
+    if not any(shapes):
+        return False
+    if len(set(shapes)) > 1 or shapes[0] not in _FRAME_SHAPES:
+        return True
+    if all(count == shapes[0][0] for count in counts):
+        raise InputError(
+            f"with {counts[0]} atoms in every frame, the shape {shapes[0]} may belong to the atoms "
+            "or to the frame; say which with per_atom=True or per_atom=False"
+        )
+    return False
+
+
+def _check_rows(shapes: Sequence[Shape], counts: Sequence[int]) -> None:
+    for number, (shape, count) in enumerate(zip(shapes, counts, strict=True)):
+        if shape[:1] != (count,):
+            raise InputError(
+                f"frame {number} has {count} atoms, and was given the shape {shape}; "
+                "for values that are not per atom, say per_atom=False"
+            )
+        if shape[1:] != shapes[0][1:]:
+            raise InputError(
+                f"each atom has the shape {shapes[0][1:]} in frame 0, "
+                f"and {shape[1:]} in frame {number}"
+            )

@@ -13,7 +13,7 @@ from molrec_bridge.adapter.packing import vectors
 from molrec_bridge.ase.calculators import plain_json
 from molrec_bridge.ase.encoder import AtomsEncoder
 from molrec_bridge.ase.fields import MANIFEST, PARAMETERS, VELOCITY_TO_ANGSTROM_PER_PS
-from molrec_bridge.ase.objects import TAGGED
+from molrec_bridge.ase.internals import TAGGED
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts, same_array
 from molrec_bridge.model.checks import different_element
@@ -21,8 +21,8 @@ from molrec_bridge.model.conventions import POSITION, VELOCITY
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE
-from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.record.writer import Writer, writing
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 if TYPE_CHECKING:
     from ase.optimize.optimize import Dynamics
@@ -200,3 +200,13 @@ def _calculator_of(frame: Frame) -> tuple[str | None, str | None]:
     """Its name and parameters. Results would not do: a restarted SCF ends on other digits."""
     listed = TAGGED.loads(frame.meta.get(MANIFEST) or "{}")
     return listed.get("calculator"), frame.meta.get(PARAMETERS)
+
+
+def write(path: PathLike, images: Atoms | Iterable[Atoms], append: bool, **options: Any) -> None:
+    mode, settings = "a" if append else "w", Options.of(options)
+    with writing(Location.of(path), mode, settings, ASE) as writer:
+        encoder = AtomsEncoder(writer.notices)
+        for atoms in [images] if isinstance(images, Atoms) else images:
+            writer.add(encoder.encode(atoms))
+        if encoder.method is not None:
+            writer.describe("method", encoder.method)

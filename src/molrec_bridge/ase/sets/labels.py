@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,15 +12,13 @@ from ase.stress import full_3x3_to_voigt_6_stress
 from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.ase.calculators import UNNAMED
 from molrec_bridge.ase.decoder import OpenFrame
-from molrec_bridge.ase.fields import CONSTRAINTS, PlaceName
+from molrec_bridge.ase.fields import CONSTRAINTS, PLACES, PlaceName
 from molrec_bridge.codec.read.columns import Runs
 from molrec_bridge.codec.storable import ABSENT_BOX
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Box
 from molrec_bridge.model.block import concatenated, object_array
 
-#: Where a name is looked for, in this order.
-PLACES: tuple[PlaceName, ...] = ("results", "arrays", "info")
 #: The part of the box that each name needs.
 BOX_NAMES = {"cell": "vectors", "pbc": "boundary"}
 
@@ -65,7 +64,7 @@ def entry_for(opened: OpenFrame, wish: Wish) -> tuple[PlaceName, Entry] | None:
         return found if found and found[1].is_in(opened.frame) else None
     if name == "positions" and not opened.has_positions():
         return None
-    for place in [only] if only else PLACES:
+    for place in [only] if only else list(PLACES):
         for entry in opened.getters.placement.entries[place]:
             if entry.key == name:
                 return place, entry
@@ -203,3 +202,20 @@ def _placed(values: Array, rows: Array, length: int) -> Array:
     if np.ma.is_masked(values):
         data[mask] = blank
     return np.ma.MaskedArray(data, mask, fill_value=np.nan if data.dtype.kind == "f" else None)
+
+
+#: What `digests` needs to have been gathered.
+NAMES = ("numbers", "positions", "cell")
+
+
+def digests(batch: Mapping[str, Array]) -> list[bytes]:
+    """16 bytes for each frame, equal for repeats. The order of the atoms counts."""
+    numbers = np.ascontiguousarray(batch["numbers"], np.int64)
+    # Adding zero turns -0.0 into 0.0, which is the same place.
+    positions, cells = (np.ascontiguousarray(batch[name], float) + 0.0 for name in NAMES[1:])
+    found, start = [], 0
+    for cell, stop in zip(cells, batch["natoms"].cumsum().tolist(), strict=True):
+        data = cell.tobytes() + numbers[start:stop].tobytes() + positions[start:stop].tobytes()
+        found.append(hashlib.blake2b(data, digest_size=16).digest())
+        start = stop
+    return found

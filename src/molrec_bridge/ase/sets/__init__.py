@@ -1,0 +1,1 @@
+"""A record as a set of structures: selections, labels as flat arrays, and edits."""
