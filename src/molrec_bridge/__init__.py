@@ -4,9 +4,9 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from molrec_bridge._version import __version__ as __version__
+    from molrec_bridge.codec.observables import Observable
     from molrec_bridge.codec.read.bulk import Batch
     from molrec_bridge.codec.read.column_view import ColumnView
-    from molrec_bridge.codec.sections.observables import Observable
     from molrec_bridge.conversion import Conversion, convert
     from molrec_bridge.conversion.collecting import Collection, collect
     from molrec_bridge.errors import (
@@ -71,7 +71,7 @@ _MODULES = {
     "ColumnView": "codec.read.column_view",
     "FrameSequence": "record.sequence",
     "Limits": "limits",
-    "Observable": "codec.sections.observables",
+    "Observable": "codec.observables",
     "__version__": "_version",
 }
 

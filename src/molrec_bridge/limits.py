@@ -1,8 +1,9 @@
-"""Bounds on what a record may ask a reader to allocate."""
+"""Bounds on memory: what a record may ask a reader to allocate, and what a cache may hold."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from molrec_bridge.errors import LimitError
 
@@ -43,3 +44,16 @@ class Limits:
 
 
 DEFAULT_LIMITS = Limits()
+
+
+Value = TypeVar("Value")
+
+_MOST_ENTRIES = 4096
+
+
+def remember(cache: dict[Any, Value], key: Any, value: Value) -> Value:
+    """Store and return `value`. Where every frame is of a new kind, memory still stays flat."""
+    if len(cache) >= _MOST_ENTRIES:
+        cache.clear()
+    cache[key] = value
+    return value

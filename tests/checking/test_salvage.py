@@ -15,7 +15,7 @@ from plain_zarr import files_in
 
 import molrec_bridge as mrec
 import molrec_bridge.ase
-from molrec_bridge.codec.salvage.frames import SalvagedSequence
+from molrec_bridge.checking.sequences import SalvagedSequence
 
 pytestmark = pytest.mark.usefixtures("here")
 

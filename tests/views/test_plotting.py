@@ -17,8 +17,7 @@ import molrec_bridge.mdanalysis  # registers the format
 from molrec_bridge.cli import main
 from molrec_bridge.options import Options
 from molrec_bridge.storage.stores.locations import Location
-from molrec_bridge.views.curves import Curves
-from molrec_bridge.views.plotting import draw, draw_histograms
+from molrec_bridge.views.plotting import Curves, draw, draw_histograms
 from molrec_bridge.views.statistics import statistics
 
 

@@ -12,7 +12,7 @@ from training_sets import plain_set, varied_set
 
 from molrec_bridge.ase import Trajectory, decoder
 from molrec_bridge.ase.sets import chain
-from molrec_bridge.views import compositions
+from molrec_bridge.views import measures as compositions
 
 
 @pytest.fixture

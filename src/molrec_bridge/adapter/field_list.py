@@ -25,7 +25,7 @@ from molrec_bridge.adapter.packing import (
     without_nulls,
 )
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.memo import remember
+from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Frame
 from molrec_bridge.model.conventions import GUESSED_KEY
 from molrec_bridge.model.frame import columns_of

@@ -23,7 +23,7 @@ from molrec_bridge.ase.identity import (
 )
 from molrec_bridge.ase.internals import TAGGED, blank_maker, unpack_constraints
 from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
-from molrec_bridge.memo import remember
+from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Box, Frame, Parts
 from molrec_bridge.model.checks import check_labels
 from molrec_bridge.model.conventions import GUESSED_KEY, VELOCITY

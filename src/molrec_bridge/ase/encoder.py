@@ -17,7 +17,7 @@ from molrec_bridge.ase.fields import ARRAYS, MOMENTA_CORRECTION, Field, Holds
 from molrec_bridge.ase.identity import IDENTITY_ARRAYS, Identity
 from molrec_bridge.ase.internals import TAGGED, pack_constraints
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.memo import remember
+from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.units import REDUCED
 from molrec_bridge.record.host import ASE

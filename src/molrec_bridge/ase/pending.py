@@ -12,8 +12,8 @@ from molrec_bridge.ase import fields
 from molrec_bridge.ase.fields import PlaceName, placement_of
 from molrec_bridge.ase.internals import TAGGED
 from molrec_bridge.ase.labelled import NewLabel, with_label
+from molrec_bridge.codec.observables import rows_of
 from molrec_bridge.codec.read import bulk
-from molrec_bridge.codec.sections.observables import rows_of
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import conform_column

@@ -13,7 +13,7 @@ from molrec_bridge.ase import fields
 from molrec_bridge.ase.decoder import IdentityArrays, OpenFrame
 from molrec_bridge.codec.read import stacks
 from molrec_bridge.codec.read.stacks import Request
-from molrec_bridge.memo import remember
+from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.conventions import GUESSED_KEY, VELOCITY
 from molrec_bridge.model.frame import columns_of, guessed_columns

@@ -96,7 +96,7 @@ def _references(fit: Document, unit: str) -> Iterator[str]:
 
 
 def _table(found: Document) -> Iterator[str]:
-    from molrec_bridge.views.grouping import name_of
+    from molrec_bridge.views.measures import name_of
 
     def number(figures: Document | None, name: str) -> str:
         return "-" if figures is None else f"{figures[name]:.4f}"

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from molrec_bridge.limits import Limits
-from molrec_bridge.memo import remember
+from molrec_bridge.limits import Limits, remember
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.tagged import PLAIN, dump_json, load_json, plain_dtype
 

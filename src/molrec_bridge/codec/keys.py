@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -111,3 +112,32 @@ def from_json(tag: str | None, value: Any) -> Any:
         return values
     # Narrow and unsigned integers stay NumPy scalars, so that they keep their tag when rewritten.
     return values.item() if tag in ("f64", "i64", "bool") else values[()]
+
+
+_SPELLED_OUT = {
+    "f": re.compile("NaN|-?Infinity"),
+    "i": re.compile(r"-?\d+"),
+    "u": re.compile(r"\d+"),
+}
+
+
+def fits_tag(tag: str, value: Any) -> bool:
+    """Whether a JSON value is of the kind that its tag says."""
+    if tag in ("json", "string"):
+        return tag == "json" or isinstance(value, str)
+    dtype, shape = KEY_TAGS[tag]
+    return all(_is_of_kind(dtype.kind, item) for item in (value if shape else [value]))
+
+
+def _is_of_kind(kind: str, item: Any) -> bool:
+    if kind == "b" or isinstance(item, bool):
+        return kind == "b" and isinstance(item, bool)
+    if isinstance(item, str):
+        return _SPELLED_OUT[kind].fullmatch(item) is not None
+    return kind == "f" or item == int(item)
+
+
+def tagged_value(tag: str | None, value: Any) -> Any:
+    """The value in its tag's type, or as it stands where that type would change it."""
+    typed = from_json(tag, value)
+    return typed if tag is None or fits_tag(tag, value) else value

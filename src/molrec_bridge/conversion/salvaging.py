@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from molrec_bridge.codec.read.contents import Contents
-from molrec_bridge.codec.salvage.survey import Survey
-from molrec_bridge.codec.sections import documents
+from molrec_bridge.checking.salvage import Survey
+from molrec_bridge.codec import documents
+from molrec_bridge.codec.contents import Contents
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.formats.source import Job, Stream

@@ -17,7 +17,7 @@ from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 
 if TYPE_CHECKING:
-    from molrec_bridge.codec.sections.observables import Observable
+    from molrec_bridge.codec.observables import Observable
     from molrec_bridge.formats.row import Format
 
 WHOLE = slice(None)

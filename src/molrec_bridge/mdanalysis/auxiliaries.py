@@ -11,7 +11,7 @@ import numpy as np
 from MDAnalysis.auxiliary.core import auxreader
 from MDAnalysis.coordinates.base import ProtoReader
 
-from molrec_bridge.codec.sections.observables import Observable, rows_of
+from molrec_bridge.codec.observables import Observable, rows_of
 from molrec_bridge.mdanalysis.host import in_record_time
 from molrec_bridge.model import Array, Frame
 from molrec_bridge.record.writer import Writer

@@ -11,11 +11,11 @@ from MDAnalysis.coordinates.timestep import Timestep
 
 from molrec_bridge.adapter.packing import is_private, unpack_value, vectors, without_nulls
 from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
+from molrec_bridge.limits import remember
 from molrec_bridge.mdanalysis import cells, fields
 from molrec_bridge.mdanalysis.fields import Data
 from molrec_bridge.mdanalysis.placement import MOTION_COLUMNS, Placement, placement_of
 from molrec_bridge.mdanalysis.topology_decoder import topology_columns
-from molrec_bridge.memo import remember
 from molrec_bridge.model import Array, Box, Frame, Parts, same_array
 from molrec_bridge.model.conventions import FITTED_KEY, IMAGE, POSITION, TOPOLOGY_BLOCKS
 from molrec_bridge.model.frame import columns_of

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gridData import Grid
 
-from molrec_bridge.codec.sections.observables import Observable
+from molrec_bridge.codec.observables import Observable
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.mdanalysis.host import in_record_time
 from molrec_bridge.model import Array

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from MDAnalysis.coordinates.timestep import Timestep
 
+from molrec_bridge.codec.frames import Wanted
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.column_view import ColumnView
 from molrec_bridge.codec.read.reader import SequenceReader
-from molrec_bridge.codec.sections.frames import Wanted
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Parts
 from molrec_bridge.model.conventions import POSITION

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from molrec_bridge.codec.read.contents import Contents
+from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.read.layouts import PACKED, RAGGED, Layout, section_precisions
 from molrec_bridge.codec.rewrite.form import Form
 from molrec_bridge.codec.write.specs import coordinates_of

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from molrec_bridge.codec.sections.attachments import (
+from molrec_bridge.codec.attachments import (
     SECTION,
     Attachment,
     Bytes,

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, MutableMapping
 from typing import TYPE_CHECKING
 
-from molrec_bridge.codec.sections.observables import Observable, ObservableSection
+from molrec_bridge.codec.observables import Observable, ObservableSection
 from molrec_bridge.errors import suggestion
 
 if TYPE_CHECKING:

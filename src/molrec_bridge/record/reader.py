@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from molrec_bridge.codec.contents import Contents, retrying
+from molrec_bridge.codec.frames import Wanted
 from molrec_bridge.codec.read import bulk
-from molrec_bridge.codec.read.contents import Contents, retrying
-from molrec_bridge.codec.sections.frames import Wanted
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.frame import merged

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any, Self
 
-from molrec_bridge.codec.read.contents import FRAME_MARK, SEQUENCE_MARK
-from molrec_bridge.codec.sections.frames import FRAME_SECTIONS
-from molrec_bridge.codec.sections.observables import Observable
+from molrec_bridge.codec.contents import FRAME_MARK, SEQUENCE_MARK
+from molrec_bridge.codec.frames import FRAME_SECTIONS
+from molrec_bridge.codec.observables import Observable
 from molrec_bridge.errors import InputError, LossWarning, suggestion, warn
 from molrec_bridge.model import Frame
 from molrec_bridge.model.checks import check_labels, checked_copy

@@ -4,18 +4,11 @@ from __future__ import annotations
 
 import math
 
-from molrec_bridge.codec import keys
-from molrec_bridge.codec.read.contents import Contents
+from molrec_bridge.codec import attachments, keys
+from molrec_bridge.codec.contents import Contents
+from molrec_bridge.codec.forcefields import broken_rules
+from molrec_bridge.codec.frames import BOX_GROUPS, META_TYPES, arrays_in, block_form, given_name
 from molrec_bridge.codec.read.layouts import LEGACY, PACKED, Layout
-from molrec_bridge.codec.sections import attachments
-from molrec_bridge.codec.sections.forcefields import broken_rules
-from molrec_bridge.codec.sections.frames import (
-    BOX_GROUPS,
-    META_TYPES,
-    arrays_in,
-    block_form,
-    given_name,
-)
 from molrec_bridge.model import Frame
 from molrec_bridge.model.conventions import COLUMN_DTYPES
 from molrec_bridge.storage.arrays.array import StoredArray

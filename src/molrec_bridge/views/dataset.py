@@ -14,10 +14,10 @@ from xarray.core import indexing
 
 from molrec_bridge.adapter.packing import is_private
 from molrec_bridge.codec import keys
+from molrec_bridge.codec.frames import dimension_names
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.column_view import ColumnView
 from molrec_bridge.codec.read.reader import SequenceReader
-from molrec_bridge.codec.sections.frame_writer import dimension_names
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
 from molrec_bridge.model.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES

@@ -2,25 +2,210 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from molrec_bridge.errors import InputError, suggestion
+from molrec_bridge.adapter.packing import is_private
+from molrec_bridge.ase.sets.chain import AtomsSource, Chain
+from molrec_bridge.codec.read import bulk
+from molrec_bridge.errors import InputError, printable, suggestion
 from molrec_bridge.model import Array
+from molrec_bridge.model.conventions import KEY_QUANTITIES
+from molrec_bridge.model.units import ASE_UNITS, REDUCED, factor
 from molrec_bridge.options import Options
+from molrec_bridge.record.reader import read_contents
 from molrec_bridge.storage import files
 from molrec_bridge.storage.stores.locations import Location, PathLike
-from molrec_bridge.views.curves import Curve, Curves, labelled
-from molrec_bridge.views.grouping import groups_by, name_of
-from molrec_bridge.views.histograms import COLORS, draw_histogram, fewer_groups
+from molrec_bridge.views.measures import (
+    MEASURES,
+    groups_by,
+    ignoring_losses,
+    measured,
+    name_of,
+    residuals_of,
+)
+
+_COMPONENTS = {3: "x y z", 6: "xx yy zz yz xz xy", 9: "xx xy xz yx yy yz zx zy zz"}
+_RESIDUAL = "energy_residual"
+
+
+class Curve(NamedTuple):
+    label: str
+    values: Array
+    x_label: str
+    x: Array
+    components: Sequence[str] = ()
+    #: Whether it has a value for each frame.
+    follows_frames: bool = False
+
+
+def labelled(name: str, unit: object) -> str:
+    pretty = str(unit).replace("angstrom", "Å").replace("^3", "³").replace("^2", "²")
+    # Matplotlib would read text between dollars as mathematics.
+    return printable(f"{name} ({pretty})" if unit else name).replace("$", r"\$")
+
+
+class Curves:
+    def __init__(self, location: Location, options: Options) -> None:
+        self._opening = location, options
+        contents = read_contents(location, options)
+        self.name = contents.store.name
+        self._reader, self._units = contents.sequence(), contents.units()
+        self._frames = np.arange(self._reader.length if self._reader else 0)
+        self._observables = contents.observables()
+
+    @functools.cached_property
+    def chain(self) -> Chain:
+        """The frames as ASE sees them. Only a record with atoms has such."""
+        return Chain([AtomsSource(*self._opening, None)])
+
+    def _time_label(self) -> str:
+        return labelled("time", self._units.stated("time", "time"))
+
+    def _clock(self) -> tuple[str, Array]:
+        assert self._reader is not None
+        layout = self._reader.layout
+        times = layout.times.at_all(self._frames) if layout.times else None
+        if times is not None and (np.diff(times) > 0).all():
+            return self._time_label(), times
+        steps = layout.steps.at_all(self._frames) if layout.steps else self._frames
+        return "frame" if np.array_equal(steps, self._frames) else "step", steps
+
+    def curve(self, key: str) -> Curve:
+        reader = self._reader
+        stored = bulk.key_names(reader) if reader else []
+        if key == "energy" and key not in stored and "pe" in stored:
+            key = "pe"
+        has_box = reader is not None and reader.layout.box is not None
+        if reader is not None and key in stored:
+            values = bulk.key_values(reader, self._frames, key)
+        elif key in self._observables:
+            return self._observable(key)
+        elif reader is not None and key == "volume" and has_box:
+            vectors, _, boundary = bulk.box_arrays(reader, self._frames)
+            values = np.where(boundary.any(axis=1), np.abs(np.linalg.det(vectors)), np.nan)
+        elif key in (*MEASURES, _RESIDUAL):
+            return self._derived(key)
+        else:
+            known = [name for name in stored if not is_private(name)]
+            known += [*self._observables, *MEASURES, _RESIDUAL]
+            if has_box:
+                known.append("volume")
+            raise InputError(f"{self.name} has no {key!r} to plot; {suggestion(key, known)}")
+        components = _COMPONENTS.get(values.shape[-1], "").split() if values.ndim > 1 else ()
+        label = labelled(key, self._units.stated(KEY_QUANTITIES.get(key), key))
+        return Curve(label, values, *self._clock(), components, follows_frames=True)
+
+    def _derived(self, name: str) -> Curve:
+        """In the record's units, like the stored values that may be in the next panel."""
+        is_residual = name == _RESIDUAL
+        with ignoring_losses():
+            values = residuals_of(self.chain) if is_residual else measured(self.chain, name)
+        quantity = "energy" if is_residual else MEASURES[name].quantity
+        unit = None
+        if quantity is not None and self._units.is_reduced:
+            unit = REDUCED
+        elif quantity is not None:
+            unit = self._units.label(quantity)[0]
+            values = values * factor(ASE_UNITS[quantity], unit)
+        label = labelled(name, f"{unit} per atom" if is_residual else unit)
+        if len(values) != len(self._frames):  # one structure
+            return Curve(label, values, "frame", np.arange(len(values)), follows_frames=True)
+        return Curve(label, values, *self._clock(), follows_frames=True)
+
+    def _observable(self, name: str) -> Curve:
+        found = self._observables[name]
+        label, values = labelled(name, found.unit), np.atleast_1d(found.values)
+        if found.times is not None:
+            return Curve(label, values, self._time_label(), found.times)
+        if found.steps is not None:
+            return Curve(label, values, "step", found.steps)
+        if found.time_dependent and self._reader is not None and len(values) == len(self._frames):
+            return Curve(label, values, *self._clock(), follows_frames=True)
+        # The names of the axes may leave out that of time.
+        axis = found.axes[0] if found.axes and len(found.axes) == values.ndim else "index"
+        if axis in self._observables:
+            along = self._observables[axis]
+            if along.values.shape == values.shape[:1]:
+                return Curve(label, values, labelled(axis, along.unit), along.values)
+        return Curve(label, values, labelled(str(axis), None), np.arange(len(values)))
+
+
+_MOST_BINS = 60
+#: More shades than this, over one another, make mud.
+_MOST_SHADED = 3
+# Grey comes last, for the group that stands for all the smaller ones.
+COLORS = ("C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8", "C9", "C7")
+#: With this many frames in the fullest bar, a linear axis would hide a lone outlier.
+_LOGARITHMIC_FROM = 200
+
+
+def fewer_groups(groups: list[tuple[str, Array]]) -> list[tuple[str, Array]]:
+    """Where the colours do not suffice: the largest groups, and then all the others as one."""
+    if len(groups) <= len(COLORS):
+        return groups
+    by_size = sorted(groups, key=lambda group: -len(group[1]))
+    others = [frames for _, frames in by_size[len(COLORS) - 1 :]]
+    return [*by_size[: len(COLORS) - 1], (f"{len(others)} others", np.concatenate(others))]
+
+
+def draw_histogram(panel: Axes, samples: list[Array]) -> None:
+    """One colour for each sample. What is not finite is left out, and the panel says so."""
+    finite = [sample[np.isfinite(sample)] for sample in samples]
+    values = np.concatenate(finite)
+    edges = _edges(values)
+    counts = [np.histogram(sample, edges)[0] for sample in finite]
+    # Stacked on a logarithmic axis, the upper groups would shrink to nothing.
+    is_logarithmic = np.sum(counts, axis=0).max() >= _LOGARITHMIC_FROM
+    below = np.zeros(len(edges) - 1)
+    for heights, color in zip(counts, COLORS, strict=False):
+        if is_logarithmic and len(counts) > 1:
+            shade = to_rgba(color, 0.15 if len(counts) <= _MOST_SHADED else 0)
+            panel.stairs(heights, edges, fill=True, facecolor=shade, edgecolor=color, linewidth=1.2)
+        else:
+            panel.stairs(below + heights, edges, baseline=below, fill=True, color=color)
+            below = below + heights
+    if is_logarithmic:
+        panel.set_yscale("log")
+        panel.set_ylim(bottom=0.5)
+    else:
+        panel.set_ylim(0, 1.05 * below.max())
+        panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
+    if _are_whole(values):
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    panel.ticklabel_format(axis="x", useOffset=False)
+    panel.set_axisbelow(True)
+    panel.grid(axis="y", alpha=0.3)
+    if missing := sum(map(len, samples)) - len(values):
+        panel.set_title(f"{missing} without a finite value", loc="right", fontsize="small")
+
+
+def _are_whole(values: Array) -> bool:
+    return bool((values == np.round(values)).all() and np.abs(values).max() < 2**40)
+
+
+def _edges(values: Array) -> Array:
+    low, high = values.min(), values.max()
+    if _are_whole(values):
+        # Each bar must cover as many whole numbers as the next.
+        width = np.ceil((high - low + 1) / _MOST_BINS)
+        return np.asarray(np.arange(low - 0.5 - width, high + 2 * width, width))
+    bins = int(np.clip(2 * np.sqrt(len(values)), 30, _MOST_BINS))
+    if high - low <= 1e-12 * abs(high):
+        low, high = low - 0.01 * abs(low), high + 0.01 * abs(high)
+    return np.linspace(low, high, bins + 1)
+
 
 _MOST_LINES = 9
 _LONGEST_GROUP_NAME = 32

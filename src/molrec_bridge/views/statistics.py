@@ -19,9 +19,14 @@ from molrec_bridge.model.units import ASE_UNITS, REDUCED
 from molrec_bridge.options import Options
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location, PathLike
-from molrec_bridge.views.compositions import Compositions, fit_references, formulas
-from molrec_bridge.views.grouping import groups_by
-from molrec_bridge.views.measures import ignoring_losses, squared_forces
+from molrec_bridge.views.measures import (
+    Compositions,
+    fit_references,
+    formulas,
+    groups_by,
+    ignoring_losses,
+    squared_forces,
+)
 
 _NOT_LABELS = {*repeats.NAMES, "pbc", "natoms", "time_unit", fields.RELATIONS, fields.LABELS}
 _NOT_LABELS |= {field.key for field in fields.FIELDS if field.is_identity}

@@ -23,10 +23,10 @@ from molrec_bridge.ase.gathering import Gatherer
 from molrec_bridge.ase.sets import labels
 from molrec_bridge.ase.sets.labels import BOX_NAMES, Group, Label, Wish
 from molrec_bridge.ase.sets.query import Query, Rows
+from molrec_bridge.codec.frames import Wanted
 from molrec_bridge.codec.keys import SPILL
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.stacks import can_stack
-from molrec_bridge.codec.sections.frames import Wanted
 from molrec_bridge.errors import (
     InputError,
     MolRecError,

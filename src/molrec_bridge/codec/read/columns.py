@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from molrec_bridge.codec.sections.frames import given_name
+from molrec_bridge.codec.frames import given_name
 from molrec_bridge.errors import DamageError, damaged
 from molrec_bridge.model import Array
 from molrec_bridge.storage.arrays.array import MappedChunks, StoredArray

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from molrec_bridge.codec.frames import arrays_in
 from molrec_bridge.codec.read.columns import Column
-from molrec_bridge.codec.sections.frames import arrays_in
 from molrec_bridge.errors import FormatError
 from molrec_bridge.model import Array, Frame, Parts, same_array
 from molrec_bridge.model.frame import subset

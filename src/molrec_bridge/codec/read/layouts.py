@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from molrec_bridge.codec import keys
+from molrec_bridge.codec.frames import arrays_in, described, given_name
 from molrec_bridge.codec.read.columns import Allowance, Column
 from molrec_bridge.codec.read.foreign import (
     LEGACY,
@@ -20,7 +21,6 @@ from molrec_bridge.codec.read.foreign import (
     Unmarked,
 )
 from molrec_bridge.codec.read.tracks import BoxTrack, Series, Span, Track, Updates, damaged_frames
-from molrec_bridge.codec.sections.frames import arrays_in, described, given_name
 from molrec_bridge.codec.storable import ABSENT_BOX
 from molrec_bridge.errors import DamageError
 from molrec_bridge.model import Block, Box

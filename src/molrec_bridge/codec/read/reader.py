@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from molrec_bridge.codec import keys
+from molrec_bridge.codec.frames import Wanted, read_frame
 from molrec_bridge.codec.read.columns import Column
 from molrec_bridge.codec.read.foreign import legacy_parts
 from molrec_bridge.codec.read.layouts import LEGACY, PACKED, Key, Layout
 from molrec_bridge.codec.read.tracks import Track
-from molrec_bridge.codec.sections.frames import Wanted, read_frame
 from molrec_bridge.codec.storable import AS_STORED, NO_CELL, Restore, restore_box, with_nulls
 from molrec_bridge.errors import DamageError, FormatError, InputError, damaged
-from molrec_bridge.memo import remember
+from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Block, Frame, Parts
 from molrec_bridge.model.checks import check_references
 from molrec_bridge.model.frame import block_of, merged, subset

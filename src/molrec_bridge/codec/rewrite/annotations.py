@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from molrec_bridge.codec import keys
-from molrec_bridge.codec.sections.frames import META_TYPES, arrays_in
+from molrec_bridge.codec.frames import META_TYPES, arrays_in
 from molrec_bridge.codec.storable import quantize
 from molrec_bridge.model import same_array
 from molrec_bridge.options import is_precision

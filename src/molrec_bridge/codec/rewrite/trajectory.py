@@ -8,13 +8,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
+from molrec_bridge.codec.frames import read_frame, write_frame
 from molrec_bridge.codec.read.consistency import leftovers, sequence_nodes
 from molrec_bridge.codec.read.layouts import LEGACY, PACKED, RAGGED, Layout
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.codec.rewrite import unknown
 from molrec_bridge.codec.rewrite.form import Form
-from molrec_bridge.codec.sections.frame_writer import write_frame
-from molrec_bridge.codec.sections.frames import read_frame
 from molrec_bridge.codec.write.schema import ANY_LAYOUT, Outgrown, Schema
 from molrec_bridge.codec.write.writer import SequenceWriter, can_resume
 from molrec_bridge.errors import InputError

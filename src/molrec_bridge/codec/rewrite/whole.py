@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterable
 
-from molrec_bridge.codec.read.contents import Contents
+from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.rewrite import unknown
 from molrec_bridge.codec.rewrite.annotations import copy_annotations

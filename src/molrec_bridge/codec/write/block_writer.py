@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.codec import keys
+from molrec_bridge.codec.frames import description, dimension_names
 from molrec_bridge.codec.read.tracks import Track
-from molrec_bridge.codec.sections.frame_writer import description, dimension_names
 from molrec_bridge.codec.storable import quantize, valid_rows, with_nulls
 from molrec_bridge.codec.write.growth import Growth, chunk_rows
 from molrec_bridge.codec.write.specs import BlockSpec, ColumnSpec

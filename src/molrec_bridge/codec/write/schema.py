@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.codec import keys
+from molrec_bridge.codec.frames import claim_column, spill_text
 from molrec_bridge.codec.read.layouts import PACKED, RAGGED, RESERVED_BLOCKS, Layout, Precisions
-from molrec_bridge.codec.sections.frame_writer import claim_column, spill_text
 from molrec_bridge.codec.storable import (
     AS_STORED,
     Restore,
@@ -26,7 +26,7 @@ from molrec_bridge.codec.write.specs import (
     coordinates_of,
 )
 from molrec_bridge.errors import InputError
-from molrec_bridge.memo import remember
+from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Block, Box, Frame
 from molrec_bridge.model.checks import check_references, conform_column
 from molrec_bridge.model.conventions import COLUMN_DTYPES, STEP_SCALARS

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from molrec_bridge.codec.sections.frame_writer import column_names
+from molrec_bridge.codec.frames import column_names
 from molrec_bridge.model import Array, Block, Box
 from molrec_bridge.storage.names import Folder
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from molrec_bridge.codec.sections.observables import Observable, rows_of
+from molrec_bridge.codec.observables import Observable, rows_of
 from molrec_bridge.conversion.joining.clock import Clock, picoseconds
 from molrec_bridge.conversion.joining.end_to_end import warn_of_clock
 from molrec_bridge.conversion.joining.review import review

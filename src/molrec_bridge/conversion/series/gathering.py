@@ -8,7 +8,7 @@ from enum import Enum
 
 import numpy as np
 
-from molrec_bridge.codec.sections.observables import Observable
+from molrec_bridge.codec.observables import Observable
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run
 from molrec_bridge.conversion.series import outdated

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from molrec_bridge.codec.sections.observables import Observable
+from molrec_bridge.codec.observables import Observable
 from molrec_bridge.conversion.joining.clock import picoseconds
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run

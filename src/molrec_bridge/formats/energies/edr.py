@@ -14,7 +14,7 @@ import numpy as np
 # pyedr's public functions give no steps, and pass over a cut end in silence.
 from pyedr.pyedr import EDRFile
 
-from molrec_bridge.codec.sections.observables import Observable
+from molrec_bridge.codec.observables import Observable
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.energies.series import EnergySource, series, unused_name
 from molrec_bridge.formats.method_document import method_document

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from molrec_bridge.codec.sections.observables import Observable
+from molrec_bridge.codec.observables import Observable
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.energies.series import (
     EnergySource,

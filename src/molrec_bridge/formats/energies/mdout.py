@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from molrec_bridge.codec.sections.observables import Observable
+from molrec_bridge.codec.observables import Observable
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.energies.series import (
     EnergySource,

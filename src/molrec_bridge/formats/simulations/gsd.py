@@ -10,7 +10,7 @@ import numpy as np
 from MDAnalysis.core import topologyattrs
 
 from molrec_bridge.adapter.packing import vector_columns
-from molrec_bridge.codec.sections.observables import Observable
+from molrec_bridge.codec.observables import Observable
 from molrec_bridge.formats.method_document import method_document
 from molrec_bridge.formats.simulations.units import unstated_units
 from molrec_bridge.formats.source import Job

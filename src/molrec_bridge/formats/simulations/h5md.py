@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from molrec_bridge.adapter.packing import is_free_column, is_free_key
-from molrec_bridge.codec.sections.observables import Observable
+from molrec_bridge.codec.observables import Observable
 from molrec_bridge.errors import InputError, MolRecError
 from molrec_bridge.formats.method_document import method_document
 from molrec_bridge.formats.simulations.h5md_elements import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from molrec_bridge.codec.read.contents import Contents
+from molrec_bridge.codec.contents import Contents
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import store_to_read
 from molrec_bridge.record.validation.chunks import ChunkCheck

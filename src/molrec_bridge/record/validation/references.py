@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from molrec_bridge.codec.read.contents import Contents
+from molrec_bridge.codec.contents import Contents
 from molrec_bridge.model import Block, Frame
 from molrec_bridge.model.checks import check_references
 from molrec_bridge.record.validation.findings import Findings

@@ -5,11 +5,11 @@ from __future__ import annotations
 import datetime
 from typing import Any
 
-from molrec_bridge.codec.read.contents import Contents
+from molrec_bridge.codec import attachments, documents
+from molrec_bridge.codec.contents import Contents
+from molrec_bridge.codec.frames import FRAME_SECTIONS, META_TYPES
+from molrec_bridge.codec.keys import fits_tag
 from molrec_bridge.codec.read.reader import SequenceReader
-from molrec_bridge.codec.sections import attachments, documents
-from molrec_bridge.codec.sections.frames import FRAME_SECTIONS, META_TYPES
-from molrec_bridge.codec.sections.tags import fits_tag
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame
 from molrec_bridge.model.checks import conform_column

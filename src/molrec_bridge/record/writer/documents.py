@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from molrec_bridge.codec.read.contents import Contents
-from molrec_bridge.codec.sections import documents
+from molrec_bridge.codec import documents
+from molrec_bridge.codec.contents import Contents
 from molrec_bridge.errors import InputError
 from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
 from molrec_bridge.storage.commit.workspace import Workspace

@@ -6,10 +6,10 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 
+from molrec_bridge.codec.frames import write_frame
 from molrec_bridge.codec.rewrite import unknown, whole
 from molrec_bridge.codec.rewrite.shortening import shorten
 from molrec_bridge.codec.rewrite.trajectory import check_storable
-from molrec_bridge.codec.sections.frame_writer import write_frame
 from molrec_bridge.codec.write.writer import can_resume
 from molrec_bridge.errors import LimitError, LossWarning, warn
 from molrec_bridge.model import Frame, Parts

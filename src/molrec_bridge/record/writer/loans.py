@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from molrec_bridge.codec.sections.observables import Observable
+from molrec_bridge.codec.observables import Observable
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import same_value
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 
+from molrec_bridge.codec import documents, observables
+from molrec_bridge.codec.frames import FRAME_SECTIONS, write_frame
+from molrec_bridge.codec.observables import Observable, ObservableSection
 from molrec_bridge.codec.read.layouts import RAGGED
 from molrec_bridge.codec.rewrite.form import Form
 from molrec_bridge.codec.rewrite.trajectory import write_sequence
-from molrec_bridge.codec.sections import documents, observables
-from molrec_bridge.codec.sections.frame_writer import write_frame
-from molrec_bridge.codec.sections.frames import FRAME_SECTIONS
-from molrec_bridge.codec.sections.observables import Observable, ObservableSection
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Block, Frame
 from molrec_bridge.model.conventions import DOCUMENT_SECTIONS

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from molrec_bridge.codec.sections import documents
+from molrec_bridge.codec import documents
 from molrec_bridge.errors import Notices
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.rescale import Rescaler, units_of

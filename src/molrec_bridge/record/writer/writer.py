@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Self
 
-from molrec_bridge.codec.read.contents import Contents
+from molrec_bridge.codec.contents import Contents
+from molrec_bridge.codec.observables import Observable
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.rewrite import whole
 from molrec_bridge.codec.rewrite.form import Form
-from molrec_bridge.codec.sections.observables import Observable
 from molrec_bridge.errors import InputError, LossWarning, Notices, warn
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.conventions import DOCUMENT_SECTIONS

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import contextlib
 
-from molrec_bridge.codec import keys
+from molrec_bridge.checking import patched as mending
+from molrec_bridge.checking import sections
+from molrec_bridge.checking.patched import PatchedStore
+from molrec_bridge.checking.sequences import SalvagedSequence, patch_sequence
+from molrec_bridge.codec import attachments, keys
+from molrec_bridge.codec.contents import SEQUENCE_MARK
+from molrec_bridge.codec.frames import FRAME_SECTIONS, META_TYPES, read_frame
 from molrec_bridge.codec.read.consistency import leftovers, sequence_nodes
-from molrec_bridge.codec.read.contents import SEQUENCE_MARK
-from molrec_bridge.codec.salvage import mending, sections
-from molrec_bridge.codec.salvage.frames import SalvagedSequence
-from molrec_bridge.codec.salvage.patched import PatchedStore
-from molrec_bridge.codec.salvage.sequences import patch_sequence
-from molrec_bridge.codec.sections import attachments
-from molrec_bridge.codec.sections.frames import FRAME_SECTIONS, META_TYPES, read_frame
 from molrec_bridge.errors import DamageError, FormatError
 from molrec_bridge.model import Frame
 from molrec_bridge.model.conventions import CONTENT_SECTIONS

@@ -6,11 +6,10 @@ import hashlib
 
 import numpy as np
 
-from molrec_bridge.codec import keys
+from molrec_bridge.checking.patched import PatchedStore
+from molrec_bridge.codec import attachments, keys
+from molrec_bridge.codec.frames import META_TYPES, arrays_in
 from molrec_bridge.codec.read.layouts import BOX_PARTS
-from molrec_bridge.codec.salvage.patched import PatchedStore
-from molrec_bridge.codec.sections import attachments
-from molrec_bridge.codec.sections.frames import META_TYPES, arrays_in
 from molrec_bridge.model import Array
 from molrec_bridge.storage.seals import OURS, Document
 

@@ -6,12 +6,12 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from molrec_bridge.codec import documents
+from molrec_bridge.codec.frames import FRAME_SECTIONS, META_TYPES, Wanted, read_frame
+from molrec_bridge.codec.observables import ObservableSection
 from molrec_bridge.codec.read.consistency import check_notes
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.read.reader import SequenceReader
-from molrec_bridge.codec.sections import documents
-from molrec_bridge.codec.sections.frames import FRAME_SECTIONS, META_TYPES, Wanted, read_frame
-from molrec_bridge.codec.sections.observables import ObservableSection
 from molrec_bridge.errors import DamageError, FormatError, InputError, StorageError
 from molrec_bridge.model import Frame
 from molrec_bridge.model.conventions import CONTENT_SECTIONS, DOCUMENT_SECTIONS

@@ -1,0 +1,1 @@
+"""Going over a whole record: to list what is wrong with it, or to save what is intact."""

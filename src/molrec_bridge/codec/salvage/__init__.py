@@ -1,1 +1,0 @@
-"""Reading what is intact of a damaged record, and listing the rest."""

@@ -1,1 +1,0 @@
-"""Sections other than the trajectory: documents, frames and arrays."""
