@@ -4,8 +4,9 @@ from pathlib import Path
 
 from molrec_bridge.ase import fields as ase_fields
 from molrec_bridge.mdanalysis import fields as mda_fields
-from molrec_bridge.model import conventions, units
-from molrec_bridge.openmm import fields as openmm_fields
+from molrec_bridge.model import quantities as conventions
+from molrec_bridge.model import units
+from molrec_bridge.openmm import states as openmm_fields
 
 PAGE = Path(__file__).with_name("fields.md")
 

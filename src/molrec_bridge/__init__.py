@@ -4,7 +4,6 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from molrec_bridge._version import __version__ as __version__
-    from molrec_bridge.codec.observables import Observable
     from molrec_bridge.codec.read.bulk import Batch
     from molrec_bridge.codec.read.column_view import ColumnView
     from molrec_bridge.conversion import Conversion, convert
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     )
     from molrec_bridge.limits import Limits
     from molrec_bridge.model import Block, Box, Frame
+    from molrec_bridge.model.series import Observable
     from molrec_bridge.record.record import Record, open
     from molrec_bridge.record.sequence import FrameSequence
     from molrec_bridge.record.validation import Report, validate
@@ -71,7 +71,7 @@ _MODULES = {
     "ColumnView": "codec.read.column_view",
     "FrameSequence": "record.sequence",
     "Limits": "limits",
-    "Observable": "codec.observables",
+    "Observable": "model.series",
     "__version__": "_version",
 }
 

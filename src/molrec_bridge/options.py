@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.limits import Limits
-from molrec_bridge.model.conventions import PRECISION_GROUPS
+from molrec_bridge.model.quantities import PRECISION_GROUPS
 from molrec_bridge.model.units import check_units, expand
 
 CHOICES = {

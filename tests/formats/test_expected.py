@@ -14,7 +14,7 @@ from molrec_bridge.cli import main
 from molrec_bridge.errors import Notices
 from molrec_bridge.mdanalysis.internals import format_tables
 from molrec_bridge.model import Parts
-from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import ASE_UNITS, Units, expand
 
 ENTRIES = json.loads((INPUTS / "expected.json").read_text())

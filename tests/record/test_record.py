@@ -12,7 +12,7 @@ import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
 from molrec_bridge import Block, Frame, Observable
 from molrec_bridge.model import Parts
-from molrec_bridge.model.selection import select_atoms
+from molrec_bridge.model.transforms import select_atoms
 
 
 def test_every_kind_of_section(tmp_path):

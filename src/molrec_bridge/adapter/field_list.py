@@ -27,8 +27,8 @@ from molrec_bridge.adapter.packing import (
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Frame
-from molrec_bridge.model.conventions import GUESSED_KEY
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import GUESSED_KEY
 from molrec_bridge.model.tagged import PLAIN, TaggedJson
 
 

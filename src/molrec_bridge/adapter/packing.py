@@ -14,7 +14,7 @@ from molrec_bridge.codec.keys import CODEC_KEYS
 from molrec_bridge.errors import FormatError, InputError
 from molrec_bridge.model import Array
 from molrec_bridge.model.checks import is_text
-from molrec_bridge.model.conventions import (
+from molrec_bridge.model.quantities import (
     COLUMN_DTYPES,
     COLUMN_QUANTITIES,
     GUESSED_KEY,

@@ -16,19 +16,15 @@ from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.adapter.packing import vectors
 from molrec_bridge.ase import calculators, fields
 from molrec_bridge.ase.fields import Placement, PlaceName, placement_of
-from molrec_bridge.ase.identity import (
-    IDENTITY_NAMES,
-    IdentityArrays,
-    foreign_column,
-)
+from molrec_bridge.ase.identity import IDENTITY_NAMES, IdentityArrays, foreign_column
 from molrec_bridge.ase.internals import TAGGED, blank_maker, unpack_constraints
 from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
 from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Box, Frame, Parts
 from molrec_bridge.model.checks import check_labels
-from molrec_bridge.model.conventions import GUESSED_KEY, VELOCITY
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.rescale import rescaler_for_host, units_of
+from molrec_bridge.model.quantities import GUESSED_KEY, VELOCITY
+from molrec_bridge.model.transforms import rescaler_for_host, units_of
 from molrec_bridge.model.units import REDUCED, Units, check_units, expand
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.reader import with_aligned_joined

@@ -16,7 +16,8 @@ from ase.calculators.calculator import all_properties
 from molrec_bridge.adapter.field_list import Entry, Form, Place, unlisted
 from molrec_bridge.ase.internals import TAGGED
 from molrec_bridge.model import Frame
-from molrec_bridge.model.conventions import (
+from molrec_bridge.model.frame import guessed_columns
+from molrec_bridge.model.quantities import (
     FORCE,
     IDENTITY_COLUMNS,
     POSITION,
@@ -24,7 +25,6 @@ from molrec_bridge.model.conventions import (
     SEGMENT_NAME,
     VELOCITY,
 )
-from molrec_bridge.model.frame import guessed_columns
 
 #: A velocity in ASE's units times this is in Å/ps.
 VELOCITY_TO_ANGSTROM_PER_PS = 98.22694788464064

@@ -17,23 +17,12 @@ from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.adapter.packing import pack_column, unpack_column, without_nulls
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.elements import SYMBOLS, Masses, atomic_numbers_of, standard_masses
-from molrec_bridge.ase.fields import (
-    ARRAYS,
-    LABELS,
-    LAMMPS_STRINGS,
-    Field,
-    Holds,
-)
+from molrec_bridge.ase.fields import ARRAYS, LABELS, LAMMPS_STRINGS, Field, Holds
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block, Frame, same_array
 from molrec_bridge.model.checks import conform_column
-from molrec_bridge.model.conventions import (
-    ENDPOINTS,
-    HOST_PREFIXES,
-    IDENTITY_COLUMNS,
-    RESIDUE_INDEX,
-)
 from molrec_bridge.model.frame import guessed_columns, same_value
+from molrec_bridge.model.quantities import ENDPOINTS, HOST_PREFIXES, IDENTITY_COLUMNS, RESIDUE_INDEX
 
 IDENTITY_ARRAYS = frozenset(
     {*(key for key, field in ARRAYS.items() if field.is_identity), *LAMMPS_STRINGS, LABELS}

@@ -19,7 +19,8 @@ from molrec_bridge.ase.fields import Field, PlaceName, placement_of
 from molrec_bridge.ase.internals import TAGGED
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block, Frame, Parts
-from molrec_bridge.model.conventions import (
+from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import (
     COLUMN_DTYPES,
     COLUMN_QUANTITIES,
     FORCE,
@@ -30,8 +31,7 @@ from molrec_bridge.model.conventions import (
     RESIDUE_INDEX,
     VELOCITY,
 )
-from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.transforms import Rescaler
 
 #: No frame can do without these, or take them from another array.
 FIXED = frozenset({"positions", "numbers", "momenta", "element", "xyz", RESIDUE_INDEX, *POSITION})

@@ -12,20 +12,20 @@ from molrec_bridge.ase import fields
 from molrec_bridge.ase.fields import PlaceName, placement_of
 from molrec_bridge.ase.internals import TAGGED
 from molrec_bridge.ase.labelled import NewLabel, with_label
-from molrec_bridge.codec.observables import rows_of
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import conform_column
-from molrec_bridge.model.conventions import (
+from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import (
     COLUMN_DTYPES,
     COLUMN_QUANTITIES,
     IMAGE,
     KEY_QUANTITIES,
     VELOCITY,
 )
-from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.series import rows_of
+from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import Writer
 

@@ -15,8 +15,8 @@ from molrec_bridge.codec.read import stacks
 from molrec_bridge.codec.read.stacks import Request
 from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Frame, Parts
-from molrec_bridge.model.conventions import GUESSED_KEY, VELOCITY
 from molrec_bridge.model.frame import columns_of, guessed_columns
+from molrec_bridge.model.quantities import GUESSED_KEY, VELOCITY
 from molrec_bridge.record.reader import FrameSource
 
 Recipe = TypeVar("Recipe")

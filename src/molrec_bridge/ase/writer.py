@@ -17,8 +17,8 @@ from molrec_bridge.ase.internals import TAGGED
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts, same_array
 from molrec_bridge.model.checks import different_element
-from molrec_bridge.model.conventions import POSITION, VELOCITY
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import POSITION, VELOCITY
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import Writer, writing

@@ -14,7 +14,7 @@ from molrec_bridge.codec.frames import FRAME_SECTIONS, META_TYPES, read_frame
 from molrec_bridge.codec.read.consistency import leftovers, sequence_nodes
 from molrec_bridge.errors import DamageError, FormatError
 from molrec_bridge.model import Frame
-from molrec_bridge.model.conventions import CONTENT_SECTIONS
+from molrec_bridge.model.quantities import CONTENT_SECTIONS
 from molrec_bridge.storage.arrays.array import StoredArray
 from molrec_bridge.storage.stores.store import METADATA, Store, is_chunk_name, join
 from molrec_bridge.storage.stores.zips import ZipStore

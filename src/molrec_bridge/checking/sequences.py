@@ -20,7 +20,7 @@ from molrec_bridge.codec.read.tracks import Updates
 from molrec_bridge.codec.storable import NO_CELL
 from molrec_bridge.errors import DamageError, FormatError
 from molrec_bridge.model import Array, Frame, Parts
-from molrec_bridge.model.conventions import POSITION, SHIFTABLE
+from molrec_bridge.model.quantities import POSITION, SHIFTABLE
 from molrec_bridge.model.tagged import dump_json, load_json
 from molrec_bridge.storage.arrays.array import open_array
 from molrec_bridge.storage.arrays.metadata import parsing

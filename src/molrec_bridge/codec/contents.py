@@ -14,7 +14,7 @@ from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.errors import DamageError, FormatError, InputError, StorageError
 from molrec_bridge.model import Frame
-from molrec_bridge.model.conventions import CONTENT_SECTIONS, DOCUMENT_SECTIONS
+from molrec_bridge.model.quantities import CONTENT_SECTIONS, DOCUMENT_SECTIONS
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.storage.arrays.metadata import parsing

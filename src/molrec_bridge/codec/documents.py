@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any
 
 from molrec_bridge._version import __version__
-from molrec_bridge.model.conventions import MOLREC_VERSION
+from molrec_bridge.model.quantities import MOLREC_VERSION
 from molrec_bridge.model.units import ASE_UNITS, expand
 from molrec_bridge.storage import nodes
 from molrec_bridge.storage.seals import Document

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.model import Block, Frame
-from molrec_bridge.model.conventions import COLUMN_DTYPES
+from molrec_bridge.model.quantities import COLUMN_DTYPES
 from molrec_bridge.model.units import ASE_UNITS, PRESETS
 
 _ENDPOINTS = ("itom", "jtom", "ktom", "ltom", "mtom")

@@ -27,8 +27,8 @@ from molrec_bridge.codec.storable import (
 from molrec_bridge.errors import FormatError, InputError, damaged
 from molrec_bridge.model import Array, Block, Box, Frame, same_array
 from molrec_bridge.model.checks import check_references, conform
-from molrec_bridge.model.conventions import COLUMN_DTYPES
 from molrec_bridge.model.frame import subset
+from molrec_bridge.model.quantities import COLUMN_DTYPES
 from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.options import Options
 from molrec_bridge.storage import nodes, seals

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.model.checks import is_text
-from molrec_bridge.model.conventions import STEP_SCALARS
+from molrec_bridge.model.quantities import STEP_SCALARS
 from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.storage.arrays.codecs import STRING
 

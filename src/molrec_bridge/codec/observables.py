@@ -10,14 +10,14 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from molrec_bridge.errors import InputError, damaged
 from molrec_bridge.model import Array
 from molrec_bridge.model.checks import conform_column, is_text
+from molrec_bridge.model.series import Observable
 from molrec_bridge.storage import files, nodes
 from molrec_bridge.storage.arrays.array import StoredArray, open_array
 from molrec_bridge.storage.arrays.metadata import parsing
@@ -28,55 +28,6 @@ from molrec_bridge.storage.stores.store import METADATA, Store, is_safe_name
 _DOCUMENTED = ("description", "unit", "time_dependent", "axes", "target", "kind")
 _CLOCKS = "_clocks"
 _CLOCK_DTYPES = {"times": np.dtype(np.float64), "steps": np.dtype(np.int64)}
-
-
-@dataclass(eq=False)
-class Observable:
-    """A result kept with the record.
-
-    Parameters
-    ----------
-    values : array_like
-        A single value, or an array of any shape.
-    description : str
-    unit : str, optional
-    time_dependent : bool, default False
-        Whether the first axis is time. Without `times` or `steps`, it has a row for each frame.
-    axes : list of str, optional
-        The names of the trailing axes.
-    target : str, optional
-        The block whose rows the values belong to, such as ``/system/atoms``.
-    kind : str, optional
-        ``scalar`` or ``vector``. By default it follows from the shape.
-    extra : dict, optional
-        Further keys for the observable's document.
-    times : array_like, optional
-        For a series on a clock of its own: the time of each row, in the record's unit of time.
-    steps : array_like, optional
-        Likewise, the step of each row. Either of the two makes the observable time-dependent.
-    """
-
-    values: Array
-    description: str
-    unit: str | None = None
-    time_dependent: bool = False
-    axes: list[str] | None = None
-    target: str | None = None
-    kind: str | None = None
-    extra: dict[str, Any] = field(default_factory=dict)
-    times: Array | None = None
-    steps: Array | None = None
-
-
-def rows_of(observable: Observable, rows: slice | Array) -> Observable:
-    """Some rows of a time-dependent observable, with their times and steps."""
-    times, steps = observable.times, observable.steps
-    return replace(
-        observable,
-        values=observable.values[rows],
-        times=None if times is None else times[rows],
-        steps=None if steps is None else steps[rows],
-    )
 
 
 class Encoded(NamedTuple):

@@ -11,7 +11,7 @@ from molrec_bridge.codec.keys import RAW_BOUNDARY, RAW_CELL
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Block, Box, Frame
 from molrec_bridge.model.block import side_by_side
-from molrec_bridge.model.conventions import POSITION, SHIFTABLE
+from molrec_bridge.model.quantities import POSITION, SHIFTABLE
 from molrec_bridge.storage.names import Folder
 
 #: What stands for "no cell" where the layout cannot leave one out.

@@ -13,8 +13,8 @@ from molrec_bridge.codec.storable import NO_CELL, quantize, with_coordinates
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Box, Frame, same_array
 from molrec_bridge.model.checks import conform, different_element
-from molrec_bridge.model.conventions import POSITION
 from molrec_bridge.model.frame import columns_of, same_value
+from molrec_bridge.model.quantities import POSITION
 
 #: Å. The coarsest formats, XTC and GRO, round to a hundredth.
 _TOLERANCE = 0.011

@@ -15,7 +15,7 @@ from molrec_bridge.formats.table import RECORD, open_source
 from molrec_bridge.model import Frame, Parts, same_array
 from molrec_bridge.model.checks import conform, different_element
 from molrec_bridge.model.frame import columns_of, subset
-from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.transforms import Rescaler
 
 # Its unit style and its clock hold for the other LAMMPS files of the conversion.
 _OPENED_FIRST = "lammps-log"

@@ -16,7 +16,8 @@ from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.source import Source
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import different_element
-from molrec_bridge.model.conventions import (
+from molrec_bridge.model.frame import columns_of, same_value
+from molrec_bridge.model.quantities import (
     FITTED_KEY,
     FORCE,
     GUESSED_KEY,
@@ -26,8 +27,7 @@ from molrec_bridge.model.conventions import (
     SEGMENT_NAME,
     VELOCITY,
 )
-from molrec_bridge.model.frame import columns_of, same_value
-from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import Units
 
 _LABELS = {

@@ -14,7 +14,7 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.formats.source import WHOLE, Source
 from molrec_bridge.formats.text import PIECE, open_bytes
 from molrec_bridge.model import Box, Parts
-from molrec_bridge.model.conventions import POSITION
+from molrec_bridge.model.quantities import POSITION
 
 
 def announce_omissions(source: Source) -> None:

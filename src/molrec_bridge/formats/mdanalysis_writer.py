@@ -20,9 +20,8 @@ from molrec_bridge.formats.source import Job, Stream, only_one
 from molrec_bridge.formats.writers import in_units
 from molrec_bridge.mdanalysis import internals
 from molrec_bridge.mdanalysis.decoder import TimestepDecoder
-from molrec_bridge.mdanalysis.reader import MRECReader
-from molrec_bridge.mdanalysis.sources import MemorySource
-from molrec_bridge.mdanalysis.topology_decoder import decode_topology
+from molrec_bridge.mdanalysis.reader import MemorySource, MRECReader
+from molrec_bridge.mdanalysis.topology import decode_topology
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.record.host import MDANALYSIS
 

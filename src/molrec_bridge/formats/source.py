@@ -17,8 +17,8 @@ from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 
 if TYPE_CHECKING:
-    from molrec_bridge.codec.observables import Observable
     from molrec_bridge.formats.row import Format
+    from molrec_bridge.model.series import Observable
 
 WHOLE = slice(None)
 #: Slicing this gives the frame numbers that a slice picks of an input of unknown length.

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 import ase.io.cube
 from ase import Atoms
 
-from molrec_bridge.adapter.grids import BLOCK, DENSITY, the_grid
 from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.ase_files import EncodedAtoms
@@ -17,6 +16,7 @@ from molrec_bridge.formats.source import Job, Stream, only_one
 from molrec_bridge.formats.text import open_text, plain_copy
 from molrec_bridge.formats.writers import in_units
 from molrec_bridge.model import Array, Block, Frame, Parts
+from molrec_bridge.model.frame import BLOCK, DENSITY, the_grid
 from molrec_bridge.model.units import ASE_UNITS, Units, factor
 
 

@@ -11,7 +11,7 @@ from molrec_bridge.adapter.packing import unescaped
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.model import Block, Frame, Parts
-from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import REDUCED, Units
 from molrec_bridge.record.reader import parts_with_aligned_joined
 

@@ -1,10 +1,8 @@
 """MDAnalysis and MolRec. Importing this registers the `MREC` format and the `ASE` converter."""
 
-from molrec_bridge.mdanalysis.crossing import ASEConverter
-from molrec_bridge.mdanalysis.densities import load_density
 from molrec_bridge.mdanalysis.reader import MRECParser, MRECReader
-from molrec_bridge.mdanalysis.results import save_results
-from molrec_bridge.mdanalysis.universes import save, universe
+from molrec_bridge.mdanalysis.results import load_density, save_results
+from molrec_bridge.mdanalysis.universes import ASEConverter, save, universe
 from molrec_bridge.mdanalysis.writer import MRECFrameWriter, MRECWriter
 
 __all__ = [

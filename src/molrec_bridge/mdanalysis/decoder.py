@@ -3,23 +3,89 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 from MDAnalysis.coordinates.timestep import Timestep
 
+from molrec_bridge.adapter.field_list import Entry, Form, unlisted
 from molrec_bridge.adapter.packing import is_private, unpack_value, vectors, without_nulls
 from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
 from molrec_bridge.limits import remember
-from molrec_bridge.mdanalysis import cells, fields
-from molrec_bridge.mdanalysis.fields import Data
-from molrec_bridge.mdanalysis.placement import MOTION_COLUMNS, Placement, placement_of
-from molrec_bridge.mdanalysis.topology_decoder import topology_columns
+from molrec_bridge.mdanalysis import fields
+from molrec_bridge.mdanalysis.fields import Data, MotionField
+from molrec_bridge.mdanalysis.topology import topology_columns
 from molrec_bridge.model import Array, Box, Frame, Parts, same_array
-from molrec_bridge.model.conventions import FITTED_KEY, IMAGE, POSITION, TOPOLOGY_BLOCKS
+from molrec_bridge.model.box import Dimensions, standard_dimensions, standard_form
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.tensors import rotated_tensor
+from molrec_bridge.model.quantities import FITTED_KEY, IMAGE, POSITION, TOPOLOGY_BLOCKS
+from molrec_bridge.model.tagged import PLAIN
+from molrec_bridge.model.transforms import rotated_tensor
+
+#: Å beyond what the minimum image needs, so that neighbour searches find no false neighbours.
+_SLAB_MARGIN = 10.0
+MOTION_COLUMNS = frozenset({"xyz", *(name for field in fields.MOTION for name in field.columns)})
+# In `ts.data`, these would be taken for the Timestep's own clock.
+_CLOCK_KEYS = ("step", "time", "time_offset")
+
+
+class Datum(NamedTuple):
+    """One item of `ts.data`: its key, its stored name, and what makes its value."""
+
+    key: Hashable
+    name: str
+    unpack: Callable[[Any], object]
+
+
+class Placement(NamedTuple):
+    """How to fill a Timestep from every frame that has one set of fields."""
+
+    #: Each of the Timestep's flags, such as `has_forces`, with its value.
+    flags: list[tuple[str, bool]]
+    motion: list[MotionField]
+    values: list[Datum]
+    columns: list[Datum]
+    #: The packing of step, time and dt; None unless this adapter wrote the frame.
+    clock: dict[Hashable, str] | None
+    #: Whether the frame brings its own copy of the topology, which may differ from the first.
+    has_topology: bool
+
+
+def placement_of(frame: Frame, topology_columns: set[str]) -> Placement:
+    """The frame's field list, checked against what it has, and then whatever else it has."""
+    columns, text = columns_of(frame), frame.meta.get(fields.MANIFEST)
+    listed = [Entry.parse(row) for row in PLAIN.loads(text)] if text else []
+    clock = {entry.key: entry.packing for entry in listed if entry.form is Form.CLOCK}
+    entries = [entry for entry in listed if entry.form is not Form.CLOCK and entry.is_in(frame)]
+    entries += _foreign_entries(frame, entries, topology_columns)
+    motion = [field for field in fields.MOTION if _has(frame, field)]
+    return Placement(
+        flags=[(field.flag, field in motion) for field in fields.MOTION],
+        motion=motion,
+        values=[Datum(e.key, e.name, e.unpacker()) for e in entries if e.is_per_step],
+        columns=[Datum(e.key, e.name, e.unpacker()) for e in entries if not e.is_per_step],
+        clock=clock if text else None,
+        has_topology="atoms" in frame
+        and bool(topology_columns & columns.keys() or TOPOLOGY_BLOCKS & frame.keys()),
+    )
+
+
+def _has(frame: Frame, field: MotionField) -> bool:
+    return Entry(field.attribute, field.columns[0], Form.VECTORS).is_in(frame)
+
+
+def _foreign_entries(frame: Frame, listed: list[Entry], topology_columns: set[str]) -> list[Entry]:
+    found = []
+    for entry in unlisted(frame, listed):
+        if not entry.is_per_step:
+            if entry.name not in topology_columns and entry.name not in MOTION_COLUMNS:
+                found.append(entry)
+        elif entry.name in _CLOCK_KEYS:
+            found.append(entry._replace(key=f"mrec_{entry.name}"))
+        elif entry.name != "dt":
+            found.append(entry)
+    return found
 
 
 class TimestepDecoder:
@@ -37,7 +103,7 @@ class TimestepDecoder:
         self._topology_columns = topology_columns(self._first)
         self._placements: dict[Hashable, Placement] = {}
         #: The last box, and its dimensions if it needs no rotation.
-        self._cell: tuple[Box | None, cells.Dimensions | None] = None, None
+        self._cell: tuple[Box | None, Dimensions | None] = None, None
         fixed = columns_of(first.system)
         has_box = first.system is not None and first.system.box is not None
         self._needs_join = has_box or not MOTION_COLUMNS.isdisjoint(fixed)
@@ -113,12 +179,12 @@ class TimestepDecoder:
         box, rotation = frame.box, None
         known, dimensions = self._cell
         if box is not known:
-            dimensions = cells.standard_dimensions(box) if box else None
+            dimensions = standard_dimensions(box) if box else None
             self._cell = box, dimensions
         if placement.clock is not None and fields.RAW_DIMENSIONS in frame.meta:
             dimensions = frame.meta[fields.RAW_DIMENSIONS]
         elif box is not None and dimensions is None:
-            dimensions, rotation = cells.orient(
+            dimensions, rotation = orient(
                 box, lambda: vectors(columns, POSITION), self._where, self._notices
             )
         if rotation is not None and frame.meta.get(FITTED_KEY) is True:
@@ -200,3 +266,47 @@ def _set_clock(
         source = frame.meta.get(fields.SOURCE_FRAME, number)
         if source != number:
             data["time"] = (1.0 if interval is None else interval) * source
+
+
+def orient(
+    box: Box, positions: Callable[[], Array], where: str, notices: Notices
+) -> tuple[Dimensions | None, Array | None]:
+    """The six numbers for any cell, and the rotation that all vectors must undergo with it."""
+    periodic = box.boundary & box.vectors.any(axis=0)
+    if not periodic.any():
+        return None, None
+    vectors = box.vectors
+    if not periodic.all():
+        vectors = _padded(box, periodic, positions())
+        notices.assumed(
+            f"{where}: MDAnalysis has no open boundaries, so each open axis is treated as "
+            "periodic, padded where needed so that no image is closer than the atom itself"
+        )
+    volume = np.linalg.det(vectors) if np.isfinite(vectors).all() else 0
+    if not abs(volume) > 1e-12 * np.prod(np.linalg.norm(vectors, axis=0)):
+        notices.lost(f"{where}: a cell without volume cannot be given to MDAnalysis")
+        return None, None
+    if volume < 0:
+        # The lattice is the same with one vector reversed; mirroring atoms would change chirality.
+        reversed_axis = 2 if periodic.all() else np.flatnonzero(~periodic)[-1]
+        vectors = vectors * np.where(np.arange(3) == reversed_axis, -1, 1)
+    basis, upper = standard_form(vectors)
+    dimensions, rotation = standard_dimensions(Box(upper)), basis.T
+    return dimensions, None if np.array_equal(rotation, np.eye(3)) else rotation
+
+
+def _padded(box: Box, periodic: Array, positions: Array) -> Array:
+    vectors = Box(box.vectors * periodic).completed().vectors
+    positions = positions[np.isfinite(positions).all(axis=1)]
+    reach = np.linalg.norm(box.vectors[:, periodic], axis=0).sum() / 2
+    for axis in np.flatnonzero(~periodic):
+        normal, given = vectors[:, axis].copy(), box.vectors[:, axis]
+        extent = float(np.ptp(positions @ normal)) if len(positions) else 0.0
+        height = float(given @ normal)
+        if periodic.sum() == 2 and abs(height) - extent >= math.hypot(reach, extent):
+            vectors[:, axis] = given
+        else:
+            vectors[:, axis] = normal * math.copysign(
+                max(abs(height), 2 * extent + _SLAB_MARGIN), height or 1
+            )
+    return vectors

@@ -15,13 +15,14 @@ from molrec_bridge.adapter.field_list import Entry, FieldListWriter, Form, Place
 from molrec_bridge.adapter.packing import pack_value, vector_columns
 from molrec_bridge.codec.read.bulk import pick
 from molrec_bridge.errors import InputError, Notices, cut_short
-from molrec_bridge.mdanalysis import cells, fields, internals
+from molrec_bridge.mdanalysis import fields, internals
 from molrec_bridge.mdanalysis.fields import Data
-from molrec_bridge.mdanalysis.topology_encoder import encode_topology
+from molrec_bridge.mdanalysis.topology import encode_topology
 from molrec_bridge.model import Array, Block, Box, Frame, Parts, same_array
-from molrec_bridge.model.conventions import IDENTITY_COLUMNS, KEY_QUANTITIES
-from molrec_bridge.model.selection import select_atoms
+from molrec_bridge.model.box import box_and_raw
+from molrec_bridge.model.quantities import IDENTITY_COLUMNS, KEY_QUANTITIES
 from molrec_bridge.model.tagged import PLAIN
+from molrec_bridge.model.transforms import select_atoms
 
 _DATA = Place("ts.data", "mda_data", taken_columns=IDENTITY_COLUMNS, spell=PLAIN.dumps)
 # With three atoms, these would look like one row for each.
@@ -96,7 +97,7 @@ class GroupEncoder:
             return
         bits = dimensions.tobytes()
         if bits != self._cell[0]:
-            self._cell = bits, *cells.box_and_raw(dimensions)
+            self._cell = bits, *box_and_raw(dimensions)
         _, frame.box, raw = self._cell
         if raw is not None:
             frame.meta[fields.RAW_DIMENSIONS] = raw

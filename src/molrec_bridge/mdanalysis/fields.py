@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from molrec_bridge.model.conventions import FORCE, POSITION, SEGMENT_NAME, VELOCITY
+from MDAnalysis.coordinates.base import ProtoReader
+
+from molrec_bridge.model import Array
+from molrec_bridge.model.quantities import FORCE, POSITION, SEGMENT_NAME, VELOCITY
+from molrec_bridge.model.transforms import Rescaler
+from molrec_bridge.model.units import PRESETS, REDUCED, Units
+from molrec_bridge.record.host import MDANALYSIS, Host
+from molrec_bridge.record.writer import Writer
 
 #: A Timestep's `data`.
 Data = dict[Hashable, Any]
 
 
-class Field(NamedTuple):
+class TopologyField(NamedTuple):
     attribute: str
     #: The block of the attribute's level. Every one of these also gets a column in `atoms`.
     block: str
@@ -20,22 +28,22 @@ class Field(NamedTuple):
 
 
 TOPOLOGY = (
-    Field("ids", "atoms", "id", "int64"),
-    Field("names", "atoms", "name", "string"),
-    Field("types", "atoms", "type", "string"),
-    Field("elements", "atoms", "element", "string"),
-    Field("masses", "atoms", "mass", "float64"),
-    Field("charges", "atoms", "charge", "float64"),
-    Field("formalcharges", "atoms", "formal_charge", "int64"),
-    Field("chainIDs", "atoms", "chain", "string"),
-    Field("altLocs", "atoms", "altloc", "string"),
-    Field("occupancies", "atoms", "occupancy", "float64"),
-    Field("tempfactors", "atoms", "b_factor", "float64"),
-    Field("resids", "residues", "res_id", "int64"),
-    Field("resnames", "residues", "res_name", "string"),
-    Field("icodes", "residues", "icode", "string"),
-    Field("molnums", "residues", "mol_id", "int64"),
-    Field("segids", "segments", SEGMENT_NAME, "string"),
+    TopologyField("ids", "atoms", "id", "int64"),
+    TopologyField("names", "atoms", "name", "string"),
+    TopologyField("types", "atoms", "type", "string"),
+    TopologyField("elements", "atoms", "element", "string"),
+    TopologyField("masses", "atoms", "mass", "float64"),
+    TopologyField("charges", "atoms", "charge", "float64"),
+    TopologyField("formalcharges", "atoms", "formal_charge", "int64"),
+    TopologyField("chainIDs", "atoms", "chain", "string"),
+    TopologyField("altLocs", "atoms", "altloc", "string"),
+    TopologyField("occupancies", "atoms", "occupancy", "float64"),
+    TopologyField("tempfactors", "atoms", "b_factor", "float64"),
+    TopologyField("resids", "residues", "res_id", "int64"),
+    TopologyField("resnames", "residues", "res_name", "string"),
+    TopologyField("icodes", "residues", "icode", "string"),
+    TopologyField("molnums", "residues", "mol_id", "int64"),
+    TopologyField("segids", "segments", SEGMENT_NAME, "string"),
 )
 BY_ATTRIBUTE = {field.attribute: field for field in TOPOLOGY}
 RELATIONS = {"bonds": 2, "angles": 3, "dihedrals": 4, "impropers": 4, "ureybradleys": 2, "cmaps": 5}
@@ -64,3 +72,20 @@ AS_INTEGER = "int"
 
 #: `ts.data` entries for what a Timestep has no field for.
 ORIGIN, ROTATION = "box_origin", "cell_rotation"
+
+
+_IN_REDUCED_UNITS = replace(MDANALYSIS, units=Units(PRESETS[REDUCED]))
+
+
+def host_for(reader: ProtoReader | None) -> Host:
+    """A Universe that reads a record in reduced units holds its numbers, and not Å and ps."""
+    return _IN_REDUCED_UNITS if getattr(reader, "_is_reduced", False) else MDANALYSIS
+
+
+def in_record_time(times: Array, writer: Writer) -> Array:
+    """A Universe's times in the unit of the record."""
+    units = writer.contents().units() if writer.continues else writer.units
+    if not units or units.is_reduced:
+        return times
+    rescaler = Rescaler(MDANALYSIS.units, units, writer.location.name, writer.notices)
+    return times * rescaler.factor("time", "time")

@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gridData import Grid
 from MDAnalysis import AtomGroup, Universe
+from MDAnalysis.converters.base import ConverterBase
 
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.mdanalysis.auxiliaries import Auxiliaries
-from molrec_bridge.mdanalysis.crossing import source_of_atoms
-from molrec_bridge.mdanalysis.densities import frame_of_grid
 from molrec_bridge.mdanalysis.encoder import GroupEncoder, each_frame
-from molrec_bridge.mdanalysis.host import host_for
-from molrec_bridge.mdanalysis.reader import MRECParser, MRECReader, reads_whole_record
-from molrec_bridge.mdanalysis.writer import atoms_of, reads_from
+from molrec_bridge.mdanalysis.fields import host_for
+from molrec_bridge.mdanalysis.reader import MemorySource, MRECParser, MRECReader, reads_whole_record
+from molrec_bridge.mdanalysis.results import frame_of_grid
+from molrec_bridge.mdanalysis.writer import Auxiliaries, atoms_of, reads_from
+from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model.transforms import Rescaler, rescaler_for_host
+from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
 from molrec_bridge.options import OPTION_NAMES, Options
 from molrec_bridge.record.writer import Writer, writing
 from molrec_bridge.storage.stores.locations import Location, PathLike, open_store
@@ -152,3 +154,51 @@ def _keep_other_sections(writer: Writer, is_same_run: bool) -> None:
         writer.sections.keep(others)
     elif others:
         writer.notices.lost(f"{store.name} is replaced, and loses its {', '.join(others)}")
+
+
+if TYPE_CHECKING:
+    from ase import Atoms
+
+
+def source_of_atoms(images: Iterable[Atoms], notices: Notices) -> MemorySource:
+    from molrec_bridge.ase.encoder import AtomsEncoder
+
+    encoder, frames = AtomsEncoder(notices), []
+    rescale = Rescaler(Units(ASE_UNITS), Units(MDANALYSIS_UNITS), "the Atoms", notices)
+    given: Frame | None = None
+    for atoms in images:
+        system, state = encoder.encode(atoms)
+        assert system is not None
+        if system is not given:
+            # ASE's standard masses are what its velocities mean, so the Universe gets them.
+            given, weighed = system, system.shallow_copy()
+            weighed["atoms"].setdefault("mass", atoms.get_masses())
+        frames.append(rescale(Parts(weighed, state)))
+    if not frames:
+        raise InputError("a Universe needs at least one Atoms")
+    return MemorySource(frames, "ASE Atoms", notices)
+
+
+class ASEConverter(ConverterBase):  # type: ignore[misc]
+    """`group.convert_to("ASE")`: the group, at the current frame, as `ase.Atoms`."""
+
+    lib = "ASE"
+
+    def convert(self, obj: Universe | AtomGroup, strict: bool = False) -> Atoms:
+        """Convert to ASE's units and conventions.
+
+        Parameters
+        ----------
+        obj : Universe or AtomGroup
+        strict : bool
+            Raise an error, rather than warn, if ASE cannot hold something.
+        """
+        from molrec_bridge.ase.decoder import AtomsDecoder
+
+        group, notices, where = atoms_of(obj), Notices(strict), "the Universe"
+        if not hasattr(group.universe, "trajectory"):
+            raise InputError(f"{where} has no coordinates, and ASE needs them")
+        units = host_for(group.universe.trajectory).units
+        rescale = rescaler_for_host(units, Units(ASE_UNITS), where, notices)
+        decoder = AtomsDecoder(where, notices, is_reduced=units.is_reduced)
+        return decoder.decode(rescale(GroupEncoder(notices).encode(group)))

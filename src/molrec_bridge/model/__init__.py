@@ -2,7 +2,6 @@
 
 from molrec_bridge.model.block import Array, Block, same_array
 from molrec_bridge.model.box import Box
-from molrec_bridge.model.frame import Frame
-from molrec_bridge.model.parts import Parts
+from molrec_bridge.model.frame import Frame, Parts
 
 __all__ = ["Array", "Block", "Box", "Frame", "Parts", "same_array"]

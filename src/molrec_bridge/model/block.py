@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from molrec_bridge.errors import InputError
-from molrec_bridge.model.conventions import COLUMN_QUANTITIES, ENDPOINTS
+from molrec_bridge.model.quantities import COLUMN_QUANTITIES, ENDPOINTS
 from molrec_bridge.model.units import warn_if_unfit
 
 Array: TypeAlias = NDArray[Any]

@@ -1,8 +1,10 @@
-"""The simulation cell."""
+"""The simulation cell, its standard orientation, and its three lengths and three angles."""
 
 from __future__ import annotations
 
+import math
 import re
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -111,7 +113,13 @@ def _is_periodic(flag: object) -> bool:
 
 
 def standard_form(vectors: Array) -> tuple[Array, Array]:
-    """For right-handed vectors: what turns rows so that a is along x and b in xy, and the cell."""
+    """The rotation that puts a along x and b in the xy plane, and the cell after it.
+
+    The rotation is for rows: `positions @ rotation`. A left-handed cell has c reversed, which
+    gives the same lattice; mirroring the atoms would change their chirality.
+    """
+    if np.linalg.det(vectors) < 0:
+        vectors = vectors * (1, 1, -1)
     basis, upper = np.linalg.qr(vectors)
     signs = np.sign(np.diag(upper))
     return basis * signs, np.triu(upper * signs[:, None])
@@ -127,3 +135,49 @@ def _normals(given: Array) -> Array:
         normals = [np.cross(side, first), side]
     lengths = np.linalg.norm(normals, axis=1)
     return np.array(np.transpose(normals) / np.where(lengths > 0, lengths, 1))
+
+
+Dimensions = tuple[float, ...]
+
+_PERIODIC = b"\x01\x01\x01"
+_ZERO, _EVERYWHERE = np.zeros(3), np.ones(3, bool)
+
+
+def box_of_dimensions(dimensions: Sequence[float]) -> Box | None:
+    """The cell with a along x and b in the xy plane, or None if the numbers describe none."""
+    a, b, c, *angles = dimensions
+    if not all(map(math.isfinite, dimensions)) or min(a, b, c) < 0:
+        return None
+    # cos(90°) is not zero in floating point.
+    alpha, beta, gamma = (0.0 if angle == 90 else math.cos(math.radians(angle)) for angle in angles)
+    sine = math.sqrt(1 - gamma * gamma)
+    if not sine:
+        return None
+    slant = (alpha - beta * gamma) / sine
+    height = 1 - beta * beta - slant * slant
+    if height <= 0:
+        return None
+    rows = (a, b * gamma, c * beta), (0, b * sine, c * slant), (0, 0, c * math.sqrt(height))
+    return Box.of(np.array(rows), _ZERO, _EVERYWHERE if a and b and c else np.array([a, b, c]) > 0)
+
+
+def standard_dimensions(box: Box) -> Dimensions | None:
+    """The six numbers of a periodic cell that needs no rotation, or else None."""
+    (ax, bx, cx), (ay, by, cy), (az, bz, cz) = box.vectors.tolist()
+    if ay or az or bz or not (ax > 0 and by > 0 and cz > 0) or box.boundary.tobytes() != _PERIODIC:
+        return None
+    if not (bx or cx or cy):
+        return ax, by, cz, 90.0, 90.0, 90.0
+    b, c = math.hypot(bx, by), math.hypot(cx, cy, cz)
+    alpha = math.atan2(math.hypot(by * cz, bx * cz, bx * cy - by * cx), bx * cx + by * cy)
+    beta, gamma = math.atan2(math.hypot(cy, cz), cx), math.atan2(by, bx)
+    return ax, b, c, math.degrees(alpha), math.degrees(beta), math.degrees(gamma)
+
+
+def box_and_raw(dimensions: Array) -> tuple[Box | None, Array | None]:
+    """The box of the six numbers, and the numbers too if the box would not give them back."""
+    box = box_of_dimensions(dimensions.tolist())
+    again = None if box is None else standard_dimensions(box)
+    if again is not None and np.array(again, dimensions.dtype).tobytes() == dimensions.tobytes():
+        return box, None
+    return box, dimensions.astype(np.float64)

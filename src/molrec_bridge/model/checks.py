@@ -9,8 +9,8 @@ import numpy as np
 from molrec_bridge.errors import InputError
 from molrec_bridge.model.block import Array, Block
 from molrec_bridge.model.box import Box
-from molrec_bridge.model.conventions import COLUMN_DTYPES, SHIFTABLE
 from molrec_bridge.model.frame import Frame
+from molrec_bridge.model.quantities import COLUMN_DTYPES, SHIFTABLE
 
 _INT64_RANGE = range(-(2**63), 2**63)
 

@@ -5,17 +5,19 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Container, Iterator, Mapping, MutableMapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from molrec_bridge.errors import InputError
+from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model.block import Array, Block, same_array
 from molrec_bridge.model.box import Box
-from molrec_bridge.model.conventions import (
+from molrec_bridge.model.quantities import (
     GUESSED_KEY,
+    IDENTITY_COLUMNS,
     STEP_SCALARS,
+    TOPOLOGY_BLOCKS,
 )
 from molrec_bridge.model.units import Units, check_units, expand
 
@@ -223,3 +225,78 @@ def merged(first: Block, second: Block) -> Block:
     if second.units:
         block.units = {**first.units, **second.units}
     return block
+
+
+class Parts(NamedTuple):
+    """A frame in two parts. Frames that share one `system` object let work on it be done once."""
+
+    system: Frame | None
+    state: Frame
+
+    @classmethod
+    def split(cls, frame: Frame, template: Frame | None = None) -> Parts:
+        """Divide a frame by the meaning of its names. What `template` has is system too."""
+        topology, identity = TOPOLOGY_BLOCKS, IDENTITY_COLUMNS
+        lasting = {} if template is None else template.meta
+        if template is not None:
+            topology = topology.union(template.blocks) - {"atoms"}
+            identity = identity.union(columns_of(template))
+        fixed = {n: b for n, b in frame.blocks.items() if n in topology}
+        moving = {n: b for n, b in frame.blocks.items() if n not in topology}
+        atoms = frame.blocks.get("atoms")
+        if atoms is not None and (fixed or not identity.isdisjoint(atoms.columns)):
+            fixed = {"atoms": subset(atoms, identity), **fixed}
+            moving["atoms"] = subset(atoms, atoms.columns.keys() - identity)
+        state = frame.with_blocks(moving)
+        state.meta = {key: value for key, value in frame.meta.items() if key not in lasting}
+        return cls(Frame.of(fixed, {k: v for k, v in frame.meta.items() if k in lasting}), state)
+
+    def joined(self) -> Frame:
+        system, state = self
+        if system is None:
+            return state
+        blocks = system.blocks | state.blocks
+        for name, block in state.blocks.items():
+            if name in system.blocks:
+                blocks[name] = merged(system.blocks[name], block)
+        meta = system.meta | state.meta
+        return Frame.of(blocks, meta, state.box or system.box, state.step, state.time, state.units)
+
+    def column(self, name: str) -> Array | None:
+        """An atom column from whichever part has it."""
+        for part in (self.state, self.system):
+            if part is not None and "atoms" in part.blocks and name in part.blocks["atoms"].columns:
+                return part.blocks["atoms"].columns[name]
+        return None
+
+    def atom_count(self) -> int | None:
+        for part in (self.state, self.system):
+            if part is not None and "atoms" in part.blocks:
+                return part.blocks["atoms"].count
+        return None
+
+
+BLOCK, DENSITY, SPIN_DENSITY = "grid", "density", "spin_density"
+
+
+class GridField(NamedTuple):
+    frame: Frame
+    box: Box
+    values: Array
+    unit: str | None
+
+
+def the_grid(frame: Frame | None, where: str, column: str | None = None) -> GridField:
+    """The field asked for, or else the main one."""
+    fields = {
+        name: (values, block.units.get(name))
+        for block in (frame or Frame()).values()
+        for name, values in block.items()
+        if block.shape is not None and values.ndim == len(block.shape) == 3
+    }
+    if frame is None or not fields or frame.box is None:
+        raise InputError(f"{where} has no three-dimensional grid with a box")
+    name = column or (DENSITY if DENSITY in fields else next(iter(fields)))
+    if name not in fields:
+        raise InputError(f"{where} has no field {name!r}; {suggestion(name, fields)}")
+    return GridField(frame, frame.box, *fields[name])

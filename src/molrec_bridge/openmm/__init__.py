@@ -10,6 +10,6 @@ except ModuleNotFoundError as error:
     ) from error
 
 from molrec_bridge.openmm.reporter import Reporter
-from molrec_bridge.openmm.restoring import restore
+from molrec_bridge.openmm.states import restore
 
 __all__ = ["Reporter", "restore"]

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, Self, SupportsIndex
+from typing import Self, SupportsIndex, Unpack
 
+import numpy as np
 import openmm
 from openmm import app
 
-from molrec_bridge.errors import InputError
-from molrec_bridge.openmm.encoder import StateEncoder, method_document
-from molrec_bridge.openmm.fields import FIELDS, OPENMM
-from molrec_bridge.openmm.overlap import frames_up_to
+from molrec_bridge.adapter.packing import vectors
+from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.model import Parts
+from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import POSITION
+from molrec_bridge.model.transforms import Rescaler
+from molrec_bridge.openmm.states import FIELDS, OPENMM, StateEncoder, method_document, numbers
 from molrec_bridge.openmm.topology import check_same_atoms
-from molrec_bridge.options import Options
+from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.stores.locations import Location, PathLike
+
+# In nm. Well above what rounding to a `precision` moves an atom by.
+_SAME_PLACE = 0.02
 
 
 class Reporter:
@@ -46,7 +53,7 @@ class Reporter:
         velocities: bool = False,
         forces: bool = False,
         append: bool = False,
-        **options: Any,
+        **options: Unpack[OptionArguments],
     ) -> None:
         if not isinstance(interval, SupportsIndex) or operator.index(interval) < 1:
             raise InputError(f"interval must be a whole number of steps above 0, not {interval!r}")
@@ -118,7 +125,7 @@ class Reporter:
         return self._encoder
 
     def _go_back(self, simulation: app.Simulation) -> None:
-        writer, kept = self._writer, frames_up_to(simulation, self._writer)
+        writer, kept = self._writer, _frames_up_to(simulation, self._writer)
         situation = (
             f"{writer.location.name} ends at step {self._last_step}, "
             f"and the simulation is at step {simulation.currentStep}"
@@ -148,3 +155,34 @@ class Reporter:
 
     def __repr__(self) -> str:
         return f"<Reporter {self._writer.location.name!r} interval={self._interval}>"
+
+
+def _frames_up_to(simulation: app.Simulation, writer: Writer) -> int | None:
+    """How many of the stored frames lead up to the simulation's present state.
+
+    None if it does not lie on the stored run, which must then not be cut for it.
+    """
+    contents, step = writer.contents(), simulation.currentStep
+    steps_only = contents.sequence(wanted=lambda block, name: False)
+    whole = contents.sequence()
+    if steps_only is None or whole is None:
+        return None
+    later = None
+    for number in reversed(range(whole.length)):
+        stored = steps_only.read(number).state.step
+        if stored is None or (later is not None and stored >= later):
+            return None  # an earlier stage, on a clock of its own
+        if stored == step and not _is_at(simulation, whole.read(number), writer):
+            return None
+        if stored <= step:
+            return number + 1
+        later = stored
+    return None
+
+
+def _is_at(simulation: app.Simulation, stored: Parts, writer: Writer) -> bool:
+    """Whether most atoms are where the frame has them. A few may have been wrapped."""
+    rescale = Rescaler(writer.units, OPENMM.units, writer.location.name, Notices(silent=True))
+    then = vectors(columns_of(rescale(stored).joined()), POSITION)
+    now = numbers(simulation.context.getState(getPositions=True).getPositions(asNumpy=True))
+    return then.shape == now.shape and bool(np.median(np.abs(now - then)) < _SAME_PLACE)

@@ -11,7 +11,7 @@ from openmm import app, unit
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block, Frame
 from molrec_bridge.model.checks import conform, different_element
-from molrec_bridge.model.conventions import BOND_TYPES, RESIDUE_INDEX
+from molrec_bridge.model.quantities import BOND_TYPES, RESIDUE_INDEX
 
 _ORDERS = {app.Single: 1.0, app.Double: 2.0, app.Triple: 3.0, app.Aromatic: 1.5, app.Amide: 1.0}
 

@@ -14,7 +14,7 @@ from molrec_bridge.codec.storable import ABSENT_BOX, with_nulls
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
 from molrec_bridge.model.block import side_by_side
-from molrec_bridge.model.conventions import FORCE, POSITION
+from molrec_bridge.model.quantities import FORCE, POSITION
 
 #: For each name, the sets of stored columns that may stand for it.
 _COLUMNS: dict[str, list[tuple[str, ...]]] = {

@@ -5,9 +5,9 @@ from __future__ import annotations
 from molrec_bridge.errors import Notices
 from molrec_bridge.model import Block, Frame, Parts, same_array
 from molrec_bridge.model.checks import conform, conform_column, different_element
-from molrec_bridge.model.conventions import COLUMN_DTYPES, KEY_QUANTITIES
 from molrec_bridge.model.frame import columns_of, merged, same_value, subset
-from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.quantities import COLUMN_DTYPES, KEY_QUANTITIES
+from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import Units
 from molrec_bridge.record.host import Host
 

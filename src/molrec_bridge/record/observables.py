@@ -6,8 +6,9 @@ import contextlib
 from collections.abc import Iterator, MutableMapping
 from typing import TYPE_CHECKING
 
-from molrec_bridge.codec.observables import Observable, ObservableSection
+from molrec_bridge.codec.observables import ObservableSection
 from molrec_bridge.errors import suggestion
+from molrec_bridge.model.series import Observable
 
 if TYPE_CHECKING:
     from molrec_bridge.record.access import Access

@@ -10,7 +10,7 @@ from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.frame import merged
-from molrec_bridge.model.rescale import rescaler_for_host
+from molrec_bridge.model.transforms import rescaler_for_host
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record import lifecycle

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from molrec_bridge.codec.contents import FRAME_MARK, SEQUENCE_MARK
 from molrec_bridge.codec.frames import FRAME_SECTIONS
-from molrec_bridge.codec.observables import Observable
 from molrec_bridge.errors import InputError, LossWarning, suggestion, warn
 from molrec_bridge.model import Frame
 from molrec_bridge.model.checks import check_labels, checked_copy
-from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
+from molrec_bridge.model.quantities import DOCUMENT_SECTIONS
+from molrec_bridge.model.series import Observable
 from molrec_bridge.options import Options
 from molrec_bridge.record.access import Access
 from molrec_bridge.record.attachments import Attachments

@@ -10,7 +10,7 @@ from molrec_bridge.codec.forcefields import broken_rules
 from molrec_bridge.codec.frames import BOX_GROUPS, META_TYPES, arrays_in, block_form, given_name
 from molrec_bridge.codec.read.layouts import LEGACY, PACKED, Layout
 from molrec_bridge.model import Frame
-from molrec_bridge.model.conventions import COLUMN_DTYPES
+from molrec_bridge.model.quantities import COLUMN_DTYPES
 from molrec_bridge.storage.arrays.array import StoredArray
 from molrec_bridge.storage.arrays.codecs import data_type, packages_of
 from molrec_bridge.storage.arrays.metadata import parsing

@@ -20,8 +20,8 @@ from molrec_bridge.codec.read.column_view import ColumnView
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
-from molrec_bridge.model.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import read_contents

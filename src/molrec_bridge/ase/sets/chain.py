@@ -36,8 +36,8 @@ from molrec_bridge.errors import (
     warn,
 )
 from molrec_bridge.model import Array
-from molrec_bridge.model.conventions import GUESSED_KEY, POSITION
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import GUESSED_KEY, POSITION
 from molrec_bridge.model.units import ASE_UNITS
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import FrameSource

@@ -28,7 +28,7 @@ from molrec_bridge.ase.pending import Edits, fitted_with_labels
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError, LossWarning, warn
 from molrec_bridge.model import Parts
-from molrec_bridge.model.rescale import rescaler_for_host
+from molrec_bridge.model.transforms import rescaler_for_host
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE, host_module

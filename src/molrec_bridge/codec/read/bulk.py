@@ -17,8 +17,8 @@ from molrec_bridge.codec.storable import NO_CELL, with_nulls
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Array
 from molrec_bridge.model.block import concatenated, repeated
-from molrec_bridge.model.conventions import COLUMN_DTYPES, SHIFTABLE
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import COLUMN_DTYPES, SHIFTABLE
 
 
 class Batch(NamedTuple):

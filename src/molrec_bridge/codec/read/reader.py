@@ -20,8 +20,8 @@ from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Block, Frame, Parts
 from molrec_bridge.model.checks import check_references
 from molrec_bridge.model.frame import block_of, merged, subset
-from molrec_bridge.model.selection import select_atoms
 from molrec_bridge.model.tagged import PLAIN, load_json
+from molrec_bridge.model.transforms import select_atoms
 from molrec_bridge.storage.arrays.metadata import parsing
 
 Fetch = Callable[[int, int], Array | None]

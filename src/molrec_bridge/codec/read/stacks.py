@@ -14,8 +14,8 @@ from molrec_bridge.codec.read.reader import NUMPY_TAGS, SequenceReader
 from molrec_bridge.codec.storable import ABSENT_BOX, AS_STORED, NO_CELL, Restore, restore_box
 from molrec_bridge.model import Array, Block, Box, Frame
 from molrec_bridge.model.block import repeated
-from molrec_bridge.model.conventions import KEY_QUANTITIES
 from molrec_bridge.model.frame import block_of, columns_of
+from molrec_bridge.model.quantities import KEY_QUANTITIES
 from molrec_bridge.model.tagged import load_json
 
 _NO_ROWS = np.empty(0)

@@ -14,7 +14,7 @@ from molrec_bridge.codec.rewrite.form import Form
 from molrec_bridge.codec.rewrite.trajectory import GrowingTrajectory, Keys, detach_structure
 from molrec_bridge.errors import FormatError
 from molrec_bridge.model import Parts
-from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
+from molrec_bridge.model.quantities import DOCUMENT_SECTIONS
 from molrec_bridge.storage import files, nodes
 from molrec_bridge.storage.arrays import tiles
 from molrec_bridge.storage.commit.workspace import Workspace, scratch_key

@@ -29,8 +29,8 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Block, Box, Frame
 from molrec_bridge.model.checks import check_references, conform_column
-from molrec_bridge.model.conventions import COLUMN_DTYPES, STEP_SCALARS
 from molrec_bridge.model.frame import block_of, subset
+from molrec_bridge.model.quantities import COLUMN_DTYPES, STEP_SCALARS
 from molrec_bridge.model.tagged import dump_json
 from molrec_bridge.storage.names import Folder
 

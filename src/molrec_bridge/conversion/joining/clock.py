@@ -15,8 +15,8 @@ from molrec_bridge.formats.checks import checked_frames
 from molrec_bridge.formats.gromacs import headers as xdr
 from molrec_bridge.formats.source import WHOLE, Source
 from molrec_bridge.model import Array
-from molrec_bridge.model.conventions import IDENTITY_COLUMNS, POSITION
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import IDENTITY_COLUMNS, POSITION
 from molrec_bridge.model.units import REDUCED, Units, factor
 
 

@@ -14,7 +14,7 @@ from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.errors import Notices
 from molrec_bridge.formats.source import WHOLE, Source
 from molrec_bridge.model import Array, Parts
-from molrec_bridge.model.conventions import TIME_TOLERANCE
+from molrec_bridge.model.quantities import TIME_TOLERANCE
 
 
 class Numbered(NamedTuple):

@@ -11,9 +11,9 @@ from molrec_bridge.conversion.steps.geometry import cell_of, positions_of, stack
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.source import Source
 from molrec_bridge.model import Array, Block, Frame, Parts, same_array
-from molrec_bridge.model.conventions import IMAGE, POSITION
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.quantities import IMAGE, POSITION
+from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import REDUCED, factor
 
 #: In Å, or in reduced units. It allows for the rounding of a coarse XTC file.

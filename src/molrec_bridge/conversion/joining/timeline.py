@@ -16,7 +16,7 @@ import numpy as np
 from molrec_bridge.conversion.joining.clock import Clock
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
-from molrec_bridge.model.conventions import TIME_TOLERANCE
+from molrec_bridge.model.quantities import TIME_TOLERANCE
 
 _RECORD = "mrec"
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from molrec_bridge.codec.observables import Observable, rows_of
 from molrec_bridge.conversion.joining.clock import Clock, picoseconds
 from molrec_bridge.conversion.joining.end_to_end import warn_of_clock
 from molrec_bridge.conversion.joining.review import review
@@ -21,6 +20,7 @@ from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.energies.series import joined_clock
 from molrec_bridge.formats.source import Source
 from molrec_bridge.model import Array
+from molrec_bridge.model.series import Observable, rows_of
 from molrec_bridge.model.units import REDUCED, Units, factor
 
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from molrec_bridge.codec.observables import Observable
 from molrec_bridge.conversion.run import Run
 from molrec_bridge.conversion.series.clocked import Piece
 from molrec_bridge.errors import Notices
+from molrec_bridge.model.series import Observable
 
 
 def aligned(name: str, pieces: Sequence[Piece], run: Run, notices: Notices) -> Observable:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from molrec_bridge.codec.observables import Observable
 from molrec_bridge.conversion.joining.clock import picoseconds
 from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.conversion.run import Run
@@ -16,6 +15,7 @@ from molrec_bridge.conversion.steps.times import within
 from molrec_bridge.errors import Notices
 from molrec_bridge.formats.source import Source
 from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model.series import Observable
 
 _TENSOR = re.compile(r"stress|virial|tensor", re.I)
 _MOST_NAMES = 3

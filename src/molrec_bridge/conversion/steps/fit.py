@@ -14,8 +14,8 @@ from molrec_bridge.conversion.steps.group import MovesByGroup, rigidly_moved
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
-from molrec_bridge.model.conventions import FITTED_KEY, POSITION
-from molrec_bridge.model.tensors import rotated_tensor
+from molrec_bridge.model.quantities import FITTED_KEY, POSITION
+from molrec_bridge.model.transforms import rotated_tensor
 from molrec_bridge.model.units import factor
 
 # Three numbers may as well be a colour, so only the name can say that they have a direction.

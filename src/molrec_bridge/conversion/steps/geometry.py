@@ -14,8 +14,8 @@ from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.source import Source, Stream
 from molrec_bridge.model import Array, Block, Box, Parts
-from molrec_bridge.model.conventions import IMAGE, POSITION
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import IMAGE, POSITION
 
 #: A LAMMPS dump may hold these beside `x`, `y` and `z`.
 UNWRAPPED = ("xu", "yu", "zu")

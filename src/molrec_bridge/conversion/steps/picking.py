@@ -16,7 +16,7 @@ from molrec_bridge.conversion.steps.step import Step
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.model import Parts
-from molrec_bridge.model.rescale import rescaler_for_host
+from molrec_bridge.model.transforms import rescaler_for_host
 from molrec_bridge.model.units import ASE_UNITS, Units
 from molrec_bridge.record.reader import parts_with_aligned_joined
 

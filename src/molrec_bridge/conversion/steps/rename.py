@@ -13,8 +13,8 @@ from molrec_bridge.formats.labels import CUSTOMARY_UNITS, Hint, standard_name
 from molrec_bridge.formats.lammps.common import UNIT_STYLE
 from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.model import Box, Frame, Parts
-from molrec_bridge.model.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
-from molrec_bridge.model.tensors import FROM_VOIGT
+from molrec_bridge.model.quantities import COLUMN_QUANTITIES, KEY_QUANTITIES
+from molrec_bridge.model.transforms import FROM_VOIGT
 from molrec_bridge.model.units import ASE_UNITS, PRESETS, Units, factor
 
 if TYPE_CHECKING:

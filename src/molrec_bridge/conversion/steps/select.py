@@ -16,9 +16,8 @@ from molrec_bridge.formats.mdanalysis_writer import universe_of
 from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.mdanalysis.fields import ROTATION
 from molrec_bridge.model import Array, Frame, Parts
-from molrec_bridge.model.conventions import FITTED_KEY
-from molrec_bridge.model.rescale import Rescaler
-from molrec_bridge.model.selection import select_atoms
+from molrec_bridge.model.quantities import FITTED_KEY
+from molrec_bridge.model.transforms import Rescaler, select_atoms
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 from molrec_bridge.record.reader import with_aligned_joined
 

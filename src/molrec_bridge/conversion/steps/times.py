@@ -17,7 +17,7 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.formats.row import ASE
 from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.model import Array, Frame, Parts
-from molrec_bridge.model.conventions import TIME_TOLERANCE
+from molrec_bridge.model.quantities import TIME_TOLERANCE
 from molrec_bridge.model.units import REDUCED, Units, factor
 
 _DURATION = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([^\W\d]*)\s*")

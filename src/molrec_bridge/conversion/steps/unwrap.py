@@ -9,8 +9,8 @@ from molrec_bridge.conversion.steps.geometry import Cell, MovesAtoms
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.model import Array, Parts, same_array
-from molrec_bridge.model.conventions import IMAGE
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import IMAGE
 from molrec_bridge.model.units import factor
 
 #: An atom that seems to move by this much of the box may as well have gone the other way round.

@@ -9,8 +9,8 @@ from molrec_bridge.conversion.steps.geometry import Cell, MovesAtoms, bonds_of, 
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.model import Array, Block, Parts
-from molrec_bridge.model.conventions import RESIDUE_INDEX
 from molrec_bridge.model.frame import block_of
+from molrec_bridge.model.quantities import RESIDUE_INDEX
 
 _STILL = np.zeros((3, 1))
 

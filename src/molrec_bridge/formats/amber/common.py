@@ -9,8 +9,8 @@ import numpy as np
 
 from molrec_bridge.formats.source import Source
 from molrec_bridge.formats.text import open_text
-from molrec_bridge.mdanalysis import cells
 from molrec_bridge.model import Array, Box
+from molrec_bridge.model import box as cells
 
 _OCTAHEDRAL = 109.4712206
 _AMBER_TOPOLOGIES = ("TOP", "PRMTOP", "PARM7")

@@ -16,7 +16,7 @@ from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.formats.text import open_text
 from molrec_bridge.formats.timesteps import TimestepSource, as_timestep, unnamed_atoms
 from molrec_bridge.model import Frame, Parts
-from molrec_bridge.model.conventions import POSITION
+from molrec_bridge.model.quantities import POSITION
 
 _WIDTH, _PER_LINE = 8, 10
 # Replica exchange puts such a line above each frame.

@@ -15,7 +15,7 @@ from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.formats.text import first_bytes, open_text, plain_copy
 from molrec_bridge.formats.timesteps import TimestepSource, as_timestep, unnamed_atoms
 from molrec_bridge.model import Array, Frame, Parts
-from molrec_bridge.model.conventions import FORCE, POSITION, VELOCITY
+from molrec_bridge.model.quantities import FORCE, POSITION, VELOCITY
 
 #: Text files give velocities in Å for each 1/20.455 ps.
 _TO_PER_PICOSECOND = 20.455

@@ -14,12 +14,12 @@ import numpy as np
 # pyedr's public functions give no steps, and pass over a cut end in silence.
 from pyedr.pyedr import EDRFile
 
-from molrec_bridge.codec.observables import Observable
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.energies.series import EnergySource, series, unused_name
 from molrec_bridge.formats.method_document import method_document
 from molrec_bridge.formats.source import Job
 from molrec_bridge.formats.text import plain_copy
+from molrec_bridge.model.series import Observable
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 
 _PYEDR_ERRORS = (EOFError, ValueError, RuntimeError, AssertionError, ArithmeticError, IndexError)

@@ -8,14 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from molrec_bridge.codec.observables import Observable
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.energies.series import (
-    EnergySource,
-    joined_clock,
-    series,
-    whole_lines,
-)
+from molrec_bridge.formats.energies.series import EnergySource, joined_clock, series, whole_lines
 from molrec_bridge.formats.lammps import common as lammps
 from molrec_bridge.formats.lammps.clock import History, Span, span_of_frames, spans_of
 from molrec_bridge.formats.lammps.thermo import Log, Table
@@ -23,6 +17,7 @@ from molrec_bridge.formats.method_document import method_document
 from molrec_bridge.formats.source import Job
 from molrec_bridge.formats.text import READ_ERRORS
 from molrec_bridge.model import Array
+from molrec_bridge.model.series import Observable
 from molrec_bridge.model.units import REDUCED, Units, factor
 
 # By quantity, the keywords of `thermo_style` and the titles that LAMMPS prints for them.

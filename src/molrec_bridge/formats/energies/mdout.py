@@ -11,17 +11,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from molrec_bridge.codec.observables import Observable
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.energies.series import (
-    EnergySource,
-    series,
-    whole_lines,
-)
+from molrec_bridge.formats.energies.series import EnergySource, series, whole_lines
 from molrec_bridge.formats.lammps.script import Parameters
 from molrec_bridge.formats.method_document import method_document
 from molrec_bridge.formats.source import Job
 from molrec_bridge.formats.text import READ_ERRORS
+from molrec_bridge.model.series import Observable
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 
 _STEP, _TIME = "NSTEP", "TIME(PS)"

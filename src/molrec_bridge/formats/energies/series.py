@@ -7,10 +7,10 @@ from collections.abc import Callable, Container, Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from molrec_bridge.codec.observables import Observable
 from molrec_bridge.formats.source import Source
 from molrec_bridge.formats.text import open_text
 from molrec_bridge.model import Array, Parts
+from molrec_bridge.model.series import Observable
 
 
 class EnergySource(Source):

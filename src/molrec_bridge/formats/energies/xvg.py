@@ -9,13 +9,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from molrec_bridge.codec.observables import Observable
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.energies.series import (
-    EnergySource,
-    series,
-    unused_name,
-)
+from molrec_bridge.formats.energies.series import EnergySource, series, unused_name
 from molrec_bridge.formats.source import Job
 from molrec_bridge.formats.text import (
     READ_ERRORS,
@@ -24,6 +19,7 @@ from molrec_bridge.formats.text import (
     split_compression,
 )
 from molrec_bridge.model import Array
+from molrec_bridge.model.series import Observable
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units, factor, is_same_unit
 
 #: More columns than this, such as a force on every atom, are kept as one array.

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from molrec_bridge.model.conventions import FORCE, POSITION, VELOCITY
+from molrec_bridge.model.quantities import FORCE, POSITION, VELOCITY
 
 FORMATS = ("XTC", "TRR")
 _TRR, _XTC, _LARGE_XTC = 1993, 1995, 2023

@@ -11,9 +11,10 @@ import numpy as np
 from MDAnalysis.lib.formats.libmdaxdr import XTCFile
 
 from molrec_bridge.formats.mdanalysis_files import MDAnalysisSource
-from molrec_bridge.mdanalysis import cells, fields
+from molrec_bridge.mdanalysis import fields
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
-from molrec_bridge.model.conventions import POSITION
+from molrec_bridge.model import box as cells
+from molrec_bridge.model.quantities import POSITION
 
 _ANGSTROM_PER_NM = np.float32(10)
 # Decoding drives the code that follows it out of the processor's caches, so it is done in batches.

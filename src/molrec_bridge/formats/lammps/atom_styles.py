@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from molrec_bridge.model.conventions import POSITION, VELOCITY
+from molrec_bridge.model.quantities import POSITION, VELOCITY
 
 #: The key of `system.meta` that holds the atom style of a data file.
 ATOM_STYLE = "lammps_atom_style"

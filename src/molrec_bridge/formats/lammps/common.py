@@ -8,9 +8,9 @@ from molrec_bridge.adapter.packing import vectors
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.formats.source import Job
 from molrec_bridge.model import Array, Box, Frame
-from molrec_bridge.model.conventions import VELOCITY
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.quantities import VELOCITY
+from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import ASE_UNITS, PRESETS, REDUCED, Units
 
 #: The key of `system.meta` that holds the unit style of the files that a record was made from.

@@ -32,7 +32,7 @@ from molrec_bridge.formats.lammps.declared import (
 from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.formats.text import READ_ERRORS, check_unended_table, open_text
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
-from molrec_bridge.model.conventions import ENDPOINTS, IMAGE, POSITION
+from molrec_bridge.model.quantities import ENDPOINTS, IMAGE, POSITION
 from molrec_bridge.model.units import PRESETS, Units
 
 # What a file that names no style may be taken for.

@@ -16,9 +16,9 @@ from molrec_bridge.formats.lammps.clock import DumpClock
 from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.formats.text import READ_ERRORS, open_text, take_rows
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
-from molrec_bridge.model.conventions import COLUMN_DTYPES, FORCE, IMAGE, POSITION, VELOCITY
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.rescale import Rescaler
+from molrec_bridge.model.quantities import COLUMN_DTYPES, FORCE, IMAGE, POSITION, VELOCITY
+from molrec_bridge.model.transforms import Rescaler
 
 _RENAMED = {"mol": "mol_id", "q": "charge"}
 _WORDS = ("type", "typelabel", "element")

@@ -25,7 +25,7 @@ from molrec_bridge.formats.lammps.numbering import (
 )
 from molrec_bridge.model import Array, Block, Frame
 from molrec_bridge.model.box import standard_form
-from molrec_bridge.model.conventions import ENDPOINTS, IMAGE, POSITION
+from molrec_bridge.model.quantities import ENDPOINTS, IMAGE, POSITION
 
 _VECTORS = [
     *(tuple(name + axis for axis in POSITION) for name in ("", "v", "mu", "sp", "omega", "angmom")),

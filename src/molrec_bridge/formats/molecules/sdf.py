@@ -15,7 +15,7 @@ from molrec_bridge.formats.molecules.molfile import Molecule, read_molecule
 from molrec_bridge.formats.source import Source
 from molrec_bridge.formats.text import open_text
 from molrec_bridge.model import Block, Frame, Parts
-from molrec_bridge.model.conventions import KEY_QUANTITIES, POSITION
+from molrec_bridge.model.quantities import KEY_QUANTITIES, POSITION
 from molrec_bridge.model.units import ASE_UNITS, Units
 
 _END_OF_TABLE, _END_OF_MOLECULE = "M  END", "$$$$"

@@ -16,9 +16,9 @@ from molrec_bridge.formats.simulations.units import AKMA, unstated_units
 from molrec_bridge.formats.source import Job
 from molrec_bridge.formats.text import plain_copy
 from molrec_bridge.formats.timesteps import TimestepSource, as_timestep, unnamed_atoms
-from molrec_bridge.mdanalysis import cells
 from molrec_bridge.model import Block, Box, Frame, Parts
-from molrec_bridge.model.conventions import POSITION
+from molrec_bridge.model import box as cells
+from molrec_bridge.model.quantities import POSITION
 from molrec_bridge.model.units import PRESETS, REDUCED, Units, factor
 
 _ENGINES = {

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from molrec_bridge.formats.mdanalysis_files import MDAnalysisSource
 from molrec_bridge.model import Parts
-from molrec_bridge.model.conventions import FORCE
+from molrec_bridge.model.quantities import FORCE
 
 
 class DlPolyUniverseSource(MDAnalysisSource):

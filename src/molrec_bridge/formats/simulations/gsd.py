@@ -10,15 +10,15 @@ import numpy as np
 from MDAnalysis.core import topologyattrs
 
 from molrec_bridge.adapter.packing import vector_columns
-from molrec_bridge.codec.observables import Observable
 from molrec_bridge.formats.method_document import method_document
 from molrec_bridge.formats.simulations.units import unstated_units
 from molrec_bridge.formats.source import Job
 from molrec_bridge.formats.text import plain_copy
 from molrec_bridge.formats.timesteps import TimestepSource, as_timestep
-from molrec_bridge.mdanalysis.topology_encoder import encode_topology
+from molrec_bridge.mdanalysis.topology import encode_topology
 from molrec_bridge.model import Array, Block, Box, Frame, Parts, same_array
-from molrec_bridge.model.conventions import IMAGE, POSITION, VELOCITY
+from molrec_bridge.model.quantities import IMAGE, POSITION, VELOCITY
+from molrec_bridge.model.series import Observable
 from molrec_bridge.model.units import Units
 
 _RELATIONS = ("bonds", "angles", "dihedrals", "impropers")

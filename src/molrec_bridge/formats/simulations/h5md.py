@@ -10,7 +10,6 @@ import h5py
 import numpy as np
 
 from molrec_bridge.adapter.packing import is_free_column, is_free_key
-from molrec_bridge.codec.observables import Observable
 from molrec_bridge.errors import InputError, MolRecError
 from molrec_bridge.formats.method_document import method_document
 from molrec_bridge.formats.simulations.h5md_elements import (
@@ -32,7 +31,8 @@ from molrec_bridge.formats.source import Job
 from molrec_bridge.formats.text import plain_copy
 from molrec_bridge.formats.timesteps import TimestepSource, as_timestep, unnamed_atoms
 from molrec_bridge.model import Array, Block, Frame, Parts
-from molrec_bridge.model.conventions import IDENTITY_COLUMNS
+from molrec_bridge.model.quantities import IDENTITY_COLUMNS
+from molrec_bridge.model.series import Observable
 from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
 
 _EDGES, _OBSERVED = "box/edges", "observables/"

@@ -8,7 +8,7 @@ from ase.data import chemical_symbols
 
 from molrec_bridge.formats.simulations.h5md_elements import text_of
 from molrec_bridge.model import Array, Block, Box
-from molrec_bridge.model.conventions import ENDPOINTS, FORCE, IMAGE, POSITION, VELOCITY
+from molrec_bridge.model.quantities import ENDPOINTS, FORCE, IMAGE, POSITION, VELOCITY
 
 VECTORS = {"position": POSITION, "velocity": VELOCITY, "force": FORCE}
 _RELATIONS = {2: "bonds", 3: "angles", 4: "dihedrals"}

@@ -13,13 +13,13 @@ import numpy as np
 from ase import Atoms
 from ase.io.vasp import write_vasp
 
-from molrec_bridge.adapter.grids import DENSITY, SPIN_DENSITY, the_grid
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.source import Job, Stream
 from molrec_bridge.formats.text import has_short_last_number, open_text
 from molrec_bridge.formats.vasp.structures import VaspSource, atoms_of, read_header
 from molrec_bridge.formats.volumetric import add_grids, frame_and_atoms, per_length
 from molrec_bridge.model import Array, Parts
+from molrec_bridge.model.frame import DENSITY, SPIN_DENSITY, the_grid
 
 _UNIT = "e/angstrom^3"
 _COMPONENTS = [f"{SPIN_DENSITY}_{axis}" for axis in "xyz"]

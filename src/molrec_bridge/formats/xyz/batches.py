@@ -20,7 +20,7 @@ from molrec_bridge.formats.xyz.structure import is_symmetric
 from molrec_bridge.formats.xyz.units import unit_keys
 from molrec_bridge.model import Array, Block, Box, Frame, Parts, same_array
 from molrec_bridge.model.frame import columns_of, same_value
-from molrec_bridge.model.tensors import VOIGT
+from molrec_bridge.model.transforms import VOIGT
 
 _WHOLE_NUMBERS = re.compile(r"(?:[-+]?[0-9]{1,18} )*+")
 _REAL_NUMBERS = re.compile(r"(?:[-+]?[0-9]*+[.eE][-+0-9eE]*+ )*+")

@@ -18,9 +18,9 @@ from molrec_bridge.formats.source import Source
 from molrec_bridge.formats.xyz.header import Header
 from molrec_bridge.formats.xyz.units import convert_stated, unit_keys
 from molrec_bridge.model import Array, Parts
-from molrec_bridge.model.conventions import POSITION
 from molrec_bridge.model.frame import subset
-from molrec_bridge.model.tensors import VOIGT
+from molrec_bridge.model.quantities import POSITION
+from molrec_bridge.model.transforms import VOIGT
 
 _RESULTS = frozenset(all_properties)
 _WHOLE_SYSTEM = {"energy", "free_energy", "magmom", "stress"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from molrec_bridge.codec.read.consistency import leftovers, sequence_nodes
 from molrec_bridge.codec.read.layouts import Layout
-from molrec_bridge.model.conventions import COLUMN_DTYPES
+from molrec_bridge.model.quantities import COLUMN_DTYPES
 from molrec_bridge.record.validation.findings import MOST_PROBLEMS, Findings
 from molrec_bridge.storage.arrays.array import StoredArray
 from molrec_bridge.storage.arrays.codecs import data_type

@@ -13,8 +13,8 @@ from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame
 from molrec_bridge.model.checks import conform_column
-from molrec_bridge.model.conventions import COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.model.units import ASE_UNITS, Units, factor
 from molrec_bridge.record.validation.chunks import ChunkCheck
 from molrec_bridge.record.validation.findings import MOST_PROBLEMS, Findings

@@ -7,11 +7,12 @@ from collections.abc import Collection
 import numpy as np
 
 from molrec_bridge.codec import keys
-from molrec_bridge.codec.observables import Observable, ObservableSection, rows_of
+from molrec_bridge.codec.observables import ObservableSection
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.model import Array
-from molrec_bridge.model.conventions import TIME_TOLERANCE
+from molrec_bridge.model.quantities import TIME_TOLERANCE
+from molrec_bridge.model.series import Observable, rows_of
 
 
 def cut_with_frames(

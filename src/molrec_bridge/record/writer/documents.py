@@ -7,7 +7,7 @@ import os
 from molrec_bridge.codec import documents
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.errors import InputError
-from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
+from molrec_bridge.model.quantities import DOCUMENT_SECTIONS
 from molrec_bridge.storage.commit.workspace import Workspace
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.store import METADATA

@@ -14,7 +14,7 @@ from molrec_bridge.codec.write.writer import can_resume
 from molrec_bridge.errors import LimitError, LossWarning, warn
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.checks import check_references, conform
-from molrec_bridge.model.conventions import PRECISION_GROUPS
+from molrec_bridge.model.quantities import PRECISION_GROUPS
 from molrec_bridge.options import Options
 from molrec_bridge.record import lifecycle
 from molrec_bridge.record.append_policy import AppendPolicy

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from molrec_bridge.codec.observables import Observable
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import same_value
+from molrec_bridge.model.series import Observable
 
 # Watching a copy keeps it in memory, so only the latest are watched.
 _MOST_LOANS, _MOST_BYTES = 100, 2**26

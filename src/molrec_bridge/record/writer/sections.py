@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from molrec_bridge.codec import documents, observables
 from molrec_bridge.codec.frames import FRAME_SECTIONS, write_frame
-from molrec_bridge.codec.observables import Observable, ObservableSection
+from molrec_bridge.codec.observables import ObservableSection
 from molrec_bridge.codec.read.layouts import RAGGED
 from molrec_bridge.codec.rewrite.form import Form
 from molrec_bridge.codec.rewrite.trajectory import write_sequence
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Block, Frame
-from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
+from molrec_bridge.model.quantities import DOCUMENT_SECTIONS
+from molrec_bridge.model.series import Observable
 from molrec_bridge.options import Options
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.storage import nodes

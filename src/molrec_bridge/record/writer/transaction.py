@@ -13,7 +13,7 @@ from molrec_bridge.codec.rewrite.form import Form
 from molrec_bridge.codec.rewrite.trajectory import GrowingTrajectory, Keys
 from molrec_bridge.errors import InputError, MolRecError
 from molrec_bridge.model import Parts
-from molrec_bridge.model.conventions import CONTENT_SECTIONS, MOLREC_VERSION
+from molrec_bridge.model.quantities import CONTENT_SECTIONS, MOLREC_VERSION
 from molrec_bridge.options import Options
 from molrec_bridge.record import lifecycle
 from molrec_bridge.record.writer.documents import Documents

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from molrec_bridge.codec import documents
 from molrec_bridge.errors import Notices
 from molrec_bridge.model import Frame, Parts
-from molrec_bridge.model.rescale import Rescaler, units_of
+from molrec_bridge.model.transforms import Rescaler, units_of
 from molrec_bridge.model.units import Units
 from molrec_bridge.record.writer.transaction import Transaction
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Self
 
 from molrec_bridge.codec.contents import Contents
-from molrec_bridge.codec.observables import Observable
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.rewrite import whole
 from molrec_bridge.codec.rewrite.form import Form
 from molrec_bridge.errors import InputError, LossWarning, Notices, warn
 from molrec_bridge.model import Frame, Parts
-from molrec_bridge.model.conventions import DOCUMENT_SECTIONS
+from molrec_bridge.model.quantities import DOCUMENT_SECTIONS
+from molrec_bridge.model.series import Observable
 from molrec_bridge.model.units import Units, factor
 from molrec_bridge.options import Options
 from molrec_bridge.record.append_policy import AppendPolicy
