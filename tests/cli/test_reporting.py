@@ -2,7 +2,7 @@
 
 import warnings
 
-from molrec_bridge.cli.reporting import reporting
+from molrec_bridge.cli.arguments import reporting
 
 
 class LibraryDeprecation(UserWarning, DeprecationWarning):

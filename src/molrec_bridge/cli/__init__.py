@@ -1,5 +1,36 @@
-"""The `mrec` command."""
+"""The `mrec` command. Each subcommand only parses and prints: the library does the work."""
 
-from molrec_bridge.cli.commands import main
+from __future__ import annotations
 
-__all__ = ["main"]
+import click
+
+from molrec_bridge._version import __version__
+from molrec_bridge.cli import converting, records
+
+COMMANDS = [
+    converting.convert,
+    converting.collect,
+    records.info,
+    records.validate,
+    records.stats,
+    records.plot,
+    records.attach,
+    records.extract,
+]
+
+
+@click.group(
+    commands=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="mrec")
+def main() -> None:
+    """Convert simulation output to and from MolRec records, and look into them.
+
+    \b
+    Examples:
+      mrec convert run.xtc run.mrec -t run.tpr
+      mrec info run.mrec
+      mrec validate run.mrec
+      mrec plot run.mrec pe volume -o run.png
+    """

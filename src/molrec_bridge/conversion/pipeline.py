@@ -7,17 +7,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from molrec_bridge.conversion import preflight
-from molrec_bridge.conversion.exporting import export
-from molrec_bridge.conversion.importing import RecordOutput
+from molrec_bridge.conversion import request as preflight
+from molrec_bridge.conversion.file_sink import export
 from molrec_bridge.conversion.inputs import Inputs
-from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.run import Run, parse_frames
+from molrec_bridge.conversion.plan import Run, parse_frames
+from molrec_bridge.conversion.record_sink import RecordOutput
 from molrec_bridge.conversion.salvaging import SalvagedSource, WithoutDropped
-from molrec_bridge.conversion.steps.table import NOTED, is_asked_for, steps_for
+from molrec_bridge.conversion.steps import NOTED, is_asked_for, steps_for
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.detection import output_format as find_output_format
 from molrec_bridge.formats.lammps import common as lammps
+from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.formats.row import ENGINES
 from molrec_bridge.formats.source import Job
 from molrec_bridge.formats.table import RECORD

@@ -9,7 +9,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from molrec_bridge.errors import InputError, MolRecError, Notices, cut_short
 from molrec_bridge.model import Frame, Parts
@@ -212,8 +212,19 @@ def _missing_package(error: BaseException) -> str | None:
     )
 
 
-#: Frames on their way to an output, each with the input that it came from.
-Stream = Iterator[tuple[Source, Parts]]
+class StreamFrame(NamedTuple):
+    """A frame on its way to an output, in the units of its `source`."""
+
+    source: Source
+    parts: Parts
+    #: Each input that it is from, with its number there. Streams that merge give several.
+    origins: tuple[tuple[Source, int], ...] = ()
+
+    def with_parts(self, parts: Parts) -> StreamFrame:
+        return StreamFrame(self.source, parts, self.origins)
+
+
+Stream = Iterator[StreamFrame]
 
 
 def mismatch(name: str, atoms: int, expected: int) -> InputError:

@@ -23,7 +23,7 @@ from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.formats.vasp import rows as vasp
 from molrec_bridge.formats.xyz import rows as xyz
 
-RECORD = Format(OWN, "mrec", "MolRec record", suffixes=("mrec",), reader=".records:RecordSource")
+RECORD = Format(OWN, "mrec", "MolRec record", suffixes=("mrec",), reader="mrec:RecordSource")
 
 #: Where two rows claim a file or a name, the earlier one has it.
 TABLE: tuple[Format, ...] = (
@@ -112,5 +112,6 @@ def _imported(row: Format, reference: str, purpose: str) -> Callable[..., Any]:
             + how_to_install(row.extra.name)
         )
     module, _, name = reference.partition(":")
-    found: Callable[..., Any] = getattr(importlib.import_module(f".{module}", __package__), name)
+    module = module if module.startswith("molrec_bridge.") else f"{__package__}.{module}"
+    found: Callable[..., Any] = getattr(importlib.import_module(module), name)
     return found

@@ -21,7 +21,7 @@ _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 def in_units(stream: Stream, units: Units, job: Job) -> Iterator[Parts]:
     """The frames of a stream, converted from the units of their sources."""
     current = None
-    for source, parts in stream:
+    for source, parts, _ in stream:
         if source is not current:
             current, rescale = source, Rescaler(source.units, units, source.name, job.notices)
         if parts.atom_count() is None and not any(block.shape for block in parts.state.values()):
@@ -53,10 +53,11 @@ def _refuse_reduced_units(source: Source, wanted: Units) -> None:
 def on_single_lines(stream: Stream, job: Job) -> Stream:
     """The frames without line breaks: a column gets blanks, and a key that has one is left out."""
     given = flat = None
-    for source, parts in stream:
+    for frame in stream:
+        parts = frame.parts
         if parts.system is not given:
             given, flat = parts.system, parts.system and _flattened(parts.system, job)
-        yield source, Parts(flat, _flattened(parts.state, job))
+        yield frame.with_parts(Parts(flat, _flattened(parts.state, job)))
 
 
 def _flattened(frame: Frame, job: Job) -> Frame:

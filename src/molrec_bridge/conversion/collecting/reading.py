@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import multiprocessing
+import os
 import pickle
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -19,13 +24,15 @@ from molrec_bridge.conversion.collecting.finding import Calculation, Found
 from molrec_bridge.errors import InputError, MolRecError, Notices, likely_meant
 from molrec_bridge.formats.checks import checked_frames
 from molrec_bridge.formats.detection import input_format
-from molrec_bridge.formats.source import WHOLE, Job
+from molrec_bridge.formats.source import WHOLE, Job, StreamFrame
 from molrec_bridge.formats.table import open_source
 from molrec_bridge.formats.writers import in_units
 from molrec_bridge.model import Parts
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import recover
+from molrec_bridge.storage import files
+from molrec_bridge.storage.commit.occupancy import beside
 from molrec_bridge.storage.stores.locations import Location
 
 # Frames are pickled together, so that those which share their atoms still do.
@@ -162,7 +169,7 @@ def _structures(found: Found, job: Job) -> Iterator[Atoms]:
     if not source.names_atoms:
         raise InputError(f"{found.source} has coordinates, but does not say what the atoms are")
     decoder = AtomsDecoder(found.source, job.notices)
-    stream = ((source, parts) for parts in checked_frames(source, WHOLE))
+    stream = (StreamFrame(source, parts) for parts in checked_frames(source, WHOLE))
     is_empty = True
     for parts in in_units(stream, ASE.units, job):
         is_empty = False
@@ -207,3 +214,70 @@ def spooled_frames(spool: Path) -> Iterator[Parts]:
     with spool.open("rb") as stream:
         while stream.peek(1):
             yield from pickle.load(stream)
+
+
+# How many files may be read before their turn. Their frames wait on disk.
+_AHEAD_FOR_EACH_JOB, _AHEAD_FOR_AN_EXECUTOR = 4, 512
+
+#: What came of each calculation, and the file that holds its frames.
+Readings = Iterator[tuple[Reading, Path]]
+
+
+@contextlib.contextmanager
+def read_in_order(
+    calculations: list[Calculation],
+    rules: Rules,
+    output: Location,
+    jobs: int,
+    executor: Executor | None,
+) -> Iterator[Readings]:
+    """The caller holds the output's lock, which also covers the folder of waiting frames."""
+    folder = beside(output.address, "collecting")
+    tasks = ((each, Path(folder, str(number))) for number, each in enumerate(calculations))
+    with contextlib.ExitStack() as stack, files.reporting(output.name, "write it"):
+        files.remove(folder)
+        os.mkdir(folder, 0o700)
+        stack.callback(files.remove, folder)
+        if executor is not None:
+            yield _submitted(tasks, rules, executor, _AHEAD_FOR_AN_EXECUTOR, stack)
+        elif jobs > 1:
+            # A forked worker would inherit the output's lock.
+            pool = ProcessPoolExecutor(int(jobs), multiprocessing.get_context("spawn"))
+            yield _submitted(
+                tasks, rules, stack.enter_context(pool), _AHEAD_FOR_EACH_JOB * jobs, stack
+            )
+        else:
+            yield ((read_calculation(each, rules, spool), spool) for each, spool in tasks)
+
+
+def _submitted(
+    tasks: Iterable[tuple[Calculation, Path]],
+    rules: Rules,
+    executor: Executor,
+    most_ahead: int,
+    cleanup: contextlib.ExitStack,
+) -> Readings:
+    waiting: deque[tuple[Future[Reading], Calculation, Path]] = deque()
+
+    @cleanup.callback
+    def cancel_the_rest() -> None:
+        for future, _, _ in waiting:
+            future.cancel()
+
+    for calculation, spool in tasks:
+        future = executor.submit(read_calculation, calculation, rules, spool)
+        waiting.append((future, calculation, spool))
+        if len(waiting) >= most_ahead:
+            yield _result(*waiting.popleft())
+    while waiting:
+        yield _result(*waiting.popleft())
+
+
+def _result(future: Future[Reading], calculation: Calculation, spool: Path) -> tuple[Reading, Path]:
+    try:
+        return future.result(), spool
+    except BrokenExecutor as error:
+        raise MolRecError(
+            f"a worker died while {calculation[0].source} or a file soon after it was read. It may "
+            'have run out of memory, or the script may lack `if __name__ == "__main__":`'
+        ) from error

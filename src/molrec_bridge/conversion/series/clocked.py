@@ -10,12 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from molrec_bridge.conversion.joining.clock import Clock, picoseconds
-from molrec_bridge.conversion.joining.end_to_end import warn_of_clock
-from molrec_bridge.conversion.joining.review import review
-from molrec_bridge.conversion.joining.timeline import Timeline
-from molrec_bridge.conversion.run import Run
+from molrec_bridge.conversion.inputs import warn_of_clock
+from molrec_bridge.conversion.plan import Run
 from molrec_bridge.conversion.steps.times import TimeRange, Timestep, within
+from molrec_bridge.conversion.timeline import Clock, Timeline, picoseconds, review
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.energies.series import joined_clock
 from molrec_bridge.formats.source import Source

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from molrec_bridge.conversion.run import Run
+from molrec_bridge.conversion.plan import Run
 from molrec_bridge.conversion.series.clocked import Piece
 from molrec_bridge.errors import Notices
 from molrec_bridge.model.series import Observable

@@ -8,12 +8,12 @@ from enum import Enum
 
 import numpy as np
 
-from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.run import Run
+from molrec_bridge.conversion.plan import Run
 from molrec_bridge.conversion.series import outdated
 from molrec_bridge.conversion.series.clocked import ClockedSeries, Piece
 from molrec_bridge.conversion.series.following import aligned
 from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.formats.source import Source
 from molrec_bridge.model.series import Observable
 from molrec_bridge.model.units import Units, factor

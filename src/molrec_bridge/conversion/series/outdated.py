@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from molrec_bridge.conversion.joining.clock import picoseconds
-from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.run import Run
+from molrec_bridge.conversion.plan import Run
 from molrec_bridge.conversion.steps.times import within
+from molrec_bridge.conversion.timeline import picoseconds
 from molrec_bridge.errors import Notices
+from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.formats.source import Source
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.series import Observable

@@ -10,7 +10,7 @@ import numpy as np
 
 from molrec_bridge.adapter.packing import is_private
 from molrec_bridge.conversion.steps import geometry
-from molrec_bridge.conversion.steps.group import MovesByGroup, rigidly_moved
+from molrec_bridge.conversion.steps.selection import MovesByGroup, rigidly_moved
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.model import Array, Block, Box, Frame, Parts

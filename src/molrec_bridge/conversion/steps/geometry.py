@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from molrec_bridge.conversion.steps.step import Step
+from molrec_bridge.conversion.steps import Step
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.source import Source, Stream
 from molrec_bridge.model import Array, Block, Box, Parts

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from molrec_bridge.conversion.steps.step import Step
+from molrec_bridge.conversion.steps import Step
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.formats.labels import CUSTOMARY_UNITS, Hint, standard_name
 from molrec_bridge.formats.lammps.common import UNIT_STYLE

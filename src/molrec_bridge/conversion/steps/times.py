@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from molrec_bridge.conversion.joining.clock import picoseconds
-from molrec_bridge.conversion.steps.step import Step
+from molrec_bridge.conversion.steps import Step
+from molrec_bridge.conversion.timeline import picoseconds
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.row import ASE
 from molrec_bridge.formats.source import Job, Source, Stream

@@ -16,12 +16,12 @@ _ANGSTROM_STYLES = ("real", "metal")
 
 
 def write_data_file(path: str, format_name: str, stream: Stream, name: str, job: Job) -> None:
-    source, parts = only_one(stream, format_name)
-    given = parts.joined()
+    only = only_one(stream, format_name)
+    source, given = only.source, only.parts.joined()
     kept = common.kept_style(given)
     style = _chosen_style(source, kept, name, job)
     units = style or common.assumed_style(name, common.velocities_in(given), job)
-    converted = next(in_units(iter([(source, parts)]), Units(PRESETS[units]), job))
+    converted = next(in_units(iter([only]), Units(PRESETS[units]), job))
     frame = converted.joined().shallow_copy()
     if ATOM_STYLE in frame.meta:  # elsewhere, a column such as `theta` may mean something else
         dimensions.to_style(frame["atoms"], source.units.own | frame["atoms"].units, units)

@@ -9,22 +9,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from molrec_bridge.codec.read.layouts import PACKED, RAGGED, declared_precisions
-from molrec_bridge.conversion import comparing
-from molrec_bridge.conversion.attaching import attach_files
-from molrec_bridge.conversion.processing import note_processing, warn_of_unlike_processing
-from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.run import Run
+from molrec_bridge.conversion import readback as comparing
+from molrec_bridge.conversion.plan import Run
 from molrec_bridge.conversion.series.gathering import Gathering
-from molrec_bridge.errors import InputError, StorageError
+from molrec_bridge.errors import InputError, Notices, RecordNotFoundError, StorageError
 from molrec_bridge.formats.lammps.continuing import offer_record_to_logs
+from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.formats.source import Job, Source, Stream, mismatch
-from molrec_bridge.formats.stated_methods import merged_methods
+from molrec_bridge.formats.stated_methods import merged_methods, stated_method
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.frame import columns_of, same_value
 from molrec_bridge.options import Options
+from molrec_bridge.record.attachments import files_to_attach, put_attachments
 from molrec_bridge.record.host import host_of
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.storage.commit.occupancy import is_occupied
+from molrec_bridge.storage.seals import Document
+from molrec_bridge.storage.stores.locations import Location, PathLike
 
 _SERIES_ARRAYS = ("values", "times", "steps")
 
@@ -118,7 +119,7 @@ class RecordOutput:
         if self._run.untouched < len(writer):
             writer.keep_first_frames(self._run.untouched)
         current = None
-        for source, parts in stream:
+        for source, parts, _ in stream:
             if source is not current:
                 current = source
                 writer.switch_host(host_of(source.host, source.units))
@@ -171,7 +172,7 @@ class RecordOutput:
                 comparing.verify_exact([given], [contents.frame("system") or Frame()], {}, name)
             return
 
-        def expected(source: Source, parts: Parts) -> Frame:
+        def expected(source: Source, parts: Parts, _: object) -> Frame:
             writer.switch_host(host_of(source.host, source.units))
             return writer.fitted(parts).joined()
 
@@ -192,3 +193,60 @@ def _provenance(sources: list[Source]) -> list[str]:
     """File names without their folders, which may say more than a user meant to share."""
     names = [os.path.basename(source.name).encode(errors="replace").decode() for source in sources]
     return names if len(names) <= 20 else [*names[:19], f"and {len(names) - 19} more"]
+
+
+_KEY = "processing"
+_MOVING_ATOMS = ("unwrap", "whole", "center", "fit")
+
+
+def note_processing(meta: Document, flags: Mapping[str, object]) -> None:
+    if flags:
+        meta[_KEY] = [*_notes_in(meta), dict(flags)]
+
+
+def warn_of_unlike_processing(run: Run, notices: Notices) -> None:
+    """Atoms would jump where frames that were moved meet frames that were not."""
+    moves = {
+        source.name: _earlier_moves(source) | run.steps.keys() for source in run.inputs.with_frames
+    }
+    if moves and run.continued is not None and run.untouched:
+        moves[run.continued.name] = _earlier_moves(run.continued)
+    for flag in _MOVING_ATOMS:
+        moved = [name for name, flags in moves.items() if flag in flags]
+        unmoved = [name for name, flags in moves.items() if flag not in flags]
+        if moved and unmoved:
+            notices.assumed(
+                f"the frames of {moved[0]} have been through --{flag}, and those of {unmoved[0]} "
+                "have not, so atoms may jump where they meet"
+            )
+
+
+def _earlier_moves(source: Source) -> set[str]:
+    if not isinstance(source, RecordSource):
+        return set()
+    notes = _notes_in(source.contents.document("meta") or {})
+    return {flag for note in notes if isinstance(note, dict) for flag in note}
+
+
+def _notes_in(meta: Document) -> list[object]:
+    """Another program may use the key for one note of any kind."""
+    notes = meta.get(_KEY, [])
+    return notes if isinstance(notes, list) else [notes]
+
+
+def attach_files(writer: Writer, paths: Sequence[PathLike], replace: bool = False) -> None:
+    """What `method` says already stays as it is."""
+    put_attachments(writer, files_to_attach(paths), replace)
+    stated = [stated_method(os.fspath(path)) for path in paths]
+    if any(stated) and (method := merged_methods([writer.documents.get("method"), *stated])):
+        writer.sections.put_document("method", method)
+
+
+def attach_to_record(
+    path: PathLike, paths: Sequence[PathLike], options: Options, replace: bool
+) -> None:
+    location = Location.of(path)
+    if not location.remote and not is_occupied(location.address):
+        raise RecordNotFoundError(f"{location.name}: no such record")
+    with Writer(location, "a", options) as writer:
+        attach_files(writer, paths, replace)

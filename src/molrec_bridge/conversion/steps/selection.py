@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import re
 
+import numpy as np
+
 from molrec_bridge.adapter.packing import unescaped
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.elements import standard_masses
-from molrec_bridge.ase.fields import LAMMPS_STRINGS
-from molrec_bridge.ase.internals import select_constraints
-from molrec_bridge.conversion.steps.step import Step
+from molrec_bridge.ase.fields import CONSTRAINTS, LAMMPS_STRINGS
+from molrec_bridge.ase.internals import constraints_tied_to_space, select_constraints
+from molrec_bridge.conversion.steps import Step, geometry
+from molrec_bridge.conversion.steps.geometry import MovesAtoms, box_of
 from molrec_bridge.errors import InputError, MolRecError, Notices
 from molrec_bridge.formats.labels import standard_name
 from molrec_bridge.formats.mdanalysis_writer import universe_of
 from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.mdanalysis.fields import ROTATION
 from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import FITTED_KEY
 from molrec_bridge.model.transforms import Rescaler, select_atoms
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
@@ -122,3 +126,76 @@ def selected_rows(text: str, source: Source, parts: Parts, job: Job) -> Array:
         advice = "" if source.names_atoms else "; give its topology with -t"
         raise InputError(f"cannot select {text!r} in {source.name}: {error}{advice}") from error
     return rows
+
+
+class MovesByGroup(MovesAtoms):
+    """The selection is evaluated on the first frame, and again wherever the atoms change."""
+
+    turns_atoms = False
+
+    def __init__(self, text: str, job: Job) -> None:
+        self._text, self._job = text, job
+        self._system: Frame | None = None
+        self.rows = np.empty(0, np.intp)
+        self._bonds = np.empty((2, 0), np.intp)
+
+    def group(self, source: Source, parts: Parts, positions: Array) -> Array:
+        """The positions of the selected atoms."""
+        system = parts.system or Parts.split(parts.state).system
+        if system is not self._system and system != self._system:
+            self._select(source, parts)
+        self._system = system
+        group = positions[:, self.rows].astype(np.float64)
+        if not np.isfinite(group).all():
+            raise InputError(f"{self.flag}: {source.name} has positions that are not numbers")
+        self._warn_if_broken(source, parts, positions)
+        self._warn_of_constraints(parts)
+        return group
+
+    def _select(self, source: Source, parts: Parts) -> None:
+        self.rows = selected_rows(self._text, source, parts, self._job)
+        if not len(self.rows):
+            raise InputError(f"{self.flag}: the selection {self._text!r} matches no atoms")
+        bonds = geometry.bonds_of(parts)
+        self._bonds = bonds[:, np.isin(bonds, self.rows).any(axis=0)]
+
+    def _warn_if_broken(self, source: Source, parts: Parts, positions: Array) -> None:
+        cell = geometry.cell_of(parts) if self._bonds.size else None
+        if cell and cell.breaks(self._bonds, positions):
+            self._job.notices.assumed(
+                f"{self.flag}: {self._text!r} is broken across the box in {source.name}, and is "
+                "taken as it lies; --whole mends it first",
+                kind=f"broken for {self.flag}",
+            )
+
+    def _warn_of_constraints(self, parts: Parts) -> None:
+        stored = parts.state.meta.get(CONSTRAINTS)
+        for kind in constraints_tied_to_space(stored, self.turns_atoms) if stored else ():
+            self._job.notices.lost(
+                f"{self.flag} moves the atoms and not their {kind} constraint, "
+                "which keeps the places and directions of the input"
+            )
+
+
+def rigidly_moved(parts: Parts, positions: Array, rotation: Array, shift: Array) -> Parts:
+    """The frame with every set of coordinates that it has turned, and then shifted."""
+    columns, others = columns_of(parts.state), {}
+    if (unwrapped := geometry.stacked(columns, geometry.UNWRAPPED)) is not None:
+        moved = rotation @ unwrapped + shift[:, None]
+        others = geometry.unstacked(moved, geometry.UNWRAPPED, columns)
+    return geometry.with_positions(parts, rotation @ positions + shift[:, None], others)
+
+
+class Center(MovesByGroup):
+    """The middle of a group is halfway between its extremes, as for `gmx trjconv -center`."""
+
+    flag = "--center"
+
+    def moved(self, source: Source, parts: Parts, positions: Array) -> Parts:
+        box = box_of(parts)
+        if box is None or not box.vectors.any():
+            raise InputError(f"--center needs a box, and {source.name} has none")
+        group = self.group(source, parts, positions)
+        middle = (group.min(axis=1) + group.max(axis=1)) / 2
+        shift = box.origin + box.vectors.sum(axis=1) / 2 - middle
+        return rigidly_moved(parts, positions, np.eye(3), shift)

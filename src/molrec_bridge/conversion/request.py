@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from molrec_bridge.conversion.records import RecordSource
 from molrec_bridge.errors import InputError, RecordExistsError
+from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.formats.row import ASE, Format
 from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.formats.table import RECORD

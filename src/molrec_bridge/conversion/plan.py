@@ -11,15 +11,13 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 from tqdm import tqdm
 
-from molrec_bridge.conversion.inputs import Inputs
-from molrec_bridge.conversion.joining.continuation import Continuation, Traced
-from molrec_bridge.conversion.joining.end_to_end import EndToEnd, Numbered
-from molrec_bridge.conversion.joining.joined import Joined
-from molrec_bridge.conversion.records import RecordSource
-from molrec_bridge.conversion.steps.step import Step
+from molrec_bridge.conversion.inputs import EndToEnd, Inputs, Numbered
+from molrec_bridge.conversion.join import Continuation, Joined, Traced
+from molrec_bridge.conversion.steps import Step
 from molrec_bridge.conversion.steps.times import TimeRange
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.source import ANY_FRAME, WHOLE, Job, Source, Stream
+from molrec_bridge.formats.mrec import RecordSource
+from molrec_bridge.formats.source import ANY_FRAME, WHOLE, Job, Source, Stream, StreamFrame
 from molrec_bridge.model import Array, Frame, Parts
 
 # Steps may leave frames out, so each frame takes its number through them, under this key.
@@ -128,7 +126,7 @@ class Run:
                 if isinstance(origin, RecordSource):
                     self._taken[origin].extend((self._written, number))
             self._written += 1
-            yield source, parts
+            yield StreamFrame(source, parts)
 
     def change(self, source: Source, parts: Parts) -> Parts:
         """Do to a `system` or a snapshot what is done to the frames."""

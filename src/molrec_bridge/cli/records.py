@@ -1,8 +1,9 @@
-"""`mrec stats`."""
+"""`mrec info` and `mrec validate`."""
 
 from __future__ import annotations
 
 import json
+import sys
 import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,8 +11,109 @@ from typing import Any
 import click
 
 from molrec_bridge.cli.arguments import counted, reads_records
-from molrec_bridge.errors import printable
+from molrec_bridge.errors import InputError, printable
+from molrec_bridge.options import Options
+from molrec_bridge.record.display import as_text
 from molrec_bridge.storage.seals import Document
+
+
+@click.command()
+@click.argument("record")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+@reads_records
+def info(record: str, as_json: bool, **options: Any) -> None:
+    """Show what RECORD holds, from its metadata."""
+    from molrec_bridge.record.reader import read_contents
+    from molrec_bridge.record.summary import summarize
+    from molrec_bridge.storage.stores.locations import Location
+
+    summary = summarize(read_contents(Location.of(record), Options.of(options)))
+    click.echo(json.dumps(summary, indent=2) if as_json else as_text(summary))
+
+
+@click.command()
+@click.argument("record")
+@reads_records
+def validate(record: str, **options: Any) -> None:
+    """Check the structure, conventions, references and checksums of RECORD.
+
+    Errors give exit status 1. Departures from the conventions do not.
+    """
+    from molrec_bridge.record import validation
+
+    report = validation.validate(record, **options)
+    for label, problems in (("error", report.errors), ("departure", report.departures)):
+        for problem in problems:
+            click.echo(f"{label}: {printable(problem)}")
+    verdict = "valid" if report.ok else counted(len(report.errors), "error")
+    click.echo(f"{verdict}, {counted(len(report.departures), 'departure')} from the conventions")
+    sys.exit(not report.ok)
+
+
+@click.command()
+@click.argument("record")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option("-f", "--force", is_flag=True, help="Replace attachments of the same names.")
+@reads_records
+def attach(record: str, files: tuple[str, ...], force: bool, **options: Any) -> None:
+    """Keep each FILE in RECORD, byte for byte.
+
+    \b
+    Example:
+      mrec attach run.mrec md.tpr md.mdp
+    """
+    from molrec_bridge.conversion.record_sink import attach_to_record
+
+    attach_to_record(record, files, Options.of(options), force)
+    click.echo(printable(f"{record}: {counted(len(set(files)), 'file')} attached"))
+
+
+@click.command()
+@click.argument("record")
+@click.argument("names", nargs=-1, metavar="[NAME...]")
+@click.option("-o", "--output", default=".", metavar="DIR", help="The folder to write them in.")
+@click.option("-f", "--force", is_flag=True, help="Replace existing files.")
+@reads_records
+def extract(record: str, names: tuple[str, ...], output: str, force: bool, **options: Any) -> None:
+    """Write out the files attached to RECORD: those named, or all.
+
+    \b
+    Example:
+      mrec extract run.mrec md.tpr -o rerun
+    """
+    import molrec_bridge
+
+    with molrec_bridge.open(record, **options) as opened:
+        if not opened.attachments:
+            raise InputError(f"{opened.path} has no attachments")
+        for path in opened.attachments.extract(output, names or None, force=force):
+            click.echo(printable(str(path)))
+
+
+@click.command()
+@click.argument("record")
+@click.argument("keys", nargs=-1, required=True, metavar="KEY...")
+@click.option(
+    "-o", "--output", required=True, metavar="FILE", help="The picture: .png, .pdf or .svg."
+)
+@click.option("--histogram", is_flag=True, help="Show how the values are spread.")
+@click.option("--by", metavar="KEY", help="Histograms, coloured by an info key or by formula.")
+@reads_records
+def plot(record: str, keys: tuple[str, ...], output: str, **options: Any) -> None:
+    """Plot per-step values, the cell's volume, or observables of RECORD.
+
+    These are derived where RECORD lacks them: temp, ke, etotal, fmax, force_rms, natoms,
+    energy_per_atom, and energy_residual, which is what fitted reference energies leave of that.
+
+    \b
+    Examples:
+      mrec plot run.mrec pe temp volume -o run.png
+      mrec plot set.mrec energy_per_atom fmax --by config_type -o set.png
+    """
+    from molrec_bridge.views import plotting
+
+    plotting.plot(record, keys, output, **options)
+
 
 _MOST_FORMULAS = 6
 _WIDTH = 100

@@ -10,12 +10,12 @@ import warnings
 from collections.abc import Callable, Iterator
 
 from molrec_bridge.codec.keys import SOURCE_STEP
-from molrec_bridge.conversion import comparing
-from molrec_bridge.conversion.losses import Losses
-from molrec_bridge.conversion.records import RecordSource
+from molrec_bridge.conversion import readback as comparing
+from molrec_bridge.conversion.readback import Losses
 from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
 from molrec_bridge.formats.lammps.common import known_style
 from molrec_bridge.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
+from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.formats.row import (
     ASE,
     ASE_WRITER,
@@ -23,7 +23,7 @@ from molrec_bridge.formats.row import (
     MDANALYSIS_WRITER,
     Format,
 )
-from molrec_bridge.formats.source import WHOLE, Job, Source, Stream
+from molrec_bridge.formats.source import WHOLE, Job, Source, Stream, StreamFrame
 from molrec_bridge.formats.table import TABLE, open_source, write_format
 from molrec_bridge.formats.text import open_bytes, split_compression
 from molrec_bridge.formats.writers import in_units, on_single_lines
@@ -59,10 +59,10 @@ def export(
 
     def noted() -> Stream:
         nonlocal atoms
-        for source, parts in frames():
+        for source, parts, _ in frames():
             losses.note(parts, source.units, has_steps(source))
             atoms = parts.atom_count()
-            yield source, parts
+            yield StreamFrame(source, parts)
 
     takes_any_text = (
         target.writer not in (ASE_WRITER, MDANALYSIS_WRITER) or target.name in _ANY_TEXT

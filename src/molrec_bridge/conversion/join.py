@@ -1,0 +1,372 @@
+"""`--join time`: the frames of the inputs as one run, with one frame for each instant."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from molrec_bridge.conversion.inputs import Inputs, Numbered, warn_of_missing_times
+from molrec_bridge.conversion.steps.geometry import cell_of, positions_of, stacked, unstacked
+from molrec_bridge.conversion.timeline import (
+    Clock,
+    Timeline,
+    clock_of,
+    is_taken_over,
+    picoseconds,
+    review,
+)
+from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.formats.mrec import RecordSource
+from molrec_bridge.formats.source import Source
+from molrec_bridge.model import Array, Block, Frame, Parts, same_array
+from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import IMAGE, POSITION
+from molrec_bridge.model.transforms import Rescaler
+from molrec_bridge.model.units import REDUCED, factor
+from molrec_bridge.record.host import MDANALYSIS
+
+
+class Joined:
+    """It plans from the inputs' clocks, and then holds one frame of each stream at a time.
+
+    `continued` is the record that the frames are added to. It is in the plan, as the earliest
+    part, but its frames are not among those read: `Continuation` puts them back in.
+    """
+
+    def __init__(
+        self, inputs: Inputs, continued: RecordSource | None, by_step: bool, notices: Notices
+    ) -> None:
+        self._inputs, self._sources = inputs, inputs.with_frames
+        self._merger = Merger(notices)
+        has_record = continued is not None and bool(continued.length)
+        everything = [*self._sources, continued] if continued and has_record else self._sources
+        clocks = [clock_of(source) for source in everything]
+        _refuse_numbered_records(everything, clocks)
+        yielding = len(self._sources) if has_record else None
+        self.timeline = timeline = Timeline(clocks, by_step, yielding)
+        self.counts_are_fixed = all(clock.atoms is not None for clock in clocks)
+        self.record_parts = [part for part in timeline.parts if part.owner == yielding]
+        self._check_atoms()
+        review(timeline, notices, yielding)
+        timed = [clock.name for clock in clocks if clock.times is not None]
+        untimed = [clock.name for clock in clocks if clock.times is None]
+        if timed and untimed and not by_step:
+            warn_of_missing_times(timed[0], untimed[0], notices)
+        self._cut_parts = [
+            part
+            for part in timeline.parts
+            if part.clock.failure and part.rows[-1] == part.clock.count - 1
+            if not is_taken_over(timeline, part, notices)
+        ]
+        instants, places, rows = timeline.entries()
+        owners = np.array([part.owner for part in timeline.parts])[places]
+        is_input = owners < len(self._sources)
+        self._places, self._owners, self._rows = places[is_input], owners[is_input], rows[is_input]
+        #: The instant of each frame. Its entries in the arrays above start at its edge.
+        self.instants, edges = np.unique(instants[is_input], return_index=True)
+        self._edges = np.append(edges, is_input.sum())
+        self.length = len(self.instants)
+        self.dropped = timeline.dropped(p for p in timeline.parts if p.owner != yielding)
+        self._interval = None
+        if timeline.by_time and self.length > 1:
+            self._interval = float(np.median(np.diff(timeline.ticks[self.instants])))
+
+    def _check_atoms(self) -> None:
+        firsts = ((s, next(self._inputs.read(s, slice(1)))) for s in self._sources)
+        first = next(firsts)
+        for other in firsts:
+            check_same_atoms(first, other, self.counts_are_fixed)
+
+    def count(self) -> int:
+        return self.length
+
+    def times(self) -> Array | None:
+        """The time of each frame as in a `Clock`."""
+        return self.timeline.ticks[self.instants] if self.timeline.by_time else None
+
+    def origins(self, source: Source, number: int) -> Sequence[tuple[Source, int]]:
+        """The inputs that a frame is from, each with the frame's number there."""
+        entries = range(self._edges[number], self._edges[number + 1])
+        return [(self._sources[self._owners[entry]], int(self._rows[entry])) for entry in entries]
+
+    def read(self, frames: slice) -> Iterator[Numbered]:
+        self._refuse_cut_end(frames)
+        numbers = range(self.length)[frames]
+        is_chosen = np.zeros(self.length, bool)
+        is_chosen[frames] = True
+        is_needed = np.repeat(is_chosen, np.diff(self._edges))
+        direction = 1 if numbers.step > 0 else -1
+        readers = [
+            self._read_rows(source, self._rows[is_needed & (self._owners == owner)][::direction])
+            for owner, source in enumerate(self._sources)
+        ]
+        systems = _SharedSystems()
+        for number in numbers:
+            entries = range(self._edges[number], self._edges[number + 1])
+            pairs = [next(readers[self._owners[entry]]) for entry in entries]
+            starts = [self.timeline.parts[self._places[entry]].first for entry in entries]
+            source, (system, state) = self._merger.merged(pairs, starts)
+            parts = Parts(systems.shared(source, system), self._renumbered(source, state, number))
+            yield Numbered(source, parts, number)
+
+    def _refuse_cut_end(self, frames: slice) -> None:
+        for part in self._cut_parts:
+            whole = int(np.searchsorted(self.instants, part.last, side="right"))
+            if (frames.step or 1) < 0 or frames.stop is None or not 0 <= frames.stop <= whole:
+                raise InputError(
+                    f"{part.clock.name} is cut short or unreadable after "
+                    f"{self.timeline.label(part.last)}, and no later part takes over; "
+                    f"keep the whole frames before that with -n :{whole}"
+                ) from part.clock.failure
+
+    def _read_rows(self, source: Source, rows: Array) -> Iterator[Pair]:
+        """These frames of an input, going through it once for each stretch in which they rise."""
+        for stretch in np.split(rows, np.flatnonzero(np.diff(rows) < 0) + 1):
+            first, last = int(stretch[0]), int(stretch[-1])
+            stride = int(np.gcd.reduce(stretch - first)) or 1
+            is_wanted = np.isin(np.arange(first, last + 1, stride), stretch)
+            passing = self._inputs.read(source, slice(first, last + 1, stride))
+            yield from ((source, parts) for parts in itertools.compress(passing, is_wanted))
+
+    def _renumbered(self, source: Source, state: Frame, number: int) -> Frame:
+        """MDAnalysis works out `dt` from these keys, which must speak of the joined run."""
+        if source.host != MDANALYSIS.module:
+            return state
+        from molrec_bridge.mdanalysis.fields import SOURCE_FRAME
+
+        meta = state.meta | {SOURCE_FRAME: number}
+        if self._interval is not None and "dt" in meta:
+            interval = self._interval / picoseconds(source.units)
+            if not math.isclose(meta["dt"], interval, rel_tol=1e-3):
+                meta["dt"] = interval
+        return Frame.of(state.blocks, meta, state.box, state.step, state.time)
+
+
+class _SharedSystems:
+    """One object for equal systems, so that what comes after does its work on them once."""
+
+    def __init__(self) -> None:
+        self._latest: Frame | None = None
+        self._known: dict[Source, tuple[Frame | None, Frame | None]] = {}
+
+    def shared(self, source: Source, system: Frame | None) -> Frame | None:
+        if source not in self._known or system is not self._known[source][0]:
+            self._known[source] = system, self._latest if system == self._latest else system
+        self._latest = self._known[source][1]
+        return self._latest
+
+
+def _refuse_numbered_records(sources: Sequence[Source], clocks: Sequence[Clock]) -> None:
+    """A record numbers the frames that came without a step, and such numbers are no clock."""
+    numbered = [
+        source.name
+        for source, clock in zip(sources, clocks, strict=True)
+        if isinstance(source, RecordSource) and clock.times is None
+        if np.array_equal(clock.steps, np.arange(clock.count))  # type: ignore[arg-type]
+    ]
+    if len(numbered) > 1:
+        raise InputError(
+            f"--join needs times or steps, and {' and '.join(numbered[:2])} only number their "
+            "frames; without --join they go end to end"
+        )
+
+
+#: In Å, or in reduced units. It allows for the rounding of a coarse XTC file.
+_SAME_PLACE = 0.1
+_MOST_DECIMALS = 5
+
+Pair = tuple[Source, Parts]
+
+
+def check_same_atoms(first: Pair, second: Pair, counts_are_fixed: bool) -> None:
+    """Refuse two frames that are not of one run."""
+    (our_source, ours), (their_source, theirs) = first, second
+    problem = None
+    if ours.atom_count() != theirs.atom_count():
+        if counts_are_fixed:
+            problem = f"it has {theirs.atom_count()} atoms, and not {ours.atom_count()}"
+    elif counts_are_fixed:
+        for name in ("element", "name"):
+            a, b = ours.column(name), theirs.column(name)
+            if a is not None and b is not None and not same_array(a, b):
+                differing = np.flatnonzero((a != b) & (a != "") & (b != ""))
+                if len(differing):
+                    at = differing[0]
+                    problem = f"its atom {at} is {b[at]}, and not {a[at]}"
+    if problem:
+        raise InputError(f"{their_source.name} cannot be joined to {our_source.name}: {problem}")
+
+
+class Merger:
+    def __init__(self, notices: Notices) -> None:
+        self._notices = notices
+        self._rescaler = functools.cache(self._new_rescaler)
+
+    def _new_rescaler(self, given: Source, wanted: Source) -> Rescaler:
+        return Rescaler(given.units, wanted.units, given.name, self._notices)
+
+    def merged(self, frames: Sequence[Pair], starts: Sequence[int]) -> Pair:
+        """`starts` has the instant at which the part of each frame begins; the latest is last."""
+        pair, start = frames[0], starts[0]
+        for later, later_start in zip(frames[1:], starts[1:], strict=True):
+            pair, start = self._two_merged(pair, later, later_start > start), later_start
+        return pair
+
+    def _two_merged(self, earlier: Pair, later: Pair, may_be_restart: bool) -> Pair:
+        if earlier[1].atom_count() != later[1].atom_count():
+            check_same_atoms(earlier, later, counts_are_fixed=True)
+        # Of two equals the later one leads, since the sort is stable.
+        (other_source, other), (source, main) = sorted((earlier, later), key=_precision)
+        other = self._rescaler(other_source, source)(other)
+        if not _same_places(source, main, other):
+            taken = later[0] if may_be_restart else source
+            self._notices.assumed(
+                f"{earlier[0].name} and {later[0].name} have different positions for the same "
+                f"time, so they may not be of one run; those of {taken.name} are taken"
+            )
+            if may_be_restart:
+                return later
+        steps = main.state.step, other.state.step
+        if None not in steps and steps[0] != steps[1]:
+            self._notices.assumed(
+                f"{source.name} and {other_source.name} have different steps for the same time, "
+                f"so one may only count its frames; those of {source.name} are taken where both "
+                "have a frame",
+                kind="steps of streams",
+            )
+        return source, Parts(main.system, _filled(main, other))
+
+
+def _precision(pair: Pair) -> tuple[bool, bool, int, int]:
+    """Sorts frames by how much their positions say."""
+    source, parts = pair
+    positions = parts.column("x") if parts.column("x") is not None else parts.column("xyz")
+    if positions is None:
+        return False, False, 0, 0
+    return True, source.format_name != "XTC", _decimals(positions), positions.dtype.itemsize
+
+
+def _decimals(positions: Array) -> int:
+    """The decimals that a text file or a compressed one has rounded to."""
+    sample = np.asarray(positions).ravel()[:100].astype(np.float64)
+    for decimals in range(_MOST_DECIMALS):
+        if np.allclose(sample.round(decimals), sample, rtol=3e-7, atol=0):
+            return decimals
+    return _MOST_DECIMALS
+
+
+def _same_places(source: Source, first: Parts, second: Parts) -> bool:
+    ours, theirs = positions_of(first), positions_of(second)
+    if ours is None or theirs is None:
+        return True
+    distances = ours - theirs
+    if cell := cell_of(first):
+        rows, images = cell.nearest_images(distances)
+        distances[:, rows] += cell.vectors @ images
+    unit = source.units.label("length")[0]
+    tolerance = _SAME_PLACE * (1 if unit == REDUCED else factor("angstrom", unit))
+    return not (np.abs(distances) > tolerance).any()
+
+
+def _image_flags(main: Parts, other: Parts) -> dict[str, Array]:
+    """The flags of `other` for the positions of `main`, whose atoms may be in other images."""
+    columns, cell = columns_of(other.state), cell_of(main) or cell_of(other)
+    flags, ours, theirs = stacked(columns, IMAGE), positions_of(main), positions_of(other)
+    if flags is None or ours is None or theirs is None or cell is None:
+        return {}
+    return unstacked(flags + np.rint(cell.to_fractions @ (theirs - ours)), IMAGE, columns)
+
+
+def _filled(main: Parts, lesser: Parts) -> Frame:
+    """The state of `main`, with whatever it lacks taken from `lesser`."""
+    state, other = main.state, lesser.state
+    blocks = other.blocks | state.blocks
+    if "atoms" in state and "atoms" in other:
+        taken = {*state["atoms"], *columns_of(main.system)}
+        if taken & {"x", "xyz"}:
+            taken |= {*POSITION, "xyz"}
+        offered = other["atoms"].columns | _image_flags(main, lesser)
+        added = {name: values for name, values in offered.items() if name not in taken}
+        blocks["atoms"] = Block.of(
+            state["atoms"].columns | added, state["atoms"].count, state["atoms"]
+        )
+    return Frame.of(
+        blocks,
+        other.meta | state.meta,
+        state.box or other.box,
+        other.step if state.step is None else state.step,
+        other.time if state.time is None else state.time,
+    )
+
+
+#: A frame to write, and the inputs that it is from, each with the frame's number there.
+Traced = tuple[Source, Parts, Sequence[tuple[Source, int]]]
+
+
+class Continuation:
+    """The record is cut where the new frames start, and what stays of the rest is written again.
+
+    This comes after the steps, which the record's frames have been through once already.
+    """
+
+    def __init__(self, record: RecordSource, joined: Joined, notices: Notices) -> None:
+        self._record, self._joined, self._notices = record, joined, notices
+        self._part, *others = joined.record_parts
+        if others:
+            raise InputError(
+                f"the clock of {record.name} runs backwards at frame {others[0].rows[0]}; "
+                "convert it with --join time before adding to it"
+            )
+        self._merger = Merger(notices)
+        #: How many of the record's frames stay where they are. Known from the first frame on.
+        self.untouched = len(self._part.rows)
+        self.dropped = 0
+
+    def around(self, frames: Iterator[Numbered]) -> Iterator[Traced]:
+        instants, kept = self._part.instants, self._part.kept
+        self.dropped = 0
+        row = None
+        for source, parts, number in frames:
+            instant = self._joined.instants[number]
+            if row is None:
+                row = self.untouched = int(np.searchsorted(instants, instant))
+                nearest = self._frame(min(row, len(instants) - 1))
+                check_same_atoms(nearest, (source, parts), self._joined.counts_are_fixed)
+            origins = list(self._joined.origins(source, number))
+            while row < len(instants) and instants[row] <= instant:
+                if not kept[row]:
+                    self.dropped += 1
+                elif instants[row] < instant:
+                    yield self._again(row)
+                else:
+                    source, parts = self._merger.merged([self._frame(row), (source, parts)], [0, 0])
+                    origins.insert(0, (self._record, row))
+                row += 1
+            yield source, parts, origins
+        if row is not None and row < len(instants):
+            if self.dropped:
+                self._notices.assumed(
+                    f"the frames added end before {self._record.name} does; from "
+                    f"{self._joined.timeline.label(instants[row])} it goes on with its own"
+                )
+            yield from map(self._again, range(row, len(instants)))
+        self._warn_of_lost_columns()
+
+    def _frame(self, row: int) -> tuple[Source, Parts]:
+        return self._record, self._record.frame(row)
+
+    def _again(self, row: int) -> Traced:
+        return *self._frame(row), [(self._record, row)]
+
+    def _warn_of_lost_columns(self) -> None:
+        others = [part for part in self._joined.timeline.parts if part is not self._part]
+        lacking = self._part.clock.columns.difference(*(part.clock.columns for part in others))
+        if self.dropped and lacking:
+            self._notices.lost(
+                f"{self._record.name} has {', '.join(sorted(lacking))}, which the frames that "
+                f"replace {self.dropped} of its own lack; give all streams of a part together"
+            )

@@ -1,1 +1,0 @@
-"""Putting the parts and the streams of a run on one clock."""
