@@ -14,7 +14,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 
 from molrec_bridge.ase import Trajectory
 from molrec_bridge.codec.read.layouts import Layout
-from molrec_bridge.codec.write.growth import Growth
+from molrec_bridge.codec.write.arrays import GrowingArrays
 from molrec_bridge.options import Options
 from molrec_bridge.storage.commit.workspace import Workspace
 from molrec_bridge.storage.stores.locations import Location
@@ -57,7 +57,7 @@ def repeat_record(path, times):
     """
     workspace = Workspace(Location.of(path), "a", Options(sync=False), lambda: None)
     layout = Layout(workspace.view(), "trajectory")
-    growth, frames = Growth(workspace, "trajectory", "none", packed=False), layout.length
+    growth, frames = GrowingArrays(workspace, "trajectory", "none", packed=False), layout.length
     atoms = layout.tracks["atoms"].span(frames - 1)[1]
     for name, array in layout.arrays.items():
         values, appender = array.read(), growth.resume(array, array.shape[0])

@@ -19,7 +19,7 @@ from MDAnalysisTests import datafiles as md
 
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
-from molrec_bridge.codec.write import block_writer
+from molrec_bridge.codec.write import tracks
 from molrec_bridge.formats import ase_writer
 
 MREC = [sys.executable, "-m", "molrec_bridge.cli"]
@@ -144,7 +144,7 @@ def test_an_existing_output(command):
 
 
 def test_verify_sees_a_wrong_record(command, monkeypatch):
-    monkeypatch.setattr(block_writer, "quantize", lambda values, precision: values)
+    monkeypatch.setattr(tracks, "quantize", lambda values, precision: values)
     error = command.fails("convert", "copper.xyz", "a.mrec", "--precision", "0.1", "--verify")
     assert "verification failed at frame 0: atoms/" in error
 

@@ -13,8 +13,7 @@ from molrec_bridge.errors import MALFORMED, FormatError, LimitError
 from molrec_bridge.limits import Limits
 from molrec_bridge.storage import nodes, seals
 from molrec_bridge.storage.arrays.codecs import BYTES
-from molrec_bridge.storage.arrays.metadata import chunk_key
-from molrec_bridge.storage.arrays.written import Written
+from molrec_bridge.storage.arrays.metadata import Written, chunk_key
 from molrec_bridge.storage.seals import OURS, Document
 from molrec_bridge.storage.stores.blobs import Blob, MemoryBlob
 from molrec_bridge.storage.stores.store import METADATA, Store, join, parse_node

@@ -28,7 +28,7 @@ from molrec_bridge.formats.table import TABLE, open_source, write_format
 from molrec_bridge.formats.text import open_bytes, split_compression
 from molrec_bridge.formats.writers import in_units, on_single_lines
 from molrec_bridge.storage import files
-from molrec_bridge.storage.commit.occupancy import beside
+from molrec_bridge.storage.stores.locations import beside
 
 # The LAMMPS unit style that each host's own writers use.
 _HOST_STYLES = {

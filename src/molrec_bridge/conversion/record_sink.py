@@ -23,9 +23,8 @@ from molrec_bridge.options import Options
 from molrec_bridge.record.attachments import files_to_attach, put_attachments
 from molrec_bridge.record.host import host_of
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.commit.occupancy import is_occupied
 from molrec_bridge.storage.seals import Document
-from molrec_bridge.storage.stores.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location, PathLike, is_occupied
 
 _SERIES_ARRAYS = ("values", "times", "steps")
 

@@ -8,8 +8,7 @@ from molrec_bridge.formats.row import ASE, Format
 from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.formats.table import RECORD
 from molrec_bridge.options import Options
-from molrec_bridge.storage.commit.occupancy import is_occupied
-from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.storage.stores.locations import Location, is_occupied
 
 
 def check_output(

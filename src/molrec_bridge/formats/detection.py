@@ -12,8 +12,7 @@ from molrec_bridge.formats import hosts
 from molrec_bridge.formats.row import ASE, MDANALYSIS, OWN, Format, Sample
 from molrec_bridge.formats.table import RECORD, TABLE
 from molrec_bridge.formats.text import first_bytes, split_compression
-from molrec_bridge.storage.commit.occupancy import is_record_directory
-from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.storage.stores.locations import Location, is_record_directory
 
 #: These suffixes say little, so file names and ASE's tests of the content come first.
 _VAGUE_SUFFIXES = {"out", "log", "dat", "xml", "txt", "md", ""}

@@ -1,9 +1,15 @@
-"""What the core needs to know of a program whose frames it stores."""
+"""The programs whose frames are stored, and how their frames are fitted to a record."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from molrec_bridge.errors import Notices
+from molrec_bridge.model import Block, Frame, Parts, same_array
+from molrec_bridge.model.checks import conform, conform_column, different_element
+from molrec_bridge.model.frame import columns_of, merged, same_value, subset
+from molrec_bridge.model.quantities import COLUMN_DTYPES, KEY_QUANTITIES
+from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
 from molrec_bridge.storage.seals import Document
 
@@ -54,3 +60,125 @@ def host_of(module: str | None, units: Units) -> Host:
     if module in _KNOWN:
         return replace(_KNOWN[module], units=units)
     return Host(module or "a file", module, "", units)
+
+
+# The columns that say which atom a row is, the most telling first.
+_NAMING_COLUMNS = ("element", "atomic_number", "name", "type", "type_id", "bead_type")
+
+
+class HostFrames:
+    """Brings a host's frames into a record's units.
+
+    Only the host that made a record keeps its own fields there. Others add conventional ones.
+    """
+
+    def __init__(
+        self, host: Host, module: str | None, units: Units, name: str, notices: Notices
+    ) -> None:
+        self._host, self._name, self._notices = host, name, notices
+        self.keeps_own_fields = host.module == module
+        self._rescale = Rescaler(host.units, units, name, notices)
+        self._rescale.idle |= host.units is units
+        self._compared: tuple[Frame | None, Frame | None] = (None, None)
+        self._system = Frame()
+
+    def fitted(self, parts: Parts, stored_system: Frame | None) -> Parts:
+        parts = self._rescale(parts)
+        if self.keeps_own_fields:
+            return parts
+        if parts.system is None:
+            parts = Parts.split(parts.state)
+        dropped: list[str] = []
+        state = _conventional(parts.state, dropped)
+        # Frames mostly share one system, which is then compared once.
+        if parts.system is not self._compared[0] or stored_system is not self._compared[1]:
+            self._compared = parts.system, stored_system
+            self._system = conform(_conventional(parts.system or Frame(), dropped))
+            if stored_system is not None and _same_atoms(self._system, stored_system):
+                dropped += _differences(self._system, stored_system)
+                self._system = stored_system
+        if self._system is stored_system and "atoms" in state:
+            moving = state["atoms"].keys() - stored_system["atoms"].keys()
+            state["atoms"] = subset(state["atoms"], moving)
+        if dropped:
+            self._report(set(dropped) - self._host.bookkeeping)
+        return Parts(self._system, state)
+
+    def _report(self, dropped: set[str]) -> None:
+        if dropped:
+            names = sorted({name.removeprefix(self._host.prefix) for name in dropped})
+            self._notices.lost(
+                f"{self._name} starts with frames from another program, so only "
+                f"conventional fields are appended; left out: {', '.join(names)}",
+                kind="other host",
+            )
+
+
+def _conventional(frame: Frame, dropped: list[str]) -> Frame:
+    """The frame with only conventional columns and keys. The others are added to `dropped`."""
+    blocks = {}
+    for name, block in frame.blocks.items():
+        kept = subset(block, COLUMN_DTYPES)
+        dropped += [column for column in block if column not in kept]
+        if name == "atoms" or "atomi" in kept:
+            blocks[name] = kept
+    meta = {key: value for key, value in frame.meta.items() if key in KEY_QUANTITIES}
+    dropped += [key for key in frame.meta if key not in meta]
+    return Frame.of(blocks, meta, frame.box, frame.step, frame.time)
+
+
+def _same_atoms(given: Frame, stored: Frame) -> bool:
+    if "atoms" not in given or "atoms" not in stored:
+        return False
+    if given["atoms"].count != stored["atoms"].count:
+        return False
+    return different_element(given["atoms"], stored["atoms"]) is None
+
+
+def _differences(given: Frame, stored: Frame) -> list[str]:
+    """The atom columns, and the other blocks, in which `given` says what `stored` does not."""
+    found = []
+    for name, block in given.blocks.items():
+        columns = columns_of(stored, name)
+        differing = [n for n in block if n not in columns or not same_array(block[n], columns[n])]
+        if name == "atoms":
+            found += differing
+        elif differing:
+            found.append(name)
+    return found
+
+
+def divided(frame: Frame, system: Frame | None) -> Parts:
+    """A whole frame in two parts. If it has the atoms of `system`, it inherits what it lacks."""
+    if system is None:
+        return Parts.split(frame)
+    if "atoms" in frame and "atoms" in system and _are_other_atoms(frame["atoms"], system["atoms"]):
+        return Parts.split(frame)
+    fixed, moving = dict(system.blocks), {}
+    for name, block in frame.blocks.items():
+        if name not in system:
+            moving[name] = block
+        elif block.count != system[name].count:
+            fixed[name] = block
+        else:
+            fixed[name] = merged(system[name], subset(block, system[name].columns))
+            moving[name] = subset(block, block.keys() - system[name].keys())
+    state = frame.with_blocks(moving)
+    state.meta = {
+        key: value
+        for key, value in frame.meta.items()
+        if key not in system.meta or not same_value(value, system.meta[key])
+    }
+    return Parts(system.with_blocks(fixed), state)
+
+
+def _are_other_atoms(given: Block, stored: Block) -> bool:
+    """Whether the count differs, or the most telling name that both give the atoms."""
+    if given.count != stored.count:
+        return True
+    for column in _NAMING_COLUMNS:
+        if column in given and column in stored:
+            return not same_array(conform_column(column, given[column]), stored[column])
+    # One may have symbols and the other atomic numbers, and nothing shows that they agree.
+    species = {"element", "atomic_number"}
+    return bool(species & given.keys()) and bool(species & stored.keys())

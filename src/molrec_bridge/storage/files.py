@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 
 from molrec_bridge.errors import MolRecError, StorageError
-from molrec_bridge.storage.commit.exchange import exchange
 from molrec_bridge.storage.parallel import SYNCING_THREADS, map_in_threads
 
 _NFS_NAME = re.compile(r"\.nfs[0-9a-fA-F.]+")
@@ -98,7 +99,7 @@ def replacing(path: str, durable: bool = True) -> Iterator[str]:
     temporary = path + TEMPORARY_SUFFIX
     try:
         yield temporary
-        if not durable and exchange(temporary, path):
+        if not durable and _exchange(temporary, path):
             os.unlink(temporary)
         else:
             os.replace(temporary, path)
@@ -191,3 +192,21 @@ def remove_temporaries(path: str) -> None:
     for folder, _, names in os.walk(path):
         for name in (name for name in names if name.endswith(TEMPORARY_SUFFIX)):
             os.unlink(os.path.join(folder, name))
+
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+
+
+def _exchange(first: str, second: str) -> bool:
+    """Swap two names in one step. False, with nothing changed, if that cannot be done.
+
+    When a file is renamed over another, ext4 sends it to the disk at once, asked or not. Swapping
+    the two and removing the old one looks the same to readers, and takes a quarter of the time.
+    """
+    if _renameat2 is None:
+        return False
+    status: int = _renameat2(
+        _AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE
+    )
+    return status == 0

@@ -21,8 +21,14 @@ from molrec_bridge.storage.arrays.codecs import (
     codecs_for,
     data_type,
 )
-from molrec_bridge.storage.arrays.metadata import chunk_key, fill_value
-from molrec_bridge.storage.arrays.written import Span, Written, is_all, with_gap
+from molrec_bridge.storage.arrays.metadata import (
+    Span,
+    Written,
+    chunk_key,
+    fill_value,
+    is_all,
+    with_gap,
+)
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.store import METADATA
 

@@ -5,7 +5,6 @@ Unlike `concurrent.futures`, these also work in an exit handler, where the last 
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import threading
 from collections.abc import Callable, Sequence
@@ -58,32 +57,16 @@ def map_in_threads(
 ) -> list[Result]:
     """`map`, in the calling thread and some others. All have ended when it returns or raises."""
     results: dict[int, Result] = {}
-    failures: list[BaseException] = []
     waiting = iter(range(len(items)))
 
     def work() -> None:
         for index in waiting:
             results[index] = function(items[index])
 
-    def help_out(running: _thread.LockType) -> None:
-        try:
-            work()
-        except BaseException as error:
-            failures.append(error)
-        finally:
-            running.release()
-
     with contextlib.ExitStack() as helpers:
         for _ in range(min(threads, len(items)) - 1):
-            running = threading.Lock()
-            running.acquire()
-            try:
-                # `Thread.start` waits until the thread runs, which is a fifth of a small commit.
-                _thread.start_new_thread(help_out, (running,))
-            except RuntimeError:  # no more threads can be had
-                break
-            helpers.callback(running.acquire)
+            helper = Background()
+            helper.start(work)
+            helpers.callback(helper.finish)
         work()
-    if failures:
-        raise failures[0]
     return [results[index] for index in range(len(items))]

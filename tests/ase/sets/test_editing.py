@@ -410,9 +410,9 @@ def test_a_record_that_is_not_there_is_not_created(path):
 _KILLED = """
 import os, signal, sys
 from molrec_bridge.ase import Trajectory
-from molrec_bridge.codec.rewrite import whole
+from molrec_bridge.record.writer import frames
 
-setattr(whole, "swap_in", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+setattr(frames, "swap_in", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
 with Trajectory(sys.argv[1], "r+") as frames:
     del frames[0]
 """

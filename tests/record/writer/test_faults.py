@@ -10,7 +10,7 @@ import pytest
 from plain_zarr import files_in, read_plain
 
 import molrec_bridge as mrec
-from molrec_bridge.codec.write import growth
+from molrec_bridge.codec.write import arrays
 from molrec_bridge.record import lifecycle
 
 
@@ -46,7 +46,7 @@ class Disk:
             monkeypatch.setattr(os, name, self._watched(name, getattr(os, name)))
         # Syncing is checked by a test of its own, and would be most of the time of these.
         monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-        monkeypatch.setattr(growth, "SYNCING_THREADS", 1)
+        monkeypatch.setattr(arrays, "SYNCING_THREADS", 1)
         monkeypatch.setattr(lifecycle, "COMMIT_INTERVAL", float("inf"))
         monkeypatch.setattr(lifecycle.Lifecycle, "start_timer", lambda self: None)
 

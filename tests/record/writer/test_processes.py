@@ -16,7 +16,7 @@ from plain_zarr import files_in
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
 from molrec_bridge.ase import Trajectory
-from molrec_bridge.codec.write.writer import SequenceWriter
+from molrec_bridge.codec.write.sequence import SequenceWriter
 from molrec_bridge.record import lifecycle
 from molrec_bridge.storage.stores.locations import Location
 

@@ -11,7 +11,6 @@ from plain_zarr import files_in, read_plain
 
 import molrec_bridge as mrec
 from molrec_bridge.storage import files
-from molrec_bridge.storage.commit import exchange
 from molrec_bridge.storage.parallel import map_in_threads
 
 FRAMES = [mrec.Frame({"atoms": {"xyz": np.eye(3) * (n + 0.5)}}, step=n) for n in range(3)]
@@ -25,7 +24,7 @@ def append(path, frames, **options):
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_a_stop_without_sync_leaves_a_whole_record(can_exchange, tmp_path, monkeypatch):
     if not can_exchange:
-        monkeypatch.setattr(exchange, "_renameat2", lambda *arguments: -1)
+        monkeypatch.setattr(files, "_renameat2", lambda *arguments: -1)
     path, copies = tmp_path / "a.mrec", []
     append(path, FRAMES[:2])
 

@@ -61,7 +61,7 @@ import gc, sys, threading, time
 import molrec_bridge as mrec
 from ase import Atoms
 from molrec_bridge.ase import Trajectory
-from molrec_bridge.storage.workspace import Workspace
+from molrec_bridge.storage.commit.workspace import Workspace
 
 path, committing, publish = sys.argv[1], threading.Event(), Workspace.publish
 

@@ -1,14 +1,16 @@
-"""Deciding which array holds each part of a frame, before anything is written."""
+"""The schema of a sequence: which array holds each part of a frame."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Container
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from molrec_bridge.codec import keys
-from molrec_bridge.codec.frames import claim_column, spill_text
+from molrec_bridge.codec.frames import claim_column, column_names, spill_text
 from molrec_bridge.codec.read.layouts import PACKED, RAGGED, RESERVED_BLOCKS, Layout, Precisions
 from molrec_bridge.codec.storable import (
     AS_STORED,
@@ -18,13 +20,6 @@ from molrec_bridge.codec.storable import (
     storable_column,
     with_coordinates,
 )
-from molrec_bridge.codec.write.specs import (
-    BlockSpec,
-    ColumnSpec,
-    KeySpec,
-    PreparedFrame,
-    coordinates_of,
-)
 from molrec_bridge.errors import InputError
 from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Block, Box, Frame
@@ -33,6 +28,72 @@ from molrec_bridge.model.frame import block_of, subset
 from molrec_bridge.model.quantities import COLUMN_DTYPES, STEP_SCALARS
 from molrec_bridge.model.tagged import dump_json
 from molrec_bridge.storage.names import Folder
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    name: str
+    stored: str
+    dtype: np.dtype[Any]
+    trailing: tuple[int, ...]
+    precision: float | None
+    target: str | None
+    unit: str | None
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.trailing)
+
+
+@dataclass
+class BlockSpec:
+    #: An empty block with the shape and alignment that every frame's must have.
+    template: Block
+    count: int
+    columns: dict[str, ColumnSpec] = field(default_factory=dict)
+    names: Folder = field(default_factory=column_names)
+    #: Whether any column has a unit or a target.
+    is_annotated: bool = False
+    row_bytes: int = 0
+    #: The dtype of each column of single numbers, which is most columns.
+    flat: dict[str, np.dtype[Any]] = field(default_factory=dict)
+
+    def add(self, column: ColumnSpec) -> None:
+        self.columns[column.name] = column
+        self.is_annotated |= bool(column.target or column.unit)
+        self.row_bytes += column.row_bytes
+        if not column.trailing and column.dtype.kind != "O":
+            self.flat[column.name] = column.dtype
+
+    def remove(self, name: str) -> None:
+        self.row_bytes -= self.columns.pop(name).row_bytes
+        self.flat.pop(name, None)
+        self.names = column_names(column.stored for column in self.columns.values())
+
+
+class KeySpec(NamedTuple):
+    name: str
+    stored: str
+    tag: str
+
+
+class PreparedFrame(NamedTuple):
+    """A frame in the form that the arrays take. Columns and keys go by their given names."""
+
+    blocks: dict[str, tuple[int, dict[str, Array]]]
+    keys: dict[str, Any]
+    box: Box | None
+    step: int
+    time: float
+    size: int
+
+
+def coordinates_of(columns: Container[str]) -> str | None:
+    """How atom columns of these names hold positions, if they do so in one way."""
+    if ("xyz" in columns) == ("x" in columns):
+        return None
+    return "xyz" if "xyz" in columns else "split"
+
 
 #: Past this many columns, or keys, new ones share one string, so that files stay few.
 MOST_ARRAYS = 256

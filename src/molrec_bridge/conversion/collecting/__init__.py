@@ -35,8 +35,7 @@ from molrec_bridge.model.frame import columns_of
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.commit.occupancy import is_occupied
-from molrec_bridge.storage.stores.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location, PathLike, is_occupied
 
 
 @dataclass(frozen=True)

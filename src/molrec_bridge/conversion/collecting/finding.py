@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.detection import known_format
 from molrec_bridge.formats.text import split_compression
-from molrec_bridge.storage.commit.occupancy import is_record_directory
+from molrec_bridge.storage.stores.locations import is_record_directory
 
 # The files of a VASP run, the fullest first. Only the first two have energies and forces.
 _VASP_FILES = ("VASPRUN", "OUTCAR", "XDATCAR", "CONTCAR", "POSCAR")

@@ -32,8 +32,7 @@ from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import recover
 from molrec_bridge.storage import files
-from molrec_bridge.storage.commit.occupancy import beside
-from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.storage.stores.locations import Location, beside
 
 # Frames are pickled together, so that those which share their atoms still do.
 _ATOMS_PER_BATCH = 20_000

@@ -7,18 +7,17 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from molrec_bridge.codec.frames import write_frame
-from molrec_bridge.codec.rewrite import unknown, whole
-from molrec_bridge.codec.rewrite.shortening import shorten
-from molrec_bridge.codec.rewrite.trajectory import check_storable
-from molrec_bridge.codec.write.writer import can_resume
+from molrec_bridge.codec.write.copying import copy_from_section
+from molrec_bridge.codec.write.sequence import can_resume
+from molrec_bridge.codec.write.trajectory import build_replacement, check_storable, shorten, swap_in
 from molrec_bridge.errors import LimitError, LossWarning, warn
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.checks import check_references, conform
 from molrec_bridge.model.quantities import PRECISION_GROUPS
 from molrec_bridge.options import Options
 from molrec_bridge.record import lifecycle
-from molrec_bridge.record.append_policy import AppendPolicy
-from molrec_bridge.record.fitting import HostFrames, divided
+from molrec_bridge.record.host import HostFrames, divided
+from molrec_bridge.record.writer.append_policy import AppendPolicy
 from molrec_bridge.record.writer.sections import Sections
 from molrec_bridge.record.writer.transaction import Transaction
 
@@ -116,7 +115,7 @@ class Frames:
 
     def _remove_structure_section(self) -> None:
         workspace = self._transaction.workspace
-        unknown.copy_from_section(workspace.view(), "frame", workspace, ["trajectory", "system"])
+        copy_from_section(workspace.view(), "frame", workspace, ["trajectory", "system"])
         workspace.remove("frame")
 
     def _store(self, parts: Parts) -> None:
@@ -195,9 +194,9 @@ class Frames:
             self.end()
             transaction.close_trajectory()
             old = transaction.contents()
-            new = whole.build_replacement(old, frames, transaction.form, transaction.workspace)
+            new = build_replacement(old, frames, transaction.form, transaction.workspace)
             with transaction.guard():
-                whole.swap_in(new, old, transaction.workspace)
+                swap_in(new, old, transaction.workspace)
                 if self.structure is not None:
                     self._remove_structure_section()
                 self.length, self.structure = new.length, None
@@ -221,6 +220,6 @@ class Frames:
         options = dataclasses.replace(options, precision=precision, coordinates=form.coordinates)
         with transaction.guard(harmless=BaseException), workspace.building("frame") as scratch:
             write_frame(workspace.path(scratch), structure, options, system)
-            unknown.copy_from_section(workspace.view(), "frame", workspace, [scratch])
+            copy_from_section(workspace.view(), "frame", workspace, [scratch])
         self.structure = structure
         transaction.changed_section()

@@ -19,7 +19,7 @@ from molrec_bridge.errors import (
 from molrec_bridge.model import Parts
 from molrec_bridge.options import Options
 from molrec_bridge.record import lifecycle
-from molrec_bridge.record.append_policy import AppendPolicy
+from molrec_bridge.record.writer.append_policy import AppendPolicy
 from molrec_bridge.record.writer.journaling import Base
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.storage import files

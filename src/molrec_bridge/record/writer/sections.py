@@ -9,8 +9,7 @@ from molrec_bridge.codec import documents, observables
 from molrec_bridge.codec.frames import FRAME_SECTIONS, write_frame
 from molrec_bridge.codec.observables import ObservableSection
 from molrec_bridge.codec.read.layouts import RAGGED
-from molrec_bridge.codec.rewrite.form import Form
-from molrec_bridge.codec.rewrite.trajectory import write_sequence
+from molrec_bridge.codec.write.trajectory import Form, write_sequence
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Block, Frame
 from molrec_bridge.model.quantities import DOCUMENT_SECTIONS

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from molrec_bridge.codec import documents
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.read.layouts import PACKED
-from molrec_bridge.codec.rewrite.consolidated import drop_consolidated
-from molrec_bridge.codec.rewrite.form import Form
-from molrec_bridge.codec.rewrite.trajectory import GrowingTrajectory, Keys
+from molrec_bridge.codec.write.consolidated import drop_consolidated
+from molrec_bridge.codec.write.trajectory import Form, GrowingTrajectory, Keys
 from molrec_bridge.errors import InputError, MolRecError
 from molrec_bridge.model import Parts
 from molrec_bridge.model.quantities import CONTENT_SECTIONS, MOLREC_VERSION

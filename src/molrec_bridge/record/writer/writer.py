@@ -9,26 +9,25 @@ from typing import Self
 
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.read.layouts import Layout
-from molrec_bridge.codec.rewrite import whole
-from molrec_bridge.codec.rewrite.form import Form
+from molrec_bridge.codec.write.copying import copy_other_content, copy_unknown_parts
+from molrec_bridge.codec.write.trajectory import Form
 from molrec_bridge.errors import InputError, LossWarning, Notices, warn
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.quantities import DOCUMENT_SECTIONS
 from molrec_bridge.model.series import Observable
 from molrec_bridge.model.units import Units, factor
 from molrec_bridge.options import Options
-from molrec_bridge.record.append_policy import AppendPolicy
-from molrec_bridge.record.fitting import HostFrames
-from molrec_bridge.record.host import Host
+from molrec_bridge.record.host import Host, HostFrames
 from molrec_bridge.record.writer import alignment, recovery
+from molrec_bridge.record.writer.append_policy import AppendPolicy
 from molrec_bridge.record.writer.frames import Frames
 from molrec_bridge.record.writer.loans import Loans
 from molrec_bridge.record.writer.sections import Sections
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.record.writer.units import StatedUnits
-from molrec_bridge.storage.commit.occupancy import is_occupied
+from molrec_bridge.storage.arrays.forms import retile
 from molrec_bridge.storage.seals import Document
-from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.storage.stores.locations import Location, is_occupied
 
 
 class Writer:
@@ -273,7 +272,7 @@ class Writer:
         with transaction.guard():
             for name in set(DOCUMENT_SECTIONS) & set(source.sections):
                 self.documents[name] = source.document(name) or {}
-            whole.copy_other_content(source, transaction.workspace)
+            copy_other_content(source, transaction.workspace)
         transaction.changed()
         if layout is not None:
             form = replace(Form.of(layout), kind=transaction.form.kind)
@@ -284,7 +283,7 @@ class Writer:
         """After the frames, copy what we do not understand inside their sections."""
         self._transaction.close_trajectory()
         with self._transaction.guard():
-            whole.copy_unknown_parts(source, layout, self._transaction.workspace)
+            copy_unknown_parts(source, layout, self._transaction.workspace)
         self._transaction.changed()
 
     def tile(self) -> None:
@@ -294,7 +293,9 @@ class Writer:
         if layout is None or "atoms" not in layout.tracks:
             raise InputError("access='series' needs a trajectory of atoms")
         with self._transaction.guard():
-            whole.tile_atom_columns(layout, self._transaction.workspace)
+            for column in layout.tracks["atoms"].columns.values():
+                if column.array.dtype.kind == "f":
+                    retile(column.array, self._transaction.workspace.path(column.array.key))
         self._transaction.changed()
 
     def commit(self) -> None:

@@ -15,10 +15,9 @@ from molrec_bridge.storage.arrays import forms, shards
 from molrec_bridge.storage.arrays.array import StoredArray
 from molrec_bridge.storage.arrays.codecs import Encoder, chunk_encoder
 from molrec_bridge.storage.arrays.forms import ArraySpec
-from molrec_bridge.storage.arrays.large_appender import LargeAppender
-from molrec_bridge.storage.arrays.metadata import chunk_key, fill_value
+from molrec_bridge.storage.arrays.metadata import Written, chunk_key, fill_value, is_all
+from molrec_bridge.storage.arrays.shard_writer import LargeAppender
 from molrec_bridge.storage.arrays.shards import CHUNKS_PER_SMALL_SHARD
-from molrec_bridge.storage.arrays.written import Written, is_all
 from molrec_bridge.storage.commit.workspace import Workspace
 from molrec_bridge.storage.files import replacing
 from molrec_bridge.storage.seals import Document

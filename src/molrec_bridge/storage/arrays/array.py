@@ -15,9 +15,14 @@ from molrec_bridge.errors import DamageError, FormatError, LimitError, MolRecErr
 from molrec_bridge.storage.arrays import shards
 from molrec_bridge.storage.arrays.codecs import BYTES, CRC32C, chunk_decoder, missing_package
 from molrec_bridge.storage.arrays.compressors import Oversized, checksum, is_intact
-from molrec_bridge.storage.arrays.metadata import ArrayMetadata, Coordinates, parsing
+from molrec_bridge.storage.arrays.metadata import (
+    FILL_CHECKSUM,
+    ArrayMetadata,
+    Coordinates,
+    fill_checksum,
+    parsing,
+)
 from molrec_bridge.storage.arrays.shards import Shard
-from molrec_bridge.storage.arrays.written import FILL_CHECKSUM, fill_checksum
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.blobs import Blob, FileBlob, MemoryBlob, mapped
 from molrec_bridge.storage.stores.store import Store

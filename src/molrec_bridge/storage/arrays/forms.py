@@ -1,24 +1,44 @@
-"""The two forms of an array that grows along its first axis.
+"""The forms of an array along frames: small or large while it grows, and tiled once complete.
 
 A small array is one compressed file of a few chunks, or no file while its values are all alike.
 A large one has shards of many chunks. Their chunks have one shape and their files differ in
 name, so replacing `zarr.json` takes an array from the first form to the second in one step.
+Tiles make a few rows over all frames quick to read.
 """
 
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from molrec_bridge.storage import nodes
+from molrec_bridge.storage import files, nodes
+from molrec_bridge.storage.arrays import shards
 from molrec_bridge.storage.arrays.array import StoredArray
-from molrec_bridge.storage.arrays.codecs import COMPRESSIONS, codecs_for, compression_of
+from molrec_bridge.storage.arrays.codecs import (
+    COMPRESSIONS,
+    at_least_zstd,
+    chunk_encoder,
+    codecs_for,
+    compression_of,
+)
+from molrec_bridge.storage.arrays.metadata import (
+    FILL_CHECKSUM,
+    Span,
+    Written,
+    chunk_key,
+    equal_bits,
+    fill_checksum,
+    fill_value,
+    is_all,
+    with_gap,
+)
 from molrec_bridge.storage.arrays.shards import CHUNKS_PER_SHARD, CHUNKS_PER_SMALL_SHARD
-from molrec_bridge.storage.arrays.written import FILL_CHECKSUM, equal_bits, fill_checksum, is_all
+from molrec_bridge.storage.parallel import map_in_threads
 from molrec_bridge.storage.seals import OURS, Document
 
 # Beside a chunk of this size, a full index and some padding are no longer a burden.
@@ -125,3 +145,61 @@ def is_padded(pieces: Sequence[NDArray[Any]], fill: NDArray[Any]) -> bool:
     stored = [piece for piece in pieces if not is_all(piece, fill)]
     wasted = sum(np.count_nonzero(equal_bits(piece, fill)) for piece in stored)
     return bool(wasted > _FILL_SHARE_TOLERATED * sum(piece.size for piece in stored))
+
+
+_TILE_FRAMES, _TILE_ROWS = 32, 1024
+_SHARD_BYTES = 32 << 20
+_MOST_BANDS_PER_SHARD = 64
+
+
+def _write_tiled(source: StoredArray, folder: str) -> None:
+    """Write the floats of `source` to `folder`. A band is the tiles of one run of frames."""
+    spec = ArraySpec.of(source)
+    frames, rows, *trailing = source.shape
+    # Tiles of equal width, because the last one is padded to the width of the others.
+    across = -(-rows // _TILE_ROWS)
+    tile = (_TILE_FRAMES, -(-rows // across), *trailing)
+    band_bytes = int(np.prod(tile)) * across * source.dtype.itemsize
+    bands = min(_SHARD_BYTES // band_bytes, -(-frames // _TILE_FRAMES), _MOST_BANDS_PER_SHARD)
+    shard = (_TILE_FRAMES * max(1, bands), tile[1] * across, *trailing)
+
+    # With time as the fastest axis, neighbouring values are alike and compress well.
+    order = [*range(1, len(tile)), 0]
+    transpose = {"name": "transpose", "configuration": {"order": order}}
+    codecs = codecs_for(source.dtype, at_least_zstd(spec.compression))
+    encode = chunk_encoder(codecs, tuple(tile[axis] for axis in order), source.dtype)
+    document = nodes.array_document(
+        source.shape, source.dtype, tile, [transpose, *codecs], {}, spec.dimensions
+    )
+    fill = fill_value(document["fill_value"], source.dtype)
+
+    def encode_tile(values: NDArray[Any]) -> bytes:
+        padding = [(0, full - length) for full, length in zip(tile, values.shape, strict=True)]
+        # Repeating the edge costs less room than a jump to the fill value.
+        return b"".join(encode(np.pad(values, padding, "edge").transpose(order)))
+
+    gaps: tuple[Span, ...] = ()
+    for number, start in enumerate(range(0, frames, shard[0])):
+        stop = min(start + shard[0], frames)
+        values = source.read((start, stop))
+        tiles = [
+            values[frame : frame + tile[0], row : row + tile[1]]
+            for frame in range(0, stop - start, tile[0])
+            for row in range(0, rows, tile[1])
+        ]
+        data = shards.pack(map_in_threads(encode_tile, tiles), max(1, bands) * across, stop)
+        place = (number, *(0 for _ in tile[1:]))
+        files.write(os.path.join(folder, chunk_key(document, place)), data)
+        if is_all(values, fill):
+            gaps = with_gap(gaps, start, stop)
+    document["attributes"] = Written(0, frames, gaps).noted_in(spec.attributes)
+    nodes.write_node(folder, nodes.sharded(document, shard))
+
+
+def retile(array: StoredArray, folder: str) -> None:
+    """Rewrite a staged [frame][row] array of floats, in `folder`, as tiles."""
+    tiled = folder + files.TEMPORARY_SUFFIX
+    _write_tiled(array, tiled)
+    array.close()
+    files.remove(folder)
+    os.replace(tiled, folder)

@@ -9,8 +9,7 @@ import time
 from molrec_bridge.errors import LockedError, StorageError
 from molrec_bridge.storage import files
 from molrec_bridge.storage.commit.locks import Lock
-from molrec_bridge.storage.commit.occupancy import beside, is_occupied
-from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.storage.stores.locations import Location, beside, is_occupied
 from molrec_bridge.storage.stores.store import METADATA
 
 #: The file that commits frames.

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 
 from molrec_bridge.errors import LockedError, StorageError
 from molrec_bridge.storage import files
-from molrec_bridge.storage.commit.occupancy import beside
-from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.storage.stores.locations import Location, beside
 
 #: How long an opener waits for another that is recovering the record.
 RECOVERY_SECONDS = 120.0

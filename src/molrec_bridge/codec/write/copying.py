@@ -1,12 +1,23 @@
-"""Copying what the codec does not understand from an old section into its rewritten form."""
+"""Copying what the codec does not understand into a new record, or into a rewritten section."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
+from molrec_bridge.codec import keys
+from molrec_bridge.codec.contents import Contents
+from molrec_bridge.codec.frames import META_TYPES, arrays_in
 from molrec_bridge.codec.read.consistency import frame_nodes, leftovers, sequence_nodes
 from molrec_bridge.codec.read.layouts import BOX_PARTS, Layout
-from molrec_bridge.storage import nodes
+from molrec_bridge.codec.storable import quantize
+from molrec_bridge.errors import FormatError
+from molrec_bridge.model import same_array
+from molrec_bridge.model.quantities import DOCUMENT_SECTIONS
+from molrec_bridge.options import is_precision
+from molrec_bridge.storage import files, nodes
+from molrec_bridge.storage.arrays.array import open_array
+from molrec_bridge.storage.arrays.codecs import compression_of
 from molrec_bridge.storage.commit.workspace import Workspace
 from molrec_bridge.storage.seals import OURS, Document
 from molrec_bridge.storage.stores.store import METADATA, Store, is_chunk_name, join
@@ -129,3 +140,83 @@ def _copy_declaration(layout: Layout, new: Document) -> None:
     for name, facts in new["meta"].items():
         if old.get("meta", {}).get(name, {}).get("dtype") == facts["dtype"]:
             facts.update(unknown(old["meta"][name]))
+
+
+def copy_annotations(source: Store, section: str, workspace: Workspace) -> None:
+    """Give the staged copy of a section each annotation of the original that is still true."""
+    view = workspace.view()
+    new = view.attributes(section)
+    if new is None:
+        return
+    old = source.attributes(section) or {}
+    tags = {
+        key: "json"
+        for key, tag in old.get(META_TYPES, {}).items()
+        if tag == "json" and key in new and new[key] == old.get(key)
+    }
+    if tags:
+        workspace.put_group(section, new | {META_TYPES: new[META_TYPES] | tags})
+
+    box = f"{section}/box"
+    was_undefined = (source.attributes(box) or {}).get("cell_defined") is False
+    if was_undefined and new.get(keys.RAW_CELL) == [0] * 9:
+        workspace.put_group(box, (view.attributes(box) or {}) | {"cell_defined": False})
+
+    for block in source.children(section, "group"):
+        for array in arrays_in(source, f"{section}/{block}").values():
+            if is_precision(array.attributes.get("precision")):
+                _state_precision(workspace, array.key, array.attributes["precision"])
+
+
+def _state_precision(workspace: Workspace, key: str, precision: float) -> None:
+    array = open_array(workspace.view(), key)
+    if array is None or array.dtype.kind != "f" or "precision" in array.attributes:
+        return
+    values = array.read_whole()
+    array.close()
+    if same_array(quantize(values, precision), values):
+        # Written anew, because rounded values are stored compressed.
+        files.remove(workspace.path(key))
+        attributes = array.attributes | {"precision": precision}
+        dimensions = array.document.get("dimension_names")
+        compression = compression_of(array.codecs)
+        nodes.write_array(workspace.path(key), values, attributes, dimensions, compression)
+
+
+def copy_other_content(source: Contents, workspace: Workspace) -> None:
+    """Copy, byte for byte, all of a record but its frames and the text of its documents."""
+    store = source.store
+    for name in set(DOCUMENT_SECTIONS) & set(source.sections):
+        if name != "meta":
+            workspace.stage(name)
+        for key in store.walk(name):
+            if key != join(name, METADATA):
+                _copy_file(store, key, workspace)
+    workspace.put_group("", store.attributes(""))
+    folders = store.listing("")[0]
+    for name in source.other_content():
+        workspace.stage(name, is_folder=name in folders)
+        for key in store.walk(name) if name in folders else [name]:
+            _copy_file(store, key, workspace)
+
+
+def _copy_file(store: Store, key: str, workspace: Workspace) -> None:
+    """A copy accepts metadata that was edited, once reading it has given the warning."""
+    document = None
+    if key.endswith(f"/{METADATA}"):
+        with contextlib.suppress(FormatError):  # unknown content need not be Zarr that we can read
+            document = store.node(key.removesuffix(f"/{METADATA}"))
+    if document is not None and key in store.changes.files:
+        workspace.put(key, nodes.serialize(document))
+    else:
+        workspace.copy_in(store, key, key)
+
+
+def copy_unknown_parts(source: Contents, layout: Layout | None, workspace: Workspace) -> None:
+    """Copy what we do not understand inside the frame sections of a record into staged ones."""
+    if layout is not None:
+        copy_from_sequence(layout, workspace, ["trajectory", "system"])
+    for name in {"system", "frame"} & set(source.sections):
+        copy_from_section(source.store, name, workspace, [name, "trajectory", "system"])
+        if not workspace.is_public(name):
+            copy_annotations(source.store, name, workspace)

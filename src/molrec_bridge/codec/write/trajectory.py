@@ -1,27 +1,72 @@
-"""Keeping `system` and `trajectory` able to hold whatever frame comes next."""
+"""The sections `trajectory` and `system`: growing them, cutting them and replacing them."""
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
+import shutil
+import uuid
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
+from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.frames import read_frame, write_frame
 from molrec_bridge.codec.read.consistency import leftovers, sequence_nodes
-from molrec_bridge.codec.read.layouts import LEGACY, PACKED, RAGGED, Layout
+from molrec_bridge.codec.read.layouts import (
+    LEGACY,
+    PACKED,
+    RAGGED,
+    Layout,
+    Precisions,
+    declared_precisions,
+)
 from molrec_bridge.codec.read.reader import SequenceReader
-from molrec_bridge.codec.rewrite import unknown
-from molrec_bridge.codec.rewrite.form import Form
-from molrec_bridge.codec.write.schema import ANY_LAYOUT, Outgrown, Schema
-from molrec_bridge.codec.write.writer import SequenceWriter, can_resume
+from molrec_bridge.codec.write.copying import (
+    copy_from_section,
+    copy_from_sequence,
+    has_annotated_short_forms,
+)
+from molrec_bridge.codec.write.schema import ANY_LAYOUT, Outgrown, Schema, coordinates_of
+from molrec_bridge.codec.write.sequence import SequenceWriter, can_resume
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.checks import conform
 from molrec_bridge.options import Options
 from molrec_bridge.storage import files
-from molrec_bridge.storage.commit.workspace import Workspace
+from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.arrays.codecs import COMPRESSIONS
+from molrec_bridge.storage.commit.workspace import Workspace, scratch_key
+from molrec_bridge.storage.seals import OURS, Document
+from molrec_bridge.storage.stores.store import is_chunk_name
+
+
+@dataclass(frozen=True)
+class Form:
+    kind: str = PACKED
+    #: `split` or `xyz`. None leaves it to the first frame.
+    coordinates: str | None = None
+    compression: str = "none"
+    precisions: Precisions = field(default_factory=dict)
+    #: Whether regular steps and times, and a fixed cell, may be attributes in place of arrays.
+    short_forms: bool = True
+    #: The keys that are tagged `json`, whatever their values are.
+    json_keys: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, layout: Layout) -> Form:
+        """The form that keeps a stored sequence as it is."""
+        atoms = layout.tracks.get("atoms")
+        compression = layout.notes.get("compression")
+        return cls(
+            PACKED if layout.kind == PACKED else RAGGED,
+            None if atoms is None else coordinates_of(atoms.columns),
+            compression if compression in tuple(COMPRESSIONS) else "none",
+            declared_precisions(layout),
+            not has_annotated_short_forms(layout),
+            frozenset(key.column.name for key in layout.keys.values() if key.tag == "json"),
+        )
 
 
 class Guard(Protocol):
@@ -65,7 +110,7 @@ def detach_structure(workspace: Workspace, options: Options) -> None:
     unrounded = replace(options, precision=None, coordinates=None)
     with workspace.building("frame") as scratch:
         write_frame(workspace.path(scratch), Parts(system, structure).joined(), unrounded)
-        unknown.copy_from_section(view, "frame", workspace, [scratch])
+        copy_from_section(view, "frame", workspace, [scratch])
 
 
 def _sequence_writer(
@@ -215,9 +260,9 @@ class GrowingTrajectory:
         frames = itertools.chain(self._frames_of(old, keep_system), new_frames)
         with workspace.building(self._keys.trajectory) as scratch:
             write_sequence(workspace, scratch, form, system, frames)
-            unknown.copy_from_sequence(old, workspace, [scratch])
+            copy_from_sequence(old, workspace, [scratch])
             if loses_system:
-                unknown.copy_from_section(old.store, self._keys.system, workspace, [scratch])
+                copy_from_section(old.store, self._keys.system, workspace, [scratch])
             old.close()
         if loses_system:
             if self._keys == Keys():
@@ -254,3 +299,86 @@ class GrowingTrajectory:
             self.form, self.system = Form.of(committed), read_frame(committed.store, "system")
             self._continue(committed)
             self._writer.commit()
+
+
+_SCRATCH = Keys(scratch_key("trajectory"), scratch_key("system"))
+
+
+def build_replacement(
+    old: Contents, frames: Iterable[Parts], form: Form, workspace: Workspace
+) -> GrowingTrajectory:
+    """Write frames beside the old ones, which stay readable. A failure leaves nothing."""
+    try:
+        new = GrowingTrajectory(workspace, form, old.options, _unguarded, None, _SCRATCH)
+        new.start()
+        for parts in frames:
+            new.add(parts)
+        if not new.length and "system" in old.sections:
+            new.system = old.frame("system")
+        new.commit()
+        if (layout := old.layout()) is not None:
+            copy_from_sequence(layout, workspace, _SCRATCH)
+        if "system" in old.sections and new.length:
+            copy_from_section(old.store, "system", workspace, _SCRATCH[::-1])
+    except BaseException:
+        for key in _SCRATCH:
+            workspace.drop(key)
+        raise
+    return new
+
+
+def swap_in(new: GrowingTrajectory, old: Contents, workspace: Workspace) -> None:
+    """Stage what `build_replacement` wrote in place of the old sections."""
+    if new.system != old.frame("system"):
+        detach_structure(workspace, old.options)
+    old.close()
+    workspace.rename(_SCRATCH.trajectory, "trajectory")
+    if new.system is None:
+        workspace.remove("system")
+    elif new.made_system:
+        workspace.rename(_SCRATCH.system, "system")
+    workspace.drop(_SCRATCH.system)
+
+
+def _unguarded(
+    harmless: type[BaseException] | tuple[()] = (),
+) -> contextlib.AbstractContextManager[None]:
+    """The caller holds the guard, and nothing that fails in a scratch section does harm."""
+    return contextlib.nullcontext()
+
+
+def shorten(stored: Layout, length: int, system: Frame | None, workspace: Workspace) -> None:
+    """Stage the first frames of a trajectory of ours. Whole shards are shared with the old one."""
+    key, form = stored.key, Form.of(stored)
+    attributes: Document = copy.deepcopy(stored.attributes) | {"nstep": length}
+    # With another id, the old one's readers notice that it is gone.
+    attributes[OURS] |= {"nstep": length, "id": uuid.uuid4().hex}
+    stored.close()
+    workspace.stage_copy(key)
+
+    # To a writer, the rows past the cut look like those that a kill leaves, and it drops them.
+    shorter = Layout(workspace.view(), key, attributes)
+    schema = Schema(form.kind, system, form.coordinates, form.precisions)
+    writer = SequenceWriter(workspace, key, schema, form.compression, form.short_forms)
+    writer.resume(shorter)
+    shorter.close()
+    workspace.put_group(key, writer.prepare_commit())
+
+    for array in Layout(workspace.view(), key).arrays.values():
+        _release_end(array, workspace)
+
+
+def _release_end(array: StoredArray, workspace: Workspace) -> None:
+    """Remove the shards past the array's end, and stop sharing the one that will be written to."""
+    shard_rows = array.document["chunk_grid"]["configuration"]["chunk_shape"][0]
+    whole_shards, rows_in_last = divmod(array.shape[0], shard_rows)
+    for key in list(array.store.walk(array.key)):
+        name = key.removeprefix(f"{array.key}/").replace("/", ".")
+        if not is_chunk_name(name):
+            continue
+        shard, path = int(name.removeprefix("c.").partition(".")[0]), workspace.path(key)
+        if shard == whole_shards and rows_in_last:
+            with files.replacing(path) as temporary:
+                shutil.copyfile(path, temporary)
+        elif shard >= whole_shards:
+            files.remove(path)

@@ -12,12 +12,9 @@ import numpy as np
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.consistency import UNIFORM_ROWS, UPDATES
 from molrec_bridge.codec.read.layouts import PACKED, Layout
-from molrec_bridge.codec.write.block_writer import BlockWriter
-from molrec_bridge.codec.write.box_writer import BoxWriter
-from molrec_bridge.codec.write.growth import Growth, chunk_rows
-from molrec_bridge.codec.write.schema import Schema
-from molrec_bridge.codec.write.series_writer import SeriesWriter
-from molrec_bridge.codec.write.specs import KeySpec, PreparedFrame
+from molrec_bridge.codec.write.arrays import GrowingArrays, chunk_rows
+from molrec_bridge.codec.write.schema import KeySpec, PreparedFrame, Schema
+from molrec_bridge.codec.write.tracks import BlockWriter, BoxWriter, SeriesWriter
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import block_of
 from molrec_bridge.storage.arrays.appender import Appender
@@ -53,7 +50,7 @@ class SequenceWriter:
     ) -> None:
         self.schema, self.length = schema, 0
         self._workspace, self._packed = workspace, schema.kind == PACKED
-        self._growth = Growth(workspace, key, compression, self._packed)
+        self._arrays = GrowingArrays(workspace, key, compression, self._packed)
         self._queue: deque[PreparedFrame] = deque()
         self._queued_bytes = self._written = 0
         self._attributes: Document = {OURS: {"id": uuid.uuid4().hex}}
@@ -62,9 +59,9 @@ class SequenceWriter:
         self._blocks: dict[str, BlockWriter] = {}
         self._keys: dict[str, Appender] = {}
         short_forms &= not self._packed
-        self._box = BoxWriter(self._growth, self._packed, short_forms)
-        self._steps = SeriesWriter(self._growth, "step", int, short_forms)
-        self._times = SeriesWriter(self._growth, "time", float, short_forms)
+        self._box = BoxWriter(self._arrays, self._packed, short_forms)
+        self._steps = SeriesWriter(self._arrays, "step", int, short_forms)
+        self._times = SeriesWriter(self._arrays, "time", float, short_forms)
 
     def inherit(self, attributes: Document) -> None:
         """Keep what an empty sequence says besides its layout."""
@@ -79,7 +76,7 @@ class SequenceWriter:
         for name, track in layout.tracks.items():
             self._block(name).resume(track, frames, self._declaration["blocks"][name])
         for key in layout.keys.values():
-            self._keys[key.column.name] = self._growth.resume(key.column.array, frames)
+            self._keys[key.column.name] = self._arrays.resume(key.column.array, frames)
         if layout.box is not None:
             self._box.resume(layout.box, frames)
         for writer, series in ((self._steps, layout.steps), (self._times, layout.times)):
@@ -97,7 +94,7 @@ class SequenceWriter:
     def _block(self, name: str) -> BlockWriter:
         shared = block_of(self.schema.system, name)
         rows = None if shared is None else shared.count
-        writer = BlockWriter(self._growth, name, self.schema.blocks[name], self._packed, rows)
+        writer = BlockWriter(self._arrays, name, self.schema.blocks[name], self._packed, rows)
         self._blocks[name] = writer
         return writer
 
@@ -137,7 +134,7 @@ class SequenceWriter:
         absent = keys.absent_value(spec.tag)
         notes = {} if spec.stored == spec.name else {"name": spec.name}
         rows = chunk_rows(dtype, shape, False, longest_text)
-        self._keys[spec.name] = self._growth.create(
+        self._keys[spec.name] = self._arrays.create(
             f"meta/{spec.stored}",
             dtype,
             shape,
@@ -154,12 +151,12 @@ class SequenceWriter:
     def prepare_commit(self) -> Document:
         """Write all but the commit marker, and return the attributes that would commit it."""
         self.drain()
-        self._growth.flush()
+        self._arrays.flush()
         notes: Document = {
             "nstep": self._written,
             "time": self._times.exists,
             "system": self.schema.system is not None,
-            "compression": self._growth.compression,
+            "compression": self._arrays.compression,
         }
         if not self._packed:
             updates = {name: block.updates for name, block in self._blocks.items()}
@@ -184,8 +181,8 @@ class SequenceWriter:
     def commit(self) -> None:
         attributes = self.prepare_commit()
         if attributes != self._committed:
-            self._workspace.put_group(self._growth.key, attributes)
+            self._workspace.put_group(self._arrays.key, attributes)
             self._committed = attributes
 
     def discard(self) -> None:
-        self._growth.discard()
+        self._arrays.discard()

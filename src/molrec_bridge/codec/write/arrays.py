@@ -37,7 +37,7 @@ def chunk_rows(dtype: np.dtype[Any], row: Sequence[int], compressed: bool, text:
     return max(1, round(budget / (values * dtype.itemsize)))
 
 
-class Growth:
+class GrowingArrays:
     """Creates and resumes appenders, and commits them with their groups in a safe order."""
 
     def __init__(self, workspace: Workspace, key: str, compression: str, packed: bool) -> None:

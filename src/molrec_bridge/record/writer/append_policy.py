@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.read.layouts import PACKED, RAGGED, Layout, section_precisions
-from molrec_bridge.codec.rewrite.form import Form
-from molrec_bridge.codec.write.specs import coordinates_of
+from molrec_bridge.codec.write.schema import coordinates_of
+from molrec_bridge.codec.write.trajectory import Form
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import columns_of

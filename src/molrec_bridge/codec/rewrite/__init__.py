@@ -1,1 +1,0 @@
-"""Moving a record to a more general layout, with the content that we do not know."""
