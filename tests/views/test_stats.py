@@ -102,7 +102,7 @@ def test_repeats_are_what_unique_drops_and_no_atoms_are_built(stats, command, mo
     ase.io.write("set.mrec", [*images, images[0].copy(), images[3], images[0], other_cell])
     command("convert", "set.mrec", "unique.mrec", "--unique")
     assert len(Trajectory("unique.mrec")) == 6
-    monkeypatch.setattr(decoder, "_new_atoms", None)
+    monkeypatch.setattr(decoder, "new_atoms", None)
     assert stats("set.mrec")["repeats"] == 3
 
 

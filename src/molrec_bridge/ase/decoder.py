@@ -14,10 +14,10 @@ from ase.calculators.singlepoint import SinglePointCalculator
 
 from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.adapter.packing import vectors
-from molrec_bridge.ase import calculators, fields
+from molrec_bridge.ase import fields
 from molrec_bridge.ase.fields import Placement, PlaceName, placement_of
 from molrec_bridge.ase.identity import IDENTITY_NAMES, IdentityArrays, foreign_column
-from molrec_bridge.ase.internals import TAGGED, blank_maker, unpack_constraints
+from molrec_bridge.ase.internals import TAGGED, new_atoms, single_point, unpack_constraints
 from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
 from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Box, Frame, Parts
@@ -34,8 +34,6 @@ _FLOAT_VECTORS = "<f8[6]", "<f8[3]"
 _NO_ORIGIN = bytes(24)
 # The key that asks for each `info` entry of the clock.
 CLOCK_KEYS = {"step": "step", "time": "time", "time_unit": "time"}
-
-_new_atoms = blank_maker(Atoms(), but=("arrays",))
 
 
 Getter = Callable[[Frame, IdentityArrays], Any]
@@ -99,15 +97,8 @@ class AtomsDecoder:
         self._shared: tuple[Frame, IdentityArrays] | None = None
 
     def decode(self, parts: Parts) -> Atoms:
-        try:
+        with self.reporting():
             return self.build(self.open(parts))
-        except MolRecError:
-            raise
-        except MALFORMED as error:
-            raise self._malformed(error) from error
-
-    def _malformed(self, error: Exception) -> FormatError:
-        return FormatError(f"{self._where}: a frame does not make an Atoms ({error!r})")
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:
@@ -117,19 +108,16 @@ class AtomsDecoder:
         except MolRecError:
             raise
         except MALFORMED as error:
-            raise self._malformed(error) from error
+            problem = f"{self._where}: a frame does not make an Atoms ({error!r})"
+            raise FormatError(problem) from error
 
     def open(self, parts: Parts) -> OpenFrame:
         frame = parts.joined()
         if "atoms" not in frame.blocks:
             raise InputError(f"{self._where} has no atoms; it holds the blocks {list(frame)}")
         block, meta = frame.blocks["atoms"], frame.meta
-        signature = (
-            meta.get(fields.MANIFEST),
-            meta.get(GUESSED_KEY),
-            tuple(block.columns),
-            tuple(meta),
-        )
+        names = tuple(block.columns), tuple(meta)
+        signature = meta.get(fields.MANIFEST), meta.get(GUESSED_KEY), names
         getters = self._getters.get(signature)
         if getters is None:
             getters = remember(self._getters, signature, self._getters_for(frame))
@@ -171,11 +159,8 @@ class AtomsDecoder:
 
     def _identity(self, parts: Parts, frame: Frame) -> IdentityArrays:
         system, state = parts
-        if (
-            system is None
-            or len(state.blocks) > 1
-            or not IDENTITY_NAMES.isdisjoint(columns_of(state))
-        ):
+        has_own = len(state.blocks) > 1 or not IDENTITY_NAMES.isdisjoint(columns_of(state))
+        if system is None or has_own:
             return IdentityArrays(frame, self._where, self._notices, False)
         if self._shared is None or self._shared[0] is not system:
             self._shared = system, IdentityArrays(frame, self._where, self._notices, True)
@@ -191,7 +176,7 @@ class AtomsDecoder:
             ]
             for place, entries in placement.entries.items()
         }
-        return Getters(placement, by_place["arrays"], by_place["info"], by_place["results"])
+        return Getters(placement, **by_place)
 
     def is_wanted(self, key: Hashable) -> bool:
         return self._keys is None or key in self._keys
@@ -199,7 +184,7 @@ class AtomsDecoder:
 
 def _atoms_of(arrays: dict[Hashable, Array], box: Box | None, placement: Placement) -> Atoms:
     """Atoms with these very arrays, in this box."""
-    atoms = _new_atoms()
+    atoms = new_atoms()
     atoms.arrays = arrays
     if box is not None:
         atoms.cell.array[...] = box.vectors.T
@@ -221,7 +206,7 @@ def _calculator(
         twin.constraints = copy.deepcopy(atoms.constraints)
     meta = frame.meta if placement.is_listed else {}
     parameters, electronic = meta.get(fields.PARAMETERS), meta.get(fields.ELECTRONIC)
-    return calculators.single_point(twin, placement.calculator, results, parameters, electronic)
+    return single_point(twin, placement.calculator, results, parameters, electronic)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -230,9 +215,9 @@ def getter(place: fields.PlaceName, entry: Entry, is_reduced: bool) -> Getter:
     name, unpack = entry.name, entry.unpacker(TAGGED)
     match entry.form:
         case Form.MOMENTA:
-            return _exact_momenta
+            return lambda frame, identity: identity.exact_momenta(frame.blocks["atoms"])
         case Form.VECTORS if name == VELOCITY[0]:
-            return lambda frame, identity: identity.foreign_momenta(_velocities(frame), is_reduced)
+            return lambda frame, identity: identity.foreign_momenta(frame["atoms"], is_reduced)
         case Form.VECTORS:
             names, dtype = fields.BY_NAME[name].names, entry.packing
             if dtype:
@@ -253,15 +238,6 @@ def getter(place: fields.PlaceName, entry: Entry, is_reduced: bool) -> Getter:
         case Form.VALUE if entry.packing in _FLOAT_VECTORS:
             return lambda frame, _: np.array(frame.meta[name], np.float64)
     return lambda frame, _: unpack(frame.meta[name])
-
-
-def _velocities(frame: Frame) -> Array:
-    return vectors(frame.blocks["atoms"].columns, VELOCITY)
-
-
-def _exact_momenta(frame: Frame, identity: IdentityArrays) -> Array:
-    correction = frame.blocks["atoms"].columns.get(fields.MOMENTA_CORRECTION)
-    return identity.exact_momenta(_velocities(frame), correction)
 
 
 def _foreign_numbers(stored: object) -> Array | float:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from ase.data import atomic_masses, atomic_numbers, chemical_symbols
 
 from molrec_bridge.ase.fields import VELOCITY_TO_ANGSTROM_PER_PS
 from molrec_bridge.errors import Notices
-from molrec_bridge.model import Array
+from molrec_bridge.model import Array, Frame
+from molrec_bridge.model.frame import columns_of, guessed_columns
 
 SYMBOLS = np.array(chemical_symbols, object)
 
@@ -37,19 +38,18 @@ _MASS_OFFSETS = np.array(
 )
 
 
-def atomic_numbers_of(
-    columns: Mapping[str, Array], count: int, guessed: list[str], where: str, notices: Notices
-) -> Array:
-    """`guessed` lists the columns that the source itself only guessed, and so are not believed."""
-    labels = columns.get("element")
-    if labels is not None and "element" not in guessed:
-        numbers = np.array([atomic_numbers.get(label, -1) for label in labels.tolist()], int)
+def atomic_numbers_of(frame: Frame, where: str, notices: Notices) -> Array:
+    """Columns that the source itself only guessed are not believed."""
+    columns, count, guessed = columns_of(frame), frame["atoms"].count, guessed_columns(frame)
+    if "element" in columns and "element" not in guessed:
+        found = map(atomic_numbers.get, columns["element"].tolist(), itertools.repeat(-1))
+        numbers = np.fromiter(found, np.int64, len(columns["element"]))
     else:
         numbers = np.full(count, -1)
     if "atomic_number" in columns:
         given = np.ma.filled(columns["atomic_number"], 0).astype(int)
         numbers = np.where((numbers < 0) & (given > 0) & (given < len(SYMBOLS)), given, numbers)
-    unknown = np.flatnonzero(numbers < 0)
+    (unknown,) = (numbers < 0).nonzero()
     if not len(unknown):
         return numbers
     if "bead_type" in columns:

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections.abc import Callable, Hashable, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 from ase import Atoms
+from ase.calculators.calculator import BaseCalculator
+from ase.calculators.singlepoint import SinglePointCalculator
 
-from molrec_bridge.adapter.field_list import Entry, FieldListWriter, Form, Row
+from molrec_bridge.adapter.field_list import Entry, FieldListWriter, Form
 from molrec_bridge.adapter.packing import is_plain_value, pack_value, vector_columns
-from molrec_bridge.ase import calculators, fields
+from molrec_bridge.ase import fields
 from molrec_bridge.ase.elements import Masses
-from molrec_bridge.ase.fields import ARRAYS, MOMENTA_CORRECTION, Field, Holds
+from molrec_bridge.ase.fields import MOMENTA_CORRECTION, PLACES, Field, Holds
 from molrec_bridge.ase.identity import IDENTITY_ARRAYS, Identity
-from molrec_bridge.ase.internals import TAGGED, pack_constraints
+from molrec_bridge.ase.internals import TAGGED, current_results, pack_constraints, packed_electronic
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
+from molrec_bridge.model.quantities import VELOCITY
+from molrec_bridge.model.tagged import PLAIN, dump_json
 from molrec_bridge.model.units import REDUCED
 from molrec_bridge.record.host import ASE
 
@@ -30,6 +36,17 @@ _NEVER_PER_ATOM = frozenset(
 _CLOCK_KEYS = frozenset({"step", "timestep", "time"})
 # The bytes of a zero cell and origin, with no periodic axis.
 _NO_BOX = bytes(72 + 24 + 3)
+_METHOD_TYPES = {
+    "classical": "emt eam lennardjones lj morsepotential tip3p tip4p tersoff lammps lammpslib "
+    "lammpsrun gulp amber gromacs kim acn",
+    "ml": "mace macecalculator nequip nequipcalculator chgnet chgnetcalculator dp deepmd",
+    "electronic_structure": "vasp gpaw aims castep espresso abinit cp2k siesta nwchem gaussian "
+    "orca psi4 qchem turbomole octopus elk exciting onetep openmx dftb mopac crystal qbox",
+}
+_FLOAT64 = np.dtype(np.float64)
+_NO_NUMBERS = np.empty((0, 0, 0))
+# Making an entry for every field of every frame would slow down writing.
+_entry = cache(Entry)
 
 
 Meta = dict[str, Any]
@@ -42,7 +59,7 @@ class AtomsEncoder:
         """`is_reduced` says that the frames are for a record in reduced units."""
         self._notices, self._is_reduced = notices, is_reduced
         self._identity: Identity | None = None
-        self._field_list = FieldListWriter(_field_list_document, TAGGED)
+        self._field_list = FieldListWriter(fields.manifest_document, TAGGED)
         #: The entries of `info` keys that, with a plain value of some type, are stored as they are.
         self._plain_info: dict[tuple[str, type], Entry] = {}
         self._last_box: tuple[bytes, Box | None] = _NO_BOX, None
@@ -54,7 +71,7 @@ class AtomsEncoder:
         atoms: Atoms,
         results: Mapping[str, object] | None = None,
         own_results: bool = True,
-        info: Mapping[Any, object] | None = None,
+        info: Mapping[Hashable, object] | None = None,
     ) -> Parts:
         """The atoms as a system, which is one object for as long as it is the same, and a state.
 
@@ -67,29 +84,41 @@ class AtomsEncoder:
         block = Block.of({}, len(atoms))
         meta: Meta = {}
         identity = self._identity_of(atoms, info, meta)
-        calculator_name, results = self._calculator(atoms, results, own_results, meta)
+        calculator, results = self._calculator(atoms, results, own_results, meta)
         # Results go first, so that they keep their names where the three dicts share a key.
-        listed_results = self._results(results, block, meta)
-        listed_arrays = self._arrays(atoms.arrays, identity, block, meta)
-        listed_info = self._info(info, block, meta) if info else ()
+        of_results = [self._result(key, value, block, meta) for key, value in results.items()]
+        of_arrays = [
+            identity.entries.get(key) or self._array(key, values, identity, block, meta)
+            for key, values in atoms.arrays.items()
+            if key not in identity.absorbed
+        ]
+        of_info = [self._info(key, value, meta) for key, value in info.items()]
+        listed = _stored(of_arrays), _stored(of_info), _stored(of_results)
         offset = atoms.get_celldisp()
         meta[fields.MANIFEST] = self._field_list.text(
-            (listed_arrays, listed_info, listed_results),
-            calculator_name,
-            offset.shape,
-            offset.dtype,
+            listed, calculator, offset.shape, offset.dtype
         )
         state = Frame.of({"atoms": block}, meta, self._box(atoms, offset))
         if not _CLOCK_KEYS.isdisjoint(info):
-            state.step, state.time = _step_in(info), _time_in(info)
-            if _time_unit_in(info) == REDUCED and not self._is_reduced:
-                self._notices.assumed(
-                    "the atoms were read in reduced (lj) units, and are stored as if in Å, eV "
-                    "and amu; to keep reduced units, copy the frames with mrec convert"
-                )
+            self._set_clock(state, info)
         return Parts(identity.system, state)
 
-    def _identity_of(self, atoms: Atoms, info: Mapping[Any, object], meta: Meta) -> Identity:
+    def _set_clock(self, state: Frame, info: Mapping[Hashable, object]) -> None:
+        """A time counts only where its unit is stated, as it is on atoms read from a record."""
+        step, time = info.get("timestep", info.get("step")), info.get("time")
+        if isinstance(step, int | np.integer) and type(step) is not bool and abs(int(step)) < 2**62:
+            state.step = int(step)
+        if not isinstance(unit := info.get("time_unit"), str):
+            return
+        if unit == "ps" and isinstance(time, float):
+            state.time = time
+        elif unit == REDUCED and not self._is_reduced:
+            self._notices.assumed(
+                "the atoms were read in reduced (lj) units, and are stored as if in Å, eV "
+                "and amu; to keep reduced units, copy the frames with mrec convert"
+            )
+
+    def _identity_of(self, atoms: Atoms, info: Mapping[Hashable, object], meta: Meta) -> Identity:
         """`FixAtoms` is part of the identity. Other constraints go into `meta`."""
         free = None
         if atoms.constraints:
@@ -116,50 +145,28 @@ class AtomsEncoder:
         """Store what the calculator knows besides results. Return its name, and the results."""
         calculator, results = atoms.calc, extra or {}
         if calculator is None:
-            return calculators.UNNAMED if results else None, results
-        name = calculators.name_of(calculator)
-        own = calculators.current_results(atoms, calculator)
+            return fields.UNNAMED if results else None, results
+        name = str(getattr(calculator, "name", None) or type(calculator).__name__.lower())
+        own = current_results(atoms, calculator)
         if own_results:
             results = {**own, **results} if results else own
-        if parameters := calculators.packed_parameters(calculator, self._notices):
+        if parameters := _packed_parameters(calculator, self._notices):
             meta[fields.PARAMETERS] = parameters
         is_stale = not own and getattr(calculator, "results", None)
-        if not is_stale and (electronic := calculators.packed_electronic(calculator)):
+        if not is_stale and (electronic := packed_electronic(calculator)):
             meta[fields.ELECTRONIC] = electronic
-        if self.method is None and name != calculators.UNNAMED:
-            self.method = calculators.method_document(calculator, parameters)
+        if self.method is None and name != fields.UNNAMED:
+            self.method = _method_document(name, parameters)
         return name, results
 
-    def _results(
-        self, results: Mapping[str, object], block: Block, meta: Meta
-    ) -> tuple[Entry, ...]:
-        listed = []
-        for key, value in results.items():
-            field = fields.RESULTS.get(key)
-            entry = STORE[field.holds](field, value, block, meta) if field else None
-            if entry is None:
-                entry = self._other_result(key, value, block, meta)
-            if entry is not None:
-                listed.append(entry)
-        return tuple(listed)
-
-    def _other_result(self, key: str, value: object, block: Block, meta: Meta) -> Entry | None:
+    def _result(self, key: str, value: object, block: Block, meta: Meta) -> Entry | None:
+        field = fields.RESULTS.get(key)
+        if field and (entry := _STORE[field.holds](field, value, block, meta)):
+            return entry
         may_be_per_atom = key not in _NEVER_PER_ATOM
         if may_be_per_atom and type(value) is np.ndarray and value.shape[:1] == (block.count,):
-            return fields.PLACES["results"].add_column(block.columns, key, value, self._notices)
-        return fields.PLACES["results"].add_value(meta, key, value, self._notices)
-
-    def _arrays(
-        self, arrays: Mapping[str, Array], identity: Identity, block: Block, meta: Meta
-    ) -> tuple[Entry, ...]:
-        listed = []
-        for key, values in arrays.items():
-            entry = identity.entries.get(key)
-            if entry is None and key not in identity.absorbed:
-                entry = self._array(key, values, identity, block, meta)
-            if entry is not None:
-                listed.append(entry)
-        return tuple(listed)
+            return PLACES["results"].add_column(block.columns, key, value, self._notices)
+        return PLACES["results"].add_value(meta, key, value, self._notices)
 
     def _array(
         self, key: str, values: Array, identity: Identity, block: Block, meta: Meta
@@ -168,78 +175,67 @@ class AtomsEncoder:
             raise InputError(f"arrays[{key!r}] needs one row for each of the {block.count} atoms")
         field, entry = fields.ARRAYS.get(key), None
         if key == "momenta":
-            entry = store_momenta(values, block, identity.masses)
-        elif field is not None and field.holds in STORE:
-            entry = STORE[field.holds](field, values, block, meta)
-        return entry or fields.PLACES["arrays"].add_column(
-            block.columns, key, values, self._notices
-        )
+            entry = _store_momenta(values, block, identity.masses)
+        elif field is not None and field.holds in _STORE:
+            entry = _STORE[field.holds](field, values, block, meta)
+        return entry or PLACES["arrays"].add_column(block.columns, key, values, self._notices)
 
-    def _info(self, info: Mapping[Any, object], block: Block, meta: Meta) -> tuple[Entry, ...]:
-        listed = []
-        for key, value in info.items():
-            entry = self._plain_info.get((key, type(value))) if type(key) is str else None
-            if entry is not None and key not in meta and is_plain_value(value):
-                meta[key] = value
-            else:
-                entry = self._other_info(key, value, block, meta)
-            if entry is not None:
-                listed.append(entry)
-        return tuple(listed)
-
-    def _other_info(self, key: Any, value: object, block: Block, meta: Meta) -> Entry | None:
+    def _info(self, key: Hashable, value: object, meta: Meta) -> Entry | None:
+        entry = self._plain_info.get((key, type(value))) if type(key) is str else None
+        if entry is not None and key not in meta and is_plain_value(value):
+            meta[entry.name] = value
+            return entry
         if key == fields.RELATIONS:
             return None  # it is part of the identity
-        field = fields.INFO.get(key)
-        if field and (entry := STORE[field.holds](field, value, block, meta)):
-            return entry
-        entry = fields.PLACES["info"].add_value(meta, key, value, self._notices)
+        entry = PLACES["info"].add_value(meta, key, value, self._notices)
         if entry is not None and entry.name == key and not entry.packing:
             remember(self._plain_info, (key, type(value)), entry)
         return entry
 
 
-def _field_list_document(
-    arrays: list[Row],
-    info: list[Row],
-    results: list[Row],
-    calculator: str | None,
-    celldisp_shape: tuple[int, ...],
-    celldisp_dtype: np.dtype[Any],
-) -> dict[str, object]:
-    return {
-        "arrays": arrays,
-        "info": info,
-        "results": results,
-        "calculator": calculator,
-        "celldisp": [list(celldisp_shape), celldisp_dtype.str],
-    }
+def _stored(entries: list[Entry | None]) -> tuple[Entry, ...]:
+    return tuple(filter(None, entries))
 
 
-def _step_in(info: Mapping[Hashable, object]) -> int | None:
-    step = info.get("timestep", info.get("step"))
-    if isinstance(step, bool) or not isinstance(step, int | np.integer):
+def _packed_parameters(calculator: BaseCalculator, notices: Notices) -> str:
+    parameters = getattr(calculator, "parameters", None)
+    if not parameters or not isinstance(parameters, Mapping):
+        return ""
+    kept = {}
+    for key, value in parameters.items():
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        try:
+            try:
+                kept[str(key)] = TAGGED.encode(value)
+            except InputError:
+                if not hasattr(value, "todict"):
+                    raise
+                kept[str(key)] = TAGGED.encode(value.todict())
+        except InputError as error:
+            notices.lost(f"the calculator's parameter {key!r} is not stored: it holds {error}")
+    return dump_json(list(kept.items()))
+
+
+def _method_document(name: str, parameters: str) -> dict[str, Any] | None:
+    """A summary for the `method` section. The exact parameters are with each frame."""
+    if name == SinglePointCalculator.name:
         return None
-    return int(step) if abs(int(step)) < 2**62 else None
+    kind = next((k for k, names in _METHOD_TYPES.items() if name.lower() in names.split()), "ase")
+    document = {"type": kind, "description": f"ASE calculator {name}", "engine": {"name": name}}
+    if parameters and len(parameters) < 1 << 16:
+        document["parameters"] = plain_json(dict(TAGGED.loads(parameters)))
+    return document
 
 
-def _time_in(info: Mapping[Hashable, object]) -> float | None:
-    """A time counts only where its unit is stated, as it is on atoms read from a record."""
-    time = info.get("time")
-    return time if _time_unit_in(info) == "ps" and isinstance(time, float) else None
-
-
-def _time_unit_in(info: Mapping[Hashable, object]) -> str | None:
-    unit = info.get("time_unit")
-    return unit if isinstance(unit, str) else None
-
-
-_FLOAT64 = np.dtype(np.float64)
-_NO_NUMBERS = np.empty((0, 0, 0))
-# Making an entry for every field of every frame would slow down writing.
-_entry = cache(Entry)
-_MOMENTA = ARRAYS["momenta"]
-_MOMENTA_ENTRY = Entry(_MOMENTA.key, _MOMENTA.names[0], Form.MOMENTA)
+def plain_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that a document can show as they are, with arrays and tuples as lists."""
+    shown = {}
+    for key, value in values.items():
+        value = value.tolist() if hasattr(value, "tolist") else value
+        with contextlib.suppress(InputError):
+            shown[str(key)] = PLAIN.encode(list(value) if isinstance(value, tuple) else value)
+    return shown
 
 
 def _numbers(value: object) -> Array:
@@ -283,10 +279,7 @@ def _store_rows(field: Field, value: object, atoms: Block, meta: Meta) -> Entry 
 
 def _store_number(field: Field, value: object, atoms: Block, meta: Meta) -> Entry | None:
     (name,) = field.names
-    if type(value) is float:
-        meta[name] = value
-        return _entry(field.key, name, Form.VALUE)
-    if type(value) is np.float64 or type(value) is np.float32:
+    if type(value) in (float, np.float64, np.float32):
         meta[name], packing = pack_value(value)
         return _entry(field.key, name, Form.VALUE, packing)
     numbers = _numbers(value)
@@ -304,19 +297,21 @@ def _store_tensor(field: Field, value: object, atoms: Block, meta: Meta) -> Entr
     return _entry(field.key, name, Form.VALUE, packing) if is_exact else None
 
 
-def store_momenta(momenta: Array, atoms: Block, masses: Masses) -> Entry | None:
+def _store_momenta(momenta: Array, atoms: Block, masses: Masses) -> Entry | None:
     if momenta.shape[1:] != (3,) or momenta.dtype.kind not in "fiu":
         return None
     velocities, correction = masses.velocities(np.ascontiguousarray(momenta, np.float64))
-    atoms.columns |= vector_columns(_MOMENTA.names, velocities)
+    atoms.columns |= vector_columns(VELOCITY, velocities)
     if correction is None or momenta.dtype != _FLOAT64 or type(momenta) is not np.ndarray:
         return None
     atoms.columns[MOMENTA_CORRECTION] = correction
-    return _MOMENTA_ENTRY
+    return _entry("momenta", VELOCITY[0], Form.MOMENTA)
 
 
-#: Momenta also need the masses, and what says what the atoms are is stored by `Identity`.
-STORE: dict[Holds, Callable[[Field, object, Block, Meta], Entry | None]] = {
+# Each fills the conventional name if the value is fit for it, and gives an entry only if that gives
+# the value back exactly; otherwise the value is stored a second time. Momenta also need the
+# masses, and what says what the atoms are is stored by `Identity`.
+_STORE: dict[Holds, Callable[[Field, object, Block, Meta], Entry | None]] = {
     Holds.VECTORS: _store_vectors,
     Holds.ROWS: _store_rows,
     Holds.NUMBER: _store_number,

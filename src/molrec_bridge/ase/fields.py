@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from ase.calculators.calculator import all_properties
 
-from molrec_bridge.adapter.field_list import Entry, Form, Place, unlisted
+from molrec_bridge.adapter.field_list import Entry, Form, Place, Row, unlisted
 from molrec_bridge.ase.internals import TAGGED
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import guessed_columns
@@ -48,7 +48,8 @@ class Holds(StrEnum):
 
 
 class Field(NamedTuple):
-    place: PlaceName
+    #: No key of `info` has a conventional name.
+    place: Literal["arrays", "results"]
     key: str
     names: tuple[str, ...]
     holds: Holds
@@ -92,8 +93,8 @@ FIELDS = (
     Field("results", "stress", ("stress",), Holds.TENSOR),
 )
 ARRAYS = {field.key: field for field in FIELDS if field.place == "arrays"}
-INFO = {field.key: field for field in FIELDS if field.place == "info"}
 RESULTS = {field.key: field for field in FIELDS if field.place == "results"}
+BY_KEY: dict[tuple[PlaceName, str], Field] = {(field.place, field.key): field for field in FIELDS}
 #: Each field by its first stored name.
 BY_NAME = {field.names[0]: field for field in FIELDS}
 
@@ -105,6 +106,8 @@ ELECTRONIC, MOMENTA_CORRECTION = "ase_electronic", "ase_momenta_ulp"
 RELATIONS, LABELS = "mrec_relations", "mrec_label"
 
 
+#: The name of a calculator that has none.
+UNNAMED = "unknown"
 #: The start of the key of a column whose own name means something else to ASE.
 RENAMED = "mrec_"
 #: ASE's LAMMPS reader keeps each relation in a string on one of its atoms: arity, and which atom.
@@ -136,6 +139,34 @@ _SIZES = {Holds.NUMBER: (1,), Holds.TENSOR: (6, 9)}
 _USUAL_CELLDISP = [[3, 1], "<f8"]
 
 
+def manifest_document(
+    arrays: list[Row],
+    info: list[Row],
+    results: list[Row],
+    calculator: str | None,
+    celldisp_shape: tuple[int, ...],
+    celldisp_dtype: np.dtype[Any],
+) -> dict[str, object]:
+    """What the key `MANIFEST` holds."""
+    return {
+        "arrays": arrays,
+        "info": info,
+        "results": results,
+        "calculator": calculator,
+        "celldisp": [list(celldisp_shape), celldisp_dtype.str],
+    }
+
+
+def parse_manifest(text: str | None) -> tuple[dict[str, Any], dict[PlaceName, list[Entry]]]:
+    """The document, which is empty for another program's frame, and its rows as entries."""
+    document = TAGGED.loads(text) if text else {}
+    entries = {}
+    for place in PLACES:
+        unnamed = Form.IDENTITY if place == "arrays" else Form.VALUE
+        entries[place] = [Entry.parse(row, unnamed) for row in document.get(place, ())]
+    return document, entries
+
+
 class Placement(NamedTuple):
     """The entries for each of the three dicts, and what else the frame's field list says."""
 
@@ -151,15 +182,9 @@ class Placement(NamedTuple):
 
 def placement_of(frame: Frame) -> Placement:
     """The frame's field list, checked against what it has, and then whatever else it has."""
-    text = frame.meta.get(MANIFEST)
-    document = TAGGED.loads(text) if text else {}
-    listed: list[Entry] = []
-    entries: dict[PlaceName, list[Entry]] = {}
-    for place in PLACES:
-        unnamed = Form.IDENTITY if place == "arrays" else Form.VALUE
-        parsed = [Entry.parse(row, unnamed) for row in document.get(place, ())]
-        entries[place] = [entry for entry in parsed if entry.is_in(frame)]
-        listed += parsed
+    document, parsed = parse_manifest(frame.meta.get(MANIFEST))
+    listed = [entry for place in PLACES for entry in parsed[place]]
+    entries = {place: [entry for entry in parsed[place] if entry.is_in(frame)] for place in PLACES}
     taken = {(place, entry.key) for place in PLACES for entry in entries[place]}
     for place, entry in _foreign_fields(frame, listed, bool(document)):
         if (place, entry.key) not in taken:
@@ -168,7 +193,7 @@ def placement_of(frame: Frame) -> Placement:
     if document.get("celldisp", _USUAL_CELLDISP) != _USUAL_CELLDISP:
         shape, dtype = document["celldisp"]
         celldisp = shape, np.dtype(dtype).str
-    in_arrays = frozenset(key for key, _, _ in document.get("arrays", ()) if key in LAMMPS_STRINGS)
+    in_arrays = frozenset(LAMMPS_STRINGS).intersection(entry.key for entry in parsed["arrays"])
     return Placement(entries, bool(document), document.get("calculator"), celldisp, in_arrays)
 
 

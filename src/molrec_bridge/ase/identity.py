@@ -6,15 +6,15 @@ It seldom changes from frame to frame, so each direction works it out only when 
 from __future__ import annotations
 
 import copy
+import functools
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from ase.data import atomic_masses, atomic_numbers
+from ase.data import atomic_masses
 
 from molrec_bridge.adapter.field_list import Entry, Form
-from molrec_bridge.adapter.packing import pack_column, unpack_column, without_nulls
+from molrec_bridge.adapter.packing import pack_column, unpack_column, vectors, without_nulls
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.elements import SYMBOLS, Masses, atomic_numbers_of, standard_masses
 from molrec_bridge.ase.fields import ARRAYS, LABELS, LAMMPS_STRINGS, Field, Holds
@@ -22,19 +22,26 @@ from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block, Frame, same_array
 from molrec_bridge.model.checks import conform_column
 from molrec_bridge.model.frame import guessed_columns, same_value
-from molrec_bridge.model.quantities import ENDPOINTS, HOST_PREFIXES, IDENTITY_COLUMNS, RESIDUE_INDEX
+from molrec_bridge.model.quantities import (
+    ENDPOINTS,
+    HOST_PREFIXES,
+    IDENTITY_COLUMNS,
+    RESIDUE_INDEX,
+    VELOCITY,
+)
 
 IDENTITY_ARRAYS = frozenset(
     {*(key for key, field in ARRAYS.items() if field.is_identity), *LAMMPS_STRINGS, LABELS}
 )
 _SYMBOL_OF = dict(enumerate(SYMBOLS))
-# NumPy's kinds of dtype that each sort of field takes, and the dtype that it is stored in.
-_NUMBER_TYPES = {Holds.ATOM_INTEGER: ("i", np.int64), Holds.ATOM_FLOAT: ("f", np.float64)}
 # Some of ASE's readers fill `type` with names, where its LAMMPS readers put numbers.
 _TYPE_AS_TEXT = Field("arrays", "type", ("type",), Holds.ATOM_TEXT)
+_LAMMPS_ITEM = re.compile(r"(\d+(?:-\d+)*)\((\d+)\)")
+#: The columns that say what the atoms are.
+IDENTITY_NAMES = IDENTITY_COLUMNS.union(f.names[0] for f in fields.FIELDS if f.is_identity)
 
-#: A conventional column, and whether the array can be had back from it.
-Conventional = tuple[Array, bool]
+#: What `atoms.info` holds: the columns of each block of relations.
+RelationsInfo = dict[str, dict[str, Array]]
 
 
 class Identity:
@@ -46,7 +53,6 @@ class Identity:
         self._arrays = {key: values.copy() for key, values in arrays.items()}
         self._free = free
         self._relations = None if relations is None else copy.deepcopy(relations)
-        self._masses: Masses | None = None
         self.entries: dict[str, Entry] = {}
         #: Arrays that only carried structure through ASE, and that the structure replaces.
         self.absorbed: set[str] = set()
@@ -54,7 +60,7 @@ class Identity:
         columns: dict[str, Array] = {}
         blocks = {"atoms": Block.of(columns, count)}
         if relations is not None:
-            blocks |= blocks_from_info(relations, arrays.get(LABELS), notices)
+            blocks |= _blocks_from_info(relations, arrays.get(LABELS), notices)
             self.absorbed.add(LABELS)
             if len(np.unique(arrays.get(LABELS, ()))) < count:
                 # Copies of a residue would be taken for one.
@@ -83,23 +89,16 @@ class Identity:
             return False
         return relations is self._relations or same_value(relations, self._relations)
 
-    @property
+    @functools.cached_property
     def masses(self) -> Masses:
-        if self._masses is None:
-            # From the stored columns, since those are what a reader will multiply by.
-            columns = self.system["atoms"]
-            symbols = columns.get("element", SYMBOLS[[0] * columns.count])
-            self._masses = Masses(columns.get("mass", standard_masses(symbols)))
-        return self._masses
+        """From the stored columns, since those are what a reader will multiply by."""
+        columns = self.system["atoms"]
+        symbols = columns.get("element", SYMBOLS[[0] * columns.count])
+        return Masses(columns.get("mass", standard_masses(symbols)))
 
     def _add_column(self, field: Field, values: Array, columns: dict[str, Array]) -> bool:
         """Returns whether the values are fit for the field's conventional column."""
-        if field.key == "numbers":
-            conventional = _symbols(values)
-        elif field.holds in _NUMBER_TYPES:
-            conventional = _numbers(field, values)
-        else:
-            conventional = _texts(values)
+        conventional = _conventional(field, values)
         if conventional is None:
             return False
         (name,) = field.names
@@ -123,53 +122,127 @@ class Identity:
             self._add_column(field, values, columns)
 
     def _add_lammps_strings(self, key: str, values: Array, blocks: dict[str, Block]) -> None:
-        block = block_from_strings(key, values)
+        block = _block_from_strings(key, values)
         if block is None:
             return
         blocks[key] = block
-        again = strings_from_block(key, block, len(values))
+        again = _strings_from_block(key, block, len(values))
         if again.dtype == values.dtype and same_array(again, values):
             self.entries[key] = Entry(key, key, Form.LAMMPS)
 
 
-def _symbols(numbers: Array) -> Conventional | None:
-    if numbers.dtype.kind not in "iu":
-        return None
-    try:
-        symbols = map(_SYMBOL_OF.__getitem__, numbers.tolist())
-        return np.fromiter(symbols, object, len(numbers)), True
-    except KeyError:
-        is_element = (numbers > 0) & (numbers < len(SYMBOLS))
-        return SYMBOLS[np.where(is_element, numbers, 0)], False
+def _conventional(field: Field, values: Array) -> tuple[Array, bool] | None:
+    """The column, if the values are fit for it, and whether they can be had back from it."""
+    kind = values.dtype.kind
+    if field.key == "numbers" and kind in "iu":
+        try:
+            symbols = map(_SYMBOL_OF.__getitem__, values.tolist())
+            return np.fromiter(symbols, object, len(values)), True
+        except KeyError:
+            return SYMBOLS[np.where((values > 0) & (values < len(SYMBOLS)), values, 0)], False
+    if field.holds is Holds.ATOM_INTEGER and kind == "i":
+        return values.astype(np.int64), True
+    # ASE keeps whole masses as the integers that it was given.
+    is_real = values.dtype.char in "dfe" or (field.key == "masses" and kind == "i")
+    if field.holds is Holds.ATOM_FLOAT and is_real:
+        return values.astype(np.float64), True
+    if field.holds is Holds.ATOM_TEXT and kind in "UO":
+        texts, packing = pack_column(values)
+        if packing != "json" and texts.dtype.kind == "O":
+            # Fixed-width formats leave blanks around names, which selections would not match.
+            stripped = np.array([text.strip() for text in texts.tolist()], object)
+            return stripped, same_array(stripped, texts)
+    return None
 
 
-def _numbers(field: Field, values: Array) -> Conventional | None:
-    kinds, dtype = _NUMBER_TYPES[field.holds]
-    if field.key == "masses":
-        kinds += "i"  # ASE keeps whole masses as the integers that it was given
-    if values.dtype.kind not in kinds or values.dtype.char == "g":
-        return None
-    return values.astype(dtype), True
+class IdentityArrays:
+    """What follows from the atoms' identity, worked out once for all frames that share it."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        where: str,
+        notices: Notices,
+        is_shared: bool,
+        numbers: Array | None = None,
+    ) -> None:
+        self._frame, self._where, self._notices = frame, where, notices
+        self.is_shared = is_shared
+        self._numbers = numbers
+        self._arrays: dict[Entry, Array] = {}
+        self._relations: dict[frozenset[str], RelationsInfo] = {}
+
+    def array(self, entry: Entry) -> Array:
+        """A new array for an entry that names an identity column or a block of relations."""
+        if not self.is_shared:
+            return self._make(entry)
+        if entry not in self._arrays:
+            self._arrays[entry] = self._make(entry)
+        return self._arrays[entry].copy()
+
+    def _make(self, entry: Entry) -> Array:
+        block = self._frame.blocks["atoms"]
+        if entry.name == "element":
+            return self.numbers().astype(entry.packing or np.int64, copy=False)
+        if entry.form is Form.LAMMPS:
+            return _strings_from_block(entry.name, self._frame[entry.name], block.count)
+        if entry.form is Form.IDENTITY:
+            return unpack_column(block[entry.name], entry.packing)
+        return self.masses() if entry.name == "mass" else foreign_column(block[entry.name])
+
+    def numbers(self) -> Array:
+        if self._numbers is None:
+            self._numbers = atomic_numbers_of(self._frame, self._where, self._notices)
+        return self._numbers
+
+    def masses(self) -> Array:
+        """The stored masses, and ASE's own where there are none or they are only guesses."""
+        standard: Array = atomic_masses[self.numbers()]
+        given = self._frame.blocks["atoms"].get("mass")
+        if given is None or "mass" in guessed_columns(self._frame):
+            return standard
+        given = without_nulls(given.astype(np.float64))
+        return np.where(np.isnan(given), standard, given)
+
+    def exact_momenta(self, atoms: Block) -> Array:
+        correction = atoms.columns.get(fields.MOMENTA_CORRECTION)
+        return self._factors.momenta(vectors(atoms.columns, VELOCITY), correction)
+
+    def foreign_momenta(self, atoms: Block, is_reduced: bool) -> Array:
+        factors, velocities = self._factors, vectors(atoms.columns, VELOCITY)
+        if not factors.all_positive and velocities[self.masses() == 0].any():
+            self._notices.lost("ASE keeps momenta, so the velocities of massless atoms are lost")
+        if is_reduced:
+            # ASE's unit of time follows from its length, energy and mass, as the reduced one does.
+            return np.asarray(velocities * self.masses()[:, None])
+        return factors.momenta(velocities)
+
+    @functools.cached_property
+    def _factors(self) -> Masses:
+        return Masses(self.masses())
+
+    def relations(self, but: frozenset[str]) -> RelationsInfo:
+        """As plain arrays whose endpoints are labels: the atoms' present indices."""
+        if but not in self._relations:
+            self._relations[but] = {
+                name: _plain_columns(block)
+                for name, block in self._frame.items()
+                if name not in but and "atomi" in block and block.count
+            }
+        return self._relations[but]
 
 
-def _texts(values: Array) -> Conventional | None:
-    if values.dtype.kind not in "UO":
-        return None
-    texts, packing = pack_column(values)
-    if packing == "json" or texts.dtype.kind != "O":
-        return None
-    # Fixed-width formats leave blanks around names, which selections would not match.
-    stripped = np.array([text.strip() for text in texts.tolist()], object)
-    return stripped, same_array(stripped, texts)
+def foreign_column(values: Array) -> Array:
+    """In the types that ASE's own readers give, and its writers expect."""
+    values = without_nulls(values)
+    if values.dtype.kind == "O":
+        return values.astype(str)
+    if values.dtype == np.uint64 and not (values >= 2**63).any():
+        return values.astype(np.int64)
+    return values.astype(np.float64) if values.dtype.kind == "f" else values
 
 
-_LAMMPS_ITEM = re.compile(r"(\d+(?:-\d+)*)\((\d+)\)")
-
-#: What `atoms.info` holds: the columns of each block of relations.
-RelationsInfo = dict[str, dict[str, Array]]
-
-
-def block_from_strings(name: str, strings: Array) -> Block | None:
+def _block_from_strings(name: str, strings: Array) -> Block | None:
     """The relations in strings such as `1(1),2(1)`, or None if they are not such, or are stale."""
     arity, holder = LAMMPS_STRINGS[name]
     rows, types = [], []
@@ -185,7 +258,7 @@ def block_from_strings(name: str, strings: Array) -> Block | None:
     return Block(dict(zip(ENDPOINTS, ends, strict=False)) | {"type": np.array(types, object)})
 
 
-def strings_from_block(name: str, block: Block, count: int) -> Array:
+def _strings_from_block(name: str, block: Block, count: int) -> Array:
     arity, holder = LAMMPS_STRINGS[name]
     items: list[list[str]] = [[] for _ in range(count)]
     columns = [block[column].tolist() for column in (*ENDPOINTS[:arity], "type")]
@@ -195,28 +268,19 @@ def strings_from_block(name: str, block: Block, count: int) -> Array:
     return np.array([",".join(listed) or "_" for listed in items])
 
 
-def relations_info(blocks: Mapping[str, Block]) -> RelationsInfo:
-    """The relations as plain arrays whose endpoints are labels: the atoms' present indices."""
-    entry = {}
-    for name, block in blocks.items():
-        if "atomi" in block and block.count:
-            entry[name] = {
-                column: _plain(values)
-                for column, values in block.items()
-                if not column.startswith(HOST_PREFIXES) and not np.ma.isMaskedArray(values)
-            }
-    return entry
-
-
-def _plain(values: Array) -> Array:
-    """In a type that ASE's own formats can write, and read-only because frames share it."""
-    plain = values.astype({"O": str, "u": np.int64}.get(values.dtype.kind, values.dtype))
-    plain.flags.writeable = False
+def _plain_columns(block: Block) -> dict[str, Array]:
+    """In types that ASE's own formats can write, and read-only because frames share them."""
+    plain = {}
+    for name, values in block.items():
+        if not name.startswith(HOST_PREFIXES) and not np.ma.isMaskedArray(values):
+            dtype = {"O": str, "u": np.int64}.get(values.dtype.kind, values.dtype)
+            plain[name] = values.astype(dtype)
+            plain[name].flags.writeable = False
     return plain
 
 
-def blocks_from_info(entry: Any, labels: Array | None, notices: Notices) -> dict[str, Block]:
-    """The relations of `relations_info`, renumbered by where the atoms with their labels are."""
+def _blocks_from_info(entry: Any, labels: Array | None, notices: Notices) -> dict[str, Block]:
+    """The relations of `info`, renumbered by where the atoms with their labels are."""
     labels = np.empty(0, int) if labels is None else labels
     known, places, uses = np.unique(labels, return_index=True, return_counts=True)
     known, places = known[uses == 1], places[uses == 1]
@@ -240,101 +304,3 @@ def blocks_from_info(entry: Any, labels: Array | None, notices: Notices) -> dict
             f"info['mrec_relations'] is not as this package made it: {error}"
         ) from None
     return blocks
-
-
-#: The columns that say what the atoms are.
-IDENTITY_NAMES = IDENTITY_COLUMNS.union(f.names[0] for f in fields.FIELDS if f.is_identity)
-
-
-class IdentityArrays:
-    """What follows from the atoms' identity, worked out once for all frames that share it."""
-
-    def __init__(
-        self,
-        frame: Frame,
-        where: str,
-        notices: Notices,
-        is_shared: bool,
-        numbers: Array | None = None,
-    ) -> None:
-        self._frame, self._where, self._notices = frame, where, notices
-        self.is_shared = is_shared
-        self._numbers = numbers
-        self._factors: Masses | None = None
-        self._arrays: dict[Entry, Array] = {}
-        self._relations: dict[frozenset[str], RelationsInfo] = {}
-
-    def array(self, entry: Entry) -> Array:
-        """A new array for an entry that names an identity column or a block of relations."""
-        if not self.is_shared:
-            return self._make(entry)
-        if entry not in self._arrays:
-            self._arrays[entry] = self._make(entry)
-        return self._arrays[entry].copy()
-
-    def _make(self, entry: Entry) -> Array:
-        block = self._frame.blocks["atoms"]
-        if entry.name == "element":
-            return self.numbers().astype(entry.packing or np.int64, copy=False)
-        if entry.form is Form.LAMMPS:
-            return strings_from_block(entry.name, self._frame[entry.name], block.count)
-        if entry.form is Form.IDENTITY:
-            return unpack_column(block[entry.name], entry.packing)
-        return self.masses() if entry.name == "mass" else foreign_column(block[entry.name])
-
-    def numbers(self) -> Array:
-        if self._numbers is None:
-            self._numbers = self._find_numbers()
-        return self._numbers
-
-    def _find_numbers(self) -> Array:
-        block, guessed = self._frame.blocks["atoms"], guessed_columns(self._frame)
-        if "element" in block.columns and "element" not in guessed:
-            symbols = block.columns["element"].tolist()
-            try:
-                return np.fromiter(map(atomic_numbers.__getitem__, symbols), np.int64, len(symbols))
-            except KeyError:
-                pass  # some are blank, or are no element
-        return atomic_numbers_of(block, block.count, guessed, self._where, self._notices)
-
-    def masses(self) -> Array:
-        """The stored masses, and ASE's own where there are none or they are only guesses."""
-        standard: Array = atomic_masses[self.numbers()]
-        given = self._frame.blocks["atoms"].get("mass")
-        if given is None or "mass" in guessed_columns(self._frame):
-            return standard
-        given = without_nulls(given.astype(np.float64))
-        return np.where(np.isnan(given), standard, given)
-
-    def exact_momenta(self, velocities: Array, correction: Array | None) -> Array:
-        return self._mass_factors().momenta(velocities, correction)
-
-    def foreign_momenta(self, velocities: Array, is_reduced: bool) -> Array:
-        factors = self._mass_factors()
-        if not factors.all_positive and velocities[self.masses() == 0].any():
-            self._notices.lost("ASE keeps momenta, so the velocities of massless atoms are lost")
-        if is_reduced:
-            # ASE's unit of time follows from its length, energy and mass, as the reduced one does.
-            return np.asarray(velocities * self.masses()[:, None])
-        return factors.momenta(velocities)
-
-    def _mass_factors(self) -> Masses:
-        if self._factors is None:
-            self._factors = Masses(self.masses())
-        return self._factors
-
-    def relations(self, but: frozenset[str]) -> RelationsInfo:
-        if but not in self._relations:
-            blocks = {name: block for name, block in self._frame.items() if name not in but}
-            self._relations[but] = relations_info(blocks)
-        return self._relations[but]
-
-
-def foreign_column(values: Array) -> Array:
-    """In the types that ASE's own readers give, and its writers expect."""
-    values = without_nulls(values)
-    if values.dtype.kind == "O":
-        return values.astype(str)
-    if values.dtype == np.uint64 and not (values >= 2**63).any():
-        return values.astype(np.int64)
-    return values.astype(np.float64) if values.dtype.kind == "f" else values

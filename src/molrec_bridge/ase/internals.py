@@ -1,22 +1,35 @@
-"""The ASE objects that can be stored: constraints, space groups, cells and k-points.
+"""All that this package knows of ASE beyond its documented interface.
 
-Their `todict()` leaves out state, such as the lengths that `FixBondLengths` holds, so their
-attributes are stored too. This module is the only code that touches those.
+- Constraints and space groups are stored with their attributes, because `todict()` leaves out
+  state, such as the lengths that `FixBondLengths` holds.
+- `Atoms` and calculators are made without their constructors, and a calculator's results are
+  taken from its attributes, so that it neither calculates nor forgets.
+- Selections are parsed by the parser inside `ase.db`.
+
+The one exception is `_ase_plugin`, which runs before this package may be imported.
 """
 
 from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
 import ase.constraints
 import numpy as np
 from ase import Atoms
-from ase.calculators.singlepoint import SinglePointKPoint
+from ase.calculators.calculator import BaseCalculator, all_changes
+from ase.calculators.singlepoint import (
+    SinglePointCalculator,
+    SinglePointDFTCalculator,
+    SinglePointKPoint,
+)
 from ase.cell import Cell
 from ase.constraints import FixConstraint
+from ase.db.core import ops as ops
+from ase.db.core import parse_selection as parse_selection
+from ase.db.core import reserved_keys as reserved_keys
 from ase.spacegroup import Spacegroup
 
 from molrec_bridge.errors import FormatError, InputError, Notices
@@ -25,6 +38,9 @@ from molrec_bridge.model.frame import same_value
 from molrec_bridge.model.tagged import Tag, TaggedJson, dump_json
 
 Thing = TypeVar("Thing")
+
+_STATE_ARRAYS = [name for name in all_changes if name not in ("cell", "pbc")]
+_ELECTRONIC = ("eFermi", "bz_kpts", "ibz_kpts", "bz2ibz", "kpts")
 
 CONSTRAINT_NAMES = (
     *("ExternalForce", "FixAtoms", "FixBondLengths", "FixCartesian", "FixCom", "FixInternals"),
@@ -38,10 +54,6 @@ _NAME_DIRECTIONS = {"FixCartesian", "FixedLine", "FixedMode", "FixedPlane"}
 FROM_FREE = "free"
 
 
-def _state(thing: object) -> dict[str, Any]:
-    return dict(vars(thing))
-
-
 def _with_state(thing: Thing, state: dict[str, Any]) -> Thing:
     for name, value in state.items():
         if not name.startswith("__") and not callable(getattr(type(thing), name, None)):
@@ -49,18 +61,18 @@ def _with_state(thing: Thing, state: dict[str, Any]) -> Thing:
     return thing
 
 
-def blank_maker(blank: Thing, but: tuple[str, ...]) -> Callable[[], Thing]:
+def _blank_maker(blank: Thing, but: tuple[str, ...]) -> Callable[[], Thing]:
     """A maker of independent copies of `blank`, whose caller sets the attributes `but`.
 
     ASE's constructors check and copy their arguments, which would be half the time of reading.
     """
-    kind, state = type(blank), _state(blank)
+    kind, state = type(blank), dict(vars(blank))
     copiers: list[tuple[str, Callable[[], Any]]] = []
     for name, value in state.items():
         if name in but or isinstance(value, str | float | int | None) or callable(value):
             continue
         if isinstance(value, Cell):
-            copiers.append((name, blank_maker(value, ())))
+            copiers.append((name, _blank_maker(value, ())))
         elif type(value) in (np.ndarray, list, dict):
             copiers.append((name, value.copy))
         elif isinstance(value, dict) and not value:
@@ -82,12 +94,72 @@ def blank_maker(blank: Thing, but: tuple[str, ...]) -> Callable[[], Thing]:
     return make
 
 
+new_atoms = _blank_maker(Atoms(), but=("arrays",))
+_new_calculator = _blank_maker(SinglePointCalculator(Atoms()), but=("atoms", "results"))
+_new_dft_calculator = _blank_maker(SinglePointDFTCalculator(Atoms()), but=("atoms", "results"))
+
+
+def single_point(
+    atoms: Atoms,
+    name: str | None,
+    results: dict[Hashable, object],
+    parameters: str | None,
+    electronic: str | None,
+) -> SinglePointCalculator:
+    """`atoms` becomes the calculator's own record of the state that the results are for."""
+    calculator = (_new_dft_calculator if electronic else _new_calculator)()
+    # The constructor would also refuse keys that ASE does not know, and retype the rest.
+    calculator.atoms, calculator.results = atoms, results
+    if name is not None:
+        calculator.name = name
+    if parameters:
+        calculator.parameters.update(TAGGED.loads(parameters))
+    if electronic:
+        values = TAGGED.loads(electronic)
+        for attribute in _ELECTRONIC:
+            setattr(calculator, attribute, values[attribute])
+    return calculator
+
+
+def current_results(atoms: Atoms, calculator: BaseCalculator) -> Mapping[str, object]:
+    """The raw results, unless they are for another state of the atoms."""
+    results: Mapping[str, object] | None = getattr(calculator, "results", None)
+    if not results:
+        return {}
+    if _has_same_bits(atoms, getattr(calculator, "atoms", None)):
+        return results
+    is_current = hasattr(calculator, "check_state") and not calculator.check_state(atoms)
+    return results if is_current else {}
+
+
+def _has_same_bits(atoms: Atoms, known: Atoms | None) -> bool:
+    """The usual case, at a twentieth of the cost of `check_state`."""
+    if known is None or known is atoms or not hasattr(known, "arrays"):
+        return False
+    now, then = atoms.arrays, known.arrays
+    for name in _STATE_ARRAYS:
+        if name in now:
+            if name not in then or now[name].tobytes() != then[name].tobytes():
+                return False
+        elif name in then:
+            return False
+    same_cell: bool = atoms.cell.array.tobytes() == known.cell.array.tobytes()
+    return same_cell and bool(atoms.pbc.tobytes() == known.pbc.tobytes())
+
+
+def packed_electronic(calculator: BaseCalculator) -> str:
+    """The Fermi level, k-points, eigenvalues and occupations, which sit outside `results`."""
+    if not isinstance(calculator, SinglePointDFTCalculator):
+        return ""
+    return TAGGED.dumps({name: getattr(calculator, name, None) for name in _ELECTRONIC})
+
+
 _tabulated_group = functools.lru_cache(maxsize=512)(Spacegroup)
 
 
 def _group_parts(group: Spacegroup) -> list[Any]:
     """A CIF file can give a group operations of its own."""
-    state, usual = _state(group), _state(_tabulated_group(group.no, group.setting))
+    state, usual = vars(group), vars(_tabulated_group(group.no, group.setting))
     changes = {k: v for k, v in state.items() if k not in usual or not same_value(v, usual[k])}
     return [int(group.no), int(group.setting), changes]
 
@@ -98,14 +170,8 @@ def _build_group(parts: list[Any]) -> Spacegroup:
 
 def _atoms_parts(atoms: Atoms) -> list[Any]:
     constraints = [_constraint_parts(constraint) for constraint in atoms.constraints]
-    return [
-        atoms.arrays,
-        atoms.cell.array,
-        atoms.pbc,
-        atoms.get_celldisp(),
-        atoms.info,
-        constraints,
-    ]
+    box = atoms.cell.array, atoms.pbc, atoms.get_celldisp()
+    return [atoms.arrays, *box, atoms.info, constraints]
 
 
 def _build_atoms(parts: list[Any]) -> Atoms:
@@ -137,7 +203,7 @@ def _constraint_parts(constraint: FixConstraint) -> dict[str, Any]:
     # FixInternals rebuilds its working objects from its arguments. FixSymmetry is all state:
     # its constructor would symmetrise the atoms again, and needs spglib.
     arguments = None if name == "FixSymmetry" else constraint.todict()["kwargs"]
-    state = {} if name == "FixInternals" else _state(constraint)
+    state = {} if name == "FixInternals" else dict(vars(constraint))
     return {"name": name, "kwargs": arguments, "state": state}
 
 
@@ -196,17 +262,14 @@ def unpack_constraints(
 def constraints_tied_to_space(text: str, is_turned: bool) -> list[str]:
     """The kinds of stored constraint that go wrong when all atoms are shifted, or also turned."""
     tied = _NAME_PLACES | _NAME_DIRECTIONS if is_turned else _NAME_PLACES
-    kinds = {
-        type(constraint).__name__
-        for constraint in _parsed_constraints(text)
-        # A spring between two atoms goes with them; one to a point or a plane does not.
-        if not (isinstance(constraint, ase.constraints.Hookean) and _ties_two_atoms(constraint))
-    }
+    kinds = {type(c).__name__ for c in _parsed_constraints(text) if not _is_spring_of_two(c)}
     return sorted(kinds & tied)
 
 
-def _ties_two_atoms(spring: FixConstraint) -> bool:
-    return isinstance(spring.todict()["kwargs"]["a2"], int | np.integer)
+def _is_spring_of_two(constraint: FixConstraint) -> bool:
+    """A spring between two atoms goes with them; one to a point or a plane does not."""
+    is_spring = isinstance(constraint, ase.constraints.Hookean)
+    return is_spring and isinstance(constraint.todict()["kwargs"]["a2"], int | np.integer)
 
 
 def select_constraints(text: str, count: int, rows: Array) -> str:

@@ -11,11 +11,10 @@ from ase.calculators.calculator import all_properties
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from molrec_bridge.adapter import packing
-from molrec_bridge.adapter.field_list import Entry, Form, Row
+from molrec_bridge.adapter.field_list import Form
 from molrec_bridge.ase import fields
-from molrec_bridge.ase.calculators import UNNAMED
 from molrec_bridge.ase.elements import standard_masses
-from molrec_bridge.ase.fields import Field, PlaceName, placement_of
+from molrec_bridge.ase.fields import UNNAMED, PlaceName, placement_of
 from molrec_bridge.ase.internals import TAGGED
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block, Frame, Parts
@@ -74,29 +73,20 @@ def place_of(key: str, is_per_atom: bool) -> fields.PlaceName:
     return "arrays" if is_per_atom else "info"
 
 
-def _entry(place: str, row: Row) -> Entry:
-    return Entry.parse(row, Form.IDENTITY if place == "arrays" else Form.VALUE)
-
-
 @lru_cache(maxsize=256)
 def _slots(manifest: str, columns: tuple[str, ...], keys: tuple[str, ...]) -> dict[str, _Slot]:
     """Where each label is. ASE's names come before the stored ones, and results before the rest."""
     slots: dict[str, _Slot] = {}
-    listed = TAGGED.loads(manifest) if manifest else {}
-    for place in fields.PLACES:
-        for row in listed.get(place, ()):
-            entry = _entry(place, row)
+    for entries in fields.parse_manifest(manifest)[1].values():
+        for entry in entries:
             if entry.key not in FIXED and entry.name in (keys if entry.is_per_step else columns):
                 stored = FORCE if entry.form is Form.VECTORS else (entry.name,)
-                slots.setdefault(
-                    str(entry.key), _Slot(stored, not entry.is_per_step, entry.packing)
-                )
+                slot = _Slot(stored, not entry.is_per_step, entry.packing)
+                slots.setdefault(str(entry.key), slot)
     for names, is_per_atom in ((columns, True), (keys, False)):
         for name in names:
-            if name in _KEY_OF and set(CONVENTIONAL[_KEY_OF[name]]) <= set(names):
-                slots.setdefault(
-                    _KEY_OF[name], _Slot(CONVENTIONAL[_KEY_OF[name]], is_per_atom, None)
-                )
+            if (key := _KEY_OF.get(name)) and set(CONVENTIONAL[key]) <= set(names):
+                slots.setdefault(key, _Slot(CONVENTIONAL[key], is_per_atom, None))
             is_spoken_for = name in (*FORCE, *VELOCITY, *FIXED, GUESSED_KEY)
             if not (is_spoken_for or packing.is_private(name)):
                 slots.setdefault(packing.unescaped(name), _Slot((name,), is_per_atom, None))
@@ -105,13 +95,9 @@ def _slots(manifest: str, columns: tuple[str, ...], keys: tuple[str, ...]) -> di
 
 @lru_cache(maxsize=256)
 def _edited(manifest: str, removed: frozenset[_Stored], added: tuple[tuple[str, ...], ...]) -> str:
-    listed = TAGGED.loads(manifest)
-    for place in fields.PLACES:
-        listed[place] = [
-            row
-            for row in listed[place]
-            if (row[1], not _entry(place, row).is_per_step) not in removed
-        ]
+    listed, entries = fields.parse_manifest(manifest)
+    for place, own in entries.items():
+        listed[place] = [e.row() for e in own if (e.name, not e.is_per_step) not in removed]
         listed[place] += [list(entry) for where, *entry in added if where == place]
     if listed["calculator"] in (None, UNNAMED):
         listed["calculator"] = UNNAMED if listed["results"] else None
@@ -257,14 +243,12 @@ class LabelledFrame:
             state["atoms"].units = self._units
         state.step, state.time = self._clock["step"], self._clock["time"]  # type: ignore[assignment]
         renamed = Parts(system and _with_atoms(system, self._lasting, self._count), state)
-        if any(renamed.column(name) is not self._given.column(name) for name in self._identity()):
+        identity = {*IDENTITY_COLUMNS, *columns_of(system)}
+        if any(renamed.column(name) is not self._given.column(name) for name in identity):
             # MDAnalysis's list of attributes would name other columns. It can do without one.
             for part in filter(None, renamed):
                 part.meta = {key: v for key, v in part.meta.items() if key != _MDA_TOPOLOGY}
         return renamed
-
-    def _identity(self) -> set[str]:
-        return {*IDENTITY_COLUMNS, *columns_of(self._given.system)}
 
     def _keep_momenta(self) -> None:
         """The file gave momenta, so other masses mean other velocities."""
@@ -297,15 +281,10 @@ class NewLabel(NamedTuple):
     is_per_atom: bool
 
 
-def field_of(place: PlaceName, name: str) -> Field | None:
-    tables = {"arrays": fields.ARRAYS, "info": fields.INFO, "results": fields.RESULTS}
-    return tables[place].get(name)
-
-
 def with_label(parts: Parts, name: str, label: NewLabel, to_ase: Rescaler) -> Parts:
     """A stored frame with the label in place of any that it had. All else keeps its bits."""
     place, value, is_per_atom = label
-    frame, field = LabelledFrame(parts), field_of(place, name)
+    frame, field = LabelledFrame(parts), fields.BY_KEY.get((place, name))
     entries = placement_of(parts.joined()).entries[place]
     for entry in entries:
         if entry.key == name:

@@ -10,10 +10,13 @@ from ase import Atoms
 from ase.parallel import world
 
 from molrec_bridge.adapter.packing import vectors
-from molrec_bridge.ase.calculators import plain_json
-from molrec_bridge.ase.encoder import AtomsEncoder
-from molrec_bridge.ase.fields import MANIFEST, PARAMETERS, VELOCITY_TO_ANGSTROM_PER_PS
-from molrec_bridge.ase.internals import TAGGED
+from molrec_bridge.ase.encoder import AtomsEncoder, plain_json
+from molrec_bridge.ase.fields import (
+    MANIFEST,
+    PARAMETERS,
+    VELOCITY_TO_ANGSTROM_PER_PS,
+    parse_manifest,
+)
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Frame, Parts, same_array
 from molrec_bridge.model.checks import different_element
@@ -198,7 +201,7 @@ def _is_same_state(frame: Frame, last: Frame) -> bool:
 
 def _calculator_of(frame: Frame) -> tuple[str | None, str | None]:
     """Its name and parameters. Results would not do: a restarted SCF ends on other digits."""
-    listed = TAGGED.loads(frame.meta.get(MANIFEST) or "{}")
+    listed, _ = parse_manifest(frame.meta.get(MANIFEST))
     return listed.get("calculator"), frame.meta.get(PARAMETERS)
 
 

@@ -109,7 +109,7 @@ def test_selections_chain_and_build_no_atoms(here, monkeypatch):
     ase.io.write("a.mrec", images[:20])
     ase.io.write("b.mrec", images[20:])
     with monkeypatch.context() as patch:
-        patch.delattr(decoder, "_new_atoms")
+        patch.delattr(decoder, "new_atoms")
         chosen = (
             Trajectory(["a.mrec", "b.mrec"], keys=["stress"])[::-1].where("Cu").where("energy<0")
         )

@@ -13,14 +13,12 @@ from ase import Atoms
 
 from molrec_bridge.adapter.packing import pack_column, pack_value
 from molrec_bridge.ase import fields
-from molrec_bridge.ase.calculators import current_results
 from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.encoder import AtomsEncoder
 from molrec_bridge.ase.fields import Holds, placement_of
-from molrec_bridge.ase.internals import TAGGED
+from molrec_bridge.ase.internals import TAGGED, current_results
 from molrec_bridge.ase.labelled import (
     NewLabel,
-    field_of,
     place_of,
     with_label,
 )
@@ -238,7 +236,7 @@ def checked_labels(
     if per_atom:
         _check_rows(shapes, counts)
     place = place_of(name, per_atom)
-    field = field_of(place, name)
+    field = fields.BY_KEY.get((place, name))
     if field is not None and field.holds in (Holds.ATOM_TEXT, Holds.ATOM_INTEGER):
         raise InputError("it says what the atoms are; assign frames[i] = atoms to change that")
     if is_known_result:

@@ -10,9 +10,8 @@ import numpy as np
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from molrec_bridge.adapter.field_list import Entry, Form
-from molrec_bridge.ase.calculators import UNNAMED
 from molrec_bridge.ase.decoder import OpenFrame
-from molrec_bridge.ase.fields import CONSTRAINTS, PLACES, PlaceName
+from molrec_bridge.ase.fields import CONSTRAINTS, PLACES, UNNAMED, PlaceName
 from molrec_bridge.codec.read.columns import Runs
 from molrec_bridge.codec.storable import ABSENT_BOX
 from molrec_bridge.errors import InputError

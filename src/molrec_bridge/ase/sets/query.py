@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 from ase import Atoms
-from ase.db.core import ops, parse_selection, reserved_keys
 
+from molrec_bridge.ase.internals import ops, parse_selection, reserved_keys
 from molrec_bridge.ase.sets.labels import CALCULATOR, Group, Wish
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Array
