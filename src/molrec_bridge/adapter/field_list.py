@@ -17,7 +17,6 @@ from molrec_bridge.adapter.packing import (
     foreign_value,
     is_free_column,
     is_free_key,
-    is_private,
     pack_column,
     pack_value,
     unpack_column,
@@ -28,7 +27,7 @@ from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Frame
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.quantities import GUESSED_KEY
+from molrec_bridge.model.quantities import GUESSED_KEY, is_private
 from molrec_bridge.model.tagged import PLAIN, TaggedJson
 
 

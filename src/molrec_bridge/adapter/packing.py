@@ -19,6 +19,7 @@ from molrec_bridge.model.quantities import (
     COLUMN_QUANTITIES,
     GUESSED_KEY,
     HOST_PREFIXES,
+    KEY_QUANTITIES,
     STEP_SCALARS,
 )
 from molrec_bridge.model.tagged import PLAIN, TaggedJson, plain_dtype
@@ -29,17 +30,8 @@ Packing = str
 _INT64 = range(-(2**63) + 1, 2**63)
 _VECTOR_SHAPES = {"f": ((3,), (6,), (9,), (3, 3)), "i": ((3,),), "b": ((3,),)}
 _WIDE = {"f": np.float64, "i": np.int64, "b": np.bool_}
-_TAKEN_KEYS = CODEC_KEYS | {
-    "pe",
-    "stress",
-    "free_energy",
-    "step",
-    "time",
-    "dt",
-    "time_offset",
-    GUESSED_KEY,
-}
-_ESCAPES = ("ase_arrays", "ase_info", "ase_results", "mda_data", "mda_attr")
+_TAKEN_KEYS = CODEC_KEYS | {"step", "time", "dt", "time_offset", GUESSED_KEY}
+_TAKEN_KEYS |= {"pe", *(KEY_QUANTITIES.keys() - STEP_SCALARS)}
 _TAKEN_COLUMNS = COLUMN_DTYPES.keys() | COLUMN_QUANTITIES.keys()
 
 
@@ -210,13 +202,3 @@ def vectors(
 
 def _floats(values: Array) -> Array:
     return without_nulls(values.astype(float))
-
-
-def is_private(name: str) -> bool:
-    """Whether a name is a host's bookkeeping, rather than a user's value under an escaped name."""
-    return name.startswith(HOST_PREFIXES) and not name.startswith(_ESCAPES)
-
-
-def unescaped(name: str) -> str:
-    """The name by which a user knows a stored value."""
-    return next((name[len(start) + 1 :] for start in _ESCAPES if name.startswith(start)), name)

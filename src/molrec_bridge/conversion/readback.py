@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from molrec_bridge.adapter.packing import foreign_value, is_private, unescaped, vectors
+from molrec_bridge.adapter.packing import foreign_value, vectors
 from molrec_bridge.codec.storable import NO_CELL, quantize, with_coordinates
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.source import Source
@@ -26,6 +26,8 @@ from molrec_bridge.model.quantities import (
     RESIDUE_INDEX,
     SEGMENT_NAME,
     VELOCITY,
+    is_private,
+    unescaped,
 )
 from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import Units

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from molrec_bridge.adapter.packing import unescaped
 from molrec_bridge.formats.source import Source
 from molrec_bridge.model import Parts
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import unescaped
 
 _STANDARD = {
     **dict.fromkeys(("energy", "totenergy", "total_energy"), "energy"),

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from molrec_bridge.adapter.packing import unescaped
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.model import Block, Frame, Parts
+from molrec_bridge.model.quantities import unescaped
 from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import REDUCED, Units
 from molrec_bridge.record.reader import parts_with_aligned_joined

@@ -10,7 +10,7 @@ import numpy as np
 from MDAnalysis.coordinates.timestep import Timestep
 
 from molrec_bridge.adapter.field_list import Entry, Form, unlisted
-from molrec_bridge.adapter.packing import is_private, unpack_value, vectors, without_nulls
+from molrec_bridge.adapter.packing import unpack_value, vectors, without_nulls
 from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
 from molrec_bridge.limits import remember
 from molrec_bridge.mdanalysis import fields
@@ -19,9 +19,17 @@ from molrec_bridge.mdanalysis.topology import topology_columns
 from molrec_bridge.model import Array, Box, Frame, Parts, same_array
 from molrec_bridge.model.box import Dimensions, standard_dimensions, standard_form
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.quantities import FITTED_KEY, IMAGE, POSITION, TOPOLOGY_BLOCKS
+from molrec_bridge.model.quantities import (
+    FITTED_KEY,
+    IMAGE,
+    POSITION,
+    QUANTITY_OF,
+    SCALAR,
+    TOPOLOGY_BLOCKS,
+    is_private,
+)
 from molrec_bridge.model.tagged import PLAIN
-from molrec_bridge.model.transforms import rotated_tensor
+from molrec_bridge.model.transforms import Motion
 
 #: Å beyond what the minimum image needs, so that neighbour searches find no false neighbours.
 _SLAB_MARGIN = 10.0
@@ -194,12 +202,12 @@ class TimestepDecoder:
                 "as after gmx trjconv -fit, distances across the boundary are not valid"
             )
         ts.dimensions = dimensions
-        if box is not None and any(box.origin.tolist()):
-            ts.data[fields.ORIGIN] = box.origin.copy()
-            if rotation is not None:
-                ts.data[fields.ORIGIN] = rotation @ box.origin
         if rotation is not None:
-            _rotate_data(ts.data, rotation)
+            _turn_data(ts.data, Motion(rotation), placement)
+        if box is not None and any(box.origin.tolist()):
+            ts.data[fields.ORIGIN] = (
+                box.origin.copy() if rotation is None else rotation @ box.origin
+            )
         return rotation
 
     def _note_changes(self, frame: Frame, data: Data) -> None:
@@ -228,14 +236,25 @@ def _without_motion(parts: Parts) -> Frame:
     return Parts(parts.system, state.copy()).joined()
 
 
-def _rotate_data(data: Data, rotation: Array) -> None:
-    data[fields.ROTATION] = rotation
-    for key in data.keys() & {"stress", "stresses"}:
-        data[key] = rotated_tensor(np.asarray(data[key]), rotation)
-    # Magnetic moments are vectors only where they are not collinear.
-    for key, rank in (("dipole", 1), ("magmoms", 2), ("initial_magmoms", 2)):
-        if key in data and np.ndim(data[key]) == rank and np.shape(data[key])[-1] == 3:
-            data[key] = data[key] @ rotation.T
+def _turn_data(data: Data, motion: Motion, placement: Placement) -> None:
+    per_frame = {datum.key for datum in placement.values}
+    columns = {}
+    for key, value in data.items():
+        if not isinstance(key, str):
+            continue
+        is_directed = key in QUANTITY_OF and QUANTITY_OF[key].nature is not SCALAR
+        if (
+            is_directed
+            and np.ndim(value)
+            and (type(value) is list or np.asarray(value).dtype.kind in "iu")
+        ):
+            value = np.asarray(value, float)  # it may have been given as a list, or as integers
+        if key in per_frame:
+            data[key] = motion.value(key, value)
+        elif isinstance(value, np.ndarray):
+            columns[key] = value
+    data.update(motion.columns(columns).items())
+    data[fields.ROTATION] = motion.rotation
 
 
 def _as_given(value: Any, packing: str) -> Any:

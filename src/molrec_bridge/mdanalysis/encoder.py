@@ -20,13 +20,21 @@ from molrec_bridge.mdanalysis.fields import Data
 from molrec_bridge.mdanalysis.topology import encode_topology
 from molrec_bridge.model import Array, Block, Box, Frame, Parts, same_array
 from molrec_bridge.model.box import box_and_raw
-from molrec_bridge.model.quantities import IDENTITY_COLUMNS, KEY_QUANTITIES
+from molrec_bridge.model.quantities import (
+    COLUMN_DTYPES,
+    COLUMN_QUANTITIES,
+    FRAME_KEYS,
+    IDENTITY_COLUMNS,
+    KEY_QUANTITIES,
+    QUANTITY_OF,
+    SCALAR,
+    TENSOR_SHAPES,
+    Shape,
+)
 from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.model.transforms import select_atoms
 
 _DATA = Place("ts.data", "mda_data", taken_columns=IDENTITY_COLUMNS, spell=PLAIN.dumps)
-# With three atoms, these would look like one row for each.
-_NEVER_PER_ATOM = {fields.ORIGIN, fields.ROTATION, "stress", "dipole", "pressure_tensor"}
 _INTEGERS = (int, np.integer)
 _NUMBERS = (float, np.floating, *_INTEGERS)
 
@@ -107,19 +115,25 @@ class GroupEncoder:
     def _add_datum(self, key: Hashable, value: object, atoms: int, frame: Frame) -> Entry | None:
         """A conventional quantity keeps its name: `ts.data` has those when read from a record."""
         name = ""
-        if key in _NEVER_PER_ATOM or not (
-            isinstance(value, np.ndarray) and value.shape[:1] == (atoms,)
-        ):
-            usual_type = np.ndarray if key == "stress" else float
-            if key in KEY_QUANTITIES and isinstance(value, usual_type):
-                name = str(key)
+        if not isinstance(value, np.ndarray) or not _is_per_atom(key, value.shape, atoms):
+            if key in KEY_QUANTITIES:
+                usual_type = float if QUANTITY_OF[str(key)].nature is SCALAR else np.ndarray
+                name = str(key) if isinstance(value, usual_type) else ""
             return _DATA.add_value(frame.meta, key, value, self._notices, name)
-        if key in ("energies", "stresses"):
+        if key in COLUMN_QUANTITIES and key not in COLUMN_DTYPES:
             name = str(key)
         elif key in self._system.blocks["atoms"].columns:
             name = _DATA.escaped(key)
         rows = value if self._rows is None else value[self._rows]
         return _DATA.add_column(frame.blocks["atoms"].columns, key, rows, self._notices, name)
+
+
+def _is_per_atom(key: Hashable, shape: Shape, atoms: int) -> bool:
+    """With three atoms, a vector or a tensor of the whole frame looks like a row for each."""
+    if shape[:1] != (atoms,) or key in (fields.ORIGIN, fields.ROTATION):
+        return False
+    is_for_frame = key in FRAME_KEYS and QUANTITY_OF[str(key)].nature is not SCALAR
+    return not (is_for_frame and shape in ((3,), *TENSOR_SHAPES))
 
 
 def _is_origin(value: object) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from MDAnalysis.coordinates.base import ProtoReader
 
 from molrec_bridge.model import Array
-from molrec_bridge.model.quantities import FORCE, POSITION, SEGMENT_NAME, VELOCITY
+from molrec_bridge.model.quantities import COLUMN_DTYPES, FORCE, POSITION, SEGMENT_NAME, VELOCITY
 from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import PRESETS, REDUCED, Units
 from molrec_bridge.record.host import MDANALYSIS, Host
@@ -24,26 +24,30 @@ class TopologyField(NamedTuple):
     #: The block of the attribute's level. Every one of these also gets a column in `atoms`.
     block: str
     column: str
-    dtype: str
+
+    @property
+    def dtype(self) -> str:
+        """The column's conventional one, but signed, as MDAnalysis's numbers are."""
+        return COLUMN_DTYPES.get(self.column, "string").removeprefix("u")
 
 
 TOPOLOGY = (
-    TopologyField("ids", "atoms", "id", "int64"),
-    TopologyField("names", "atoms", "name", "string"),
-    TopologyField("types", "atoms", "type", "string"),
-    TopologyField("elements", "atoms", "element", "string"),
-    TopologyField("masses", "atoms", "mass", "float64"),
-    TopologyField("charges", "atoms", "charge", "float64"),
-    TopologyField("formalcharges", "atoms", "formal_charge", "int64"),
-    TopologyField("chainIDs", "atoms", "chain", "string"),
-    TopologyField("altLocs", "atoms", "altloc", "string"),
-    TopologyField("occupancies", "atoms", "occupancy", "float64"),
-    TopologyField("tempfactors", "atoms", "b_factor", "float64"),
-    TopologyField("resids", "residues", "res_id", "int64"),
-    TopologyField("resnames", "residues", "res_name", "string"),
-    TopologyField("icodes", "residues", "icode", "string"),
-    TopologyField("molnums", "residues", "mol_id", "int64"),
-    TopologyField("segids", "segments", SEGMENT_NAME, "string"),
+    TopologyField("ids", "atoms", "id"),
+    TopologyField("names", "atoms", "name"),
+    TopologyField("types", "atoms", "type"),
+    TopologyField("elements", "atoms", "element"),
+    TopologyField("masses", "atoms", "mass"),
+    TopologyField("charges", "atoms", "charge"),
+    TopologyField("formalcharges", "atoms", "formal_charge"),
+    TopologyField("chainIDs", "atoms", "chain"),
+    TopologyField("altLocs", "atoms", "altloc"),
+    TopologyField("occupancies", "atoms", "occupancy"),
+    TopologyField("tempfactors", "atoms", "b_factor"),
+    TopologyField("resids", "residues", "res_id"),
+    TopologyField("resnames", "residues", "res_name"),
+    TopologyField("icodes", "residues", "icode"),
+    TopologyField("molnums", "residues", "mol_id"),
+    TopologyField("segids", "segments", SEGMENT_NAME),
 )
 BY_ATTRIBUTE = {field.attribute: field for field in TOPOLOGY}
 RELATIONS = {"bonds": 2, "angles": 3, "dihedrals": 4, "impropers": 4, "ureybradleys": 2, "cmaps": 5}

@@ -1,8 +1,23 @@
-"""MolRec's conventional names, with their dtypes and physical quantities."""
+"""What each stored name means: its dimension, its dtype, and what a rotation does to it.
+
+A new quantity is one row of `TABLE`. Checking, rescaling, rotation, the hosts and the formats
+read that table, or the views of it that follow it.
+"""
 
 from __future__ import annotations
 
+import re
+from enum import Enum
+from functools import lru_cache
+from typing import NamedTuple
+
 MOLREC_VERSION = 1
+DOCUMENT_SECTIONS = ("meta", "status", "method")
+#: A record holds `meta` and at least one of these.
+CONTENT_SECTIONS = ("frame", "system", "trajectory", "forcefield", "status")
+TOPOLOGY_BLOCKS = frozenset(
+    {"bonds", "angles", "dihedrals", "impropers", "ureybradleys", "cmaps", "residues", "segments"}
+)
 
 POSITION = ("x", "y", "z")
 VELOCITY = ("vx", "vy", "vz")
@@ -11,75 +26,165 @@ FORCE = ("fx", "fy", "fz")
 IMAGE = ("ix", "iy", "iz")
 ENDPOINTS = ("atomi", "atomj", "atomk", "atoml", "atomm")
 
-_NAMES_BY_DTYPE = {
-    "float64": "x y z vx vy vz fx fy fz mass charge occupancy b_factor order "
-    "mux muy muz quatw quati quatj quatk axis_x axis_y axis_z",
-    "uint64": "id atomic_number type_id res_id mol_id atomi atomj atomk atoml atomm "
-    "bond_type bond_number atom_map ibead n_bonds",
-    "string": "name element type bead_type res_name chain icode altloc style",
-    "int32": "ix iy iz",
-    "int64": "formal_charge",
-    "bool": "free exclude_14",
-}
-#: The one dtype that each name has, in whatever block it appears.
-COLUMN_DTYPES = {
-    name: dtype for dtype, names in _NAMES_BY_DTYPE.items() for name in names.split()
-} | {"xyz": "float64"}
+#: Extra columns that carry residue and segment membership.
+RESIDUE_INDEX, SEGMENT_INDEX, SEGMENT_NAME = "res_index", "seg_index", "segid"
 
-#: The `bond_type` of each bond order.
-BOND_TYPES = {1.0: 1, 2.0: 2, 3.0: 3, 1.5: 4}
+Shape = tuple[int, ...]
+#: A symmetric tensor may be Voigt's six numbers, and any tensor may be flat.
+TENSOR_SHAPES: tuple[Shape, ...] = (6,), (9,), (3, 3)
+
+
+class Nature(Enum):
+    """What happens to a quantity when the whole system is turned and shifted."""
+
+    SCALAR = "stays as it is"
+    POINT = "is turned and shifted"
+    VECTOR = "is turned"
+    TENSOR = "is turned along both axes"
+    UNKNOWN = "has a direction, or may have one, that we cannot turn"
+
+
+SCALAR, POINT, VECTOR, TENSOR, UNKNOWN = Nature
+
+
+class Quantity(NamedTuple):
+    """One or more stored names that mean the same kind of thing."""
+
+    #: Separated by spaces. A point or a vector with three names has a column for each axis.
+    names: str
+    #: The quantity of `meta.units` in which it is measured. Without one, it is never rescaled.
+    dimension: str | None = None
+    #: The one dtype that MolRec gives it, in whatever block it appears.
+    dtype: str | None = None
+    nature: Nature = SCALAR
+    #: The shapes that one value may have.
+    shapes: tuple[Shape, ...] = ((),)
+    #: Whether it is one value for the whole frame, and no column.
+    per_frame: bool = False
+    #: Whether it says what an atom is, and so belongs in `system`.
+    is_identity: bool = False
+
+
+_THREE, _MATRIX, _SYMMETRIC = ((3,),), ((3, 3),), ((6,), (3, 3))
+TABLE = (
+    # What an atom is
+    Quantity("id atomic_number type_id res_id mol_id", dtype="uint64", is_identity=True),
+    Quantity("name element type bead_type", dtype="string", is_identity=True),
+    Quantity("res_name chain icode altloc", dtype="string", is_identity=True),
+    Quantity("mass", "mass", "float64", is_identity=True),
+    Quantity("charge", "charge", "float64", is_identity=True),
+    Quantity("formal_charge", dtype="int64", is_identity=True),
+    Quantity("occupancy b_factor", dtype="float64", is_identity=True),
+    Quantity("free", dtype="bool", is_identity=True),
+    Quantity(f"{RESIDUE_INDEX} {SEGMENT_NAME}", is_identity=True),
+    # Its state
+    Quantity("x y z", "length", "float64", POINT),
+    Quantity("xyz", "length", "float64", POINT, _THREE),
+    Quantity("vx vy vz", "velocity", "float64", VECTOR),
+    Quantity("fx fy fz", "force", "float64", VECTOR),
+    Quantity("ix iy iz", dtype="int32"),
+    Quantity("mux muy muz", dtype="float64", nature=VECTOR),
+    Quantity("axis_x axis_y axis_z", dtype="float64", nature=VECTOR),
+    Quantity("quatw quati quatj quatk", dtype="float64", nature=UNKNOWN),
+    # What a calculation gives for it
+    Quantity("energies", "energy"),
+    Quantity("stresses", "pressure", nature=TENSOR, shapes=_SYMMETRIC),
+    Quantity("charges"),
+    Quantity("magmoms initial_magmoms", nature=VECTOR, shapes=((), (3,))),
+    Quantity("born_effective_charges", nature=TENSOR, shapes=_MATRIX),
+    # LAMMPS's unwrapped and reference positions, and the diameters of an ellipsoid on its own axes
+    Quantity("xu yu zu", nature=POINT),
+    Quantity("x0 y0 z0", nature=POINT),
+    Quantity("shapex shapey shapez"),
+    # Relations, and other blocks
+    Quantity(" ".join(ENDPOINTS), dtype="uint64"),
+    Quantity("bond_type bond_number atom_map ibead n_bonds", dtype="uint64"),
+    Quantity("order", dtype="float64"),
+    Quantity("style", dtype="string"),
+    Quantity("exclude_14", dtype="bool"),
+    # The whole frame
+    Quantity("pe ke etotal", "energy", "float64", per_frame=True),
+    Quantity("free_energy", "energy", per_frame=True),
+    Quantity("temp", "temperature", "float64", per_frame=True),
+    Quantity("press", "pressure", "float64", per_frame=True),
+    Quantity("volume", "volume", "float64", per_frame=True),
+    Quantity("stress", "pressure", nature=TENSOR, shapes=_SYMMETRIC, per_frame=True),
+    Quantity("magmom", nature=VECTOR, per_frame=True),
+    Quantity("dipole polarization", nature=VECTOR, shapes=_THREE, per_frame=True),
+    Quantity("dielectric_tensor pressure_tensor", nature=TENSOR, shapes=_MATRIX, per_frame=True),
+)
+
+QUANTITY_OF = {name: quantity for quantity in TABLE for name in quantity.names.split()}
+_COLUMNS = {name: quantity for name, quantity in QUANTITY_OF.items() if not quantity.per_frame}
+_KEYS = {name: quantity for name, quantity in QUANTITY_OF.items() if quantity.per_frame}
+
+COLUMN_DTYPES = {name: each.dtype for name, each in _COLUMNS.items() if each.dtype}
+#: The dimension of each atom column, and of each per-step key, that has one.
+COLUMN_QUANTITIES = {name: each.dimension for name, each in _COLUMNS.items() if each.dimension}
+KEY_QUANTITIES = {name: each.dimension for name, each in _KEYS.items() if each.dimension}
+IDENTITY_COLUMNS = frozenset(name for name, each in _COLUMNS.items() if each.is_identity)
+#: The per-step keys that describe the whole system, and those of them that are always float64.
+FRAME_KEYS = frozenset(_KEYS)
+STEP_SCALARS = frozenset(name for name, each in _KEYS.items() if each.dtype)
 
 #: Unsigned on disk, yet negative in some sources: these are stored shifted.
 SHIFTABLE = frozenset({"id", "res_id", "mol_id", "type_id"})
-
-#: Extra columns that carry residue and segment membership.
-RESIDUE_INDEX = "res_index"
-SEGMENT_INDEX = "seg_index"
-SEGMENT_NAME = "segid"
-
-#: Atom columns that say what an atom is, and so belong in `system`.
-IDENTITY_COLUMNS = frozenset(
-    {"id", "atomic_number", "element", "name", "type", "type_id", "bead_type", "mass", "charge"}
-    | {"formal_charge", "res_id", "res_name", "mol_id", "chain", "icode", "altloc", "free"}
-    | {"occupancy", "b_factor", RESIDUE_INDEX, SEGMENT_NAME}
-)
-TOPOLOGY_BLOCKS = frozenset(
-    {"bonds", "angles", "dihedrals", "impropers", "ureybradleys", "cmaps", "residues", "segments"}
-)
+#: The columns that each name in the `precision` option stands for.
+PRECISION_GROUPS = {"positions": (*POSITION, "xyz"), "velocities": VELOCITY, "forces": FORCE}
+#: The `bond_type` of each bond order.
+BOND_TYPES = {1.0: 1, 2.0: 2, 3.0: 3, 1.5: 4}
+#: Engines write times as float32, so two times are one if they differ by this share or less.
+TIME_TOLERANCE = 2e-7
 
 #: The key that lists the conventional columns whose values a host guessed, comma-separated.
 GUESSED_KEY = "guessed_columns"
-
 #: The key that is true on a frame that was turned onto a reference, and must not be turned back.
 FITTED_KEY = "fitted"
 
-#: Engines write times as float32, so two times are one if they differ by this share or less.
-TIME_TOLERANCE = 2e-7
-#: Per-step numbers that are always float64.
-STEP_SCALARS = frozenset({"pe", "ke", "etotal", "temp", "press", "volume"})
-
-COLUMN_QUANTITIES = {
-    **dict.fromkeys((*POSITION, "xyz"), "length"),
-    **dict.fromkeys(VELOCITY, "velocity"),
-    **dict.fromkeys(FORCE, "force"),
-    "mass": "mass",
-    "charge": "charge",
-    "energies": "energy",
-    "stresses": "pressure",
-}
-KEY_QUANTITIES = {
-    **dict.fromkeys(("pe", "ke", "etotal", "free_energy"), "energy"),
-    **dict.fromkeys(("press", "stress"), "pressure"),
-    "temp": "temperature",
-    "volume": "volume",
-}
-
-#: The columns that each name in the `precision` option stands for.
-PRECISION_GROUPS = {"positions": (*POSITION, "xyz"), "velocities": VELOCITY, "forces": FORCE}
-
 #: Names with these prefixes belong to a host's module and mean nothing without it.
 HOST_PREFIXES = ("ase_", "mda_")
+_ESCAPES = ("ase_arrays", "ase_info", "ase_results", "mda_data", "mda_attr")
 
-DOCUMENT_SECTIONS = ("meta", "status", "method")
-#: A record holds `meta` and at least one of these.
-CONTENT_SECTIONS = ("frame", "system", "trajectory", "forcefield", "status")
+
+def is_private(name: str) -> bool:
+    """Whether a name is a host's bookkeeping, rather than a user's value under an escaped name."""
+    return name.startswith(HOST_PREFIXES) and not name.startswith(_ESCAPES)
+
+
+def unescaped(name: str) -> str:
+    """The name by which a user knows a stored value."""
+    return next((name[len(start) + 1 :] for start in _ESCAPES if name.startswith(start)), name)
+
+
+# Three numbers may as well be a colour, so only the name can say that they have a direction.
+_VECTOR_WORDS = re.compile(r"force|vel|moment|dipol|magmom|polari[sz]ation|spin|torque|field", re.I)
+_TENSOR_WORDS = re.compile(r"stress|virial|tensor|born_|polari[sz]ability", re.I)
+
+
+@lru_cache(maxsize=1024)
+def nature_of(name: str, shape: Shape) -> Nature:
+    """The nature of a value of that shape, which for a column is the shape of one row.
+
+    A name that is not in the table, such as `MACE_forces`, is judged by its words.
+    """
+    known = QUANTITY_OF[name].nature if name in QUANTITY_OF else None
+    if shape == (3,) and known in (POINT, VECTOR):
+        return known
+    if shape == (3,) and _VECTOR_WORDS.search(name):
+        return VECTOR
+    if shape in TENSOR_SHAPES and (known is TENSOR or _TENSOR_WORDS.search(name)):
+        return TENSOR
+    # `c_name[3]` is the third column of a LAMMPS compute.
+    if known is UNKNOWN or shape in ((3,), *TENSOR_SHAPES) or name.endswith("[3]"):
+        return UNKNOWN
+    return SCALAR
+
+
+@lru_cache(maxsize=1024)
+def axes_led_by(name: str) -> tuple[list[str], Nature] | None:
+    """If this is the x column of a point or a vector: its three columns, and which of the two."""
+    if name not in QUANTITY_OF:
+        return ([name[:-1] + axis for axis in POSITION], VECTOR) if name.endswith("x") else None
+    names, nature = QUANTITY_OF[name].names.split(), QUANTITY_OF[name].nature
+    is_first_axis = nature in (POINT, VECTOR) and len(names) == 3 and names[0] == name
+    return (names, nature) if is_first_axis else None

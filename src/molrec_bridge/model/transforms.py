@@ -1,4 +1,4 @@
-"""Moving frames from one set of units to another."""
+"""Changes that must reach every part of a frame: other units, a rigid motion, fewer atoms."""
 
 from __future__ import annotations
 
@@ -14,8 +14,15 @@ from molrec_bridge.model.frame import Frame, Parts
 from molrec_bridge.model.quantities import (
     COLUMN_QUANTITIES,
     KEY_QUANTITIES,
+    POINT,
     RESIDUE_INDEX,
     SEGMENT_INDEX,
+    TENSOR,
+    UNKNOWN,
+    VECTOR,
+    axes_led_by,
+    is_private,
+    nature_of,
 )
 from molrec_bridge.model.units import Units, factor
 
@@ -135,14 +142,73 @@ VOIGT = np.array([0, 4, 8, 5, 2, 1])
 FROM_VOIGT = np.array([0, 5, 4, 5, 1, 3, 4, 3, 2])
 
 
-def rotated_tensor(tensor: Array, rotation: Array) -> Array:
-    """A stress of 6 (Voigt) or 9 numbers, or rows of such, in the rotated frame."""
-    if tensor.shape[-1:] == (6,):
-        full = tensor[..., FROM_VOIGT]
-        return rotated_tensor(full, rotation)[..., VOIGT]
-    if tensor.shape[-1:] != (9,) and tensor.shape[-2:] != (3, 3):
-        return tensor
-    return np.asarray(rotation @ tensor.reshape(-1, 3, 3) @ rotation.T).reshape(tensor.shape)
+class Motion:
+    """A rotation and then a shift, applied to each value as its nature demands.
+
+    `rotation` is for columns: a vector becomes `rotation @ vector`.
+    """
+
+    def __init__(self, rotation: Array, shift: Array | None = None) -> None:
+        self.rotation, self.shift = rotation, np.zeros(3) if shift is None else shift
+        #: The names met so far that may have a direction, and were left as they are.
+        self.unturned: list[str] = []
+
+    def frame(self, frame: Frame) -> Frame:
+        """The frame with its atoms, its keys and its box moved."""
+        blocks = dict(frame.blocks)
+        for name, block in frame.blocks.items():
+            if "atoms" in (name, block.aligned_with):
+                blocks[name] = Block.of(self.columns(block.columns), block.count, block)
+        meta = {name: self.value(name, value) for name, value in frame.meta.items()}
+        box = frame.box and self.box(frame.box)
+        return Frame.of(blocks, meta, box, frame.step, frame.time, frame.units)
+
+    def box(self, box: Box) -> Box:
+        origin = self.rotation @ box.origin + self.shift
+        return Box(self.rotation @ box.vectors, origin, box.boundary)
+
+    def columns(self, columns: Mapping[str, Array]) -> dict[str, Array]:
+        """Atom columns, among them those that are one axis each, such as `vx`, `vy` and `vz`."""
+        moved = {name: self.value(name, values, leading_axes=1) for name, values in columns.items()}
+        for name, values in columns.items():
+            axes = axes_led_by(name)
+            if axes and axes[0][1] in columns and values.dtype.kind == "f" and values.ndim == 1:
+                moved |= self._axes(columns, axes[0], is_point=axes[1] is POINT)
+        return moved
+
+    def _axes(
+        self, columns: Mapping[str, Array], names: list[str], is_point: bool
+    ) -> dict[str, Array]:
+        given = [columns[name] for name in names if name in columns]
+        rows = self.rotation[:, : len(given)] @ np.array(given)
+        if is_point:
+            rows += self.shift[:, None]
+        rows = rows.astype(given[0].dtype, copy=False)
+        if any(map(np.ma.is_masked, given)):
+            nulls = np.any([np.ma.getmaskarray(column) for column in given], axis=0)
+            rows = np.ma.MaskedArray(rows, np.tile(nulls, (3, 1)))
+        # A two-dimensional run has no third column, until it is turned out of its plane.
+        return {n: row for n, row in zip(names, rows, strict=True) if n in columns or row.any()}
+
+    def value(self, name: str, value: Any, leading_axes: int = 0) -> Any:
+        """One value, in its own dtype. With `leading_axes`, one for each atom, time or both."""
+        if not isinstance(value, np.ndarray) or value.dtype.kind != "f" or is_private(name):
+            return value
+        nature = nature_of(name, value.shape[leading_axes:])
+        if nature is TENSOR:
+            return self._tensor(value).astype(value.dtype)
+        if nature in (POINT, VECTOR):
+            turned = value.dot(self.rotation.T)
+            return (turned + self.shift if nature is POINT else turned).astype(value.dtype)
+        if nature is UNKNOWN and name not in self.unturned:
+            self.unturned.append(name)
+        return value
+
+    def _tensor(self, tensor: Array) -> Array:
+        if tensor.shape[-1] == 6:
+            return self._tensor(tensor[..., FROM_VOIGT])[..., VOIGT]
+        turned = self.rotation @ tensor.reshape(-1, 3, 3) @ self.rotation.T
+        return np.asarray(turned).reshape(tensor.shape)
 
 
 def select_atoms(parts: Parts, rows: Array, count: int | None = None) -> Parts:

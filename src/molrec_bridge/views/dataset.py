@@ -12,7 +12,6 @@ import xarray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from molrec_bridge.adapter.packing import is_private
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.frames import dimension_names
 from molrec_bridge.codec.read import bulk
@@ -21,7 +20,7 @@ from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.quantities import COLUMN_QUANTITIES, KEY_QUANTITIES
+from molrec_bridge.model.quantities import COLUMN_QUANTITIES, KEY_QUANTITIES, is_private
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import read_contents

@@ -16,12 +16,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from molrec_bridge.adapter.packing import is_private
 from molrec_bridge.ase.sets.chain import AtomsSource, Chain
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError, printable, suggestion
 from molrec_bridge.model import Array
-from molrec_bridge.model.quantities import KEY_QUANTITIES
+from molrec_bridge.model.quantities import KEY_QUANTITIES, is_private
 from molrec_bridge.model.units import ASE_UNITS, REDUCED, factor
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import read_contents

@@ -14,7 +14,6 @@ import numpy as np
 from ase import Atoms
 from ase.io.formats import string2index
 
-from molrec_bridge.adapter.packing import is_private, unescaped
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.building import Builder
 from molrec_bridge.ase.decoder import AtomsDecoder
@@ -37,7 +36,7 @@ from molrec_bridge.errors import (
 )
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.quantities import GUESSED_KEY, POSITION
+from molrec_bridge.model.quantities import GUESSED_KEY, POSITION, is_private, unescaped
 from molrec_bridge.model.units import ASE_UNITS
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import FrameSource

@@ -6,7 +6,6 @@ import re
 
 import numpy as np
 
-from molrec_bridge.adapter.packing import unescaped
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.elements import standard_masses
 from molrec_bridge.ase.fields import CONSTRAINTS, LAMMPS_STRINGS
@@ -20,7 +19,7 @@ from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.mdanalysis.fields import ROTATION
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.quantities import FITTED_KEY
+from molrec_bridge.model.quantities import FITTED_KEY, unescaped
 from molrec_bridge.model.transforms import Rescaler, select_atoms
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 from molrec_bridge.record.reader import with_aligned_joined

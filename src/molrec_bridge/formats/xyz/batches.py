@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from molrec_bridge.adapter.packing import unescaped
 from molrec_bridge.formats.xyz.header import periodicity, reserved_keys
 from molrec_bridge.formats.xyz.pairs import unquoted, word_of
 from molrec_bridge.formats.xyz.structure import is_symmetric
 from molrec_bridge.formats.xyz.units import unit_keys
 from molrec_bridge.model import Array, Block, Box, Frame, Parts, same_array
 from molrec_bridge.model.frame import columns_of, same_value
+from molrec_bridge.model.quantities import unescaped
 from molrec_bridge.model.transforms import VOIGT
 
 _WHOLE_NUMBERS = re.compile(r"(?:[-+]?[0-9]{1,18} )*+")
