@@ -4,6 +4,7 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from molrec_bridge._version import __version__ as __version__
+    from molrec_bridge.checking.validation import Report
     from molrec_bridge.codec.read.bulk import Batch
     from molrec_bridge.codec.read.column_view import ColumnView
     from molrec_bridge.conversion import Conversion, convert
@@ -25,9 +26,9 @@ if TYPE_CHECKING:
     from molrec_bridge.limits import Limits
     from molrec_bridge.model import Block, Box, Frame
     from molrec_bridge.model.series import Observable
+    from molrec_bridge.record.inspection import validate
     from molrec_bridge.record.record import Record, open
     from molrec_bridge.record.sequence import FrameSequence
-    from molrec_bridge.record.validation import Report, validate
 
 __all__ = [
     "AssumptionWarning",
@@ -66,12 +67,13 @@ _MODULES = {
     **dict.fromkeys(["Collection", "collect"], "conversion.collecting"),
     **dict.fromkeys(["Conversion", "convert"], "conversion"),
     **dict.fromkeys(["Record", "open"], "record.record"),
-    **dict.fromkeys(["Report", "validate"], "record.validation"),
     "Batch": "codec.read.bulk",
     "ColumnView": "codec.read.column_view",
     "FrameSequence": "record.sequence",
     "Limits": "limits",
     "Observable": "model.series",
+    "Report": "checking.validation",
+    "validate": "record.inspection",
     "__version__": "_version",
 }
 

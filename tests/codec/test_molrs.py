@@ -15,7 +15,7 @@ from plain_zarr import CELL
 
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
-from molrec_bridge.record.summary import summarize
+from molrec_bridge.record.inspection import summarize
 
 if os.environ.get("MREC_REQUIRE_MOLRS"):
     import molrs

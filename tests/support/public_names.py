@@ -11,7 +11,7 @@ from molrec_bridge.ase.trajectory import TrajectoryReader
 from molrec_bridge.ase.writer import TrajectoryWriter
 from molrec_bridge.cli import main
 from molrec_bridge.options import CHOICES, OPTION_NAMES
-from molrec_bridge.record.attachments import Attachments
+from molrec_bridge.record.sections.attachments import Attachments
 
 # These are made by the package and handed out, so their constructors are not promised.
 UNEXPORTED = (Attachments, TrajectoryEditor, TrajectoryReader, TrajectoryWriter)

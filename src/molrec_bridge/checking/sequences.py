@@ -10,7 +10,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from molrec_bridge.checking.patched import PatchedStore
-from molrec_bridge.checking.sections import BOX_KEYS
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.read.consistency import UNIFORM_ROWS, UPDATES
 from molrec_bridge.codec.read.foreign import Unmarked
@@ -25,6 +24,9 @@ from molrec_bridge.model.tagged import dump_json, load_json
 from molrec_bridge.storage.arrays.array import open_array
 from molrec_bridge.storage.arrays.metadata import parsing
 from molrec_bridge.storage.seals import OURS, Document
+
+#: The keys that hold the intact parts of a box that is not whole. Vectors are row-major.
+BOX_KEYS = {part: f"box_{part}" for part in BOX_PARTS}
 
 
 def patch_sequence(store: PatchedStore, key: str, has_lost_attributes: bool) -> set[str]:

@@ -23,8 +23,8 @@ from molrec_bridge.storage.seals import Document
 @reads_records
 def info(record: str, as_json: bool, **options: Any) -> None:
     """Show what RECORD holds, from its metadata."""
+    from molrec_bridge.record.inspection import summarize
     from molrec_bridge.record.reader import read_contents
-    from molrec_bridge.record.summary import summarize
     from molrec_bridge.storage.stores.locations import Location
 
     summary = summarize(read_contents(Location.of(record), Options.of(options)))
@@ -39,9 +39,9 @@ def validate(record: str, **options: Any) -> None:
 
     Errors give exit status 1. Departures from the conventions do not.
     """
-    from molrec_bridge.record import validation
+    from molrec_bridge.record import inspection
 
-    report = validation.validate(record, **options)
+    report = inspection.validate(record, **options)
     for label, problems in (("error", report.errors), ("departure", report.departures)):
         for problem in problems:
             click.echo(f"{label}: {printable(problem)}")

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from molrec_bridge.codec import documents
+from molrec_bridge.codec import documents, keys
 from molrec_bridge.codec.frames import FRAME_SECTIONS, META_TYPES, Wanted, read_frame
 from molrec_bridge.codec.observables import ObservableSection
 from molrec_bridge.codec.read.consistency import check_notes
@@ -95,6 +95,23 @@ _KINDS = {
     "trajectory": "sequence",
     "observables": "arrays",
 }
+
+
+def stored_kind(store: Store, name: str) -> str:
+    """Which of MolRec's four kinds a section is; for one of the user's own, by its looks."""
+    if name in _KINDS:
+        return _KINDS[name]
+    node = store.node(name)
+    if node is None or node["node_type"] != "group":
+        return "other"
+    attributes, folders = node["attributes"], store.listing(name)[0]
+    if SEQUENCE_MARK in attributes or ("nstep" in attributes and folders):
+        return "sequence"
+    if not attributes and store.open(f"{name}/meta/{keys.FIELDS}/{METADATA}"):
+        return "sequence"  # of ours, as salvage finds it when its own metadata is lost
+    if store.children(name, "array"):
+        return "arrays"
+    return "frame" if FRAME_MARK in attributes or store.children(name, "group") else "document"
 
 
 class Contents:
@@ -225,22 +242,7 @@ class Contents:
         return (self.store.node(name) or {}).get("node_type") == "group"
 
     def kind(self, name: str) -> str:
-        """Which of the four kinds a section is; for one of the user's own, by its looks."""
-        if name in _KINDS:
-            return _KINDS[name]
-        if not self.is_group(name):
-            return "other"
-        attributes = self.store.attributes(name) or {}
-        folders = self.store.listing(name)[0]
-        if SEQUENCE_MARK in attributes or ("nstep" in attributes and folders):
-            return "sequence"
-        # MolRec's own `metrics` has a layout of its own, which we keep and do not read.
-        if name == "metrics" and FRAME_MARK not in attributes and "meta" not in folders:
-            return "other"
-        if self.store.children(name, "array"):
-            return "arrays"
-        is_frame = FRAME_MARK in attributes or self.store.children(name, "group")
-        return "frame" if is_frame else "document"
+        return stored_kind(self.store, name)
 
     def frame(self, name: str, wanted: Wanted | None = None) -> Frame | None:
         """A frame-shaped section. It is read once, so the first call settles what is `wanted`."""

@@ -22,7 +22,7 @@ from molrec_bridge.formats.row import ENGINES
 from molrec_bridge.formats.source import Job
 from molrec_bridge.formats.table import RECORD
 from molrec_bridge.options import Options, check_choice
-from molrec_bridge.record.attachments import files_to_attach
+from molrec_bridge.record.sections.attachments import files_to_attach
 from molrec_bridge.storage.stores.locations import Location, PathLike, is_occupied
 
 ACCESS = ("frames", "series")

@@ -20,8 +20,8 @@ from molrec_bridge.formats.stated_methods import merged_methods, stated_method
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.frame import columns_of, same_value
 from molrec_bridge.options import Options
-from molrec_bridge.record.attachments import files_to_attach, put_attachments
 from molrec_bridge.record.host import host_of
+from molrec_bridge.record.sections.attachments import files_to_attach, put_attachments
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location, PathLike, is_occupied

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from molrec_bridge.checking.salvage import Survey
 from molrec_bridge.codec import documents
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.conversion.steps import Step
 from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.formats.source import Job, Stream
 from molrec_bridge.model import Frame, Parts
+from molrec_bridge.record.inspection import salvaged
 from molrec_bridge.record.reader import store_to_read
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.stores.locations import Location
@@ -25,7 +25,7 @@ class SalvagedSource(RecordSource):
     is_intact = False
 
     def _open(self, location: Location, job: Job) -> Contents:
-        self._survey = survey = Survey(store_to_read(location, job.options))
+        self._survey = survey = salvaged(store_to_read(location, job.options))
         self.left_out = list(survey.store.left_out)
         contents = Contents(survey.store, job.options)
         if "trajectory" in survey.sequences:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from molrec_bridge.codec import attachments, documents
+from molrec_bridge.codec import documents
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.observables import ObservableSection
 from molrec_bridge.codec.read.layouts import RAGGED
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.model import Frame, Parts
-from molrec_bridge.record.attachments import copy_attachment
 from molrec_bridge.record.host import host_module
 from molrec_bridge.record.reader import read_contents
+from molrec_bridge.record.sections import attachments
+from molrec_bridge.record.sections.attachments import copy_attachment
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.stores.locations import Location
 from molrec_bridge.storage.stores.store import METADATA, Store

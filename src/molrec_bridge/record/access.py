@@ -78,8 +78,6 @@ class Access:
 
     def units(self, section: str) -> Units | None:
         """The units for the frames of a section, if the record states any that can be read."""
-        if section == "forcefield":
-            return None  # it has units of its own
         contents = self.contents()
         if self._units[:2] != (contents, section):
             try:

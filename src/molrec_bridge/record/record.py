@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, MutableMapping
-from typing import Any, Self
+from collections.abc import Mapping, MutableMapping
+from typing import Any, Self, Unpack
 
-from molrec_bridge.codec.contents import FRAME_MARK, SEQUENCE_MARK
-from molrec_bridge.codec.frames import FRAME_SECTIONS
 from molrec_bridge.errors import InputError, LossWarning, suggestion, warn
-from molrec_bridge.model import Frame
-from molrec_bridge.model.checks import check_labels, checked_copy
 from molrec_bridge.model.quantities import DOCUMENT_SECTIONS
 from molrec_bridge.model.series import Observable
-from molrec_bridge.options import Options
+from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.access import Access
-from molrec_bridge.record.attachments import Attachments
 from molrec_bridge.record.display import as_html
-from molrec_bridge.record.observables import Observables
+from molrec_bridge.record.inspection import summarize
+from molrec_bridge.record.sections.attachments import Attachments
+from molrec_bridge.record.sections.observables import Observables
+from molrec_bridge.record.sections.table import SECTIONS, section_for, stored_section
 from molrec_bridge.record.sequence import FrameSequence
-from molrec_bridge.record.summary import summarize
 from molrec_bridge.storage.stores.locations import Location, PathLike
 
 MODES = ("r", "w", "x", "a")
-_ASSIGNABLE = (*DOCUMENT_SECTIONS, *FRAME_SECTIONS, "observables")
+_ASSIGNABLE = [name for name, row in SECTIONS.items() if row.is_standard and name != "trajectory"]
 
 
-def open(path: PathLike, mode: str = "r", **options: Any) -> Record:
+def open(path: PathLike, mode: str = "r", **options: Unpack[OptionArguments]) -> Record:
     """Open a record.
 
     Parameters
@@ -52,7 +49,7 @@ def check_mode(mode: str) -> None:
         )
 
 
-class _Section:
+class _SectionAttribute:
     """A standard section as an attribute, which is None where the record lacks it."""
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -76,12 +73,12 @@ class Record:
     a copy, which is saved by assigning it. A record open for reading pickles as its path.
     """
 
-    meta = _Section()
-    status = _Section()
-    method = _Section()
-    system = _Section()
-    frame = _Section()
-    forcefield = _Section()
+    meta = _SectionAttribute()
+    status = _SectionAttribute()
+    method = _SectionAttribute()
+    system = _SectionAttribute()
+    frame = _SectionAttribute()
+    forcefield = _SectionAttribute()
 
     def __init__(self, location: Location, mode: str, options: Options) -> None:
         check_mode(mode)
@@ -138,52 +135,20 @@ class Record:
 
     def __getitem__(self, name: str) -> Any:
         """A dict, a Frame, a mapping of Observables or a FrameSequence, by the section's kind."""
-        access = self._access
         if name not in self:
             raise KeyError(
                 f"{self.path} has no section {name!r}; {suggestion(name, self.sections)}"
             )
-        if access.writes and name in access.writer().documents:
-            return access.writer().documents[name]
-        contents = access.contents()
-        kind = contents.kind(name)
-        if kind == "frame":
-            frame = (contents.frame(name) or Frame()).copy()
-            frame.units = access.units(name)
-            if access.writes:
-                access.writer().loans.watch(name, frame)
-            return frame
-        if kind == "sequence":
-            return FrameSequence(access, name)
-        if kind == "arrays":
-            return Observables(access, name)
-        if access.writes and contents.is_group(name):
-            return access.writer().sections.document(name)
-        return contents.document(name)
+        # A standard section needs no look at the record, for which a writer would have to commit.
+        section = SECTIONS.get(name)
+        if section is None or not section.is_standard:
+            section = stored_section(self._access.contents().store, name)
+        return section.read(self._access, name)
 
     def __setitem__(self, name: str, value: object) -> None:
         """Write a whole section, of the kind that `value` is."""
         writer = self._access.writer()
-        if name == "trajectory":
-            raise InputError("frames are added with record.trajectory.append()")
-        is_mapping = isinstance(value, Mapping) and not isinstance(value, Frame)
-        if name in (*DOCUMENT_SECTIONS, "observables") and not is_mapping:
-            raise InputError(f"{name} must be a mapping, not {type(value).__name__}")
-        if name in FRAME_SECTIONS:
-            check_labels(value)
-
-        if isinstance(value, Frame):
-            writer.put_frame(name, value if name == "forcefield" else writer.in_record_units(value))
-        elif isinstance(value, Mapping) and _holds_observables(name, value):
-            writer.put_observables(dict(value), name, replace=True)
-        elif isinstance(value, Mapping):
-            _check_document(name, value)
-            writer.sections.put_document(name, dict(value))
-        elif isinstance(value, Iterable) and not isinstance(value, str):
-            frames = (writer.in_record_units(checked_copy(frame)) for frame in value)
-            writer.sections.put_sequence(name, frames)
-        else:
-            raise InputError(f"a {type(value).__name__} is none of the four kinds of section")
+        section_for(name, value).write(writer, name, value)
         writer.loans.replaced(name)
         writer.loans.given_back(value)
 
@@ -215,17 +180,3 @@ class Record:
 
     def _repr_html_(self) -> str | None:
         return None if self._access.is_closed else as_html(summarize(self._access.contents()))
-
-
-def _holds_observables(name: str, mapping: Mapping[str, object]) -> bool:
-    if name in DOCUMENT_SECTIONS:
-        return False
-    return name == "observables" or any(isinstance(v, Observable) for v in mapping.values())
-
-
-def _check_document(name: str, document: Mapping[str, object]) -> None:
-    for key in (FRAME_MARK, SEQUENCE_MARK):
-        if key in document and name not in DOCUMENT_SECTIONS:
-            raise InputError(
-                f"{name} cannot have the key {key!r}, which marks another kind of section"
-            )

@@ -1,17 +1,23 @@
-"""MolRec's rules for a `forcefield` that can be checked, which molrs enforces when it reads one."""
+"""The section `forcefield`, and those of MolRec's rules for it that molrs enforces."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from molrec_bridge.codec.contents import Contents
 from molrec_bridge.model import Block, Frame
+from molrec_bridge.model.checks import check_labels
 from molrec_bridge.model.quantities import COLUMN_DTYPES
 from molrec_bridge.model.units import ASE_UNITS, PRESETS
+from molrec_bridge.record.access import Access
+from molrec_bridge.record.sections.frames import FrameSection
+from molrec_bridge.record.writer import Writer
+from molrec_bridge.storage.seals import Document
 
 _ENDPOINTS = ("itom", "jtom", "ktom", "ltom", "mtom")
 _ENDPOINT_COUNTS = {
@@ -24,7 +30,25 @@ _ENDPOINT_COUNTS = {
 }
 
 
-def broken_rules(forcefield: Frame) -> Iterator[str]:
+class ForceFieldSection(FrameSection):
+    """A frame of tables. Its keys are a plain document, which states units of its own."""
+
+    def read(self, access: Access, name: str) -> Frame:
+        forcefield = super().read(access, name)
+        forcefield.units = None
+        return forcefield
+
+    def write(self, writer: Writer, name: str, value: object) -> None:
+        check_labels(value)
+        writer.put_frame(name, cast(Frame, value))
+
+    def summarize(self, contents: Contents, name: str) -> Document:
+        rules = [f"{name} {rule}" for rule in _broken_rules(contents.frame(name) or Frame())]
+        summary = super().summarize(contents, name)
+        return summary | {"molrs_obstacles": rules + summary["molrs_obstacles"]}
+
+
+def _broken_rules(forcefield: Frame) -> Iterator[str]:
     document = forcefield.meta
     if not isinstance(document.get("name"), str):
         yield "has no name"

@@ -1,4 +1,4 @@
-"""Original files in a record: putting them in, and taking them out."""
+"""The section `attachments`: original files, each an array of its bytes."""
 
 from __future__ import annotations
 
@@ -7,27 +7,150 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from molrec_bridge.codec.attachments import (
-    SECTION,
-    Attachment,
-    Bytes,
-    holds_attachments,
-    read_attachments,
-    remove_attachment,
-    write_attachment,
+from molrec_bridge.checking.salvage import Salvage
+from molrec_bridge.checking.validation import Validation
+from molrec_bridge.codec.contents import Contents
+from molrec_bridge.codec.frames import arrays_in
+from molrec_bridge.errors import (
+    DamageError,
+    FormatError,
+    InputError,
+    RecordExistsError,
+    damaged,
+    suggestion,
 )
-from molrec_bridge.errors import FormatError, InputError, RecordExistsError, suggestion
+from molrec_bridge.record.access import Access
+from molrec_bridge.record.sections import Section
+from molrec_bridge.record.sections.observables import hide_idle_documents, replace_document
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage import files
+from molrec_bridge.storage import files, nodes
+from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.names import Folder
+from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import PathLike
-from molrec_bridge.storage.stores.store import is_safe_name
+from molrec_bridge.storage.stores.store import METADATA, Store, is_safe_name
 
-if TYPE_CHECKING:
-    from molrec_bridge.record.access import Access
+SECTION = "attachments"
+_MARK = {"holds": "files"}
+_DESCRIPTION = "the bytes of an original file"
+
+Bytes = NDArray[np.uint8]
+
+
+class AttachmentSection(Section):
+    kind = "arrays"
+
+    def recognizes(self, store: Store, name: str) -> bool:
+        return holds_attachments(store)
+
+    def read(self, access: Access, name: str) -> Attachments:
+        return Attachments(access)
+
+    def summarize(self, contents: Contents, name: str) -> Document:
+        stored = read_attachments(contents.store)
+        return {"files": {file: attachment.size for file, attachment in stored.items()}}
+
+    def check(self, validation: Validation, name: str) -> None:
+        for attachment in read_attachments(validation.store).values():
+            with validation.trying():
+                for _ in attachment.pieces():
+                    pass
+
+    def salvage(self, salvage: Salvage, name: str) -> None:
+        super().salvage(salvage, name)
+        store = salvage.store
+        store.put_group(name, (store.attributes(name) or {}) | _MARK)
+        hide_idle_documents(store, name)
+        for folder, array in arrays_in(store, name).items():
+            key = f"{name}/meta/{folder}"
+            if store.node(key) is None:
+                words = f"the original name of {array.key}, if it had another"
+                replace_document(salvage, key, _document(folder, array.read()), words)
+
+
+class Attachment(NamedTuple):
+    array: StoredArray
+    sha256: str
+
+    @property
+    def size(self) -> int:
+        return self.array.shape[0]
+
+    @property
+    def stored_name(self) -> str:
+        return self.array.key.rpartition("/")[2]
+
+    def pieces(self) -> Iterator[bytes]:
+        """The file a chunk at a time. The digest also shows chunks that changed places."""
+        digest, step = hashlib.sha256(), self.array.chunks[0]
+        for start in range(0, self.size, step):
+            piece = self.array.read((start, min(start + step, self.size))).tobytes()
+            digest.update(piece)
+            yield piece
+        if digest.hexdigest() != self.sha256:
+            raise DamageError(
+                f"{self.array.store.name}: {self.array.key} is damaged "
+                "(its SHA-256 is not that of the file that was attached)"
+            )
+
+
+def holds_attachments(store: Store) -> bool:
+    """Whether the section is ours. Any user may have a section of their own by this name."""
+    attributes = store.attributes(SECTION)
+    if attributes != {}:
+        return (attributes or {}).get("holds") == _MARK["holds"]
+    # Salvage gives a group that lost its metadata no attributes.
+    documents = store.children(f"{SECTION}/meta", "group").values()
+    return any(each["attributes"].get("description") == _DESCRIPTION for each in documents)
+
+
+def read_attachments(store: Store) -> dict[str, Attachment]:
+    """By file name. No file's bytes are read."""
+    if not holds_attachments(store):
+        return {}
+    arrays = store.children(SECTION, "array")
+    documents = store.children(f"{SECTION}/meta", "group")
+    if halves := arrays.keys() ^ documents.keys():
+        raise damaged(store.name, f"{SECTION}/{min(halves)}", "half of it is missing")
+    found = {}
+    for stored, document in arrays.items():
+        array = StoredArray(store, f"{SECTION}/{stored}", document)
+        name, digest = (documents[stored]["attributes"].get(key) for key in ("name", "sha256"))
+        is_described = isinstance(name, str) and isinstance(digest, str)
+        if not (is_described and array.dtype == np.uint8 and len(array.shape) == 1):
+            raise FormatError(f"{store.name}: {array.key} is not the bytes of a named file")
+        found[name] = Attachment(array, digest)
+    return dict(sorted(found.items()))
+
+
+def _write(folder: str, name: str, content: Bytes) -> None:
+    """Add a file to the section in `folder`."""
+    if not os.path.exists(os.path.join(folder, METADATA)):
+        nodes.write_group(folder, _MARK)
+        nodes.write_group(os.path.join(folder, "meta"))
+    stored = Folder(os.listdir(folder)).claim(name)
+    nodes.write_array(os.path.join(folder, stored), content)
+    nodes.write_group(os.path.join(folder, "meta", stored), _document(name, content))
+
+
+def _document(name: str, content: Bytes) -> Document:
+    return {
+        "kind": "vector",
+        "description": _DESCRIPTION,
+        "time_dependent": False,
+        "name": name,
+        "sha256": hashlib.sha256(content.data).hexdigest(),
+    }
+
+
+def _remove(folder: str, attachment: Attachment) -> None:
+    files.remove(os.path.join(folder, attachment.stored_name))
+    files.remove(os.path.join(folder, "meta", attachment.stored_name))
 
 
 def files_to_attach(paths: Iterable[PathLike]) -> dict[str, Bytes]:
@@ -70,8 +193,8 @@ def put_attachments(writer: Writer, contents: Mapping[str, Bytes], replace: bool
         with writer.sections.editing(SECTION) as folder:
             for name, content in new.items():
                 if name in stored:
-                    remove_attachment(folder, stored[name])
-                write_attachment(folder, name, content)
+                    _remove(folder, stored[name])
+                _write(folder, name, content)
 
 
 def copy_attachment(writer: Writer, name: str, attachment: Attachment) -> None:
@@ -129,7 +252,7 @@ class Attachments(MutableMapping[str, bytes]):
         writer = self._access.writer()
         attachment = self._named(name, self._stored())
         with writer.sections.editing(SECTION) as folder:
-            remove_attachment(folder, attachment)
+            _remove(folder, attachment)
 
     def __repr__(self) -> str:
         return f"<Attachments {list(self)}>"
