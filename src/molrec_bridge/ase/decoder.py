@@ -97,8 +97,11 @@ class AtomsDecoder:
         self._shared: tuple[Frame, IdentityArrays] | None = None
 
     def decode(self, parts: Parts) -> Atoms:
-        with self.reporting():
+        try:
             return self.build(self.open(parts))
+        except MALFORMED:
+            with self.reporting():  # entered only now, since it would slow down every frame
+                raise
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:

@@ -447,7 +447,7 @@ def test_memory_does_not_grow_with_the_untouched_frames(tmp_path):
 
 def test_many_frames_are_deleted_in_one_pass(here, monkeypatch):
     ase.io.write("a.mrec", [Atoms("H", info={"n": n}) for n in range(9)])
-    monkeypatch.delattr("molrec_bridge.ase.pending.Edits.delete")
+    monkeypatch.delattr("molrec_bridge.ase.sets.edits.Edits.delete")
     with Trajectory("a.mrec", "r+") as frames:
         del frames[[7, 0, 3, 3, -1]]
     assert [atoms.info["n"] for atoms in ase.io.read("a.mrec", ":")] == [1, 2, 4, 5, 6]

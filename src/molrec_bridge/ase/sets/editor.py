@@ -22,7 +22,7 @@ from molrec_bridge.ase.labelled import (
     place_of,
     with_label,
 )
-from molrec_bridge.ase.pending import Edits, fitted_with_labels
+from molrec_bridge.ase.sets.edits import Edits, fitted_with_labels
 from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError, LossWarning, warn
 from molrec_bridge.model import Parts
