@@ -16,7 +16,7 @@ from molrec_bridge.ase import Trajectory
 
 WORKLOADS = {"ASE MD": workloads.ase_md, "dataset": workloads.dataset}
 OPENERS = {"mrec": Trajectory, ".traj": ase.io.Trajectory}
-COLUMNS = ("x", "y", "z", "fx", "fy", "fz", "element")
+LABELS = ("positions", "forces", "numbers", "energy")
 
 
 def write_one_by_one(opener, path, images):
@@ -38,7 +38,7 @@ def read_at(opener, path, numbers):
 
 def our_batch(path):
     with Trajectory(path) as trajectory:
-        return trajectory.batch(COLUMNS, ["pe"])
+        return trajectory.gather(slice(None), LABELS)
 
 
 def their_batch(path):

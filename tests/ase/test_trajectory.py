@@ -126,9 +126,9 @@ def test_slices_go_to_workers_and_batches_build_no_atoms(tmp_path):
     assert_same_images(list(view), images[7::-2])
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert_same_images([pool.submit(operator.getitem, view, 1).result()], [images[5]])
-    offsets, columns, keys = view[2:].batch(["x"], ["n"])
-    assert (offsets.tolist(), keys["n"].tolist()) == ([0, 4, 6], [3, 1])
-    assert columns["x"].tolist() == [3, 3, 3, 3, 1, 1]
+    got = view.gather(slice(2, None), ["positions", "n"])
+    assert (got["natoms"].tolist(), got["n"].tolist()) == ([4, 2], [3, 1])
+    assert got["positions"][:, 0].tolist() == [3, 3, 3, 3, 1, 1]
 
 
 def test_everything_may_change_at_frame_100000(tmp_path):
@@ -144,7 +144,7 @@ def test_everything_may_change_at_frame_100000(tmp_path):
     trajectory = Trajectory(tmp_path / "a.mrec")
     assert_same_images([trajectory[100_000]], [late])
     assert (trajectory[70_001].info, trajectory[70_001].has("momenta")) == ({"n": 70_001}, False)
-    assert np.array_equal(trajectory[:-1].batch(["x"]).columns["x"][::2], np.arange(100_000))
+    assert np.array_equal(trajectory[:-1].values("positions")[::2, 0], np.arange(100_000))
     assert sum(path.is_file() for path in tmp_path.rglob("*")) < 100
 
 

@@ -63,7 +63,8 @@ def test_the_cells_of_pdb_models(command):
     Path("b.pdb").write_text("".join(line for line in lines if line not in later_cells))
     for name, expected in (("a", [3.5, 3.6, 3.7]), ("b", [3.5, 3.5, 3.5])):
         command("convert", f"{name}.pdb", f"{name}.mrec")
-        assert mrec.open(f"{name}.mrec").trajectory.boxes()[0][:, 0, 0] == pytest.approx(expected)
+        lengths = [frame.box.vectors[0, 0] for frame in mrec.open(f"{name}.mrec").trajectory]
+        assert lengths == pytest.approx(expected)
 
 
 def test_the_b_factors_of_pdb_models(command):

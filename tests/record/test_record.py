@@ -119,7 +119,7 @@ def test_batches(trajectory):
     batch = trajectory[[7, 2]].batch(["y", "element"], ["pe"])
     assert (batch.offsets.tolist(), batch.keys["pe"].tolist()) == ([0, 300, 600], [-7, -2])
     assert (batch.columns["y"][300], batch.columns["element"][300]) == (1.25, "O")
-    assert trajectory[1:3].boxes()[0][:, 0, 0].tolist() == [11, 12]
+    assert [frame.box.vectors[0, 0] for frame in trajectory[1:3]] == [11, 12]
     with pytest.raises(mrec.InputError, match="did you mean 'element'"):
         trajectory.column("atoms", "elements")
 

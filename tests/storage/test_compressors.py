@@ -1,5 +1,7 @@
 """Our zstd frames in another decoder, and other encoders' frames in ours."""
 
+import sys
+
 import numpy as np
 import pytest
 import zstandard
@@ -7,6 +9,11 @@ from numcodecs import Shuffle, zstd
 
 from molrec_bridge.storage.arrays import compressors
 from molrec_bridge.storage.arrays.compressors import Oversized, shuffle, unzstd
+
+if sys.version_info >= (3, 14):
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError
 
 VALUES = np.random.default_rng(0).normal(size=40_000).round(2)
 
@@ -24,7 +31,7 @@ def test_frames_are_whole_and_bounded(states_size):
     with pytest.raises(Oversized):
         unzstd(frame, 1000)
     for wrong in (frame[:-5], frame + frame[:9], frame + b"junk"):
-        with pytest.raises((zstandard.ZstdError, ValueError)):
+        with pytest.raises((ZstdError, ValueError)):
             unzstd(wrong, len(data))
     assert unzstd(frame, len(data)) == data
 

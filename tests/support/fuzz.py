@@ -105,7 +105,7 @@ def through_core(path):
     record = mrec.open(path)
     repr(record), record._repr_html_(), dict(record.observables or {}), record.frame
     if frames := record.trajectory:
-        frames[0], frames[-1], frames[:3].batch(["x"]), frames[:3].times, frames[:3].boxes()
+        frames[0], frames[-1], frames[:3].batch(["x"]), frames[:3].times
 
 
 READERS = [

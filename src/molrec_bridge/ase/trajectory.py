@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 from ase import Atoms
 
-from molrec_bridge.ase import batches
 from molrec_bridge.ase.sets.chain import AtomsSource, Chain
 from molrec_bridge.ase.sets.editor import TrajectoryEditor
 from molrec_bridge.ase.sets.query import Query
 from molrec_bridge.ase.writer import TrajectoryWriter
-from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
 from molrec_bridge.options import Options
 from molrec_bridge.record.record import check_mode
+from molrec_bridge.record.sequence import frame_numbers, pick_frames
 from molrec_bridge.storage.stores.locations import Location, PathLike
 
 if TYPE_CHECKING:
@@ -87,14 +86,14 @@ class TrajectoryReader:
         return range(self._chain.length) if self._view is None else self._view
 
     def _numbers(self, indices: Indices) -> Array:
-        picked = bulk.pick(self._frames, indices)
-        return bulk.numbers(range(picked, picked + 1) if isinstance(picked, int) else picked)
+        picked = pick_frames(self._frames, indices)
+        return frame_numbers(range(picked, picked + 1) if isinstance(picked, int) else picked)
 
     def __len__(self) -> int:
         return len(self._frames)
 
     def __getitem__(self, index: Indices = -1) -> Atoms | Self:
-        picked = bulk.pick(self._frames, index)
+        picked = pick_frames(self._frames, index)
         if isinstance(picked, int):
             return self._chain.read(picked)
         return type(self)(self._chain.pinned, picked)
@@ -151,28 +150,9 @@ class TrajectoryReader:
         Parameters
         ----------
         key : str
-            A name that `gather` takes, such as ``energy``; or else a stored per-step key, such
-            as ``pe``, which comes in the record's units.
+            A name that `gather` takes, such as ``energy``.
         """
-        if batches.is_only_stored(self._chain, key):
-            return self.batch(keys=[key]).keys[key]
         return self.gather(slice(None), [key])[key]
-
-    def batch(self, columns: Iterable[str] = (), keys: Iterable[str] = ()) -> bulk.Batch:
-        """Atom columns and per-step keys of these frames, without building any `Atoms`.
-
-        A name that the record stores, such as ``fx`` or ``pe``, gives the stored values. Any
-        other of ASE's names, such as ``forces`` or ``energy``, gives what `gather` does.
-
-        Parameters
-        ----------
-        columns : iterable of str
-            What has a value for each atom.
-        keys : iterable of str
-            What has a value for each frame.
-        """
-        frames = bulk.numbers(self._frames)
-        return batches.batch(self._chain, frames, _listed(columns), _listed(keys))
 
     def refresh(self) -> None:
         """See the frames that have been committed since opening."""

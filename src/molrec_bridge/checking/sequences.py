@@ -11,9 +11,10 @@ import numpy as np
 
 from molrec_bridge.checking.patched import PatchedStore
 from molrec_bridge.codec import keys
+from molrec_bridge.codec.keys import BOX_PARTS, LEGACY, PACKED, RAGGED
 from molrec_bridge.codec.read.consistency import UNIFORM_ROWS, UPDATES
 from molrec_bridge.codec.read.foreign import Unmarked
-from molrec_bridge.codec.read.layouts import BOX_PARTS, LEGACY, PACKED, RAGGED, Layout
+from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.codec.read.tracks import Updates
 from molrec_bridge.codec.storable import NO_CELL

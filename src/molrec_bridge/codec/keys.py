@@ -1,4 +1,4 @@
-"""Single values under MolRec's sixteen tags, in arrays and in JSON."""
+"""The names in a stored sequence, and single values under MolRec's sixteen tags."""
 
 from __future__ import annotations
 
@@ -12,6 +12,11 @@ from molrec_bridge.model.checks import is_text
 from molrec_bridge.model.quantities import STEP_SCALARS
 from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.storage.arrays.codecs import STRING
+
+#: The layouts of a sequence. The last is that of records from before version 1.
+PACKED, RAGGED, LEGACY = "packed", "ragged", "legacy"
+RESERVED_BLOCKS = ("step", "time", "meta", "box")
+BOX_PARTS = ("origin", "boundary", "vectors")
 
 #: The dtype tags of columns. `f32` appears only in the packed layout.
 DTYPE_TAGS: dict[str, np.dtype[Any]] = {

@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from molrec_bridge.codec.read.layouts import PACKED, RAGGED, declared_precisions
+from molrec_bridge.codec.keys import PACKED, RAGGED
 from molrec_bridge.conversion import readback as comparing
 from molrec_bridge.conversion.plan import Run
 from molrec_bridge.conversion.series.gathering import Gathering
@@ -159,7 +159,7 @@ class RecordOutput:
             return
         if reader is not None and reader.length:
             found = (reader.read(number).joined() for number in range(run.untouched, reader.length))
-            precisions = declared_precisions(reader.layout)
+            precisions = reader.layout.precisions()
         elif snapshot is not None:
             found = (Parts(contents.frame("system"), frame).joined() for frame in [snapshot])
             precisions = {

@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from molrec_bridge.codec import keys
-from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError, Notices, cut_short
 from molrec_bridge.formats.checks import checked_frames
 from molrec_bridge.formats.gromacs import headers as xdr
@@ -260,8 +259,8 @@ def _record_clock(source: RecordSource) -> Clock | None:
         reader.length,
         layout.times.at_all(numbers) if layout.times else None,
         layout.steps.at_all(numbers) if layout.steps else None,
-        set(bulk.column_names(reader, "atoms")) - columns_of(reader.system).keys(),
-        set(bulk.row_counts(reader, numbers, "atoms").tolist()),
+        set(reader.column_names()) - columns_of(reader.system).keys(),
+        set(reader.counts(numbers).tolist()),
     )
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from molrec_bridge.codec import documents
 from molrec_bridge.codec.contents import Contents
+from molrec_bridge.codec.keys import RAGGED
 from molrec_bridge.codec.observables import ObservableSection
-from molrec_bridge.codec.read.layouts import RAGGED
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.source import Job, Source
 from molrec_bridge.model import Frame, Parts

@@ -13,7 +13,6 @@ from MDAnalysis.coordinates.timestep import Timestep
 
 from molrec_bridge.adapter.field_list import Entry, FieldListWriter, Form, Place
 from molrec_bridge.adapter.packing import pack_value, vector_columns
-from molrec_bridge.codec.read.bulk import pick
 from molrec_bridge.errors import InputError, Notices, cut_short
 from molrec_bridge.mdanalysis import fields, internals
 from molrec_bridge.mdanalysis.fields import Data
@@ -33,6 +32,7 @@ from molrec_bridge.model.quantities import (
 )
 from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.model.transforms import select_atoms
+from molrec_bridge.record.sequence import pick_frames
 
 _DATA = Place("ts.data", "mda_data", taken_columns=IDENTITY_COLUMNS, spell=PLAIN.dumps)
 _INTEGERS = (int, np.integer)
@@ -198,7 +198,7 @@ def each_frame(
     trajectory: ProtoReader, frames: slice | Iterable[int], name: str
 ) -> Iterator[Timestep]:
     """Step through the frames, and notice what MDAnalysis would take for the end of the file."""
-    picked = pick(range(len(trajectory)), frames)
+    picked = pick_frames(range(len(trajectory)), frames)
     numbers = picked if isinstance(picked, range) else np.atleast_1d(picked).tolist()
     if len(trajectory) == 1:
         # Reading the frame again would undo the user's edits.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import MDAnalysis
 import numpy as np
@@ -17,9 +17,6 @@ from MDAnalysis.lib.util import store_init_arguments
 from MDAnalysis.topology.base import TopologyReaderBase
 
 from molrec_bridge.codec.frames import Wanted
-from molrec_bridge.codec.read import bulk
-from molrec_bridge.codec.read.column_view import ColumnView
-from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.errors import InputError, Notices, warn
 from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.decoder import TimestepDecoder
@@ -31,7 +28,11 @@ from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import MDANALYSIS_UNITS
 from molrec_bridge.options import OPTION_NAMES, Options
 from molrec_bridge.record.reader import FrameSource
+from molrec_bridge.record.sequence import ColumnView, frame_numbers
 from molrec_bridge.storage.stores.locations import Location, PathLike, looks_like_record
+
+if TYPE_CHECKING:
+    from molrec_bridge.codec.read.reader import SequenceReader
 
 
 class MemorySource:
@@ -67,9 +68,7 @@ class DirectPositions:
 
     def __init__(self, reader: SequenceReader, rescaler: Rescaler) -> None:
         self._rescale = rescaler
-        self._reader = SequenceReader(
-            reader.layout, reader.system, lambda block, name: (block, name) != ("atoms", "xyz")
-        )
+        self._reader = reader.limited_to(lambda block, name: (block, name) != ("atoms", "xyz"))
 
     @classmethod
     def of(cls, source: FrameSource | MemorySource) -> DirectPositions | None:
@@ -104,7 +103,7 @@ def stored_positions(
     if not isinstance(source, FrameSource) or source.reader is None or not len(frames):
         return None
     reader = source.reader
-    stored = bulk.column_names(reader, "atoms")
+    stored = reader.column_names()
     names = POSITION if set(POSITION) <= set(stored) else ("xyz",)
     if names[0] not in stored or _needs_rotation(reader, frames):
         return None
@@ -121,7 +120,7 @@ def stored_positions(
 
 def _needs_rotation(reader: SequenceReader, frames: Array) -> bool:
     """Whether any of the frames has a cell that MDAnalysis cannot take as it lies."""
-    vectors, _, boundary = bulk.box_arrays(reader, frames)
+    vectors, _, boundary = reader.boxes(frames)
     is_upper = ~np.tril(vectors, -1).any(axis=(1, 2))
     is_standard = is_upper & (np.diagonal(vectors, 0, 1, 2) > 0).all(axis=1)
     is_periodic, is_open = boundary.all(axis=1), ~boundary.any(axis=1)
@@ -369,7 +368,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         is_usual = (asel is None or atomgroup is None) and (group is None or len(group))
         if is_usual and self._gives_stored_positions() and sorted(order) == ["a", "c", "f"]:
             numbers = range(*self.check_slice_indices(start, stop, step))
-            frames = self._frames.start + self._frames.step * bulk.numbers(numbers)
+            frames = self._frames.start + self._frames.step * frame_numbers(numbers)
             rows = slice(None) if group is None else group.indices
             positions = stored_positions(self._source, frames, rows, self.n_atoms)
             if positions is not None:

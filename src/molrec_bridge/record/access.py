@@ -6,8 +6,9 @@ import contextlib
 from collections.abc import Iterator
 
 from molrec_bridge.codec.contents import Contents
+from molrec_bridge.codec.keys import PACKED
 from molrec_bridge.codec.observables import ObservableSection
-from molrec_bridge.codec.read.layouts import PACKED, Layout
+from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.errors import FormatError, InputError
 from molrec_bridge.model.units import Units

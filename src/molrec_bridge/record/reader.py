@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 from molrec_bridge.codec.contents import Contents, retrying
 from molrec_bridge.codec.frames import Wanted
-from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.frame import merged
@@ -86,8 +85,8 @@ class FrameSource:
         self.length = self.reader.length if self.reader else int(self.section == "frame")
         self.units = contents.units(self.section)
         self.rescaler = rescaler_for_host(self.units, Units(units), self.name, self.notices)
-        tracks = self.reader.layout.tracks.values() if self.reader else ()
-        self._is_as_stored = self.rescaler.idle and not any(t.template.aligned_with for t in tracks)
+        has_aligned = self.reader is not None and self.reader.layout.has_aligned_blocks
+        self._is_as_stored = self.rescaler.idle and not has_aligned
         if self.system is not None:
             self.system = with_aligned_joined(self.system)
             if self.reader is not None:
@@ -115,16 +114,26 @@ class FrameSource:
                 raise InputError(f"{self.name}: frame and system differ in their numbers of rows")
         return self.rescaler(Parts(parts.system, with_aligned_joined(parts.state)))
 
-    def first(self, frames: range) -> Parts:
-        """The first of the frames, or the system alone if there are none."""
-        parts = self.read(frames[0]) if frames else self.rescaler(Parts(self.system, Frame()))
+    def read_atoms(self, number: int | None) -> Parts:
+        """A frame that must have atoms. None gives the system alone."""
+        parts = self.rescaler(Parts(self.system, Frame())) if number is None else self.read(number)
         if parts.atom_count() is None:
             raise self.no_atoms(parts)
         return parts
 
+    def first(self, frames: range) -> Parts:
+        """The first of the frames, or the system alone if there are none."""
+        return self.read_atoms(frames[0] if frames else None)
+
     def same_count_until(self, frames: range) -> int:
         """How many of the frames, from the first, have one number of atoms."""
-        return bulk.fixed_count(self.reader, frames)[1] if self.reader and frames else len(frames)
+        return self.reader.fixed_count(frames)[1] if self.reader and frames else len(frames)
+
+    def unlimited(self) -> FrameSource:
+        """The same open record, with all its fields. `copy.copy` would open its path again."""
+        twin = object.__new__(FrameSource)
+        vars(twin).update(vars(self), reader=self.reader and self.reader.limited_to(None))
+        return twin
 
     def reopened(self) -> FrameSource:
         return FrameSource(*self._arguments)

@@ -1,25 +1,44 @@
-"""The lazy sequence of frames that `record.trajectory` is."""
+"""The lazy sequence of frames that `record.trajectory` is, and its lazy columns."""
 
 from __future__ import annotations
 
 import contextlib
 import operator
 from collections.abc import Iterable, Iterator
-from typing import SupportsIndex, overload
+from typing import Any, NamedTuple, SupportsIndex, overload
 
-from molrec_bridge.codec.read import bulk
-from molrec_bridge.codec.read.bulk import Batch
-from molrec_bridge.codec.read.column_view import ColumnView
+import numpy as np
+from numpy.typing import DTypeLike
+
+from molrec_bridge.codec.keys import PACKED
+from molrec_bridge.codec.read.columns import Column
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import checked_copy
-from molrec_bridge.record import aliases
 from molrec_bridge.record.access import Access
 from molrec_bridge.record.writer import Writer
 
 # From this many rows, one commit costs less than writing each frame to the journal as well.
 _BULK_ROWS = 1_000_000
+
+
+class Batch(NamedTuple):
+    """Columns and keys of several frames.
+
+    Attributes
+    ----------
+    offsets : ndarray
+        Frame i owns the rows ``offsets[i]:offsets[i + 1]`` of each column.
+    columns : dict of ndarray
+        The rows of all the frames, end to end.
+    keys : dict of ndarray
+        A row for each frame.
+    """
+
+    offsets: Array
+    columns: dict[str, Array]
+    keys: dict[str, Array]
 
 
 class FrameSequence:
@@ -40,7 +59,7 @@ class FrameSequence:
 
     @property
     def _numbers(self) -> Array:
-        return bulk.numbers(self._frames)
+        return frame_numbers(self._frames)
 
     def __len__(self) -> int:
         return len(self._frames)
@@ -50,7 +69,7 @@ class FrameSequence:
     @overload
     def __getitem__(self, index: slice | Iterable[int]) -> FrameSequence: ...
     def __getitem__(self, index: SupportsIndex | slice | Iterable[int]) -> Frame | FrameSequence:
-        picked = bulk.pick(self._frames, index)
+        picked = pick_frames(self._frames, index)
         if not isinstance(picked, int):
             return FrameSequence(self._access, self._section, picked)
         system, state = self._reader.read(picked)
@@ -100,13 +119,9 @@ class FrameSequence:
         Parameters
         ----------
         key : str
-            Such as ``"pe"``; or ASE's ``energy``, ``cell`` or ``pbc``, in the record's units.
+            Its stored name, such as ``"pe"``. The values are in the record's units.
         """
-        return aliases.key_values(self._reader, self._numbers, key)
-
-    def boxes(self) -> tuple[Array, Array, Array]:
-        """Every frame's vectors, origin and boundary. No cell shows as the open identity."""
-        return bulk.box_arrays(self._reader, self._numbers)
+        return self._reader.values(self._numbers, key)
 
     def batch(
         self, columns: Iterable[str] = (), keys: Iterable[str] = (), block: str = "atoms"
@@ -116,14 +131,19 @@ class FrameSequence:
         Parameters
         ----------
         columns : iterable of str
-            Stored names; or ASE's ``numbers``, ``positions``, ``forces``, ``masses`` and
-            ``initial_charges``.
+            Stored names, such as ``"x"``. For ASE's names, see `TrajectoryReader.gather`.
         keys : iterable of str
             The names that `values` takes.
         block : str, default "atoms"
             The block that has the columns.
         """
-        return aliases.batch(self._reader, self._numbers, columns, keys, block)
+        reader, frames = self._reader, self._numbers
+        columns, keys = ([given] if isinstance(given, str) else given for given in (columns, keys))
+        return Batch(
+            np.concatenate([[0], reader.counts(frames, block).cumsum()]),
+            {name: reader.rows(frames, block, name) for name in columns},
+            {name: reader.values(frames, name) for name in keys},
+        )
 
     def _writer(self) -> Writer:
         if self._view is not None or self._section != "trajectory":
@@ -185,3 +205,133 @@ def _is_bulk(frames: Iterable[Frame]) -> bool:
     first = frames[0]
     rows = sum(block.count for block in first.values()) if isinstance(first, Frame) else 0
     return rows * len(frames) >= _BULK_ROWS
+
+
+class ColumnView:
+    """A column as a lazy array of frames by rows, which are indexed independently."""
+
+    def __init__(
+        self, reader: SequenceReader, frames: range | Array, block: str, name: str
+    ) -> None:
+        self._reader, self._frames, self._block, self._name = reader, frames, block, name
+        self._stored = reader.stored_column(block, name)
+        # A stored array shows its type without a frame being read.
+        probed = frames[:0] if self._stored else frames[:1]
+        first = reader.rows(np.array(probed, np.int64), block, name)
+        self.dtype, self._trailing = first.dtype, first.shape[1:]
+        sample = frames[:1] if len(frames) else range(reader.length)[:1]
+        self._rows = int(reader.counts(np.array(sample, np.int64), block).sum())
+        self.shape = (len(frames), self._rows, *self._trailing)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"ColumnView({self._block}/{self._name}, shape={self.shape}, dtype={self.dtype})"
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        values = self[:]
+        if np.ma.isMaskedArray(values):
+            raise InputError(f"{self._name} has nulls; index it with [:] to get a masked array")
+        return np.asarray(values, dtype)
+
+    def __getitem__(self, index: Any) -> Array:
+        indices = index if isinstance(index, tuple) else (index,)
+        frame_index, *others = indices or (slice(None),)
+        row_index, *rest = others or [slice(None)]
+        if frame_index is Ellipsis or row_index is Ellipsis:
+            return self[:][index]  # type: ignore[no-any-return]
+        frames = pick_frames(self._frames, frame_index)
+        values = self._read(np.atleast_1d(np.asarray(frames, np.int64)), row_index)
+        if rest:
+            leading = (slice(None),) * (values.ndim - len(self._trailing))
+            values = values[(*leading, *rest)]
+        return values[0] if isinstance(frames, int) else values
+
+    def _read(self, frames: Array, row_index: Any) -> Array:
+        counts = self._reader.counts(frames, self._block)
+        if (counts != counts[:1]).any():
+            raise InputError(
+                f"the rows of {self._block} change from frame to frame; use batch() for those"
+            )
+        count = int(counts[0]) if len(counts) else self._rows
+        layout = self._reader.layout
+        layout.store.limits.check("rows", count, f"{layout.store.name}: {self._block}")
+        rows = np.arange(count)[row_index]
+        values: Array = np.empty((len(frames), *rows.shape, *self._trailing), self.dtype)
+        if self._stored and rows.size and self._is_tiled(self._stored, count):
+            return _from_tiles(self._stored, frames, rows, values)
+        # A few frames at a time, so that picking a few rows never holds all of them.
+        step = max(1, (1 << 18) // max(1, count))
+        for start in range(0, len(frames), step):
+            some = frames[start : start + step]
+            piece = self._reader.rows(some, self._block, self._name)
+            if np.ma.isMaskedArray(piece):
+                values = np.ma.asarray(values)
+            if np.result_type(piece.dtype, values.dtype) != values.dtype:
+                values = values.astype(np.result_type(piece.dtype, values.dtype))
+            by_frame = piece.reshape(len(some), count, *self._trailing)
+            values[start : start + step] = by_frame[:, row_index]
+        return values
+
+    def _is_tiled(self, column: Column, count: int) -> bool:
+        array = column.array
+        return (
+            self._reader.layout.kind == PACKED
+            and column.validity is None
+            and array.shape[1:] == (count, *self._trailing)
+            and array.chunks[1] < count
+        )
+
+
+def _from_tiles(column: Column, frames: Array, rows: Array, values: Array) -> Array:
+    """Read only the tiles that hold the rows."""
+    array, low, high = column.array, int(rows.min()), int(rows.max()) + 1
+    if len(frames) and frames.max() >= array.shape[0]:
+        column.rows(column.length, column.length + 1)  # raises, and says that the array is short
+    bands = frames // array.chunks[0]
+    for places in np.split(np.arange(len(frames)), np.flatnonzero(np.diff(bands)) + 1):
+        if len(places):
+            first, last = int(frames[places].min()), int(frames[places].max())
+            band = array.read((first, last + 1), (low, high))
+            values[places] = band[frames[places] - first][:, rows - low]
+    return values
+
+
+def frame_numbers(frames: range | Array) -> Array:
+    if isinstance(frames, range):
+        return np.arange(frames.start, frames.stop, frames.step)
+    return frames
+
+
+def pick_frames(frames: range | Array, index: Any) -> int | range | Array:
+    """The frame numbers that an integer, a slice, a list of integers or a mask selects."""
+    if isinstance(index, slice):
+        return frames[index]
+    if type(index) is not int and (not hasattr(index, "__index__") or np.ndim(index)):
+        chosen = np.asarray(index)
+        if chosen.dtype == bool and chosen.shape == (len(frames),):
+            chosen = np.flatnonzero(chosen)
+        if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+            raise TypeError(
+                f"frames are indexed by integers, slices or lists, not by {index!r:.60}"
+            )
+        return _pick_many(frames, chosen)
+    number = operator.index(index)
+    if not -len(frames) <= number < len(frames):
+        raise IndexError(f"there is no frame {number} among {len(frames)} frames")
+    return int(frames[number])
+
+
+def _pick_many(frames: range | Array, chosen: Array) -> Array:
+    if not len(chosen):
+        return np.empty(0, np.int64)
+    lowest, highest = chosen.item(chosen.argmin()), chosen.item(chosen.argmax())
+    for extreme in (lowest, highest):
+        pick_frames(frames, extreme)  # raises if there is no such frame
+    chosen = chosen.astype(np.int64)
+    if lowest < 0:
+        chosen %= len(frames)
+    if not isinstance(frames, range):
+        return frames[chosen]
+    return chosen if (frames.start, frames.step) == (0, 1) else frames.start + frames.step * chosen

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray
@@ -14,9 +14,6 @@ from xarray.core import indexing
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.frames import dimension_names
-from molrec_bridge.codec.read import bulk
-from molrec_bridge.codec.read.column_view import ColumnView
-from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of
@@ -24,7 +21,11 @@ from molrec_bridge.model.quantities import COLUMN_QUANTITIES, KEY_QUANTITIES, is
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import read_contents
+from molrec_bridge.record.sequence import ColumnView, frame_numbers, pick_frames
 from molrec_bridge.storage.stores.locations import Location, PathLike
+
+if TYPE_CHECKING:
+    from molrec_bridge.codec.read.reader import SequenceReader
 
 _DASK_CHUNK_BYTES = 32 << 20
 _BOX = {
@@ -68,19 +69,19 @@ class _LazyArray(BackendArray):
         )
 
     def _read(self, key: tuple[Any, ...]) -> Array:
-        picked = bulk.pick(range(self.shape[0]), key[0])
-        frames = np.array([picked]) if isinstance(picked, int) else bulk.numbers(picked)
+        picked = pick_frames(range(self.shape[0]), key[0])
+        frames = np.array([picked]) if isinstance(picked, int) else frame_numbers(picked)
         reader, rest = self._handle.reader, list(key[1:])
         if self._kind == "column":
             values = ColumnView(reader, frames, "atoms", self._name)[:, rest[0]]
             rest = [slice(None)] * (values.ndim - len(self.shape) + 1) + rest[1:]
         elif self._kind == "key":
-            values = bulk.key_values(reader, frames, self._name)
+            values = reader.values(frames, self._name)
             if values.shape[1:] != self.shape[1:]:
                 # The key changes its shape on other frames than these.
-                values = bulk.key_values(reader, np.arange(self.shape[0]), self._name)[frames]
+                values = reader.values(np.arange(self.shape[0]), self._name)[frames]
         else:
-            values = bulk.box_arrays(reader, frames)[list(_BOX).index(self._name)]
+            values = reader.boxes(frames)[list(_BOX).index(self._name)]
         if not np.can_cast(values.dtype, self.dtype) and np.ma.count(values):
             raise InputError(f"{self._name} changes its type; read it with molrec_bridge.open")
         values = _filled(values, self.dtype)
@@ -112,17 +113,17 @@ def open_dataset(path: PathLike, options: Mapping[str, Any]) -> xarray.Dataset:
     handle, contents = _Handle(location, settings), read_contents(location, settings)
     reader = handle.reader
     layout, frames = reader.layout, range(reader.length)
-    atoms, same = bulk.fixed_count(reader, frames)
+    atoms, same = reader.fixed_count(frames)
     if same < len(frames):
         raise InputError(
             f"{location.name}: the number of atoms changes at frame {same}, so there is no atom "
             "dimension; use record.trajectory.batch() instead"
         )
     variables = _Variables(handle, contents.units())
-    for name in bulk.column_names(reader, "atoms"):
+    for name in reader.column_names():
         if not is_private(name):
             variables.add_column(name, atoms)
-    for name in bulk.key_names(reader):
+    for name in reader.key_names():
         if not is_private(name):
             variables.add_key(name)
     if layout.box:
@@ -163,7 +164,7 @@ class _Variables:
         dtype, row = column.array.dtype, column.trailing
         # Only the values tell whether there are gaps, or frames on which the key has another type.
         if dtype.kind in "biu" or keys.SPILL in stored:
-            values = bulk.key_values(self._reader, bulk.numbers(self._frames), name)
+            values = self._reader.values(frame_numbers(self._frames), name)
             dtype, row = _dtype_for(values), values.shape[1:]
         axes = [f"{name}_{axis}" for axis in range(len(row))]
         self._add_lazy("key", name, axes, row, dtype, self._unit(name, KEY_QUANTITIES.get(name)))
@@ -176,7 +177,7 @@ class _Variables:
             self._add_lazy("box", name, axes, (3,) * len(axes), dtype, unit)
 
     def clocks(self) -> dict[str, object]:
-        layout, frames = self._reader.layout, bulk.numbers(self._frames)
+        layout, frames = self._reader.layout, frame_numbers(self._frames)
         clocks: dict[str, object] = {}
         if layout.steps:
             clocks["step"] = xarray.Variable("frame", layout.steps.at_all(frames))

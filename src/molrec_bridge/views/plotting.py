@@ -17,7 +17,6 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from molrec_bridge.ase.sets.chain import AtomsSource, Chain
-from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError, printable, suggestion
 from molrec_bridge.model import Array
 from molrec_bridge.model.quantities import KEY_QUANTITIES, is_private
@@ -83,16 +82,16 @@ class Curves:
 
     def curve(self, key: str) -> Curve:
         reader = self._reader
-        stored = bulk.key_names(reader) if reader else []
+        stored = reader.key_names() if reader else []
         if key == "energy" and key not in stored and "pe" in stored:
             key = "pe"
         has_box = reader is not None and reader.layout.box is not None
         if reader is not None and key in stored:
-            values = bulk.key_values(reader, self._frames, key)
+            values = reader.values(self._frames, key)
         elif key in self._observables:
             return self._observable(key)
         elif reader is not None and key == "volume" and has_box:
-            vectors, _, boundary = bulk.box_arrays(reader, self._frames)
+            vectors, _, boundary = reader.boxes(self._frames)
             values = np.where(boundary.any(axis=1), np.abs(np.linalg.det(vectors)), np.nan)
         elif key in (*MEASURES, _RESIDUAL):
             return self._derived(key)

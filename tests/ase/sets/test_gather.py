@@ -94,8 +94,6 @@ def test_mistakes_are_named(here):
         frames.gather([0, 3], ["energy"])
     with pytest.raises(TypeError, match="indexed by integers"):
         frames.gather([0.5], ["energy"])
-    with pytest.raises(InputError, match="for each atom, so give it among columns"):
-        frames.batch(keys=["forces"])
 
 
 def test_gathered_arrays_are_the_callers_own(here):
@@ -109,16 +107,15 @@ def test_gathered_arrays_are_the_callers_own(here):
             values[...] = 0
 
 
-def test_batch_and_values_take_ases_names_beside_the_stored_ones(here):
+def test_a_selection_gives_the_labels_that_the_record_stores(here):
     images = plain_set(5)
     ase.io.write("set.mrec", images)
-    frames = Trajectory("set.mrec")[[3, 1]]
-    offsets, columns, keys = frames.batch(["forces", "fx", "numbers"], ["energy", "pe", "cell"])
-    got = {"natoms": np.diff(offsets), "forces": columns["forces"], "numbers": columns["numbers"]}
-    got |= {"energy": keys["energy"], "cell": keys["cell"]}
-    assert_gathered(got, [images[3], images[1]], ["forces", "numbers", "energy", "cell"])
-    assert columns["fx"].tolist() == columns["forces"][:, 0].tolist()
-    assert frames.values("energy").tolist() == frames.values("pe").tolist() == keys["pe"].tolist()
+    frames, names = Trajectory("set.mrec")[[3, 1]], ["forces", "numbers", "energy", "cell"]
+    got = frames.gather(slice(None), names)
+    assert_gathered(got, [images[3], images[1]], names)
+    stored = molrec_bridge.open("set.mrec").trajectory[[3, 1]].batch(["fx"], ["pe"])
+    assert stored.columns["fx"].tolist() == got["forces"][:, 0].tolist()
+    assert frames.values("energy").tolist() == stored.keys["pe"].tolist()
 
 
 def test_several_records_and_single_structures_are_one_sequence(here):
@@ -131,9 +128,9 @@ def test_several_records_and_single_structures_are_one_sequence(here):
     assert len(frames) == 12 and frames[7] == lone[0] and list(frames[::-1]) == images[::-1]
     check(frames, images)
     check(Trajectory("b.mrec"), lone)
-    stored = frames[[9, 7]].batch(["x"], ["pe"])
-    assert stored.columns["x"].tolist() == [*last[1].positions[:, 0], *lone[0].positions[:, 0]]
-    assert stored.keys["pe"].tolist() == [a.get_potential_energy() for a in (last[1], lone[0])]
+    got = frames.gather([9, 7], ["positions", "energy"])
+    assert got["positions"][:, 0].tolist() == [*last[1].positions[:, 0], *lone[0].positions[:, 0]]
+    assert got["energy"].tolist() == [a.get_potential_energy() for a in (last[1], lone[0])]
     with pytest.raises(InputError, match="not opened with mode 'a'"):
         Trajectory(["a.mrec", "b.mrec"], "a")
 
@@ -149,15 +146,14 @@ def test_a_selection_keeps_its_frames_when_an_earlier_record_grows(here):
 
 
 @pytest.mark.parametrize("coordinates", ["split", "xyz"])
-def test_the_core_takes_ases_names_too(here, coordinates):
+def test_every_element_in_either_form_of_coordinates(here, coordinates):
     images = [*varied_set(9), Atoms(numbers=range(119))]
     ase.io.write("set.mrec", images, coordinates=coordinates)
+    names = ["numbers", "positions", "forces", "energy", "cell", "pbc"]
+    got = Trajectory("set.mrec").gather(slice(None, None, -1), names)
+    assert_gathered(got, images[::-1], names)
     with molrec_bridge.open("set.mrec") as record:
-        columns, keys = ["numbers", "positions", "forces"], ["energy", "cell", "pbc"]
-        batch = record.trajectory[::-1].batch(columns, keys)
-        got = batch.columns | batch.keys | {"natoms": np.diff(batch.offsets)}
-        assert_gathered(got, images[::-1], columns + keys)
-        assert record.trajectory.values("energy").tolist() == got["energy"][::-1].tolist()
+        assert record.trajectory.values("pe").tolist() == got["energy"][::-1].tolist()
 
 
 def test_frames_without_positions_have_their_other_labels(here):

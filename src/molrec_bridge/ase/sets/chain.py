@@ -15,17 +15,13 @@ from ase import Atoms
 from ase.io.formats import string2index
 
 from molrec_bridge.ase import fields
-from molrec_bridge.ase.building import Builder
-from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.fields import RENAMED
-from molrec_bridge.ase.gathering import Gatherer
 from molrec_bridge.ase.sets import labels
 from molrec_bridge.ase.sets.labels import BOX_NAMES, Group, Label, Wish
 from molrec_bridge.ase.sets.query import Query, Rows
+from molrec_bridge.ase.sets.stacks import AtomsReader
 from molrec_bridge.codec.frames import Wanted
 from molrec_bridge.codec.keys import SPILL
-from molrec_bridge.codec.read import bulk
-from molrec_bridge.codec.read.stacks import can_stack
 from molrec_bridge.errors import (
     InputError,
     MolRecError,
@@ -40,6 +36,7 @@ from molrec_bridge.model.quantities import GUESSED_KEY, POSITION, is_private, un
 from molrec_bridge.model.units import ASE_UNITS
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import FrameSource
+from molrec_bridge.record.sequence import frame_numbers
 from molrec_bridge.storage.stores.locations import Location, PathLike
 
 # Frames of more atoms are read as fast one by one.
@@ -86,7 +83,7 @@ class Chain:
         """The numbers here of frames of the same records, from before some of them grew."""
         if self._starts[:-1] == earlier._starts[:-1]:
             return frames
-        frames = bulk.numbers(frames)
+        frames = frame_numbers(frames)
         records = np.searchsorted(earlier._starts, frames, side="right") - 1
         numbers = frames - np.take(earlier._starts, records)
         if (numbers >= np.diff(self._starts)[records]).any():
@@ -123,7 +120,7 @@ class Chain:
     def read_many(self, frames: Array) -> Iterator[Atoms]:
         records: dict[int, Iterator[Atoms]] = {}
         for source, slots, numbers in self.split(frames):
-            records |= dict.fromkeys(slots.tolist(), source.builder.read_many(numbers))
+            records |= dict.fromkeys(slots.tolist(), source.reader.read_many(numbers))
         return (next(records[slot]) for slot in range(len(frames)))
 
     def iterate(self, frames: range | Array) -> Iterator[Atoms]:
@@ -139,7 +136,7 @@ class Chain:
 
     def _next_frames(self, frames: range | Array) -> Iterable[Atoms]:
         if len(frames) > 1:
-            numbers = bulk.numbers(frames)
+            numbers = frame_numbers(frames)
             with contextlib.suppress(MolRecError):
                 if self._sizes(numbers).mean() <= _LARGEST_SMALL_FRAME:
                     return self.read_many(numbers)
@@ -149,20 +146,18 @@ class Chain:
         """The atoms of each frame that can be read in bulk, and 0 for any other."""
         sizes = np.zeros(len(frames), np.int64)
         for source, slots, numbers in self.split(frames):
-            reader = source.frames.reader
-            if reader is not None and can_stack(reader):
-                sizes[slots] = bulk.row_counts(reader, numbers, "atoms")
+            sizes[slots] = source.reader.sizes(numbers)
         return sizes
 
     def groups(self, frames: Array, wishes: tuple[Wish, ...]) -> Iterator[Group]:
         for source, slots, numbers in self.split(frames):
-            for group in source.gatherer.groups(numbers, wishes):
+            for group in source.whole.groups(numbers, wishes):
                 yield Group(slots[group.slots], group.counts, group.labels)
 
     def scan(self, frames: range | Array, wishes: tuple[Wish, ...]) -> Iterator[Group]:
         """Like `groups`, for any number of frames, with few atoms in memory at a time."""
         for first in range(0, len(frames), _FRAMES_PER_SCAN):
-            numbers = bulk.numbers(frames[first : first + _FRAMES_PER_SCAN])
+            numbers = frame_numbers(frames[first : first + _FRAMES_PER_SCAN])
             portions = self._sizes(numbers).cumsum() // _ATOMS_PER_SCAN
             for slots in np.split(np.arange(len(numbers)), np.flatnonzero(np.diff(portions)) + 1):
                 for group in self.groups(numbers[slots], wishes):
@@ -173,7 +168,7 @@ class Chain:
 
         def atoms(slots: Array, row: int) -> Atoms:
             source, number = self.locate(int(frames[slots[row]]))
-            return source.gatherer.decoder.build(source.gatherer.open(number))
+            return source.whole.read(number)
 
         for group in self.scan(frames, wishes):
             yield Rows(group, group.slots + 1, functools.partial(atoms, group.slots))
@@ -185,7 +180,7 @@ class Chain:
             is_match[rows.group.slots] = query.matches(rows)
         for doubt in query.doubts(lambda: self.known_names) if len(frames) else ():
             self.sources[0].frames.notices.assumed(doubt)
-        return np.asarray(bulk.numbers(frames)[is_match])
+        return np.asarray(frame_numbers(frames)[is_match])
 
     def gather(self, frames: Array, names: Sequence[str]) -> dict[str, Label]:
         wishes = tuple((name, None) for name in dict.fromkeys(names) if name != "natoms")
@@ -222,18 +217,18 @@ class AtomsSource:
             keys = [*keys, "masses"]  # without which they would mean other velocities
         wanted = None if keys is None else wanted_for(keys)
         self.frames = frames = FrameSource(location, options, ASE_UNITS, wanted)
-        decoder = AtomsDecoder(location.name, frames.notices, keys, frames.units.is_reduced)
-        self.builder = Builder(frames, decoder)
-        self.read = self.builder.read
+        self.reader = AtomsReader(frames, keys)
+        self.read = self.reader.read
         if keys:
             warn_of_unknown_keys(keys, frames)
         if frames.section == "system":
-            decoder.decode(frames.first(range(0)))
+            self.reader.decoder.decode(frames.first(range(0)))
             frames.length = 1
 
     @functools.cached_property
-    def gatherer(self) -> Gatherer:
-        return Gatherer(self.frames)
+    def whole(self) -> AtomsReader:
+        """Labels and selections see all of a record, whatever `keys` its `Atoms` have."""
+        return AtomsReader(self.frames.unlimited())
 
     @property
     def version(self) -> object:
@@ -336,7 +331,7 @@ def may_have_rare_keys(source: FrameSource) -> bool:
 def _stored_keys(source: FrameSource) -> set[str]:
     known = {*_ALWAYS_GIVEN, "masses"}  # any atoms have masses, stored or not
     if (reader := source.reader) is not None:
-        known |= _keys_for([*bulk.column_names(reader, "atoms"), *bulk.key_names(reader)])
+        known |= _keys_for([*reader.column_names(), *reader.key_names()])
     return known
 
 

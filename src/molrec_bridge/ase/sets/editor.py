@@ -17,13 +17,8 @@ from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.encoder import AtomsEncoder
 from molrec_bridge.ase.fields import Holds, placement_of
 from molrec_bridge.ase.internals import TAGGED, current_results
-from molrec_bridge.ase.labelled import (
-    NewLabel,
-    place_of,
-    with_label,
-)
+from molrec_bridge.ase.labelled import NewLabel, place_of, with_label
 from molrec_bridge.ase.sets.edits import Edits, fitted_with_labels
-from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError, LossWarning, warn
 from molrec_bridge.model import Parts
 from molrec_bridge.model.transforms import rescaler_for_host
@@ -31,6 +26,7 @@ from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE, host_module
 from molrec_bridge.record.reader import parts_with_aligned_joined, read_contents
+from molrec_bridge.record.sequence import pick_frames
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.stores.locations import Location
 
@@ -66,7 +62,7 @@ class TrajectoryEditor:
         return len(self._edits.slots)
 
     def __getitem__(self, index: Index) -> Atoms | list[Atoms]:
-        picked = bulk.pick(range(len(self)), index)
+        picked = pick_frames(range(len(self)), index)
         if isinstance(picked, int):
             return self._read(picked)
         return [self._read(number) for number in picked]
@@ -85,7 +81,7 @@ class TrajectoryEditor:
     def __setitem__(self, index: SupportsIndex | slice, given: Atoms | Iterable[Atoms]) -> None:
         self._writer.check_open()
         if not isinstance(index, slice):
-            number = bulk.pick(range(len(self)), index)
+            number = pick_frames(range(len(self)), index)
             if not isinstance(number, int):
                 raise TypeError(f"frames are assigned to an integer or a slice, not {index!r:.60}")
             self._edits.assign(slice(number, number + 1), [self._encoded(given)])
@@ -113,7 +109,7 @@ class TrajectoryEditor:
         if isinstance(index, slice):
             self._edits.delete(index)
             return
-        self._edits.delete_each(np.atleast_1d(np.asarray(bulk.pick(range(len(self)), index))))
+        self._edits.delete_each(np.atleast_1d(np.asarray(pick_frames(range(len(self)), index))))
 
     def set(self, name: str, values: Iterable[object], *, per_atom: bool | None = None) -> None:
         """Give every frame a label, in place of any that it has under that name.

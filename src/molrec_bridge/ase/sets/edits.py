@@ -12,7 +12,6 @@ from molrec_bridge.ase import fields
 from molrec_bridge.ase.fields import PlaceName, placement_of
 from molrec_bridge.ase.internals import TAGGED
 from molrec_bridge.ase.labelled import NewLabel, with_label
-from molrec_bridge.codec.read import bulk
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import conform_column
@@ -126,7 +125,7 @@ class Edits:
     def atom_counts(self) -> list[int]:
         if self._reader is None:
             return [self.frame(slot).atom_count() or 0 for slot in self.slots]
-        stored = bulk.row_counts(self._reader, np.arange(self._stored_length), "atoms")
+        stored = self._reader.counts(np.arange(self._stored_length))
         assigned = {slot: parts.atom_count() or 0 for slot, parts in self._assigned.items()}
         return [assigned[slot] if slot in assigned else int(stored[slot]) for slot in self.slots]
 

@@ -12,7 +12,6 @@ from ase.stress import full_3x3_to_voigt_6_stress
 from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.ase.decoder import OpenFrame
 from molrec_bridge.ase.fields import CONSTRAINTS, PLACES, UNNAMED, PlaceName
-from molrec_bridge.codec.read.columns import Runs
 from molrec_bridge.codec.storable import ABSENT_BOX
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Box
@@ -140,8 +139,10 @@ def joined(
     slots = np.concatenate([group.slots for group in having])
     if not is_per_atom:
         return Label(_placed(values, slots, len(natoms)), False)
-    starts = natoms.cumsum() - natoms
-    return Label(_placed(values, Runs(starts[slots], natoms[slots]).rows, natoms.sum()), True)
+    counts = natoms[slots]
+    shifts = natoms.cumsum()[slots] - counts.cumsum()
+    rows = np.arange(len(values)) + shifts.repeat(counts)
+    return Label(_placed(values, rows, natoms.sum()), True)
 
 
 def _end_to_end(groups: Sequence[Group], wish: Wish) -> Label:

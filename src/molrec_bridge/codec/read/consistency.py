@@ -9,8 +9,9 @@ import math
 from collections.abc import Iterator
 
 from molrec_bridge.codec import keys
+from molrec_bridge.codec.keys import BOX_PARTS, LEGACY, PACKED
 from molrec_bridge.codec.read.columns import Column
-from molrec_bridge.codec.read.layouts import BOX_PARTS, LEGACY, PACKED, Layout
+from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.errors import damaged
 from molrec_bridge.storage.arrays.metadata import parsing
 from molrec_bridge.storage.seals import OURS

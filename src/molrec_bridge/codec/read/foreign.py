@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from molrec_bridge.codec.frames import arrays_in
+from molrec_bridge.codec.keys import LEGACY, PACKED, RAGGED, RESERVED_BLOCKS
 from molrec_bridge.codec.read.columns import Column
 from molrec_bridge.errors import FormatError
 from molrec_bridge.model import Array, Frame, Parts, same_array
@@ -14,9 +15,6 @@ from molrec_bridge.model.frame import subset
 from molrec_bridge.storage.arrays.array import StoredArray
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.store import Store
-
-PACKED, RAGGED, LEGACY = "packed", "ragged", "legacy"
-RESERVED_BLOCKS = ("step", "time", "meta", "box")
 
 
 class Unmarked:

@@ -11,15 +11,10 @@ import numpy as np
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.frames import arrays_in, described, given_name
-from molrec_bridge.codec.read.columns import Allowance, Column
-from molrec_bridge.codec.read.foreign import (
-    LEGACY,
-    PACKED,
-    RAGGED,
-    RESERVED_BLOCKS,
-    Padding,
-    Unmarked,
-)
+from molrec_bridge.codec.keys import BOX_PARTS, LEGACY, PACKED, RAGGED
+from molrec_bridge.codec.read.columns import Column
+from molrec_bridge.codec.read.foreign import Padding, Unmarked
+from molrec_bridge.codec.read.row_cache import Allowance
 from molrec_bridge.codec.read.tracks import BoxTrack, Series, Span, Track, Updates, damaged_frames
 from molrec_bridge.codec.storable import ABSENT_BOX
 from molrec_bridge.errors import DamageError
@@ -30,9 +25,8 @@ from molrec_bridge.storage.arrays.metadata import parsing, whole_numbers
 from molrec_bridge.storage.seals import OURS, Document
 from molrec_bridge.storage.stores.store import Store, is_safe_name
 
-__all__ = ["BOX_PARTS", "LEGACY", "PACKED", "RAGGED", "RESERVED_BLOCKS", "Key", "Layout"]
-
-BOX_PARTS = ("origin", "boundary", "vectors")
+#: By the names of the block and the column. A column that was not rounded is not listed.
+Precisions: TypeAlias = dict[tuple[str, str], float]
 
 
 class Key(NamedTuple):
@@ -267,6 +261,19 @@ class Layout:
             )
         return BoxTrack(updates, Box(vectors, parts["origin"], parts["boundary"]), columns)
 
+    @property
+    def has_aligned_blocks(self) -> bool:
+        return any(track.template.aligned_with for track in self.tracks.values())
+
+    def precisions(self) -> Precisions:
+        """What the columns were rounded to."""
+        return {
+            (name, self.tracks[name].columns[stored].name): float(facts["precision"])
+            for name, block in (self.declaration or {}).get("blocks", {}).items()
+            for stored, facts in block["columns"].items()
+            if name in self.tracks and is_precision(facts.get("precision"))
+        }
+
     def map_files(self) -> None:
         """From now on, read uncompressed chunks through memory maps."""
         self._is_mapped = True
@@ -308,22 +315,8 @@ def _without_columns(track: Track) -> Track:
     return Track(track.template, track.updates, track.rows, track.offset)
 
 
-#: By the names of the block and the column. A column that was not rounded is not listed.
-Precisions: TypeAlias = dict[tuple[str, str], float]
-
-
-def declared_precisions(layout: Layout) -> Precisions:
-    """Those of a sequence."""
-    return {
-        (name, layout.tracks[name].columns[stored].name): float(facts["precision"])
-        for name, block in (layout.declaration or {}).get("blocks", {}).items()
-        for stored, facts in block["columns"].items()
-        if name in layout.tracks and is_precision(facts.get("precision"))
-    }
-
-
 def section_precisions(store: Store, section: str) -> Precisions:
-    """Those of the atoms in a frame-shaped section."""
+    """Like `Layout.precisions`, for the atoms of a frame-shaped section."""
     return {
         ("atoms", given_name(array)): float(array.attributes["precision"])
         for array in arrays_in(store, f"{section}/atoms").values()

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
-from molrec_bridge.codec.read.columns import Column, Runs
+from molrec_bridge.codec.keys import BOX_PARTS
+from molrec_bridge.codec.read.columns import Column
 from molrec_bridge.codec.read.foreign import Padding, malformed
+from molrec_bridge.codec.read.row_cache import Runs
 from molrec_bridge.errors import MolRecError
 from molrec_bridge.model import Array, Block, Box
+from molrec_bridge.model.block import repeated
 from molrec_bridge.storage.seals import Document
 
 Span = tuple[int, int]
 
+_NO_ROWS = np.empty(0)
 _FEW_FRAMES = 8
 _MOST_UPDATES_HELD = 1 << 21
 
@@ -107,22 +111,23 @@ class Track:
         return start, stop
 
     def spans(self, frames: Array) -> tuple[Array, Array]:
-        """`span` for many frames, with no rows where the block is absent."""
+        """Where each frame's rows start, and how many it has: none where the block is absent."""
         updates, present = frames, None
         if not self.updates.is_dense:
             updates = self.updates.find_all(frames)
             present, updates = updates >= 0, np.maximum(updates, 0)
         if self.offset is None:
             starts = updates * (self.rows or 0)
-            stops = starts + (self.rows or 0)
+            counts = np.full(len(frames), self.rows or 0)
         elif not self.updates.count:
             return updates, updates
         else:
             bounds = self.offset.pick(Runs(np.concatenate([updates, updates + 1]))).astype(np.int64)
             starts, stops = bounds.reshape(2, -1)
+            counts = stops - starts
             if np.count_nonzero((stops < starts) | (starts < 0)):
                 raise malformed(self.offset, "does not ascend")
-        return starts, stops if present is None else np.where(present, stops, starts)
+        return starts, counts if present is None else counts * present
 
     def frames_of_rows(self, start: int, stop: int) -> Span:
         if self.offset is None:
@@ -165,6 +170,34 @@ class BoxTrack:
             self._last = update, box
         return box
 
+    def boxes(self, frames: Runs, parts: Collection[str], default: Box) -> Box:
+        """Like `repeated_box`, with each frame's own. Before the first update it is `default`."""
+        if not self.updates.count:
+            return repeated_box(default, frames.total, parts)
+        updates, early = frames, []
+        if not self.updates.is_dense:
+            found = self.updates.find_all(frames.rows)
+            updates, early = Runs(np.maximum(found, 0)), np.flatnonzero(found < 0).tolist()
+        boxes = repeated_box(self.fixed, frames.total, set(parts) - self.columns.keys())
+        for name in parts:
+            if name in self.columns:
+                dtype = getattr(self.fixed, name).dtype
+                setattr(boxes, name, self.columns[name].pick(updates).astype(dtype, copy=False))
+            if early:
+                getattr(boxes, name)[early] = getattr(default, name)
+        return boxes
+
+
+def repeated_box(box: Box, count: int, parts: Collection[str]) -> Box:
+    """A box in which the given parts have a row for each of `count` frames, and others none."""
+    rows = {name: repeated(getattr(box, name)[None], count) for name in parts}
+    return Box.of(**dict.fromkeys(BOX_PARTS, _NO_ROWS) | rows)
+
+
+def set_box(boxes: Box, row: int, box: Box) -> None:
+    for name in BOX_PARTS:
+        getattr(boxes, name)[row] = getattr(box, name)
+
 
 class Series:
     """`step` or `time`: an array, or a progression that stands for one."""
@@ -196,7 +229,7 @@ class Series:
     def at_all(self, frames: Array) -> Array:
         if self.column is None:
             return np.asarray(self._start + frames * self._stride, self._kind)
-        return self.column.gather(frames, frames + 1).astype(self._kind)
+        return self.column.pick(Runs(frames)).astype(self._kind)
 
 
 def damaged_frames(

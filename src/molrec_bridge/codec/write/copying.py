@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.frames import META_TYPES, arrays_in
+from molrec_bridge.codec.keys import BOX_PARTS
 from molrec_bridge.codec.read.consistency import frame_nodes, leftovers, sequence_nodes
-from molrec_bridge.codec.read.layouts import BOX_PARTS, Layout
+from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.storable import quantize
 from molrec_bridge.errors import FormatError
 from molrec_bridge.model import same_array

@@ -11,7 +11,8 @@ import numpy as np
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.frames import claim_column, column_names, spill_text
-from molrec_bridge.codec.read.layouts import PACKED, RAGGED, RESERVED_BLOCKS, Layout, Precisions
+from molrec_bridge.codec.keys import PACKED, RAGGED, RESERVED_BLOCKS
+from molrec_bridge.codec.read.layouts import Layout, Precisions
 from molrec_bridge.codec.storable import (
     AS_STORED,
     Restore,

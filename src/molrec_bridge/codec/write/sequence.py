@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.codec import keys
+from molrec_bridge.codec.keys import PACKED
 from molrec_bridge.codec.read.consistency import UNIFORM_ROWS, UPDATES
-from molrec_bridge.codec.read.layouts import PACKED, Layout
+from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.write.arrays import GrowingArrays, chunk_rows
 from molrec_bridge.codec.write.schema import KeySpec, PreparedFrame, Schema
 from molrec_bridge.codec.write.tracks import BlockWriter, BoxWriter, SeriesWriter

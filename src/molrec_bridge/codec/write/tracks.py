@@ -11,7 +11,7 @@ import numpy as np
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.frames import description, dimension_names
-from molrec_bridge.codec.read.layouts import BOX_PARTS
+from molrec_bridge.codec.keys import BOX_PARTS
 from molrec_bridge.codec.read.tracks import BoxTrack, Series, Track
 from molrec_bridge.codec.storable import NO_CELL, quantize, valid_rows, with_nulls
 from molrec_bridge.codec.write.arrays import GrowingArrays, chunk_rows

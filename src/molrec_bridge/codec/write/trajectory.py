@@ -13,15 +13,9 @@ from typing import NamedTuple, Protocol
 
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.frames import read_frame, write_frame
+from molrec_bridge.codec.keys import LEGACY, PACKED, RAGGED
 from molrec_bridge.codec.read.consistency import leftovers, sequence_nodes
-from molrec_bridge.codec.read.layouts import (
-    LEGACY,
-    PACKED,
-    RAGGED,
-    Layout,
-    Precisions,
-    declared_precisions,
-)
+from molrec_bridge.codec.read.layouts import Layout, Precisions
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.codec.write.copying import (
     copy_from_section,
@@ -63,7 +57,7 @@ class Form:
             PACKED if layout.kind == PACKED else RAGGED,
             None if atoms is None else coordinates_of(atoms.columns),
             compression if compression in tuple(COMPRESSIONS) else "none",
-            declared_precisions(layout),
+            layout.precisions(),
             not has_annotated_short_forms(layout),
             frozenset(key.column.name for key in layout.keys.values() if key.tag == "json"),
         )

@@ -8,7 +8,6 @@ import numpy as np
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.observables import ObservableSection
-from molrec_bridge.codec.read import bulk
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.model import Array
 from molrec_bridge.model.quantities import TIME_TOLERANCE
@@ -51,7 +50,7 @@ def _clocks_of(frames: SequenceReader) -> tuple[Array, Array | None]:
     times = layout.times.at_all(numbers) if layout.times else np.full(frames.length, np.nan)
     steps = layout.steps.at_all(numbers) if layout.steps else None
     if steps is not None and keys.SOURCE_STEP in layout.keys:
-        given = bulk.key_values(frames, numbers, keys.SOURCE_STEP)
+        given = frames.values(numbers, keys.SOURCE_STEP)
         steps = np.where(np.ma.getmaskarray(given), steps, np.ma.getdata(given))
     return times, steps
 

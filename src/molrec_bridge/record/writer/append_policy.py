@@ -9,7 +9,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from molrec_bridge.codec.contents import Contents
-from molrec_bridge.codec.read.layouts import PACKED, RAGGED, Layout, section_precisions
+from molrec_bridge.codec.keys import PACKED, RAGGED
+from molrec_bridge.codec.read.layouts import Layout, section_precisions
 from molrec_bridge.codec.write.schema import coordinates_of
 from molrec_bridge.codec.write.trajectory import Form
 from molrec_bridge.errors import InputError, Notices

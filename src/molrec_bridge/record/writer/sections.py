@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from molrec_bridge.codec import documents, observables
 from molrec_bridge.codec.frames import FRAME_SECTIONS, write_frame
+from molrec_bridge.codec.keys import RAGGED
 from molrec_bridge.codec.observables import ObservableSection
-from molrec_bridge.codec.read.layouts import RAGGED
 from molrec_bridge.codec.write.trajectory import Form, write_sequence
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Block, Frame

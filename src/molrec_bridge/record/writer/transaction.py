@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from molrec_bridge.codec import documents
 from molrec_bridge.codec.contents import Contents
-from molrec_bridge.codec.read.layouts import PACKED
+from molrec_bridge.codec.keys import PACKED
 from molrec_bridge.codec.write.consolidated import drop_consolidated
 from molrec_bridge.codec.write.trajectory import Form, GrowingTrajectory, Keys
 from molrec_bridge.errors import InputError, MolRecError

@@ -6,8 +6,9 @@ import bz2
 import contextlib
 import lzma
 import math
+import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import google_crc32c
@@ -15,6 +16,11 @@ import numpy as np
 import zstandard
 from numcodecs import LZ4, Blosc
 from numpy.typing import NDArray
+
+if sys.version_info >= (3, 14):
+    from compression.zstd import ZstdDecompressor
+else:
+    from backports.zstd import ZstdDecompressor
 
 Buffer = Any  # bytes, or a flat uint8 array
 Context = TypeVar("Context")
@@ -24,8 +30,6 @@ _idle_compressors: list[zstandard.ZstdCompressor] = []
 _idle_decompressors: list[zstandard.ZstdDecompressor] = []
 # The CRC of any bytes followed by their own CRC.
 _CRC_RESIDUE = 0x48674BC7
-_SKIPPABLE_MAGIC = 0x184D2A5
-_REPEATED_BYTE_BLOCK, _COMPRESSED_BLOCK = 1, 2
 
 
 class Oversized(Exception):
@@ -88,64 +92,30 @@ def _allow(size: int, most: int) -> None:
 
 
 def unzstd(data: Buffer, most: int) -> Buffer:
-    decompressor = _borrow(_idle_decompressors) or zstandard.ZstdDecompressor()
-    decoded = None
-    size = zstandard.frame_content_size(data)
-    if 0 < size <= most:
-        # Nearly every chunk is one frame that states its size. This refuses any other.
+    # Nearly every chunk is one frame that states its size. `zstandard` decodes that with a context
+    # that it used before, which for small chunks is three times as fast, but can bound no other.
+    if 0 < zstandard.frame_content_size(data) <= most:
+        decompressor = _borrow(_idle_decompressors) or zstandard.ZstdDecompressor()
         with contextlib.suppress(zstandard.ZstdError):
             decoded = decompressor.decompress(data, allow_extra_data=False)
-    if decoded is None:
-        pieces, total = [], 0
-        for frame, bound in _zstd_frames(memoryview(data), most):
-            pieces.append(decompressor.decompress(frame, bound))
-            total += len(pieces[-1])
-            _allow(total, most)
-        decoded = b"".join(pieces)
-    _idle_decompressors.append(decompressor)
-    return decoded
-
-
-def _zstd_frames(data: memoryview, most: int) -> Iterator[tuple[memoryview, int]]:
-    """Each frame that holds data, with a bound on its decoded size. RFC 8878 has the layout."""
-    while data:
-        if int.from_bytes(data[:4], "little") >> 4 == _SKIPPABLE_MAGIC:
-            end, bound = 8 + int.from_bytes(data[4:8], "little"), 0
-        else:
-            end, bound = _measure_zstd_frame(data, most)
-        if end > len(data):
-            raise ValueError("the zstd frame is cut short")
-        if bound:
-            yield data[:end], bound
-        data = data[end:]
-
-
-def _measure_zstd_frame(data: memoryview, most: int) -> tuple[int, int]:
-    """Where the first frame ends, and the most that it decodes to."""
-    parameters = zstandard.get_frame_parameters(data)
-    end, bound, is_last = zstandard.frame_header_size(data), 0, False
-    while not is_last and end <= len(data):
-        header = int.from_bytes(data[end : end + 3], "little")
-        is_last, kind, length = bool(header & 1), header >> 1 & 3, header >> 3
-        bound += zstandard.BLOCKSIZE_MAX if kind == _COMPRESSED_BLOCK else length
-        end += 3 + (1 if kind == _REPEATED_BYTE_BLOCK else length)
-    if parameters.content_size == zstandard.CONTENTSIZE_UNKNOWN:
-        # A streamed frame states no size, and the bound from its blocks is a loose one.
-        _allow(bound, 2 * most + 2 * zstandard.BLOCKSIZE_MAX)
-    else:
-        bound = parameters.content_size
-        _allow(bound, most)
-    return end + 4 * parameters.has_checksum, bound
+            _idle_decompressors.append(decompressor)
+            return decoded
+    return _streamed(ZstdDecompressor)(data, most)
 
 
 def _streamed(start: Callable[[], Any]) -> Callable[[Buffer, int], Buffer]:
+    """A decoder of one stream or several, each by a decompressor as the standard library has."""
+
     def decode(data: Buffer, most: int) -> Buffer:
-        stream = start()
-        decoded = stream.decompress(data, most + 1)
-        _allow(len(decoded), most)
-        if not stream.eof:
-            raise ValueError("the compressed stream is cut short")
-        return decoded
+        decoded = bytearray()
+        while len(data):
+            stream = start()
+            decoded += stream.decompress(data, most + 1 - len(decoded))
+            _allow(len(decoded), most)
+            if not stream.eof:
+                raise ValueError("the compressed stream is cut short")
+            data = stream.unused_data
+        return bytes(decoded)
 
     return decode
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-import zstandard
 from numpy.typing import NDArray
 
 from molrec_bridge.storage.arrays import compressors, shards
@@ -47,7 +46,7 @@ def short_strings(array: StoredArray, chunk: int) -> ShortStrings | None:
         checked = (compressors.verified(data[at : at + size], end) for at, size in entries)
         chunks = [compressors.unzstd(piece, largest_chunk) for piece in checked]
         return ShortStrings(first, *_parsed(chunks, rows))
-    except (OSError, ValueError, compressors.Oversized, zstandard.ZstdError):
+    except Exception:  # each compressor fails in a way of its own
         return None
 
 

@@ -13,8 +13,7 @@ from molrec_bridge.errors import ChangeWarning, DamageError, FormatError, warn
 from molrec_bridge.limits import Limits
 from molrec_bridge.model.tagged import load_json
 from molrec_bridge.storage import files, seals
-from molrec_bridge.storage.seals import OURS as OURS
-from molrec_bridge.storage.seals import Document as Document
+from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.blobs import Blob
 
 METADATA = "zarr.json"

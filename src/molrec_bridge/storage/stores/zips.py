@@ -14,7 +14,7 @@ from molrec_bridge.storage.stores.blobs import Blob, BlobFile, BlobPart, Closabl
 from molrec_bridge.storage.stores.store import METADATA, FileTree, Store, check_keys
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
-_UTF8_NAME, _ENCRYPTED = 0x800, 0x1
+_ENCRYPTED = 0x1
 
 
 class ZipStore(Store):
@@ -24,12 +24,18 @@ class ZipStore(Store):
         super().__init__(name, limits)
         self._blob = blob
         try:
-            with zipfile.ZipFile(BlobFile(blob)) as archive:
-                entries = {_entry_name(e): e for e in archive.infolist() if not e.is_dir()}
+            # Info-ZIP writes UTF-8 names without the flag that says so.
+            with zipfile.ZipFile(BlobFile(blob), metadata_encoding="utf-8") as archive:
+                listed = archive.infolist()
+        except UnicodeDecodeError:
+            raise FormatError(
+                f"{name} has a file whose name is not UTF-8; unzip it first"
+            ) from None
         except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError) as error:
             raise BeyondSalvageError(
                 f"{name} is not a whole zip file ({error}); if it is a copy, make it again"
             ) from None
+        entries = {e.filename.removeprefix("./"): e for e in listed if not e.is_dir()}
         check_keys(entries, name)
         prefix = _root_folder(list(entries))
         self._entries = {
@@ -105,13 +111,6 @@ class _LateBlob:
 
 
 _recently_unpacked = functools.lru_cache(maxsize=24)(_unpacked)
-
-
-def _entry_name(entry: zipfile.ZipInfo) -> str:
-    # Info-ZIP writes UTF-8 names without the flag that says so.
-    if entry.flag_bits & _UTF8_NAME or entry.filename != entry.orig_filename:
-        return entry.filename.removeprefix("./")
-    return entry.filename.encode("cp437").decode(errors="replace").removeprefix("./")
 
 
 def _root_folder(keys: list[str]) -> str:
