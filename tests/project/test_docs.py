@@ -19,7 +19,7 @@ from molrec_bridge.options import OPTION_NAMES
 
 PAGES = {
     page: page.read_text(encoding="utf-8")
-    for page in [*sorted(PROJECT.glob("*.md")), *sorted(PROJECT.glob("docs/*.md"))]
+    for page in [*sorted(PROJECT.glob("*.md")), *sorted(PROJECT.glob("docs/*/*.md"))]
 }
 
 
@@ -88,21 +88,20 @@ def test_links(page):
             assert anchor in anchors, f"{target}#{anchor}"
 
 
-def test_the_page_of_fields_is_current():
-    assert (
-        runpy.run_path(PROJECT / "docs/generate_fields.py")["page"]()
-        == PAGES[PROJECT / "docs/fields.md"]
-    )
+def test_the_generated_tables_are_current():
+    """If not, run tools/tables.py."""
+    filled = runpy.run_path(PROJECT / "tools/tables.py")["filled"]
+    assert [page.name for page, text in PAGES.items() if filled(text) != text] == []
 
 
 def test_the_readme_leads_to_every_page():
-    linked = set(re.findall(r"\]\((docs/[\w-]+\.md)", PAGES[PROJECT / "README.md"]))
-    assert linked == {f"docs/{page.name}" for page in PROJECT.glob("docs/*.md")}
+    linked = set(re.findall(r"\]\((docs/[\w/-]+\.md)", PAGES[PROJECT / "README.md"]))
+    assert linked == {page.relative_to(PROJECT).as_posix() for page in PROJECT.glob("docs/*/*.md")}
 
 
 @pytest.mark.parametrize(
     ("page", "names"), [("options.md", OPTION_NAMES), ("command.md", main.commands)]
 )
 def test_every_option_and_command_has_a_row(page, names):
-    rows = re.findall(r"(?m)^\| `(\w+)", PAGES[PROJECT / "docs" / page])
+    rows = re.findall(r"(?m)^\| `(\w+)", PAGES[PROJECT / "docs/reference" / page])
     assert set(names) - set(rows) == set()

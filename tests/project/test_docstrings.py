@@ -11,7 +11,7 @@ from places import PROJECT
 
 import molrec_bridge
 
-API_PAGE = PROJECT / "docs/api.md"
+API_PAGE = PROJECT / "docs/reference/api.md"
 
 
 def public_things():
@@ -55,7 +55,7 @@ def test_the_docstring_has_every_parameter_and_no_other(name):
 
 
 def test_the_api_page_lists_every_function_and_class():
-    paths = re.findall(r"(?m)^::: (\S+)", API_PAGE.read_text(encoding="utf-8"))
+    paths = re.findall(r"(?m)^\.\. auto\w+:: (\S+)", API_PAGE.read_text(encoding="utf-8"))
     top_level = {name for name in THINGS if name.rpartition(".")[0] not in THINGS}
     listed = {path.rpartition(".")[2] for path in paths}
     assert [name for name in top_level if name.rpartition(".")[2] not in listed] == []

@@ -1,4 +1,4 @@
-"""Draw run.png, the README's picture, as its example does: python docs/generate_picture.py"""
+"""Draw run.png, the README's picture, as its example does: python tools/picture.py"""
 
 import tempfile
 from pathlib import Path
@@ -6,8 +6,9 @@ from pathlib import Path
 import molrec_bridge as mrec
 from molrec_bridge.cli import main
 
-PICTURE = Path(__file__).with_name("run.png")
-RUN = Path(__file__).parent.parent / "fixtures/gromacs"
+PROJECT = Path(__file__).parent.parent
+PICTURE = PROJECT / "docs/guides/run.png"
+RUN = PROJECT / "fixtures/gromacs"
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
