@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from molrec_bridge.codec.keys import PACKED, RAGGED
 from molrec_bridge.conversion import readback as comparing
+from molrec_bridge.conversion.observables import Gathering
 from molrec_bridge.conversion.plan import Run
-from molrec_bridge.conversion.series.gathering import Gathering
 from molrec_bridge.errors import InputError, Notices, RecordNotFoundError, StorageError
 from molrec_bridge.formats.lammps.continuing import offer_record_to_logs
 from molrec_bridge.formats.mrec import RecordSource

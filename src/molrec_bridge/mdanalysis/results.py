@@ -9,7 +9,7 @@ import numpy as np
 from gridData import Grid
 
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.mdanalysis.fields import in_record_time
+from molrec_bridge.mdanalysis.writer import in_record_time
 from molrec_bridge.model import Array, Block, Box, Frame
 from molrec_bridge.model.frame import BLOCK, DENSITY, the_grid
 from molrec_bridge.model.series import Observable

@@ -1,4 +1,4 @@
-"""The `MREC` writers."""
+"""The `MREC` writers, which store a Universe's auxiliaries as observables too."""
 
 from __future__ import annotations
 
@@ -18,14 +18,17 @@ from MDAnalysis.core.groups import AtomGroup
 from molrec_bridge.errors import AssumptionWarning, InputError, warn
 from molrec_bridge.mdanalysis import internals
 from molrec_bridge.mdanalysis.encoder import GroupEncoder
-from molrec_bridge.mdanalysis.fields import host_for, in_record_time
+from molrec_bridge.mdanalysis.fields import host_for
 from molrec_bridge.model import Array, Frame
-from molrec_bridge.model.series import Observable, rows_of
+from molrec_bridge.model.series import Observable, Ticks, end_to_end, rows_among, rows_of
+from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import MDANALYSIS, Host
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.stores.locations import Location, PathLike, looks_like_record
 
+# Frame times are mostly float32, and those of an auxiliary are not.
+_TIME_TOLERANCE = 1e-6
 # Generic code passes these to any writer. A record takes its times from the frames.
 _FOR_OTHER_FORMATS = ("convert_units", "dt", "start", "step", "remarks", "multiframe", "format")
 #: MD frames come in bulk, and writing larger ones twice would halve the speed.
@@ -48,6 +51,15 @@ def reads_from(universe: Universe, location: Location) -> bool:
     return is_lazy and any(
         p and isinstance(p, str) and Location.of(p).address == location.address for p in paths
     )
+
+
+def in_record_time(times: Array, writer: Writer) -> Array:
+    """A Universe's times in the unit of the record."""
+    units = writer.contents().units() if writer.continues else writer.units
+    if not units or units.is_reduced:
+        return times
+    rescaler = Rescaler(MDANALYSIS.units, units, writer.location.name, writer.notices)
+    return times * rescaler.factor("time", "time")
 
 
 def _as_length(precision: object) -> object:
@@ -193,10 +205,6 @@ class MRECFrameWriter(MRECWriter):
     _is_live = False
 
 
-# Frame times are mostly float32, and those of an auxiliary are not.
-_TIME_TOLERANCE = 1e-6
-
-
 class Auxiliaries:
     """Watches which of a reader's frames are written, to store the series that go with them."""
 
@@ -214,9 +222,13 @@ class Auxiliaries:
         """Store each series, cut to the span of the frames unless all of those were written."""
         if not self._count:
             return
-        found = {}
+        found, span = {}, Ticks(None, None)
+        if self._count < len(self._reader) and self._start <= self._end:
+            slack = _TIME_TOLERANCE * max(abs(self._start), abs(self._end))
+            span = Ticks(np.array([self._start - slack, self._end + slack]), None)
         for name, series in _all_series(self._reader):
-            series = self._cut(series)
+            if (rows := rows_among(series, span)) is not None:
+                series = rows_of(series, rows)
             assert series.times is not None
             if not len(series.times):
                 continue
@@ -233,14 +245,6 @@ class Auxiliaries:
                 )
         if found:
             writer.put_observables(found)
-
-    def _cut(self, series: Observable) -> Observable:
-        if self._count >= len(self._reader) or self._start > self._end:
-            return series
-        assert series.times is not None
-        slack = _TIME_TOLERANCE * max(abs(self._start), abs(self._end))
-        is_inside = (series.times >= self._start - slack) & (series.times <= self._end + slack)
-        return rows_of(series, is_inside)
 
 
 def _all_series(reader: ProtoReader) -> Iterator[tuple[str, Observable]]:
@@ -281,12 +285,9 @@ def _can_continue(earlier: Observable, series: Observable) -> bool:
 
 def _continued(earlier: Observable, series: Observable) -> Observable:
     """The earlier rows, and then those of the new ones that are not among them."""
-    assert earlier.times is not None and series.times is not None
     stored = set(_rows(earlier))
     is_new = np.array([row not in stored for row in _rows(series)])
-    values = np.concatenate([earlier.values, series.values[is_new]])
-    times = np.concatenate([earlier.times, series.times[is_new]])
-    return replace(earlier, values=values, times=times)
+    return end_to_end([earlier, rows_of(series, is_new)])
 
 
 def _rows(series: Observable) -> Iterator[tuple[float, bytes]]:

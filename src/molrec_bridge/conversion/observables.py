@@ -1,0 +1,340 @@
+"""The observables of a conversion: which the output gets, joined and cut as its frames are."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from molrec_bridge.conversion.inputs import warn_of_clock
+from molrec_bridge.conversion.plan import Run
+from molrec_bridge.conversion.steps.times import TimeRange, Timestep
+from molrec_bridge.conversion.timeline import Clock, Timeline, picoseconds, review
+from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.formats.mrec import RecordSource
+from molrec_bridge.formats.source import Source
+from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model.quantities import TENSOR, nature_of
+from molrec_bridge.model.series import (
+    Observable,
+    Ticks,
+    Timing,
+    continuing,
+    end_to_end,
+    for_frames,
+    is_numeric,
+    rows_among,
+    rows_of,
+    within,
+)
+from molrec_bridge.model.units import REDUCED, Units, factor
+
+_MOST_NAMES = 3
+
+
+class Piece(NamedTuple):
+    """What one input has of an observable."""
+
+    source: Source
+    observable: Observable
+
+
+def _timings_in(source: Source) -> dict[str, Timing]:
+    """The observables of an input. The values of a record's are not read for this."""
+    if not isinstance(source, RecordSource):
+        return {
+            name: Timing.FIXED if each.times is None and each.steps is None else Timing.CLOCKED
+            for name, each in source.observables().items()
+        }
+    section = source.observables()
+    timings = dict.fromkeys(section, Timing.FIXED)
+    timings |= dict.fromkeys(section.with_own_clock(), Timing.CLOCKED)
+    for name, rows in section.without_clock().items():
+        timings[name] = Timing.PER_FRAME if rows == source.length else Timing.UNALIGNED
+    return timings
+
+
+class Gathering:
+    """The observables to write, once the frames of `run` have been.
+
+    `base` is the record whose observables the output has already: the one that it continues, or
+    is a copy of. `units` are the output's.
+    """
+
+    def __init__(self, run: Run, base: RecordSource | None, units: Units, notices: Notices) -> None:
+        self._run, self._base, self._notices = run, base, notices
+        self.clocked = ClockedSeries(run, units, notices)
+        self._groups: dict[str, tuple[Timing, list[Piece]]] = {}
+        self._staying: set[str] = set()
+        others = [source for source in run.inputs.sources if source is not base]
+        timings = {source: _timings_in(source) for source in ([base] if base else []) + others}
+        given = {name for source in others for name in timings[source]}
+        for source, own in timings.items():
+            found = source.observables()
+            for name, timing in own.items():
+                if source is base and name not in given and self._stays(source, name, timing):
+                    self._staying.add(name)
+                elif source is base or not self._is_about_another_record(source, name, timing):
+                    self._add(name, timing, Piece(source, found[name]))
+
+    def _stays(self, base: Source, name: str, timing: Timing) -> bool:
+        """Whether an observable that only the base has is right as it is."""
+        run = self._run
+        if base is run.continued:
+            return timing != Timing.PER_FRAME or run.continuation is None
+        if timing == Timing.UNALIGNED and not run.keeps_every_frame:
+            self._notices.lost(
+                f"{base.name}: the observable {name!r} has no value for each frame, so it is kept "
+                "whole, and does not follow the frames chosen"
+            )
+        if timing in (Timing.UNALIGNED, Timing.FIXED):
+            return True
+        return run.keeps_every_frame and len(run.inputs.with_frames) == 1
+
+    def _is_about_another_record(self, source: Source, name: str, timing: Timing) -> bool:
+        """A result of all the frames of one record is not true of a merged one."""
+        if not isinstance(source, RecordSource) or timing in (Timing.CLOCKED, Timing.PER_FRAME):
+            return False
+        self._notices.lost(
+            f"the observable {name!r} of {source.name} is left behind, as it does not follow the "
+            "frames and has no clock of its own"
+        )
+        return True
+
+    def _add(self, name: str, timing: Timing, piece: Piece) -> None:
+        own_name = name
+        while name in self._groups or name in self._staying:
+            known_timing, pieces = self._groups.get(name, (None, []))
+            is_series = known_timing == timing and timing in (Timing.CLOCKED, Timing.PER_FRAME)
+            if is_series and (alike := continuing(piece.observable, pieces[0].observable)):
+                pieces.append(Piece(piece.source, alike))
+                return
+            name = f"{name} ({os.path.basename(piece.source.name)})"
+        if name != own_name:
+            self._notices.assumed(
+                f"{own_name!r} in {piece.source.name} does not continue the observable of that "
+                f"name before it, so it is stored as {name!r}"
+            )
+        self._groups[name] = timing, [piece]
+
+    def observables(self) -> dict[str, Observable]:
+        found = {}
+        for name, (timing, pieces) in self._groups.items():
+            if timing == Timing.CLOCKED:
+                found[name] = self.clocked.joined(name, pieces)
+            elif timing == Timing.PER_FRAME:
+                found[name] = self._per_frame(name, pieces)
+            elif pieces[0].source is not self._base:
+                found[name] = pieces[0].observable
+        is_empty = not any(np.size(observable.values) for observable in found.values())
+        if is_empty and "time" in self._run.steps and not self._run.inputs.with_frames:
+            raise InputError("--time picks none of the samples")
+        _warn_of_replaced_frames(self._run, self._staying, self._notices)
+        for source in self._run.inputs.sources:
+            _warn_of_changed_atoms(self._run, source, self._notices)
+        return found
+
+    def _per_frame(self, name: str, pieces: Sequence[Piece]) -> Observable:
+        """The series with a row for each frame of the output, from that frame's own input."""
+        origins, start = np.full(self._run.length_of_output, -1), 0
+        for source, observable in pieces:
+            places, numbers = self._run.frames_taken(source)
+            origins[places] = start + numbers
+            start += len(observable.values)
+        series = for_frames(end_to_end([piece.observable for piece in pieces]), origins)
+        if missing := np.sum(origins < 0):
+            self._notices.lost(
+                f"the observable {name!r} has no value for {missing} of the {len(origins)} frames, "
+                f"whose inputs lack it; it is {'NaN' if is_numeric(series) else 'empty'} there"
+            )
+        return series
+
+    def count_from_inputs(self) -> int:
+        if self._base is not self._run.continued:
+            return len(self._groups) + len(self._staying)
+        groups = (pieces for _, pieces in self._groups.values())
+        return sum(pieces[-1].source is not self._base for pieces in groups)
+
+
+class ClockedSeries:
+    """Does to series what the run did to its frames. Times come out in `units`."""
+
+    def __init__(self, run: Run, units: Units, notices: Notices) -> None:
+        self._run, self._units, self._notices = run, units, notices
+        #: The most samples that one series lost to a later part.
+        self.dropped = 0
+
+    def joined(self, name: str, pieces: Sequence[Piece]) -> Observable:
+        own = [piece for piece in pieces if piece.source is self._run.continued]
+        new = [self._timed(piece) for piece in pieces if piece.source is not self._run.continued]
+        if not new:
+            return own[0].observable
+        # Overlaps go first, or a cut could bare rows that a later part has replaced.
+        series = self._in_one(name, new, has_record=False)
+        series = rows_of(series, self._chosen_rows(name, series))
+        if not own:
+            return series
+        added = Piece(new[0].source, series)
+        return self._in_one(name, [self._timed(own[0]), added], has_record=True)
+
+    def _timed(self, piece: Piece) -> Piece:
+        """The piece with its times in the output's unit, and from its steps if that is asked."""
+        source, series = piece
+        timestep = self._run.steps.get("timestep")
+        times = series.times
+        is_new = source is not self._run.continued
+        if is_new and isinstance(timestep, Timestep) and series.steps is not None:
+            times = series.steps * timestep.length.in_units(source.units, source.name)
+        elif is_new and isinstance(timestep, Timestep) and timestep.changes_times:
+            self._notices.lost(
+                f"--timestep changes the times of the frames, but the observables of "
+                f"{source.name} that have no steps keep their own"
+            )
+        if times is not None:
+            given, wanted = (u.label("time", "time")[0] for u in (source.units, self._units))
+            if (given == REDUCED) != (wanted == REDUCED):
+                raise InputError(
+                    f"{source.name} has its times in {given} units, and the output in {wanted}; "
+                    "reduced units cannot be mixed with others, so give the frames in a format "
+                    "that takes a unit style, such as a dump, or convert the series by themselves"
+                )
+            times = np.multiply(times, factor(given, wanted), dtype=np.float64)
+        return Piece(source, replace(series, times=times))
+
+    def _in_one(self, name: str, pieces: Sequence[Piece], has_record: bool) -> Observable:
+        filled = [piece for piece in pieces if len(piece.observable.values)] or pieces[:1]
+        series = end_to_end([piece.observable for piece in filled])
+        if series.times is None and series.steps is None:
+            names = ", ".join(piece.source.name for piece in filled)
+            raise InputError(
+                f"{name!r} has only times in some of {names}, and only steps in others; "
+                "--timestep makes times of steps"
+            )
+        if not len(series.values):
+            return series
+        clocks = [
+            Clock.of(source.name, len(each.values), each.times, each.steps, self._units)
+            for source, each in filled
+        ]
+        if not self._run.join:
+            self._check_order(clocks)
+            return series
+        yielding = 0 if has_record and filled[0] is pieces[0] else None
+        timeline = Timeline(clocks, yielding=yielding)
+        review(timeline, self._notices, yielding)
+        _, places, rows = timeline.entries()
+        offsets = np.cumsum([0, *(clock.count for clock in clocks)])
+        starts = np.array([offsets[part.owner] for part in timeline.parts])
+        self.dropped = max(self.dropped, len(series.values) - len(rows))
+        return rows_of(series, starts[places] + rows)
+
+    def _check_order(self, clocks: Sequence[Clock]) -> None:
+        for before, after in itertools.pairwise(clocks):
+            names = before.name, after.name
+            if before.times is not None and after.times is not None:
+                warn_of_clock(names, "time", before.times[-1], after.times[0], self._notices)
+            elif before.steps is not None and after.steps is not None:
+                warn_of_clock(names, "step", before.steps[-1], after.steps[0], self._notices)
+
+    def _chosen_rows(self, name: str, series: Observable) -> Array:
+        run, chosen = self._run, np.ones(len(series.values), bool)
+        span = run.steps.get("time")
+        at_start, at_end = run.cut_ends
+        if isinstance(span, TimeRange) and series.times is not None:
+            chosen &= within(series.times, *span.bounds(self._units, name))
+        elif isinstance(span, TimeRange):
+            at_start, at_end = at_start or span.low is not None, at_end or span.high is not None
+        if at_start or at_end:
+            chosen &= self._among_frames(name, series, at_start, at_end)
+        return chosen
+
+    def _among_frames(self, name: str, series: Observable, at_start: bool, at_end: bool) -> Array:
+        """Which samples lie between the first frame and the last, on the sides that were cut."""
+        rows = rows_among(series, _ticks(self._run.ends, self._units), at_start, at_end)
+        if rows is not None:
+            return rows
+        if not self._run.ends:
+            raise InputError(
+                f"--time needs times, and {name!r} has only steps; --timestep makes times of them"
+            )
+        self._notices.lost(
+            f"the observable {name!r} shares no clock with the frames, so it is kept whole, and "
+            "does not follow the frames chosen",
+            kind="series without a shared clock",
+        )
+        return np.ones(len(series.values), bool)
+
+
+def _ticks(frames: Sequence[tuple[Source, Parts]], units: Units) -> Ticks:
+    """The clock of some frames, with the times in `units`."""
+    times = [
+        parts.state.time and parts.state.time * picoseconds(source.units) / picoseconds(units)
+        for source, parts in frames
+    ]
+    return Ticks.of(times, [parts.state.step for _, parts in frames])
+
+
+def _warn_of_replaced_frames(run: Run, staying: set[str], notices: Notices) -> None:
+    """`staying` are the observables of the continued record that no input renews."""
+    record = run.continued
+    # A restart repeats the frame that it starts from, so that one alone changes nothing.
+    if record is None or run.continuation is None or run.continuation.dropped < 2:
+        return
+    section = record.observables()
+    clocked = sorted(staying.intersection(section.with_own_clock()))
+    [old_end] = record.read(slice(record.count() - 1, record.count()))
+    marks = _ticks([run.ends[0], run.ends[-1], (record, old_end)], record.units)
+    if names := [name for name in clocked if _is_of_replaced_frames(section[name], marks)]:
+        notices.lost(
+            f"{record.name} keeps the values of {_listed(names)} from the frames that were "
+            "replaced; add the new part's energies with --join time, or repeat the analysis"
+        )
+
+
+def _is_of_replaced_frames(series: Observable, marks: Ticks) -> bool:
+    """`marks` are the first new frame, the last new frame, and the last that the record had."""
+    if (shared := marks.shared_with(series)) is None:
+        return False
+    samples, (start, end, old_end) = shared
+    # Energies that were added ahead of their frames are the new part's own.
+    is_renewed = end > old_end and within(samples, end, math.inf).any()
+    return not is_renewed and bool(within(samples, start, end).any())
+
+
+def _warn_of_changed_atoms(run: Run, source: Source, notices: Notices) -> None:
+    """`--fit` and `--select` work on frames, and leave an input's observables as they are."""
+    if run.steps.keys().isdisjoint(("fit", "select")):
+        return
+    shapes = {
+        name: np.shape(observable.values)[int(observable.time_dependent) :]
+        for name, observable in source.observables().items()
+    }
+    names = [
+        name
+        for name, shape in shapes.items()
+        if shape[-1:] == (3,) or nature_of(name, shape[-1:]) is TENSOR
+    ]
+    if "fit" in run.steps and names:
+        notices.lost(
+            f"--fit does not turn observables, so any vectors in {_listed(names)} of "
+            f"{source.name} keep the axes of the input"
+        )
+    if "select" in run.steps and source.has_frames and shapes:
+        first = next(source.read(slice(1)), Parts(source.system, Frame()))
+        count = first.atom_count()
+        names = [name for name, shape in shapes.items() if shape[:1] == (count,)]
+        if names and run.atoms != (count, count):
+            notices.lost(
+                f"--select does not cut observables, so {_listed(names)} of {source.name} will "
+                f"have values for all {count} atoms"
+            )
+
+
+def _listed(names: list[str]) -> str:
+    shown, more = ", ".join(map(repr, names[:_MOST_NAMES])), len(names) - _MOST_NAMES
+    return f"{shown} and {more} more" if more > 0 else shown

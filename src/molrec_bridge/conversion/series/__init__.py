@@ -1,1 +1,0 @@
-"""The observables of a conversion: joined, appended and cut with the frames."""
