@@ -33,7 +33,7 @@ from molrec_bridge.model.transforms import Motion
 
 #: Å beyond what the minimum image needs, so that neighbour searches find no false neighbours.
 _SLAB_MARGIN = 10.0
-MOTION_COLUMNS = frozenset({"xyz", *(name for field in fields.MOTION for name in field.columns)})
+_MOTION_COLUMNS = frozenset({"xyz", *(name for field in fields.MOTION for name in field.columns)})
 # In `ts.data`, these would be taken for the Timestep's own clock.
 _CLOCK_KEYS = ("step", "time", "time_offset")
 
@@ -46,7 +46,7 @@ class Datum(NamedTuple):
     unpack: Callable[[Any], object]
 
 
-class Placement(NamedTuple):
+class TimestepLayout(NamedTuple):
     """How to fill a Timestep from every frame that has one set of fields."""
 
     #: Each of the Timestep's flags, such as `has_forces`, with its value.
@@ -60,15 +60,17 @@ class Placement(NamedTuple):
     has_topology: bool
 
 
-def placement_of(frame: Frame, topology_columns: set[str]) -> Placement:
+def _layout_of(frame: Frame, topology_columns: set[str]) -> TimestepLayout:
     """The frame's field list, checked against what it has, and then whatever else it has."""
     columns, text = columns_of(frame), frame.meta.get(fields.MANIFEST)
     listed = [Entry.parse(row) for row in PLAIN.loads(text)] if text else []
     clock = {entry.key: entry.packing for entry in listed if entry.form is Form.CLOCK}
     entries = [entry for entry in listed if entry.form is not Form.CLOCK and entry.is_in(frame)]
     entries += _foreign_entries(frame, entries, topology_columns)
-    motion = [field for field in fields.MOTION if _has(frame, field)]
-    return Placement(
+    motion = [
+        field for field in fields.MOTION if Entry(None, field.columns[0], Form.VECTORS).is_in(frame)
+    ]
+    return TimestepLayout(
         flags=[(field.flag, field in motion) for field in fields.MOTION],
         motion=motion,
         values=[Datum(e.key, e.name, e.unpacker()) for e in entries if e.is_per_step],
@@ -79,15 +81,11 @@ def placement_of(frame: Frame, topology_columns: set[str]) -> Placement:
     )
 
 
-def _has(frame: Frame, field: MotionField) -> bool:
-    return Entry(field.attribute, field.columns[0], Form.VECTORS).is_in(frame)
-
-
 def _foreign_entries(frame: Frame, listed: list[Entry], topology_columns: set[str]) -> list[Entry]:
     found = []
     for entry in unlisted(frame, listed):
         if not entry.is_per_step:
-            if entry.name not in topology_columns and entry.name not in MOTION_COLUMNS:
+            if entry.name not in topology_columns and entry.name not in _MOTION_COLUMNS:
                 found.append(entry)
         elif entry.name in _CLOCK_KEYS:
             found.append(entry._replace(key=f"mrec_{entry.name}"))
@@ -109,15 +107,15 @@ class TimestepDecoder:
         self._where, self._notices, self._unwraps = where, notices, unwrap_images
         self._first, self._system = _without_motion(first), first.system
         self._topology_columns = topology_columns(self._first)
-        self._placements: dict[Hashable, Placement] = {}
+        self._layouts: dict[Hashable, TimestepLayout] = {}
         #: The last box, and its dimensions if it needs no rotation.
         self._cell: tuple[Box | None, Dimensions | None] = None, None
         fixed = columns_of(first.system)
         has_box = first.system is not None and first.system.box is not None
-        self._needs_join = has_box or not MOTION_COLUMNS.isdisjoint(fixed)
+        self._needs_join = has_box or not _MOTION_COLUMNS.isdisjoint(fixed)
         #: The system's columns that the topology has no attribute for, which every frame shares.
         self._constants: Data = {}
-        for name in fixed.keys() - self._topology_columns - MOTION_COLUMNS:
+        for name in fixed.keys() - self._topology_columns - _MOTION_COLUMNS:
             if not is_private(name):
                 self._constants[name] = without_nulls(fixed[name])
                 self._constants[name].flags.writeable = False
@@ -138,28 +136,28 @@ class TimestepDecoder:
         frame = parts.joined() if needs_join else parts.state
         columns, meta = columns_of(frame), frame.meta
         signature = meta.get(fields.MANIFEST), *columns, None, *meta, len(frame.blocks)
-        placement = self._placements.get(signature)
-        if placement is None:
-            placement = placement_of(frame, self._topology_columns)
-            remember(self._placements, signature, placement)
+        layout = self._layouts.get(signature)
+        if layout is None:
+            layout = _layout_of(frame, self._topology_columns)
+            remember(self._layouts, signature, layout)
 
         data = ts.data
         data.clear()
         data.update(self._constants)
-        for key, name, unpack in placement.values:
+        for key, name, unpack in layout.values:
             data[key] = unpack(meta[name])
-        for key, name, unpack in placement.columns:
+        for key, name, unpack in layout.columns:
             data[key] = unpack(columns[name])
-        if placement.has_topology:
+        if layout.has_topology:
             self._note_changes(parts.joined(), data)
-        _set_clock(data, frame, placement.clock, number, stride)
+        _set_clock(data, frame, layout.clock, number, stride)
 
-        if self._unwraps and fields.POSITIONS in placement.motion:
+        if self._unwraps and fields.POSITIONS in layout.motion:
             columns = columns | self._unwrapped(frame, data, number)
-        rotation = self._set_box(ts, frame, columns, placement)
-        for flag, is_present in placement.flags:
+        rotation = self._set_box(ts, frame, columns, layout)
+        for flag, is_present in layout.flags:
             setattr(ts, flag, is_present)
-        for attribute, names, _ in placement.motion:
+        for attribute, names, _ in layout.motion:
             if rotation is None:
                 vectors(columns, names, getattr(ts, attribute))
             else:
@@ -181,7 +179,7 @@ class TimestepDecoder:
         return dict(zip(POSITION, positions.T, strict=True))
 
     def _set_box(
-        self, ts: Timestep, frame: Frame, columns: dict[str, Array], placement: Placement
+        self, ts: Timestep, frame: Frame, columns: dict[str, Array], layout: TimestepLayout
     ) -> Array | None:
         """Returns the rotation that the cell has undergone, and that every vector must too."""
         box, rotation = frame.box, None
@@ -189,10 +187,10 @@ class TimestepDecoder:
         if box is not known:
             dimensions = standard_dimensions(box) if box else None
             self._cell = box, dimensions
-        if placement.clock is not None and fields.RAW_DIMENSIONS in frame.meta:
+        if layout.clock is not None and fields.RAW_DIMENSIONS in frame.meta:
             dimensions = frame.meta[fields.RAW_DIMENSIONS]
         elif box is not None and dimensions is None:
-            dimensions, rotation = orient(
+            dimensions, rotation = _orient(
                 box, lambda: vectors(columns, POSITION), self._where, self._notices
             )
         if rotation is not None and frame.meta.get(FITTED_KEY) is True:
@@ -203,7 +201,7 @@ class TimestepDecoder:
             )
         ts.dimensions = dimensions
         if rotation is not None:
-            _turn_data(ts.data, Motion(rotation), placement)
+            _turn_data(ts.data, Motion(rotation), layout)
         if box is not None and any(box.origin.tolist()):
             ts.data[fields.ORIGIN] = (
                 box.origin.copy() if rotation is None else rotation @ box.origin
@@ -231,13 +229,13 @@ def _without_motion(parts: Parts) -> Frame:
     """It is a copy, because a view would keep its file mapped after closing."""
     state = parts.state.shallow_copy()
     columns = columns_of(state)
-    for name in MOTION_COLUMNS & columns.keys():
+    for name in _MOTION_COLUMNS & columns.keys():
         del columns[name]
     return Parts(parts.system, state.copy()).joined()
 
 
-def _turn_data(data: Data, motion: Motion, placement: Placement) -> None:
-    per_frame = {datum.key for datum in placement.values}
+def _turn_data(data: Data, motion: Motion, layout: TimestepLayout) -> None:
+    per_frame = {datum.key for datum in layout.values}
     columns = {}
     for key, value in data.items():
         if not isinstance(key, str):
@@ -287,7 +285,7 @@ def _set_clock(
             data["time"] = (1.0 if interval is None else interval) * source
 
 
-def orient(
+def _orient(
     box: Box, positions: Callable[[], Array], where: str, notices: Notices
 ) -> tuple[Dimensions | None, Array | None]:
     """The six numbers for any cell, and the rotation that all vectors must undergo with it."""

@@ -1,4 +1,4 @@
-"""Where a Universe's frames come from: a record, or frames in memory."""
+"""The `MREC` parser and reader, of a record or of frames in memory."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ class DirectPositions:
         return self._rescale(parts)
 
 
-def stored_positions(
+def _stored_positions(
     source: FrameSource | MemorySource | None, frames: Array, rows: Array | slice, atoms: int
 ) -> Array | None:
     """Those `rows` of the `atoms` in many frames; None if each frame needs work of its own."""
@@ -127,7 +127,7 @@ def _needs_rotation(reader: SequenceReader, frames: Array) -> bool:
     return not ((is_standard & is_periodic) | is_open).all()
 
 
-def open_source(
+def _open_source(
     filename: PathLike | MemorySource, keywords: Mapping[str, Any], wanted: Wanted | None = None
 ) -> FrameSource | MemorySource:
     if isinstance(filename, MemorySource):
@@ -137,7 +137,7 @@ def open_source(
     return FrameSource(Location.of(filename), options, MDANALYSIS_UNITS, None, wanted)
 
 
-def frames_asked(source: FrameSource | MemorySource, asked: slice | None) -> range:
+def _frames_asked(source: FrameSource | MemorySource, asked: slice | None) -> range:
     if not isinstance(asked, slice | None):
         raise InputError(f"frames must be a slice, such as slice(0, 10), not {asked!r}")
     frames = range(source.length)[asked or slice(None)]
@@ -168,9 +168,9 @@ class MRECParser(TopologyReaderBase):  # type: ignore[misc]
         **kwargs
             The read options, and `frames`, whose first frame gives the atoms.
         """
-        source = open_source(self.filename, kwargs)
+        source = _open_source(self.filename, kwargs)
         try:
-            first = source.first(frames_asked(source, kwargs.get("frames")))
+            first = source.first(_frames_asked(source, kwargs.get("frames")))
             return decode_topology(first.joined(), source.name, source.notices)
         finally:
             source.close()
@@ -219,7 +219,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         self._overrides = {
             name: kwargs[name] for name in ("dt", "time_offset") if kwargs.get(name) is not None
         }
-        source = open_source(filename, kwargs, is_for_frames)
+        source = _open_source(filename, kwargs, is_for_frames)
         # A URL may hold credentials, and MDAnalysis prints this name.
         self.filename = source.name if "://" in source.name else str(filename)
         self._attach(source)
@@ -228,7 +228,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
             self._read_frame(0)
 
     def _attach(self, source: FrameSource | MemorySource, frames: range | None = None) -> None:
-        frames = frames_asked(source, self._asked) if frames is None else frames
+        frames = _frames_asked(source, self._asked) if frames is None else frames
         first, same = source.first(frames), source.same_count_until(frames)
         if same < len(frames):
             start, change = frames[0], frames[same]
@@ -303,7 +303,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         assert self._source is not None
         self._source.close()
         source, count = self._source.reopened(), self.n_atoms
-        if source.first(frames_asked(source, self._asked)).atom_count() != count:
+        if source.first(_frames_asked(source, self._asked)).atom_count() != count:
             raise InputError(f"{source.name} now holds other atoms; make a new Universe")
         self._attach(source)
 
@@ -370,7 +370,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
             numbers = range(*self.check_slice_indices(start, stop, step))
             frames = self._frames.start + self._frames.step * frame_numbers(numbers)
             rows = slice(None) if group is None else group.indices
-            positions = stored_positions(self._source, frames, rows, self.n_atoms)
+            positions = _stored_positions(self._source, frames, rows, self.n_atoms)
             if positions is not None:
                 if asel is not None:
                     message = "asel argument to timeseries is deprecated; use atomgroup"

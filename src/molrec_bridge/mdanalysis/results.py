@@ -1,9 +1,9 @@
-"""The results of an analysis as observables."""
+"""The results of an analysis as observables, and the grid of a density as a volumetric block."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 from gridData import Grid
@@ -16,7 +16,7 @@ from molrec_bridge.model.series import Observable
 from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units, factor
-from molrec_bridge.options import Options
+from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.reader import read_contents
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.stores.locations import Location, PathLike
@@ -31,10 +31,21 @@ _NOT_BY_FRAME = frozenset(
     {"AverageStructure", "DensityAnalysis", "DielectricConstant", "EinsteinMSD", "InterRDF"}
     | {"HydrogenBondAnalysis", "InterRDF_s", "LinearDensity", "PCA", "PersistenceLength", "RMSF"}
 )
+_DENSITY_KEY = "mda_density"
+_UNIT_LABELS = {
+    "Angstrom^{-3}": "1/angstrom^3",
+    "A^{-3}": "1/angstrom^3",
+    "nm^{-3}": "1/nm^3",
+    "Molar": "mol/L",
+}
 
 
 def save_results(
-    analysis: AnalysisBase, path: PathLike, *, name: str | None = None, **options: Any
+    analysis: AnalysisBase,
+    path: PathLike,
+    *,
+    name: str | None = None,
+    **options: Unpack[OptionArguments],
 ) -> None:
     """Add the results of an analysis to a record, as observables.
 
@@ -140,15 +151,6 @@ def _as_array(value: object) -> Array | None:
     return array if array.dtype.kind in "biufcU" else None
 
 
-_KEY = "mda_density"
-_UNIT_LABELS = {
-    "Angstrom^{-3}": "1/angstrom^3",
-    "A^{-3}": "1/angstrom^3",
-    "nm^{-3}": "1/nm^3",
-    "Molar": "mol/L",
-}
-
-
 def frame_of_grid(grid: Grid) -> Frame:
     """The box starts at the first sample, which for a histogram is the centre of the first bin."""
     units = dict(getattr(grid, "units", {}))
@@ -176,10 +178,12 @@ def frame_of_grid(grid: Grid) -> Frame:
     except InputError as error:
         Notices().lost(f"the grid's metadata is not stored: it holds {error}")
         text = PLAIN.dumps(facts)
-    return Frame({BLOCK: block}, box=box, meta={_KEY: text})
+    return Frame({BLOCK: block}, box=box, meta={_DENSITY_KEY: text})
 
 
-def load_density(path: PathLike, column: str | None = None, **options: Any) -> Grid:
+def load_density(
+    path: PathLike, column: str | None = None, **options: Unpack[OptionArguments]
+) -> Grid:
     """Read the grid in a record's `frame` section.
 
     Parameters
@@ -199,8 +203,8 @@ def load_density(path: PathLike, column: str | None = None, **options: Any) -> G
     location = Location.of(path)
     contents = read_contents(location, Options.of(options))
     frame, box, values, unit = the_grid(contents.frame("frame"), location.name, column)
-    if _KEY in frame.meta:
-        return Density(grid=values.copy(), **PLAIN.loads(frame.meta[_KEY]))
+    if _DENSITY_KEY in frame.meta:
+        return Density(grid=values.copy(), **PLAIN.loads(frame.meta[_DENSITY_KEY]))
     rescaler = Rescaler(contents.units("frame"), Units(MDANALYSIS_UNITS), location.name, Notices())
     scale = rescaler.factor("length", "vectors")
     lengths = np.diag(box.vectors)

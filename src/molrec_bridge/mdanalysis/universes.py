@@ -1,10 +1,10 @@
-"""Whole Universes, to and from records."""
+"""Whole Universes: to and from records, and to and from ASE through the same frames."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 from gridData import Grid
@@ -20,7 +20,7 @@ from molrec_bridge.mdanalysis.writer import Auxiliaries, atoms_of, reads_from
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.transforms import Rescaler, rescaler_for_host
 from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
-from molrec_bridge.options import OPTION_NAMES, Options
+from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.writer import Writer, writing
 from molrec_bridge.storage.stores.locations import Location, PathLike, open_store
 from molrec_bridge.storage.stores.store import METADATA
@@ -28,21 +28,28 @@ from molrec_bridge.storage.stores.store import METADATA
 if TYPE_CHECKING:
     from ase import Atoms
 
-_FOR_UNIVERSE = {
-    "frames",
-    "unwrap_images",
-    "dt",
-    "time_offset",
-    "transformations",
-    "in_memory",
-    "in_memory_step",
-    "to_guess",
-    "force_guess",
-    "context",
-}
+
+class UniverseArguments(OptionArguments, total=False):
+    """The keywords of `universe`: the read options, the reader's, and those of a Universe."""
+
+    frames: slice | None
+    unwrap_images: bool
+    dt: float | None
+    time_offset: float | None
+    transformations: Callable[..., object] | Sequence[Callable[..., object]] | None
+    in_memory: bool
+    in_memory_step: int
+    to_guess: Sequence[str]
+    force_guess: Sequence[str]
+    context: object
 
 
-def universe(source: PathLike | Atoms | Iterable[Atoms], **options: Any) -> Universe:
+_FOR_UNIVERSE = UniverseArguments.__optional_keys__ - OptionArguments.__optional_keys__
+
+
+def universe(
+    source: PathLike | Atoms | Iterable[Atoms], **options: Unpack[UniverseArguments]
+) -> Universe:
     """A Universe from a record, an `ase.Atoms` or several. Nothing is guessed.
 
     Parameters
@@ -56,18 +63,17 @@ def universe(source: PathLike | Atoms | Iterable[Atoms], **options: Any) -> Univ
     -------
     MDAnalysis.Universe
     """
-    settings = Options.of({name: options[name] for name in options.keys() - _FOR_UNIVERSE})
+    settings = Options.of({n: value for n, value in options.items() if n not in _FOR_UNIVERSE})
     if not isinstance(source, str | os.PathLike):
         if not isinstance(source, Iterable) and not hasattr(source, "get_positions"):
             raise InputError(
                 f"expected a path, an Atoms or a list of Atoms, not {type(source).__name__}"
             )
         images = [source] if hasattr(source, "get_positions") else source
-        source = source_of_atoms(images, Notices(settings.strict))
+        source = _source_of_atoms(images, Notices(settings.strict))
     # Parsed here, because a Universe would replace our errors with its own.
-    for_parser = {name: options[name] for name in options.keys() & {*OPTION_NAMES, "frames"}}
-    topology = MRECParser(source).parse(**for_parser)
-    made = Universe(topology, source, format=MRECReader, **({"to_guess": ()} | options))
+    topology = MRECParser(source).parse(**options)
+    made = Universe(topology, source, format=MRECReader, **{"to_guess": (), **options})
     made.filename = made.trajectory.filename
     return made
 
@@ -78,7 +84,7 @@ def save(
     *,
     frames: slice | Iterable[int] | None = None,
     append: bool = False,
-    **options: Any,
+    **options: Unpack[OptionArguments],
 ) -> None:
     """Write a Universe or a group, with its topology and all frames, or a density grid.
 
@@ -160,7 +166,7 @@ if TYPE_CHECKING:
     from ase import Atoms
 
 
-def source_of_atoms(images: Iterable[Atoms], notices: Notices) -> MemorySource:
+def _source_of_atoms(images: Iterable[Atoms], notices: Notices) -> MemorySource:
     from molrec_bridge.ase.encoder import AtomsEncoder
 
     encoder, frames = AtomsEncoder(notices), []

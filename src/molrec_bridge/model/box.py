@@ -16,6 +16,12 @@ from molrec_bridge.model.block import Array
 _PERIODIC_WORDS = re.compile("pp?|periodic|t|true|1")
 _OPEN_WORDS = re.compile("[fsm]{1,2}|false|0")
 
+#: The lengths of a, b and c, and the angles alpha, beta and gamma in degrees.
+Dimensions = tuple[float, ...]
+
+_PERIODIC = b"\x01\x01\x01"
+_ZERO, _EVERYWHERE = np.zeros(3), np.ones(3, bool)
+
 
 class Box:
     """A simulation cell.
@@ -135,12 +141,6 @@ def _normals(given: Array) -> Array:
         normals = [np.cross(side, first), side]
     lengths = np.linalg.norm(normals, axis=1)
     return np.array(np.transpose(normals) / np.where(lengths > 0, lengths, 1))
-
-
-Dimensions = tuple[float, ...]
-
-_PERIODIC = b"\x01\x01\x01"
-_ZERO, _EVERYWHERE = np.zeros(3), np.ones(3, bool)
 
 
 def box_of_dimensions(dimensions: Sequence[float]) -> Box | None:

@@ -1,4 +1,4 @@
-"""One state of a system."""
+"""One state of a system, whole or in the parts that stay and that move."""
 
 from __future__ import annotations
 
@@ -280,6 +280,8 @@ BLOCK, DENSITY, SPIN_DENSITY = "grid", "density", "spin_density"
 
 
 class GridField(NamedTuple):
+    """A volumetric field. Sample (i, j, k) is at origin + vectors @ (i/nx, j/ny, k/nz)."""
+
     frame: Frame
     box: Box
     values: Array

@@ -19,7 +19,7 @@ from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.mdanalysis.fields import ROTATION
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.model.quantities import FITTED_KEY, unescaped
+from molrec_bridge.model.quantities import FITTED_KEY, FRAME_KEYS, unescaped
 from molrec_bridge.model.transforms import Rescaler, select_atoms
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 from molrec_bridge.record.reader import with_aligned_joined
@@ -27,7 +27,7 @@ from molrec_bridge.record.reader import with_aligned_joined
 _USES_AXES = re.compile(r"\bprop\b.*(?<![A-Za-z])[xyz]\b|\b(point|cyzone|cylayer)\b")
 _USES_IMAGES = re.compile(r"\b(around|point|(sph|cy)(zone|layer)|isolayer)\b")
 #: Besides energies, stresses and virials by any of their names.
-_TOTALS = {"pe", "ke", "etotal", "free_energy", "press", "dipole", "magmom", "polarization"}
+_TOTALS = FRAME_KEYS - {"temp", "volume"}
 
 
 class Selection(Step):
@@ -176,15 +176,6 @@ class MovesByGroup(MovesAtoms):
             )
 
 
-def rigidly_moved(parts: Parts, positions: Array, rotation: Array, shift: Array) -> Parts:
-    """The frame with every set of coordinates that it has turned, and then shifted."""
-    columns, others = columns_of(parts.state), {}
-    if (unwrapped := geometry.stacked(columns, geometry.UNWRAPPED)) is not None:
-        moved = rotation @ unwrapped + shift[:, None]
-        others = geometry.unstacked(moved, geometry.UNWRAPPED, columns)
-    return geometry.with_positions(parts, rotation @ positions + shift[:, None], others)
-
-
 class Center(MovesByGroup):
     """The middle of a group is halfway between its extremes, as for `gmx trjconv -center`."""
 
@@ -197,4 +188,7 @@ class Center(MovesByGroup):
         group = self.group(source, parts, positions)
         middle = (group.min(axis=1) + group.max(axis=1)) / 2
         shift = box.origin + box.vectors.sum(axis=1) / 2 - middle
-        return rigidly_moved(parts, positions, np.eye(3), shift)
+        columns, others = columns_of(parts.state), {}
+        if (unwrapped := geometry.stacked(columns, geometry.UNWRAPPED)) is not None:
+            others = geometry.unstacked(unwrapped + shift[:, None], geometry.UNWRAPPED, columns)
+        return geometry.with_positions(parts, positions + shift[:, None], others)

@@ -9,7 +9,6 @@ from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from molrec_bridge.conversion.steps import Step
 from molrec_bridge.conversion.timeline import picoseconds
@@ -17,7 +16,7 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.formats.row import ASE
 from molrec_bridge.formats.source import Job, Source, Stream
 from molrec_bridge.model import Array, Frame, Parts
-from molrec_bridge.model.quantities import TIME_TOLERANCE
+from molrec_bridge.model.series import within
 from molrec_bridge.model.units import REDUCED, Units, factor
 
 _DURATION = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([^\W\d]*)\s*")
@@ -50,15 +49,6 @@ class Duration(NamedTuple):
         if self.unit:
             raise InputError(f"{name} is in reduced units, so give its times without {self.unit}")
         return self.value
-
-
-def within(times: ArrayLike, low: float, high: float) -> Array:
-    """Which times lie from `low` to `high`, even if rounding has put them just outside."""
-    given = np.asarray(times, np.float64)
-    narrow = given.astype(np.float32)
-    margin = np.where(narrow == given, np.spacing(np.abs(narrow)), TIME_TOLERANCE * np.abs(given))
-    inside: Array = (given + margin >= low) & (given - margin <= high)
-    return inside
 
 
 class TimeRange(Step):
