@@ -1,5 +1,6 @@
 """What is assigned to a record is saved, and comes back as what it was."""
 
+import re
 import time
 
 import numpy as np
@@ -10,6 +11,8 @@ from plain_zarr import attributes
 import molrec_bridge as mrec
 from molrec_bridge import Frame, Observable
 from molrec_bridge.record import lifecycle
+from molrec_bridge.record.sections import Section
+from molrec_bridge.record.sections.table import SECTIONS
 
 
 @pytest.fixture
@@ -86,3 +89,49 @@ def test_the_timer_commits_a_section(path, monkeypatch):
             time.sleep(0.01)
         record.frame = water(0)
     assert mrec.open(path).sections == ["frame", "meta", "observables"]
+
+
+class Motto(Section):
+    """A section of one line of text, which must end with a full stop."""
+
+    kind = "motto"
+
+    def read(self, access, name):
+        return access.contents().document(name)["text"]
+
+    def write(self, writer, name, value):
+        writer.sections.put_document(name, {"text": value})
+
+    def summarize(self, contents, name):
+        return {"words": contents.document(name)["text"].split()}
+
+    def check(self, validation, name):
+        if not validation.contents.document(name)["text"].endswith("."):
+            validation.fails(f"{name} has no full stop")
+
+    def salvage(self, salvage, name):
+        salvage.store.leave_out(name)
+
+
+def test_a_new_section_is_one_row(command, monkeypatch):
+    monkeypatch.setitem(SECTIONS, "motto", Motto(standard=True))
+    with mrec.open("a.mrec", "w") as record:
+        record.frame = water(0)
+        record["motto"] = "measure twice"
+    assert mrec.open("a.mrec")["motto"] == "measure twice"
+    assert re.search(r"motto +motto\n +words +measure, twice", command("info", "a.mrec"))
+    assert mrec.validate("a.mrec").errors == ["a.mrec: motto has no full stop"]
+    with pytest.warns(mrec.LossWarning, match="left out motto"):
+        mrec.convert("a.mrec", "b.mrec", salvage=True)
+    assert "motto" not in mrec.open("b.mrec")
+
+
+def test_a_section_that_lost_its_only_array_is_salvaged_empty(here):
+    with mrec.open("a.mrec", "w") as record:
+        record.frame = water(0)
+        record["results"] = {"gap": Observable([1.5], "the gap", steps=[3])}
+    (here / "a.mrec/results/gap/zarr.json").unlink()
+    with pytest.warns(mrec.LossWarning, match="left out results/gap"):
+        mrec.convert("a.mrec", "b.mrec", salvage=True)
+    assert list(mrec.open("b.mrec")["results"]) == []
+    assert not (here / "b.mrec/results/meta/gap").exists()

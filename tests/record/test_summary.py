@@ -25,3 +25,11 @@ def test_damage_elsewhere_does_not_make_single_precision_a_departure(here):
     (here / "a.mrec/zarr.json").unlink()
     report = mrec.validate("a.mrec")
     assert len(report.errors) == 1 and not report.departures
+
+
+def test_observables_without_their_metadata_are_called_damaged(command, here):
+    with mrec.open("a.mrec", "w") as record:
+        record.frame = mrec.Frame({"atoms": {"x": [0.0]}})
+        record.observables["gap"] = mrec.Observable(1.5, "the gap")
+    (here / "a.mrec/observables/zarr.json").unlink()
+    assert "observables is damaged" in command.fails("info", "a.mrec")

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from molrec_bridge.codec import documents, keys
 from molrec_bridge.codec.frames import FRAME_SECTIONS, META_TYPES, Wanted, read_frame
-from molrec_bridge.codec.observables import ObservableSection
+from molrec_bridge.codec.observables import CLOCKS, ObservableSection
 from molrec_bridge.codec.read.consistency import check_notes
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.read.reader import SequenceReader
@@ -109,7 +109,8 @@ def stored_kind(store: Store, name: str) -> str:
         return "sequence"
     if not attributes and store.open(f"{name}/meta/{keys.FIELDS}/{METADATA}"):
         return "sequence"  # of ours, as salvage finds it when its own metadata is lost
-    if store.children(name, "array"):
+    has_only_documents = set(folders) - {CLOCKS} == {"meta"} and FRAME_MARK not in attributes
+    if has_only_documents or store.children(name, "array"):
         return "arrays"
     return "frame" if FRAME_MARK in attributes or store.children(name, "group") else "document"
 

@@ -26,8 +26,8 @@ from molrec_bridge.storage.seals import OURS, Document
 from molrec_bridge.storage.stores.store import METADATA, Store, is_safe_name
 
 _DOCUMENTED = ("description", "unit", "time_dependent", "axes", "target", "kind")
-_CLOCKS = "_clocks"
-_CLOCK_DTYPES = {"times": np.dtype(np.float64), "steps": np.dtype(np.int64)}
+CLOCKS = "_clocks"
+CLOCK_DTYPES = {"times": np.dtype(np.float64), "steps": np.dtype(np.int64)}
 
 
 class Encoded(NamedTuple):
@@ -54,7 +54,7 @@ def encode(name: str, observable: Observable) -> Encoded:
         values = values.astype(np.float64)
 
     clocks = {}
-    for clock in _CLOCK_DTYPES:
+    for clock in CLOCK_DTYPES:
         if getattr(observable, clock) is not None:
             ticks = _checked_clock(name, clock, getattr(observable, clock), values)
             notes[clock] = f"{clock}_{hashlib.sha256(ticks.tobytes()).hexdigest()[:16]}"
@@ -83,7 +83,7 @@ def _checked_clock(name: str, clock: str, given: Array, values: Array) -> Array:
     if ticks.dtype.kind not in "iuf":
         raise InputError(f"the {clock} of observable {name!r} must be numbers, not {ticks.dtype}")
     with np.errstate(invalid="ignore"):
-        stored = ticks.astype(_CLOCK_DTYPES[clock])
+        stored = ticks.astype(CLOCK_DTYPES[clock])
     if clock == "steps" and (stored != ticks).any():
         raise InputError(f"the steps of observable {name!r} must be whole numbers")
     return stored
@@ -97,7 +97,7 @@ class _Stored(NamedTuple):
 
 
 def _clocks_in(notes: Document) -> tuple[str, ...]:
-    names = tuple(notes[clock] for clock in _CLOCK_DTYPES if clock in notes)
+    names = tuple(notes[clock] for clock in CLOCK_DTYPES if clock in notes)
     if not all(map(is_safe_name, names)):
         raise ValueError("the name of a clock would reach outside the record")
     return names
@@ -115,7 +115,7 @@ class ObservableSection(Mapping[str, Observable]):
                 rows = array.shape[0] if array.shape else None
                 name = str(array.notes.get("name", folder))
                 self._stored[name] = _Stored(folder, rows, _clocks_in(array.notes))
-        self._folders = Folder(["meta", _CLOCKS, *store.listing(key)[0]])
+        self._folders = Folder(["meta", CLOCKS, *store.listing(key)[0]])
         self._clock_users = Counter(c for each in self._stored.values() for c in each.clocks)
 
     def __iter__(self) -> Iterator[str]:
@@ -138,8 +138,8 @@ class ObservableSection(Mapping[str, Observable]):
         with parsing(self.store, array.key):
             if "time_axis" in array.notes:
                 known["axes"] = [array.notes["time_axis"], *known.get("axes", ())]
-            for clock in _CLOCK_DTYPES.keys() & array.notes.keys():
-                known[clock] = self._array(f"{_CLOCKS}/{array.notes[clock]}").read_whole()
+            for clock in CLOCK_DTYPES.keys() & array.notes.keys():
+                known[clock] = self._array(f"{CLOCKS}/{array.notes[clock]}").read_whole()
                 if known[clock].shape != values.shape[:1]:
                     raise ValueError(f"its {clock} do not match its rows")
         return Observable(values, **known, extra=extra)
@@ -179,7 +179,7 @@ class ObservableSection(Mapping[str, Observable]):
         _ensure_group(root)
         _ensure_group(os.path.join(root, "meta"))
         for clock, ticks in encoded.clocks.items():
-            path = os.path.join(root, _CLOCKS, clock)
+            path = os.path.join(root, CLOCKS, clock)
             if not os.path.exists(path):
                 _ensure_group(os.path.dirname(path))
                 nodes.write_array(path, ticks)
@@ -201,7 +201,7 @@ class ObservableSection(Mapping[str, Observable]):
         self._clock_users.subtract(stored.clocks)
         for clock in stored.clocks:
             if not self._clock_users[clock]:
-                files.remove(os.path.join(root, _CLOCKS, clock))
+                files.remove(os.path.join(root, CLOCKS, clock))
 
 
 def _ensure_group(folder: str) -> None:

@@ -8,6 +8,12 @@ from typing import Any
 
 from molrec_bridge.errors import printable
 
+# Any other entry in the summary of a section is shown as it is.
+_SHOWN_OTHERWISE = {
+    *("kind", "state", "box", "blocks", "arrays", "files", "keys"),
+    *("layout", "frames", "time_span"),
+}
+
 
 def human_size(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
@@ -81,6 +87,9 @@ def _section_rows(name: str, section: Mapping[str, Any]) -> Iterator[tuple[str, 
         yield f"  {file}", human_size(size)
     if section.get("keys"):
         yield "  keys", _names(section["keys"])
+    for key, value in section.items():
+        if key not in _SHOWN_OTHERWISE:
+            yield f"  {key}", _listed(value)
 
 
 def as_text(summary: Mapping[str, Any]) -> str:

@@ -204,14 +204,14 @@ def formulas(table: sparse.csr_array) -> list[str]:
     return found
 
 
-class Fit(NamedTuple):
+class ReferenceFit(NamedTuple):
     #: By symbol. None where the compositions leave an element's energy open.
     energies: dict[str, float | None]
     #: For each frame, the energy per atom that the references leave; NaN if it took no part.
     residuals: Array
 
 
-def fit_references(table: sparse.csr_array, energies: Array) -> Fit | None:
+def fit_references(table: sparse.csr_array, energies: Array) -> ReferenceFit | None:
     """The energy of each element for which the frames' sums are closest to their energies."""
     natoms = table.sum(axis=1)
     used = np.flatnonzero(np.isfinite(energies) & (natoms > 0))
@@ -238,7 +238,7 @@ def fit_references(table: sparse.csr_array, energies: Array) -> Fit | None:
         chemical_symbols[number]: float(energy) if is_known else None
         for number, energy, is_known in zip(elements, references, is_determined, strict=True)
     }
-    return Fit(fitted, residuals)
+    return ReferenceFit(fitted, residuals)
 
 
 def residuals_of(chain: Chain) -> Array:

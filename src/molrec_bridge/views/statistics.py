@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from ase.data import chemical_symbols
@@ -16,7 +16,7 @@ from molrec_bridge.ase.sets.query import Rows, single
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.units import ASE_UNITS, REDUCED
-from molrec_bridge.options import Options
+from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location, PathLike
 from molrec_bridge.views.measures import (
@@ -32,7 +32,9 @@ _NOT_LABELS = {*repeats.NAMES, "pbc", "natoms", "time_unit", fields.RELATIONS, f
 _NOT_LABELS |= {field.key for field in fields.FIELDS if field.is_identity}
 
 
-def statistics(path: PathLike, by: str | None = None, **options: Any) -> Document:
+def statistics(
+    path: PathLike, by: str | None = None, **options: Unpack[OptionArguments]
+) -> Document:
     """The figures of a record's frames, as plain data. With `by`, those of each group too."""
     source = AtomsSource(Location.of(path), Options.of(options), None)
     try:

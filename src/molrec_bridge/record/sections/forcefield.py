@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def _broken_rules(forcefield: Frame) -> Iterator[str]:
             yield f"table {table} {problem}"
 
 
-def _units_problem(units: Any) -> str | None:
+def _units_problem(units: object) -> str | None:
     if not isinstance(units, dict) or not units.keys() & {"preset", "angle", *ASE_UNITS}:
         return "states no units"
     if not all(isinstance(units[name], str) for name in units.keys() & ASE_UNITS.keys()):
@@ -79,7 +79,7 @@ def _units_problem(units: Any) -> str | None:
     return None
 
 
-def _is_style(style: Any) -> bool:
+def _is_style(style: object) -> bool:
     names = ("category", "style")
     return isinstance(style, dict) and all(isinstance(style.get(name), str) for name in names)
 

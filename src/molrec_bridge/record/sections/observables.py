@@ -10,7 +10,7 @@ from molrec_bridge.checking.salvage import Salvage
 from molrec_bridge.checking.validation import Validation
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.frames import arrays_in, given_name
-from molrec_bridge.codec.observables import ObservableSection
+from molrec_bridge.codec.observables import CLOCK_DTYPES, CLOCKS, ObservableSection
 from molrec_bridge.errors import (
     suggestion,
 )
@@ -32,6 +32,7 @@ class ArraySection(Section):
         writer.put_observables(as_dict(name, value), name, replace=True)
 
     def summarize(self, contents: Contents, name: str) -> Document:
+        contents.document(name)  # refuses a group that has lost its metadata
         arrays = {}
         for folder, array in arrays_in(contents.store, name).items():
             unit = (contents.store.attributes(f"{name}/meta/{folder}") or {}).get("unit")
@@ -83,7 +84,7 @@ def _salvage_observable(salvage: Salvage, section: str, key: str, array: StoredA
     """Do without the clocks of an array, or its document at `key`, if they are gone."""
     store, notes = salvage.store, array.attributes.get(OURS, {})
     facts = store.attributes(key)
-    clocks = {c: f"{section}/_clocks/{notes[c]}" for c in ("times", "steps") if c in notes}
+    clocks = {c: f"{section}/{CLOCKS}/{notes[c]}" for c in CLOCK_DTYPES if c in notes}
     gone = [clock for clock, path in clocks.items() if not store.node(path)]
     for clock in gone:
         del notes[clock]

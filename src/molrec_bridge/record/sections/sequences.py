@@ -98,8 +98,8 @@ class SequenceSection(Section):
         system = salvage.system if name == "trajectory" else None
         sequence = salvage.sequences[name] = SalvagedSequence(salvage.store, name, system, missing)
         # Its frames tell what is lost of its own arrays, and anything else was never committed.
-        salvage.lost -= set(filter(sequence.accounts_for, salvage.lost))
-        salvage.rebuilt -= set(filter(sequence.accounts_for, salvage.rebuilt))
+        salvage.lost -= {key for key in salvage.lost if sequence.accounts_for(key)}
+        salvage.rebuilt -= {key for key in salvage.rebuilt if sequence.accounts_for(key)}
         salvage.know(sequence.layout)
         salvage.skipped |= {array.key for array in sequence.layout.arrays.values()}
         super().salvage(salvage, name)
