@@ -29,10 +29,10 @@ from molrec_bridge.model.units import REDUCED
 from molrec_bridge.record.host import ASE
 
 # Their length may happen to equal the number of atoms.
-_NEVER_PER_ATOM = frozenset(
-    {"stress", "dipole", "polarization", "dielectric_tensor", "eigenvalues", "occupations"}
-    | {"kpoint_weights", "ibz_kpoints"}
-)
+_NEVER_PER_ATOM = {
+    k for k, e in fields.RESULT_EXTENTS.items() if not e.is_per_atom and any(e.shapes)
+}
+_NEVER_PER_ATOM |= {"eigenvalues", "occupations", "kpoint_weights", "ibz_kpoints"}
 _CLOCK_KEYS = frozenset({"step", "timestep", "time"})
 # The bytes of a zero cell and origin, with no periodic axis.
 _NO_BOX = bytes(72 + 24 + 3)
@@ -92,7 +92,7 @@ class AtomsEncoder:
             for key, values in atoms.arrays.items()
             if key not in identity.absorbed
         ]
-        of_info = [self._info(key, value, meta) for key, value in info.items()]
+        of_info = [self._info(key, value, block, meta) for key, value in info.items()]
         listed = _stored(of_arrays), _stored(of_info), _stored(of_results)
         offset = atoms.get_celldisp()
         meta[fields.MANIFEST] = self._field_list.text(
@@ -180,13 +180,16 @@ class AtomsEncoder:
             entry = _STORE[field.holds](field, values, block, meta)
         return entry or PLACES["arrays"].add_column(block.columns, key, values, self._notices)
 
-    def _info(self, key: Hashable, value: object, meta: Meta) -> Entry | None:
+    def _info(self, key: Any, value: object, block: Block, meta: Meta) -> Entry | None:
         entry = self._plain_info.get((key, type(value))) if type(key) is str else None
         if entry is not None and key not in meta and is_plain_value(value):
             meta[entry.name] = value
             return entry
         if key == fields.RELATIONS:
             return None  # it is part of the identity
+        field = fields.INFO.get(key)
+        if field and (entry := _STORE[field.holds](field, value, block, meta)):
+            return entry
         entry = PLACES["info"].add_value(meta, key, value, self._notices)
         if entry is not None and entry.name == key and not entry.packing:
             remember(self._plain_info, (key, type(value)), entry)

@@ -21,9 +21,12 @@ from molrec_bridge.model.quantities import (
     FORCE,
     IDENTITY_COLUMNS,
     POSITION,
+    QUANTITY_OF,
     RESIDUE_INDEX,
     SEGMENT_NAME,
     VELOCITY,
+    Quantity,
+    Shape,
 )
 
 #: A velocity in ASE's units times this is in Å/ps.
@@ -48,8 +51,7 @@ class Holds(StrEnum):
 
 
 class Field(NamedTuple):
-    #: No key of `info` has a conventional name.
-    place: Literal["arrays", "results"]
+    place: PlaceName
     key: str
     names: tuple[str, ...]
     holds: Holds
@@ -93,10 +95,36 @@ FIELDS = (
     Field("results", "stress", ("stress",), Holds.TENSOR),
 )
 ARRAYS = {field.key: field for field in FIELDS if field.place == "arrays"}
+INFO = {field.key: field for field in FIELDS if field.place == "info"}
 RESULTS = {field.key: field for field in FIELDS if field.place == "results"}
 BY_KEY: dict[tuple[PlaceName, str], Field] = {(field.place, field.key): field for field in FIELDS}
 #: Each field by its first stored name.
 BY_NAME = {field.names[0]: field for field in FIELDS}
+
+
+class Extent(NamedTuple):
+    """The shapes that a value may have in a frame, by the model's table of quantities."""
+
+    is_per_atom: bool
+    #: Of one row, if it is per atom.
+    shapes: tuple[Shape, ...]
+
+    @classmethod
+    def of(cls, names: tuple[str, ...]) -> Extent:
+        """For what is stored under these names. One that the table lacks is a plain column."""
+        quantity = QUANTITY_OF.get(names[0], Quantity(names[0]))
+        return cls(not quantity.per_frame, ((3,),) if len(names) == 3 else quantity.shapes)
+
+    def shapes_for(self, count: int) -> list[Shape]:
+        return [(count, *shape) if self.is_per_atom else shape for shape in self.shapes]
+
+
+#: The extent of each result that both ASE and the table of quantities know.
+RESULT_EXTENTS = {
+    key: Extent.of(names)
+    for key in all_properties
+    if (names := RESULTS[key].names if key in RESULTS else (key,))[0] in QUANTITY_OF
+}
 
 #: The per-step string that lists a frame's ASE fields, and the keys and column beside it.
 MANIFEST, CONSTRAINTS, PARAMETERS = "ase_fields", "ase_constraints", "ase_parameters"
@@ -129,7 +157,7 @@ PLACES: dict[PlaceName, Place] = {
         taken_columns=_TAKEN_COLUMNS | {key for key, f in RESULTS.items() if not f.is_per_step},
     ),
     "arrays": Place("arrays", "ase_arrays", TAGGED, taken_columns=_TAKEN_COLUMNS | _RESULT_NAMES),
-    "info": Place("info", "ase_info", TAGGED, taken_keys=_TAKEN_KEYS | _RESULT_NAMES),
+    "info": Place("info", "ase_info", TAGGED, taken_keys=_TAKEN_KEYS.union(_RESULT_NAMES, INFO)),
 }
 
 _VECTOR_FIELDS = [field for field in FIELDS if len(field.names) == 3]

@@ -14,7 +14,7 @@ from molrec_bridge.adapter import packing
 from molrec_bridge.adapter.field_list import Form
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.elements import standard_masses
-from molrec_bridge.ase.fields import UNNAMED, PlaceName, placement_of
+from molrec_bridge.ase.fields import UNNAMED
 from molrec_bridge.ase.internals import TAGGED
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block, Frame, Parts
@@ -25,12 +25,13 @@ from molrec_bridge.model.quantities import (
     FORCE,
     GUESSED_KEY,
     IDENTITY_COLUMNS,
-    KEY_QUANTITIES,
     POSITION,
     RESIDUE_INDEX,
+    TENSOR_SHAPES,
     VELOCITY,
+    is_private,
+    unescaped,
 )
-from molrec_bridge.model.transforms import Rescaler
 
 #: No frame can do without these, or take them from another array.
 FIXED = frozenset({"positions", "numbers", "momenta", "element", "xyz", RESIDUE_INDEX, *POSITION})
@@ -39,12 +40,6 @@ CONVENTIONAL = {f.key: f.names for f in fields.FIELDS if f.key not in FIXED}
 CONVENTIONAL["velocities"] = VELOCITY
 _KEY_OF = {names[0]: key for key, names in CONVENTIONAL.items()}
 _MDA_TOPOLOGY = "mda_topology"
-_TENSORS: list[tuple[int, ...]] = [(6,), (9,), (3, 3)]
-_WHOLE_SYSTEM_SHAPES: dict[str, list[tuple[int, ...]]] = {
-    "pe": [()],
-    "free_energy": [()],
-    "stress": _TENSORS,
-}
 #: A stored name, and whether it is a column's. A key may have the same name.
 _Stored = tuple[str, bool]
 
@@ -88,8 +83,8 @@ def _slots(manifest: str, columns: tuple[str, ...], keys: tuple[str, ...]) -> di
             if (key := _KEY_OF.get(name)) and set(CONVENTIONAL[key]) <= set(names):
                 slots.setdefault(key, _Slot(CONVENTIONAL[key], is_per_atom, None))
             is_spoken_for = name in (*FORCE, *VELOCITY, *FIXED, GUESSED_KEY)
-            if not (is_spoken_for or packing.is_private(name)):
-                slots.setdefault(packing.unescaped(name), _Slot((name,), is_per_atom, None))
+            if not (is_spoken_for or is_private(name)):
+                slots.setdefault(unescaped(name), _Slot((name,), is_per_atom, None))
     return slots
 
 
@@ -179,9 +174,10 @@ class LabelledFrame:
         """ASE finds these without being told, so they need no entry in its list of fields."""
         name, values = names[0], np.asanyarray(label.value)
         is_text = COLUMN_DTYPES.get(name) == "string"
-        rows = _TENSORS if name == "stresses" else [(3,) if len(names) == 3 else ()]
-        shapes = _WHOLE_SYSTEM_SHAPES.get(name) or [(self._count, *row) for row in rows]
-        is_per_atom = name not in _WHOLE_SYSTEM_SHAPES
+        extent = fields.Extent.of(names)
+        if (3, 3) in extent.shapes:
+            extent = extent._replace(shapes=TENSOR_SHAPES)  # files give a tensor flat, too
+        is_per_atom, shapes = extent.is_per_atom, extent.shapes_for(self._count)
         if (values.dtype.kind in "OU") != is_text or values.dtype.kind in "bc":
             raise InputError(f"it must hold {'text' if is_text else 'numbers'}")
         if values.shape not in shapes or label.is_per_atom != is_per_atom:
@@ -268,37 +264,3 @@ def _with_atoms(frame: Frame, columns: dict[str, Array], count: int) -> Frame:
     block = Block.of(columns, count, frame.get("atoms"))
     block.units = {name: unit for name, unit in block.units.items() if name in columns}
     return frame.with_blocks(frame.blocks | {"atoms": block})
-
-
-_QUANTITIES = COLUMN_QUANTITIES | KEY_QUANTITIES
-
-
-class NewLabel(NamedTuple):
-    """One frame's value, in ASE's units."""
-
-    place: PlaceName
-    value: object
-    is_per_atom: bool
-
-
-def with_label(parts: Parts, name: str, label: NewLabel, to_ase: Rescaler) -> Parts:
-    """A stored frame with the label in place of any that it had. All else keeps its bits."""
-    place, value, is_per_atom = label
-    frame, field = LabelledFrame(parts), fields.BY_KEY.get((place, name))
-    entries = placement_of(parts.joined()).entries[place]
-    for entry in entries:
-        if entry.key == name:
-            frame.discard([entry.name], not entry.is_per_step)
-    if field is not None:
-        frame.discard(field.names, is_per_atom)
-    # A temperature or a kinetic energy in `info` has a conventional name too, and so a unit.
-    is_quantity = name in KEY_QUANTITIES and isinstance(value, float | np.floating)
-    stored = field.names[0] if field is not None else name
-    if stored in _QUANTITIES and (field is not None or is_quantity):
-        scale = to_ase.factor(_QUANTITIES[stored], stored)
-        value = value if scale == 1 else np.divide(value, scale)  # type: ignore[call-overload]
-    if field is not None:
-        frame.put_conventional(field.names, Label(value, is_per_atom, stored))
-    else:
-        frame.put(name, Label(value, is_per_atom, stored))
-    return frame.parts()

@@ -1,4 +1,4 @@
-"""The list of `Atoms` that `Trajectory` gives for editing."""
+"""The list of `Atoms` that `Trajectory` gives for editing, and the checks on new labels."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ from molrec_bridge.adapter.packing import pack_column, pack_value
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.encoder import AtomsEncoder
-from molrec_bridge.ase.fields import Holds, placement_of
+from molrec_bridge.ase.fields import Holds
 from molrec_bridge.ase.internals import TAGGED, current_results
-from molrec_bridge.ase.labelled import NewLabel, place_of, with_label
-from molrec_bridge.ase.sets.edits import Edits, fitted_with_labels
+from molrec_bridge.ase.labelled import Label, place_of
+from molrec_bridge.ase.sets.edits import Edits, Lineage, fitted_with_labels
 from molrec_bridge.errors import InputError, LossWarning, warn
 from molrec_bridge.model import Parts
+from molrec_bridge.model.quantities import TENSOR_SHAPES, Shape
 from molrec_bridge.model.transforms import rescaler_for_host
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
@@ -84,11 +85,13 @@ class TrajectoryEditor:
             number = pick_frames(range(len(self)), index)
             if not isinstance(number, int):
                 raise TypeError(f"frames are assigned to an integer or a slice, not {index!r:.60}")
-            self._edits.assign(slice(number, number + 1), [self._encoded(given)])
+            index, given = slice(number, number + 1), [given]
         elif isinstance(given, Atoms):
             raise InputError("a slice of frames takes a list of Atoms, not one Atoms")
-        else:
-            self._edits.assign(index, [self._encoded(atoms) for atoms in given])
+        frames = [self._encoded(atoms) for atoms in given]
+        # Each frame takes over the lineage of the one that it replaces.
+        lineages = [self._edits.lineage(n) for n in range(len(self))[index][: len(frames)]]
+        self._edits.assign(index, frames, lineages + [Lineage()] * (len(frames) - len(lineages)))
 
     def _encoded(self, atoms: Atoms) -> Parts:
         parts = self._encoder.encode(atoms)
@@ -108,8 +111,8 @@ class TrajectoryEditor:
         self._writer.check_open()
         if isinstance(index, slice):
             self._edits.delete(index)
-            return
-        self._edits.delete_each(np.atleast_1d(np.asarray(pick_frames(range(len(self)), index))))
+        else:
+            self._edits.delete_each(np.atleast_1d(np.asarray(pick_frames(range(len(self)), index))))
 
     def set(self, name: str, values: Iterable[object], *, per_atom: bool | None = None) -> None:
         """Give every frame a label, in place of any that it has under that name.
@@ -129,20 +132,10 @@ class TrajectoryEditor:
         if not isinstance(name, str) or not name:
             raise InputError(f"a label needs a name, not {name!r:.60}")
         try:
-            labels = checked_labels(name, values, self._edits.atom_counts(), per_atom)
-            if labels:
-                self._try_on_first_frame(name, labels[0])
+            if labels := _checked_labels(name, values, self._edits.atom_counts(), per_atom):
                 self._edits.label(name, labels)
         except InputError as error:
             raise InputError(f"{self._name}: cannot set {name!r}: {error}") from None
-
-    def _try_on_first_frame(self, name: str, label: NewLabel) -> None:
-        parts = with_label(self._edits.frame(self._edits.slots[0]), name, label, self._to_ase)
-        if all(entry.key != name for entry in placement_of(parts.joined()).entries[label.place]):
-            raise InputError(
-                f"in a record that ASE did not make, it would not come back in {label.place}; "
-                "choose another name"
-            )
 
     def close(self) -> None:
         """Save the edits, if there are any, and let go of the record."""
@@ -188,57 +181,45 @@ def _warn_if_unsaved(edits: Edits, name: str) -> None:
         warn(f"the edits to {name} were not saved; use `with`, or call close()", LossWarning)
 
 
-Shape = tuple[int, ...]
-
 # Other fields depend on these, so they change only with a whole `Atoms`.
 _STATE = {"cell", "pbc", "velocities", "step", "timestep", "time", "time_unit", fields.RELATIONS}
 _STATE |= {"numbers", "positions", "momenta", "masses"}
 #: The shapes of a vector or tensor that belongs to a whole frame.
-_FRAME_SHAPES: list[Shape] = [(3,), (6,), (9,), (3, 3)]
-_RESULT_SHAPES: dict[str, list[Shape]] = {
-    "energy": [()],
-    "free_energy": [()],
-    "magmom": [()],
-    "stress": [(6,), (3, 3)],
-    "dipole": [(3,)],
-    "polarization": [(3,)],
-    "dielectric_tensor": [(3, 3)],
-}
-#: For the results that have a row for each atom: the shapes of that row.
-_RESULT_ROWS: dict[str, list[Shape]] = {
-    "forces": [(3,)],
-    "energies": [()],
-    "charges": [()],
-    "magmoms": [(), (3,)],
-    "stresses": [(6,), (3, 3)],
-    "born_effective_charges": [(3, 3)],
-}
+_FRAME_SHAPES = (3,), *TENSOR_SHAPES
 
 
-def checked_labels(
+def _checked_labels(
     name: str, values: Iterable[object], counts: Sequence[int], per_atom: bool | None
-) -> list[NewLabel]:
+) -> list[Label]:
     """Copies of the values, for frames that have these numbers of atoms."""
     if name in _STATE:
         raise InputError("that is no label; change it on an Atoms, and assign frames[i] = atoms")
     given = _one_for_each(values, len(counts))
+    if result := fields.RESULT_EXTENTS.get(name):
+        if per_atom not in (None, result.is_per_atom):
+            raise InputError(f"that result cannot have per_atom={per_atom}")
+        return [
+            Label(_real_numbers(value, result.shapes_for(count), number), result.is_per_atom, name)
+            for number, (value, count) in enumerate(zip(given, counts, strict=True))
+        ]
     shapes = [_shape_of(value) for value in given]
-    is_known_result = name in _RESULT_SHAPES or name in _RESULT_ROWS
-    if is_known_result:
-        _check_result(name, given, shapes, counts, per_atom)
-        per_atom = name in _RESULT_ROWS
-    elif per_atom is None:
-        per_atom = _is_per_atom(shapes, counts)
+    per_atom = _is_per_atom(shapes, counts) if per_atom is None else per_atom
     if per_atom:
         _check_rows(shapes, counts)
-    place = place_of(name, per_atom)
-    field = fields.BY_KEY.get((place, name))
+    field = fields.BY_KEY.get((place_of(name, per_atom), name))
     if field is not None and field.holds in (Holds.ATOM_TEXT, Holds.ATOM_INTEGER):
         raise InputError("it says what the atoms are; assign frames[i] = atoms to change that")
-    if is_known_result:
-        # `[()]` makes a number of an array with no axes.
-        return [NewLabel(place, np.array(value, np.float64)[()], per_atom) for value in given]
-    return [NewLabel(place, _storable_copy(value, per_atom), per_atom) for value in given]
+    return [Label(_storable_copy(value, per_atom), per_atom, name) for value in given]
+
+
+def _real_numbers(value: object, wanted: list[Shape], number: int) -> object:
+    if (shape := _shape_of(value)) not in wanted:
+        needed = "one number" if wanted == [()] else " or ".join(map(str, wanted))
+        raise InputError(f"frame {number} needs {needed}, and was given the shape {shape}")
+    is_ragged = not shape and isinstance(value, list | tuple)
+    if is_ragged or np.asarray(value).dtype.kind not in "iuf":
+        raise InputError(f"frame {number} needs real numbers, and was given {value!r:.60}")
+    return np.array(value, np.float64)[()]  # which makes a number of an array with no axes
 
 
 def _storable_copy(value: object, is_per_atom: bool) -> object:
@@ -274,26 +255,6 @@ def _shape_of(value: object) -> Shape:
         return np.asarray(value).shape
     except ValueError:
         return ()
-
-
-def _check_result(
-    name: str,
-    given: Sequence[object],
-    shapes: Sequence[Shape],
-    counts: Sequence[int],
-    per_atom: bool | None,
-) -> None:
-    has_rows = name in _RESULT_ROWS
-    if per_atom not in (None, has_rows):
-        raise InputError(f"that result cannot have per_atom={per_atom}")
-    for number, (value, shape, count) in enumerate(zip(given, shapes, counts, strict=True)):
-        wanted = [(count, *row) for row in _RESULT_ROWS[name]] if has_rows else _RESULT_SHAPES[name]
-        if shape not in wanted:
-            needed = "one number" if wanted == [()] else " or ".join(map(str, wanted))
-            raise InputError(f"frame {number} needs {needed}, and was given the shape {shape}")
-        is_ragged = not shape and isinstance(value, list | tuple)
-        if is_ragged or np.asarray(value).dtype.kind not in "iuf":
-            raise InputError(f"frame {number} needs real numbers, and was given {value!r:.60}")
 
 
 def _is_per_atom(shapes: Sequence[Shape], counts: Sequence[int]) -> bool:

@@ -1,9 +1,13 @@
-"""A record's frames with edits laid over them, in the form in which they are stored."""
+"""A record's frames with edits laid over them, in the form in which they are stored.
+
+Nothing that is not edited passes through an `Atoms`, so it keeps its bits.
+"""
 
 from __future__ import annotations
 
 import array
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +15,7 @@ from molrec_bridge.adapter.field_list import Entry
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.fields import PlaceName, placement_of
 from molrec_bridge.ase.internals import TAGGED
-from molrec_bridge.ase.labelled import NewLabel, with_label
+from molrec_bridge.ase.labelled import Label, LabelledFrame, place_of
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import conform_column
@@ -21,19 +25,186 @@ from molrec_bridge.model.quantities import (
     COLUMN_QUANTITIES,
     IMAGE,
     KEY_QUANTITIES,
+    QUANTITY_OF,
+    SCALAR,
     VELOCITY,
 )
-from molrec_bridge.model.series import rows_of
+from molrec_bridge.model.series import for_frames
 from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import Writer
 
-_CONVENTIONAL = {*COLUMN_DTYPES, *COLUMN_QUANTITIES, *KEY_QUANTITIES}
+_QUANTITIES = COLUMN_QUANTITIES | KEY_QUANTITIES
+_CONVENTIONAL = {*COLUMN_DTYPES, *_QUANTITIES}
 #: Conventional columns that are plain arrays to ASE: image flags, dipoles and orientations.
-_COLUMNS_WITHOUT_FIELD = {*IMAGE, "mux", "muy", "muz", "quatw", "quati", "quatj", "quatk"}
-_COLUMNS_WITHOUT_FIELD |= {"axis_x", "axis_y", "axis_z"}
+_COLUMNS_WITHOUT_FIELD = set(IMAGE) | {
+    name for name in COLUMN_DTYPES.keys() - _QUANTITIES if QUANTITY_OF[name].nature is not SCALAR
+}
 # What `info` gets from the clock of another program's frame, and gives back to it.
 _CLOCK_KEYS = ("time_unit", *map(fields.PLACES["info"].escaped, ("step", "time", "dt")))
+
+
+class Lineage(NamedTuple):
+    """What belongs to a frame of a run, and is not in its `Atoms`. A new frame has none of it."""
+
+    #: The stored frame whose row of the observables it has, or -1.
+    row: int = -1
+    step: int | None = None
+    time: float | None = None
+    dt: float | None = None
+
+
+class Edits:
+    """Nothing is written before `save`.
+
+    Each place in the list has a slot. A stored frame's slot is its number in the record, and an
+    assigned frame gets a slot that was never used.
+    """
+
+    def __init__(self, writer: Writer, to_ase: Rescaler) -> None:
+        self._writer, self._to_ase = writer, to_ase
+        contents = writer.contents()
+        self._system = contents.frame("system")
+        self._reader = contents.sequence() if writer.trajectory_length else None
+        #: The record's one frame, if it has no trajectory.
+        self._structure = None if self._reader else next(writer.stored_frames(), None)
+        self._stored_length = self._next_slot = len(writer)
+        #: The slots in order. An array is edited as a list is, at eight bytes a frame.
+        self.slots = array.array("q", range(self._stored_length))
+        self._assigned: dict[int, Parts] = {}
+        #: The `Lineage.row` of each assigned frame.
+        self._rows: dict[int, int] = {}
+        #: By name and place, since `info` and `arrays` can both have a name, and then by slot.
+        self._labels: dict[tuple[str, PlaceName], dict[int, Label]] = {}
+        rows = writer.sections.observables().without_clock()
+        self._following = [name for name in rows if rows[name] == self._stored_length]
+
+    def __bool__(self) -> bool:
+        """Whether there is anything to save."""
+        return bool(self._assigned or self._labels) or len(self.slots) != self._stored_length
+
+    def frame(self, slot: int) -> Parts:
+        parts = self._assigned.get(slot) or self._stored(slot)
+        for (name, _), labels in self._labels.items():
+            if slot in labels:
+                parts = _with_label(parts, name, labels[slot], self._to_ase)
+        return parts
+
+    def _stored(self, slot: int) -> Parts:
+        stored = self._reader.read(slot) if self._reader else self._structure
+        assert stored is not None
+        return stored
+
+    def atom_counts(self) -> list[int]:
+        if self._reader is None:
+            return [self.frame(slot).atom_count() or 0 for slot in self.slots]
+        stored = self._reader.counts(np.arange(self._stored_length))
+        assigned = {slot: parts.atom_count() or 0 for slot, parts in self._assigned.items()}
+        return [assigned[slot] if slot in assigned else int(stored[slot]) for slot in self.slots]
+
+    def lineage(self, place: int) -> Lineage:
+        slot = self.slots[place]
+        if slot in self._assigned or self._reader is None:
+            state = self.frame(slot).state
+        else:
+            # With no columns asked for, a frame that is damaged can be replaced.
+            clocks = self._writer.contents().sequence(wanted=lambda block, name: name == "dt")
+            assert clocks is not None
+            state = clocks.read(slot).state
+        return Lineage(self._rows.get(slot, slot), state.step, state.time, state.meta.get("dt"))
+
+    def assign(self, places: slice, frames: Sequence[Parts], lineages: Sequence[Lineage]) -> None:
+        """As `list[places] = frames`, or after an error not at all."""
+        old = self.slots[places]
+        if places.step not in (None, 1) and len(frames) != len(old):
+            raise InputError(f"a slice with a step takes {len(old)} frames, not {len(frames)}")
+        if self._following and any(lineage.row < 0 for lineage in lineages):
+            raise InputError(
+                f"{self._writer.location.name} cannot gain frames, because these observables "
+                f"would have no value for them: {', '.join(self._following)}"
+            )
+        self._forget(old)
+        slots = range(self._next_slot, self._next_slot + len(frames))
+        for slot, parts, lineage in zip(slots, frames, lineages, strict=True):
+            # The `Atoms` of a run do not all carry its step and time, which would then be lost.
+            state = parts.state
+            state.step = lineage.step if state.step is None else state.step
+            state.time = lineage.time if state.time is None else state.time
+            if lineage.dt is not None:
+                state.meta["dt"] = lineage.dt
+            self._assigned[slot], self._rows[slot] = parts, lineage.row
+        self.slots[places], self._next_slot = array.array("q", slots), slots.stop
+
+    def delete(self, places: slice) -> None:
+        self._forget(self.slots[places])
+        del self.slots[places]
+
+    def delete_each(self, places: Array) -> None:
+        """In one pass, since deleting them one by one would move the rest each time."""
+        if len(places) == 1:
+            self.delete(slice(places[0], places[0] + 1))
+            return
+        slots = np.array(self.slots, np.int64)
+        self._forget(slots[places].tolist())
+        self.slots = array.array("q", np.delete(slots, places).tobytes())
+
+    def _forget(self, slots: Sequence[int]) -> None:
+        for slot in slots:
+            for by_slot in (self._assigned, self._rows, *self._labels.values()):
+                by_slot.pop(slot, None)
+
+    def label(self, name: str, labels: Sequence[Label]) -> None:
+        """Give each frame a label, in place of an earlier one of that name."""
+        place = place_of(name, labels[0].is_per_atom)
+        trial = _with_label(self.frame(self.slots[0]), name, labels[0], self._to_ase)
+        if all(entry.key != name for entry in placement_of(trial.joined()).entries[place]):
+            raise InputError(
+                f"in a record that ASE did not make, it would not come back in {place}; "
+                "choose another name"
+            )
+        self._labels[name, place] = dict(zip(self.slots, labels, strict=True))
+
+    def save(self) -> None:
+        """Stage the edited frames, and the observables that follow them."""
+        writer = self._writer
+        if self._structure is not None and len(self.slots) == 1:
+            writer.replace_structure(self.frame(self.slots[0]))
+            return
+        rows = np.fromiter((self._rows.get(slot, slot) for slot in self.slots), np.int64)
+        moved = [] if np.array_equal(rows, np.arange(self._stored_length)) else self._following
+        section = writer.sections.observables()
+        aligned = {name: for_frames(section[name], rows) for name in moved}
+        writer.replace_frames(self._frames())
+        writer.put_observables(aligned)
+
+    def _frames(self) -> Iterator[Parts]:
+        for slot in self.slots:
+            parts = self.frame(slot)
+            if parts.system is None or (self._system is None and self._reader is not None):
+                # With an empty system, it cannot take on the atoms of the frame before it.
+                parts = Parts(Frame(), parts.joined())
+            yield parts
+
+
+def _with_label(parts: Parts, name: str, label: Label, to_ase: Rescaler) -> Parts:
+    """A stored frame with a label, which is in ASE's units, in place of any that it had."""
+    place = place_of(name, label.is_per_atom)
+    frame, field = LabelledFrame(parts), fields.BY_KEY.get((place, name))
+    for entry in placement_of(parts.joined()).entries[place]:
+        if entry.key == name:
+            frame.discard([entry.name], not entry.is_per_step)
+    stored = field.names[0] if field else name
+    # A temperature or a kinetic energy in `info` has a conventional name too, and so a unit.
+    is_quantity = name in KEY_QUANTITIES and isinstance(label.value, float | np.floating)
+    if stored in _QUANTITIES and (field or is_quantity):
+        scale = to_ase.factor(_QUANTITIES[stored], stored)
+        label = label if scale == 1 else label._replace(value=np.divide(label.value, scale))
+    if field:
+        frame.discard(field.names, label.is_per_atom)
+        frame.put_conventional(field.names, label)
+    else:
+        frame.put(name, label)
+    return frame.parts()
 
 
 def fitted_with_labels(parts: Parts, writer: Writer) -> Parts:
@@ -81,127 +252,3 @@ def _restore_columns(columns: dict[str, Array], arrays: list[Entry], is_reduced:
     if is_reduced:
         for name in columns.keys() & VELOCITY:
             columns[name] = columns[name] / fields.VELOCITY_TO_ANGSTROM_PER_PS
-
-
-class Edits:
-    """Nothing is written before `save`.
-
-    Each place in the list has a slot. A stored frame's slot is its number in the record, and a
-    frame that is assigned over it takes that slot, with its row of the observables.
-    """
-
-    def __init__(self, writer: Writer, to_ase: Rescaler) -> None:
-        self._writer, self._to_ase = writer, to_ase
-        contents = writer.contents()
-        self._system = contents.frame("system")
-        self._reader = contents.sequence() if writer.trajectory_length else None
-        #: The record's one frame, if it has no trajectory.
-        self._structure = None if self._reader else next(writer.stored_frames(), None)
-        self._stored_length = self._next_slot = len(writer)
-        #: The slots in order. An array is edited as a list is, at eight bytes a frame.
-        self.slots = array.array("q", range(self._stored_length))
-        self._assigned: dict[int, Parts] = {}
-        #: By name and place, since `info` and `arrays` can both have a name, and then by slot.
-        self._labels: dict[tuple[str, PlaceName], dict[int, NewLabel]] = {}
-        rows = writer.sections.observables().without_clock()
-        self._following = [name for name in rows if rows[name] == self._stored_length]
-
-    def __bool__(self) -> bool:
-        """Whether there is anything to save."""
-        return bool(self._assigned or self._labels) or len(self.slots) != self._stored_length
-
-    def frame(self, slot: int) -> Parts:
-        parts = self._assigned.get(slot) or self._stored(slot)
-        for (name, _), labels in self._labels.items():
-            if slot in labels:
-                parts = with_label(parts, name, labels[slot], self._to_ase)
-        return parts
-
-    def _stored(self, slot: int) -> Parts:
-        stored = self._reader.read(slot) if self._reader else self._structure
-        assert stored is not None
-        return stored
-
-    def atom_counts(self) -> list[int]:
-        if self._reader is None:
-            return [self.frame(slot).atom_count() or 0 for slot in self.slots]
-        stored = self._reader.counts(np.arange(self._stored_length))
-        assigned = {slot: parts.atom_count() or 0 for slot, parts in self._assigned.items()}
-        return [assigned[slot] if slot in assigned else int(stored[slot]) for slot in self.slots]
-
-    def assign(self, places: slice, frames: Sequence[Parts]) -> None:
-        """As `list[places] = frames`, or after an error not at all."""
-        old = self.slots[places]
-        if places.step not in (None, 1) and len(frames) != len(old):
-            raise InputError(f"a slice with a step takes {len(old)} frames, not {len(frames)}")
-        added = range(self._next_slot, self._next_slot + len(frames) - len(old))
-        if added and self._following:
-            raise InputError(
-                f"{self._writer.location.name} cannot gain frames, because these observables "
-                f"would have no value for them: {', '.join(self._following)}"
-            )
-        for slot, parts in zip(old, frames, strict=False):
-            self._inherit_clock(parts.state, slot)
-        self._forget(old)
-        slots = old[: len(frames)] + array.array("q", added)
-        self._assigned.update(zip(slots, frames, strict=True))
-        self._next_slot += len(added)
-        if len(slots) != len(old):
-            self.slots[places] = slots
-
-    def _inherit_clock(self, state: Frame, slot: int) -> None:
-        """The `Atoms` of a run do not all carry its step and time, which would then be lost."""
-        if slot in self._assigned or self._reader is None:
-            old = self.frame(slot).state
-        else:
-            # With no columns asked for, a frame that is damaged can be replaced.
-            clocks = self._writer.contents().sequence(wanted=lambda block, name: name == "dt")
-            assert clocks is not None
-            old = clocks.read(slot).state
-        state.step = old.step if state.step is None else state.step
-        state.time = old.time if state.time is None else state.time
-        if "dt" in old.meta:
-            state.meta["dt"] = old.meta["dt"]
-
-    def delete(self, places: slice) -> None:
-        self._forget(self.slots[places])
-        del self.slots[places]
-
-    def delete_each(self, places: Array) -> None:
-        """In one pass, since deleting them one by one would move the rest each time."""
-        if len(places) == 1:
-            self.delete(slice(places[0], places[0] + 1))
-            return
-        slots = np.array(self.slots, np.int64)
-        self._forget(slots[places].tolist())
-        self.slots = array.array("q", np.delete(slots, places).tobytes())
-
-    def _forget(self, slots: Sequence[int]) -> None:
-        for slot in slots:
-            self._assigned.pop(slot, None)
-            for labels in self._labels.values():
-                labels.pop(slot, None)
-
-    def label(self, name: str, labels: Sequence[NewLabel]) -> None:
-        """Give each frame a label, in place of an earlier one of that name."""
-        self._labels[name, labels[0].place] = dict(zip(self.slots, labels, strict=True))
-
-    def save(self) -> None:
-        """Stage the edited frames, and the observables that follow them."""
-        writer = self._writer
-        if self._structure is not None and len(self.slots) == 1:
-            writer.replace_structure(self.frame(self.slots[0]))
-            return
-        section, rows = writer.sections.observables(), np.frombuffer(self.slots, np.int64)
-        shortened = self._following if len(rows) < self._stored_length else []
-        aligned = {name: rows_of(section[name], rows) for name in shortened}
-        writer.replace_frames(self._frames())
-        writer.put_observables(aligned)
-
-    def _frames(self) -> Iterator[Parts]:
-        for slot in self.slots:
-            parts = self.frame(slot)
-            if parts.system is None or (self._system is None and self._reader is not None):
-                # With an empty system, it cannot take on the atoms of the frame before it.
-                parts = Parts(Frame(), parts.joined())
-            yield parts
