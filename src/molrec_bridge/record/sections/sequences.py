@@ -11,7 +11,8 @@ from molrec_bridge.checking.sequences import SalvagedSequence, patch_sequence
 from molrec_bridge.checking.validation import MOST_PROBLEMS, Validation
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.contents import Contents
-from molrec_bridge.codec.read.layouts import LEGACY, PACKED, Layout
+from molrec_bridge.codec.keys import LEGACY, PACKED
+from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.errors import (
     InputError,
