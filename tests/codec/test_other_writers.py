@@ -1,6 +1,7 @@
 """Stores in the forms that other writers use."""
 
 import shutil
+import zipfile
 
 import ase.io
 import numpy as np
@@ -71,6 +72,21 @@ def test_zip_of_the_folder_itself(tmp_path):
     assert_reads_as_carbon_dioxide(
         shutil.make_archive(tmp_path / "a.mrec", "zip", tmp_path, "a.mrec")
     )
+
+
+def test_names_in_a_zip_are_utf8_even_without_the_flag(tmp_path):
+    make_store(tmp_path / "a.mrec", PACKED | {"system/atoms/__": [1.0, 2.0, 3.0]})
+    path = tmp_path / "a.mrec.zip"
+    shutil.make_archive(tmp_path / "a.mrec", "zip", tmp_path / "a.mrec")
+    whole = path.read_bytes()
+    path.write_bytes(whole.replace(b"atoms/__", "atoms/µ".encode()))
+    with zipfile.ZipFile(path) as archive:
+        assert not any(entry.flag_bits & 0x800 for entry in archive.infolist())
+    with mrec.open(path) as record:
+        assert record.system["atoms"]["µ"].tolist() == [1, 2, 3]
+    path.write_bytes(whole.replace(b"atoms/__", "atoms/µm".encode("latin-1")))
+    with pytest.raises(mrec.FormatError, match="name is not UTF-8"):
+        mrec.open(path)
 
 
 def test_before_version_1(tmp_path):

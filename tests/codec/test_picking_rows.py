@@ -6,10 +6,10 @@ import zarr
 
 import molrec_bridge
 from molrec_bridge import Frame
+from molrec_bridge.codec.read.row_cache import short_strings
 from molrec_bridge.limits import Limits
 from molrec_bridge.storage.arrays.array import open_array
-from molrec_bridge.storage.arrays.short_strings import short_strings
-from molrec_bridge.storage.stores.directory import DirectoryStore
+from molrec_bridge.storage.stores.store import DirectoryStore
 
 WORDS = {
     "elements": ["H", "Cu", "X", "é"],

@@ -46,6 +46,16 @@ def test_dataset(path, monkeypatch):
     assert data.box_vectors[5].values.tolist() == [[15, 0, 0], [0, 11, 0], [0, 0, 12]]
 
 
+def test_frames_before_the_first_cell_have_the_open_identity(tmp_path):
+    frames = [water(n, 6) for n in range(12)]
+    frames[0].box = frames[1].box = None
+    with mrec.open(tmp_path / "a.mrec", "w", layout="ragged") as record:
+        record.trajectory.extend(frames)
+    data = xarray.open_dataset(tmp_path / "a.mrec", engine="mrec")
+    assert data.box_vectors.values[:, 0, 0].tolist() == [1, 1, *range(12, 22)]
+    assert data.box_boundary.values.any(axis=1).tolist() == [False] * 2 + [True] * 10
+
+
 @pytest.mark.parametrize(
     "index", [(3, 2), (slice(None, None, -3), [4, 0]), ([1, 7], slice(2, 4)), (slice(0), 1)]
 )

@@ -18,8 +18,8 @@ from typing import Protocol
 
 from molrec_bridge.errors import InputError, LockedError, StorageError
 from molrec_bridge.storage import files
-from molrec_bridge.storage.stores.directory import DirectoryStore
 from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.storage.stores.store import DirectoryStore
 
 #: Seconds from a change to the start of the commit that covers it, at most.
 COMMIT_INTERVAL = 1.0

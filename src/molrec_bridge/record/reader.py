@@ -14,9 +14,8 @@ from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record import lifecycle
 from molrec_bridge.record.writer import recover, report_journal
-from molrec_bridge.storage.stores.directory import DirectoryStore
 from molrec_bridge.storage.stores.locations import Location, open_store
-from molrec_bridge.storage.stores.store import Store
+from molrec_bridge.storage.stores.store import DirectoryStore, Store
 
 
 def read_contents(location: Location, options: Options) -> Contents:

@@ -15,7 +15,7 @@ from generators import water
 import molrec_bridge as mrec
 from molrec_bridge.ase.writer import write as write_images
 from molrec_bridge.storage.commit.workspace import Workspace
-from molrec_bridge.storage.stores.directory import DirectoryStore
+from molrec_bridge.storage.stores.store import DirectoryStore
 
 write = functools.partial(generators.write, sync=False)
 

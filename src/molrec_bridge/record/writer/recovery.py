@@ -27,9 +27,8 @@ from molrec_bridge.storage.arrays.metadata import parsing
 from molrec_bridge.storage.commit import locks
 from molrec_bridge.storage.commit.journal import JournalReader, Life, life_of_writer, moves_on
 from molrec_bridge.storage.seals import OURS
-from molrec_bridge.storage.stores.directory import DirectoryStore
 from molrec_bridge.storage.stores.locations import Location
-from molrec_bridge.storage.stores.store import JOURNAL, Store
+from molrec_bridge.storage.stores.store import JOURNAL, DirectoryStore, Store
 
 
 def recover(location: Location, options: Options, mode: str = "r") -> None:

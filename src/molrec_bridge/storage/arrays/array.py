@@ -180,8 +180,8 @@ class StoredArray(ArrayMetadata):
         data, shard = self._stored_bytes(coordinates)
         lacks_from = None if shard is None else shard.lacks_from
         # An intact index vouches for what it leaves out, unless its writer left out nothing.
-        is_vouched_for = shard is not None and self.written.gaps is not None
-        is_lost = data is None and not is_vouched_for and self._was_written(coordinates)
+        is_left_out = shard is not None and self.written.gaps is not None
+        is_lost = data is None and not is_left_out and self._was_written(coordinates)
         if (is_lost or lacks_from is not None) and (successor := self._find_successor()):
             values, lacks_from = successor._load(coordinates)
             return values, successor.shape[0] if lacks_from is None else lacks_from

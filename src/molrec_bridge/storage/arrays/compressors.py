@@ -23,7 +23,7 @@ else:
     from backports.zstd import ZstdDecompressor
 
 Buffer = Any  # bytes, or a flat uint8 array
-Context = TypeVar("Context")
+_Coder = TypeVar("_Coder")
 
 # Making a zstd context costs more than coding a small chunk. Each serves one caller at a time.
 _idle_compressors: list[zstandard.ZstdCompressor] = []
@@ -65,7 +65,7 @@ def zstd(data: Buffer) -> bytes:
     return frame
 
 
-def _borrow(idle: list[Context]) -> Context | None:
+def _borrow(idle: list[_Coder]) -> _Coder | None:
     try:
         return idle.pop()
     except IndexError:

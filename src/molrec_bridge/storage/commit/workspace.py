@@ -16,7 +16,6 @@ from molrec_bridge.storage import files, nodes
 from molrec_bridge.storage.commit.claim import Claim
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores import zips
-from molrec_bridge.storage.stores.directory import DirectoryStore, read_removals
 from molrec_bridge.storage.stores.locations import (
     Location,
     beside,
@@ -30,8 +29,10 @@ from molrec_bridge.storage.stores.store import (
     REMOVALS,
     STAGING,
     Changes,
+    DirectoryStore,
     Store,
     join,
+    read_removals,
 )
 
 if TYPE_CHECKING:

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from molrec_bridge.errors import FormatError, InputError, RecordExistsError, RecordNotFoundError
 from molrec_bridge.storage import files
 from molrec_bridge.storage.stores.blobs import ClosableBlob, FileBlob
-from molrec_bridge.storage.stores.directory import DirectoryStore
 from molrec_bridge.storage.stores.remote import open_remote
-from molrec_bridge.storage.stores.store import METADATA, NEXT, STAGING, Store
+from molrec_bridge.storage.stores.store import METADATA, NEXT, STAGING, DirectoryStore, Store
 from molrec_bridge.storage.stores.zips import ZipStore
 
 if TYPE_CHECKING:
