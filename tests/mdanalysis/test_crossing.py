@@ -203,3 +203,14 @@ def test_the_other_host_appends_in_the_records_units(tmp_path, peptide):
     assert np.array_equal(
         universe.trajectory[1].positions, peptide.universe.trajectory[1].positions[peptide.ix]
     )
+
+
+def test_a_turned_cell_takes_every_known_direction_with_it():
+    # With a along y and b along -x, the standard orientation takes y to x, and x to -y.
+    atoms = Atoms("H", [[0, 1, 0]], cell=[[0, 4, 0], [-5, 0, 0], [0, 0, 6]], pbc=True)
+    atoms.info |= {"virial": np.diag([1.0, 2, 3]), "dipole": [1, 0, 0]}
+    atoms.arrays["MACE_forces"] = np.array([[0.0, 2, 0]])
+    data = bridge.universe(atoms).trajectory.ts.data
+    np.testing.assert_allclose(data["virial"].reshape(3, 3), np.diag([2, 1, 3]), atol=1e-12)
+    np.testing.assert_allclose(data["dipole"], [0, -1, 0], atol=1e-12)
+    np.testing.assert_allclose(data["MACE_forces"], [[2, 0, 0]], atol=1e-12)
