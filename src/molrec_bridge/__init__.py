@@ -5,8 +5,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from molrec_bridge._version import __version__ as __version__
     from molrec_bridge.checking.validation import Report
-    from molrec_bridge.codec.read.bulk import Batch
-    from molrec_bridge.codec.read.column_view import ColumnView
     from molrec_bridge.conversion import Conversion, convert
     from molrec_bridge.conversion.collecting import Collection, collect
     from molrec_bridge.errors import (
@@ -28,7 +26,7 @@ if TYPE_CHECKING:
     from molrec_bridge.model.series import Observable
     from molrec_bridge.record.inspection import validate
     from molrec_bridge.record.record import Record, open
-    from molrec_bridge.record.sequence import FrameSequence
+    from molrec_bridge.record.sequence import Batch, ColumnView, FrameSequence
 
 __all__ = [
     "AssumptionWarning",
@@ -67,8 +65,8 @@ _MODULES = {
     **dict.fromkeys(["Collection", "collect"], "conversion.collecting"),
     **dict.fromkeys(["Conversion", "convert"], "conversion"),
     **dict.fromkeys(["Record", "open"], "record.record"),
-    "Batch": "codec.read.bulk",
-    "ColumnView": "codec.read.column_view",
+    "Batch": "record.sequence",
+    "ColumnView": "record.sequence",
     "FrameSequence": "record.sequence",
     "Limits": "limits",
     "Observable": "model.series",
