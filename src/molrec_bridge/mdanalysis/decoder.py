@@ -27,6 +27,7 @@ from molrec_bridge.model.quantities import (
     SCALAR,
     TOPOLOGY_BLOCKS,
     is_private,
+    unescaped,
 )
 from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.model.transforms import Motion
@@ -240,13 +241,10 @@ def _turn_data(data: Data, motion: Motion, layout: TimestepLayout) -> None:
     for key, value in data.items():
         if not isinstance(key, str):
             continue
-        is_directed = key in QUANTITY_OF and QUANTITY_OF[key].nature is not SCALAR
-        if (
-            is_directed
-            and np.ndim(value)
-            and (type(value) is list or np.asarray(value).dtype.kind in "iu")
-        ):
-            value = np.asarray(value, float)  # it may have been given as a list, or as integers
+        quantity = QUANTITY_OF.get(unescaped(key))
+        has_direction = quantity is not None and quantity.nature is not SCALAR and np.ndim(value)
+        if has_direction and (isinstance(value, list) or np.asarray(value).dtype.kind in "iu"):
+            value = np.asarray(value, float)  # only arrays of floats are turned
         if key in per_frame:
             data[key] = motion.value(key, value)
         elif isinstance(value, np.ndarray):
