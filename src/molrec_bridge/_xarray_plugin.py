@@ -28,10 +28,9 @@ class MolRecBackend(BackendEntrypoint):
         storage_options: Mapping[str, Any] | None = None,
         limits: Limits | None = None,
     ) -> Dataset:
+        from molrec_bridge.options import Options
         from molrec_bridge.views.dataset import open_dataset
 
-        options: dict[str, Any] = {"storage_options": storage_options}
-        if limits is not None:
-            options["limits"] = limits
+        options = Options(storage_options=storage_options, limits=limits or Limits())
         dataset = open_dataset(filename_or_obj, options)
         return dataset.drop_vars(drop_variables or [], errors="ignore")

@@ -1,4 +1,4 @@
-"""A damaged record with some files replaced or hidden, in memory, so that the codec can read it."""
+"""A damaged record with files replaced or hidden in memory, and the mending of its metadata."""
 
 from __future__ import annotations
 
@@ -17,6 +17,9 @@ from molrec_bridge.storage.arrays.metadata import Written, chunk_key
 from molrec_bridge.storage.seals import OURS, Document
 from molrec_bridge.storage.stores.blobs import Blob, MemoryBlob
 from molrec_bridge.storage.stores.store import METADATA, Store, join, parse_node
+
+# Each bit is tried in turn, so the time grows with the square of the size.
+_LARGEST_SEARCHED = 8 << 10
 
 
 class PatchedStore(Store):
@@ -79,10 +82,6 @@ class PatchedStore(Store):
         self.hide(key)
         notes = Written(0, shape[0]).noted_in({})
         self.put(key, nodes.array_document(shape, dtype, (1, *shape[1:]), [BYTES], notes))
-
-
-# Each bit is tried in turn, so the time grows with the square of the size.
-_LARGEST_SEARCHED = 8 << 10
 
 
 def is_sound(data: bytes, limits: Limits) -> bool:

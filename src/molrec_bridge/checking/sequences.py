@@ -1,4 +1,4 @@
-"""Patching the metadata of a sequence until it opens."""
+"""Salvaging a sequence: patching its metadata until it opens, then trying each frame's parts."""
 
 from __future__ import annotations
 
@@ -28,6 +28,18 @@ from molrec_bridge.storage.seals import OURS, Document
 
 #: The keys that hold the intact parts of a box that is not whole. Vectors are row-major.
 BOX_KEYS = {part: f"box_{part}" for part in BOX_PARTS}
+_FIELDS = f"meta/{keys.FIELDS}"
+_RAW_PARTS = {keys.RAW_CELL: "vectors", keys.RAW_BOUNDARY: "boundary"}
+_POSITIONS = {"atoms", *(f"atoms/{name}" for name in (*POSITION, "xyz"))}
+_WHOLE_FRAME = ""
+_REMARKS = {
+    "step": ", which are numbered on from the step before",
+    f"meta/{keys.FIELDS}": ", so keys that are False, NaN or empty count as absent",
+    **dict.fromkeys(
+        (f"box/{part}" for part in BOX_PARTS),
+        ", which get no box; what is intact of it is kept as keys named box_...",
+    ),
+}
 
 
 def patch_sequence(store: PatchedStore, key: str, has_lost_attributes: bool) -> set[str]:
@@ -159,12 +171,11 @@ class _Patch:
                 self._store.put_unreadable(f"{self._key}/box/{part}", shape, like.dtype)
 
 
-_FIELDS = f"meta/{keys.FIELDS}"
-_RAW_PARTS = {keys.RAW_CELL: "vectors", keys.RAW_BOUNDARY: "boundary"}
+class _FrameSurvey:
+    """Tries each part of one frame, to make a list of fields that holds only the intact ones.
 
-
-class Examination:
-    """`missing` and `lost` are paths within the sequence."""
+    `missing` and `lost` are paths within the sequence.
+    """
 
     def __init__(self, layout: Layout, frame: int, missing: set[str]) -> None:
         self._layout, self._frame, self._missing = layout, frame, missing
@@ -181,10 +192,6 @@ class Examination:
         self.step, self.time = self._clock("step"), self._clock("time")
         self.box_keys: dict[str, Array] = {}
         self.intact["box"] = listed["box"] and self._box()
-
-    @staticmethod
-    def has_short_index(layout: Layout) -> bool:
-        return any(_is_short(layout, name) for name in layout.notes.get(UPDATES, ()))
 
     @contextlib.contextmanager
     def _trying(self, path: str) -> Iterator[None]:
@@ -305,22 +312,10 @@ def _is_short(layout: Layout, name: str) -> bool:
     return track is not None and track.updates.count < layout.notes.get(UPDATES, {}).get(name, 0)
 
 
-_POSITIONS = {"atoms", *(f"atoms/{name}" for name in (*POSITION, "xyz"))}
-_WHOLE_FRAME = ""
-_REMARKS = {
-    "step": ", which are numbered on from the step before",
-    f"meta/{keys.FIELDS}": ", so keys that are False, NaN or empty count as absent",
-    **dict.fromkeys(
-        (f"box/{part}" for part in BOX_PARTS),
-        ", which get no box; what is intact of it is kept as keys named box_...",
-    ),
-}
-
-
 class _PartReader(SequenceReader):
-    """Reads what an examination found intact."""
+    """Reads what a survey found intact."""
 
-    def read_intact(self, frame: int, found: Examination) -> Parts:
+    def read_intact(self, frame: int, found: _FrameSurvey) -> Parts:
         text = dump_json(found.intact)
         self._fields = lambda _: text
         self._step, self._time = (lambda _: found.step), (lambda _: found.time)
@@ -330,7 +325,7 @@ class _PartReader(SequenceReader):
 
 
 class SalvagedSequence:
-    """Making one reads every frame, to find what is lost."""
+    """Gives each frame without its lost parts. Making one reads every frame, to find them."""
 
     def __init__(
         self, store: PatchedStore, key: str, system: Frame | None, missing: set[str]
@@ -338,7 +333,8 @@ class SalvagedSequence:
         self.layout = layout = Layout(store, key)
         self._missing, self._system = missing, system
         self._whole, self._parts = SequenceReader(layout, system), _PartReader(layout, system)
-        self._reads_whole = not missing and not Examination.has_short_index(layout)
+        has_short_index = any(_is_short(layout, name) for name in layout.notes.get(UPDATES, ()))
+        self._reads_whole = not missing and not has_short_index
         #: For each path in the sequence, the frames that lost it.
         self._losses: defaultdict[str, list[range]] = defaultdict(list)
         self._unusable: list[range] = []
@@ -362,7 +358,7 @@ class SalvagedSequence:
         try:
             if self.layout.kind == LEGACY:
                 return self._whole.read(frame), set()
-            found = Examination(self.layout, frame, self._missing)
+            found = _FrameSurvey(self.layout, frame, self._missing)
             return self._parts.read_intact(frame, found), found.lost
         except FormatError:
             return Parts(self._system, Frame()), {_WHOLE_FRAME}

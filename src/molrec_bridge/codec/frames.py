@@ -44,6 +44,8 @@ Wanted = Callable[[str | None, str], bool]
 FRAME_SECTIONS = ("frame", "system", "forcefield")
 META_TYPES = seals.TAGS
 BOX_GROUPS = ("box", "simbox")
+_RESERVED_KEYS = keys.CODEC_KEYS | {META_TYPES, "step", "time"}
+_ROW_NAMES = {"atoms": "atom", "bonds": "bond", "residues": "residue", "segments": "segment"}
 
 
 def arrays_in(store: Store, key: str) -> dict[str, StoredArray]:
@@ -183,10 +185,6 @@ def _with_meta(blocks: dict[str, Block], box: Box | None, attributes: Document) 
     if keys.SPILL in meta:
         meta |= PLAIN.loads(meta.pop(keys.SPILL))["meta"]
     return Frame.of(blocks, meta, box, step, time)
-
-
-_RESERVED_KEYS = keys.CODEC_KEYS | {META_TYPES, "step", "time"}
-_ROW_NAMES = {"atoms": "atom", "bonds": "bond", "residues": "residue", "segments": "segment"}
 
 
 def dimension_names(block: str, column: str, trailing: tuple[int, ...]) -> list[str | None]:

@@ -48,6 +48,11 @@ CODEC_KEYS = frozenset({FIELDS, SPILL, SOURCE_STEP, RAW_CELL, RAW_BOUNDARY})
 
 _INT64 = range(-(2**63), 2**63)
 _NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+_SPELLED_OUT = {
+    "f": re.compile("NaN|-?Infinity"),
+    "i": re.compile(r"-?\d+"),
+    "u": re.compile(r"\d+"),
+}
 
 
 def tag_of(key: str, value: Any) -> str | None:
@@ -117,13 +122,6 @@ def from_json(tag: str | None, value: Any) -> Any:
         return values
     # Narrow and unsigned integers stay NumPy scalars, so that they keep their tag when rewritten.
     return values.item() if tag in ("f64", "i64", "bool") else values[()]
-
-
-_SPELLED_OUT = {
-    "f": re.compile("NaN|-?Infinity"),
-    "i": re.compile(r"-?\d+"),
-    "u": re.compile(r"\d+"),
-}
 
 
 def fits_tag(tag: str, value: Any) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -108,9 +108,9 @@ def _filled(values: Array, dtype: np.dtype[Any]) -> Array:
     return np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values).astype(dtype))
 
 
-def open_dataset(path: PathLike, options: Mapping[str, Any]) -> xarray.Dataset:
-    location, settings = Location.of(path), Options.of(options)
-    handle, contents = _Handle(location, settings), read_contents(location, settings)
+def open_dataset(path: PathLike, options: Options) -> xarray.Dataset:
+    location = Location.of(path)
+    handle, contents = _Handle(location, options), read_contents(location, options)
     reader = handle.reader
     layout, frames = reader.layout, range(reader.length)
     atoms, same = reader.fixed_count(frames)

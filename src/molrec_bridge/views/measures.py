@@ -30,6 +30,9 @@ _MASSES: Wish = ("masses", None)
 _OWN_MASSES: Wish = ("masses", "arrays")
 _MOMENTA: Wish = ("momenta", "arrays")
 _MOTION = (_MOMENTA, _MASSES, _OWN_MASSES, NUMBERS, ("ke", None))
+_FRAMES_PER_STEP = 4096
+#: None stands for the frames that lack the label.
+Value = str | int | float | bool | None
 
 
 def ignoring_losses() -> contextlib.AbstractContextManager[None]:
@@ -159,9 +162,6 @@ def _temperature_scale(source: FrameSource) -> float:
     return 3 / directions * (kB if source.units.is_reduced else 1.0)
 
 
-_FRAMES_PER_STEP = 4096
-
-
 class Compositions:
     """Collects a sparse table with a row for each frame and a column for each atomic number."""
 
@@ -246,10 +246,6 @@ def residuals_of(chain: Chain) -> Array:
     if fit is None:
         raise InputError(f"no frame of {chain.name} has a finite energy")
     return fit.residuals
-
-
-#: None stands for the frames that lack the label.
-Value = str | int | float | bool | None
 
 
 def groups_by(chain: Chain, key: str) -> dict[Value, Array]:

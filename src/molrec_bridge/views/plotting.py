@@ -6,7 +6,7 @@ import functools
 import io
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,7 +21,7 @@ from molrec_bridge.errors import InputError, printable, suggestion
 from molrec_bridge.model import Array
 from molrec_bridge.model.quantities import KEY_QUANTITIES, is_private
 from molrec_bridge.model.units import ASE_UNITS, REDUCED, factor
-from molrec_bridge.options import Options
+from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.reader import read_contents
 from molrec_bridge.storage import files
 from molrec_bridge.storage.stores.locations import Location, PathLike
@@ -36,6 +36,15 @@ from molrec_bridge.views.measures import (
 
 _COMPONENTS = {3: "x y z", 6: "xx yy zz yz xz xy", 9: "xx xy xz yx yy yz zx zy zz"}
 _RESIDUAL = "energy_residual"
+_MOST_LINES = 9
+_LONGEST_GROUP_NAME = 32
+_MOST_BINS = 60
+#: More shades than this, over one another, make mud.
+_MOST_SHADED = 3
+# Grey comes last, for the group that stands for all the smaller ones.
+_COLORS = ("C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8", "C9", "C7")
+#: With this many frames in the fullest bar, a linear axis would hide a lone outlier.
+_LOGARITHMIC_FROM = 200
 
 
 class Curve(NamedTuple):
@@ -48,7 +57,7 @@ class Curve(NamedTuple):
     follows_frames: bool = False
 
 
-def labelled(name: str, unit: object) -> str:
+def _label(name: str, unit: object) -> str:
     pretty = str(unit).replace("angstrom", "Å").replace("^3", "³").replace("^2", "²")
     # Matplotlib would read text between dollars as mathematics.
     return printable(f"{name} ({pretty})" if unit else name).replace("$", r"\$")
@@ -69,7 +78,7 @@ class Curves:
         return Chain([AtomsSource(*self._opening, None)])
 
     def _time_label(self) -> str:
-        return labelled("time", self._units.stated("time", "time"))
+        return _label("time", self._units.stated("time", "time"))
 
     def _clock(self) -> tuple[str, Array]:
         assert self._reader is not None
@@ -102,7 +111,7 @@ class Curves:
                 known.append("volume")
             raise InputError(f"{self.name} has no {key!r} to plot; {suggestion(key, known)}")
         components = _COMPONENTS.get(values.shape[-1], "").split() if values.ndim > 1 else ()
-        label = labelled(key, self._units.stated(KEY_QUANTITIES.get(key), key))
+        label = _label(key, self._units.stated(KEY_QUANTITIES.get(key), key))
         return Curve(label, values, *self._clock(), components, follows_frames=True)
 
     def _derived(self, name: str) -> Curve:
@@ -117,14 +126,14 @@ class Curves:
         elif quantity is not None:
             unit = self._units.label(quantity)[0]
             values = values * factor(ASE_UNITS[quantity], unit)
-        label = labelled(name, f"{unit} per atom" if is_residual else unit)
+        label = _label(name, f"{unit} per atom" if is_residual else unit)
         if len(values) != len(self._frames):  # one structure
             return Curve(label, values, "frame", np.arange(len(values)), follows_frames=True)
         return Curve(label, values, *self._clock(), follows_frames=True)
 
     def _observable(self, name: str) -> Curve:
         found = self._observables[name]
-        label, values = labelled(name, found.unit), np.atleast_1d(found.values)
+        label, values = _label(name, found.unit), np.atleast_1d(found.values)
         if found.times is not None:
             return Curve(label, values, self._time_label(), found.times)
         if found.steps is not None:
@@ -136,29 +145,20 @@ class Curves:
         if axis in self._observables:
             along = self._observables[axis]
             if along.values.shape == values.shape[:1]:
-                return Curve(label, values, labelled(axis, along.unit), along.values)
-        return Curve(label, values, labelled(str(axis), None), np.arange(len(values)))
+                return Curve(label, values, _label(axis, along.unit), along.values)
+        return Curve(label, values, _label(str(axis), None), np.arange(len(values)))
 
 
-_MOST_BINS = 60
-#: More shades than this, over one another, make mud.
-_MOST_SHADED = 3
-# Grey comes last, for the group that stands for all the smaller ones.
-COLORS = ("C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8", "C9", "C7")
-#: With this many frames in the fullest bar, a linear axis would hide a lone outlier.
-_LOGARITHMIC_FROM = 200
-
-
-def fewer_groups(groups: list[tuple[str, Array]]) -> list[tuple[str, Array]]:
+def _fewer_groups(groups: list[tuple[str, Array]]) -> list[tuple[str, Array]]:
     """Where the colours do not suffice: the largest groups, and then all the others as one."""
-    if len(groups) <= len(COLORS):
+    if len(groups) <= len(_COLORS):
         return groups
     by_size = sorted(groups, key=lambda group: -len(group[1]))
-    others = [frames for _, frames in by_size[len(COLORS) - 1 :]]
-    return [*by_size[: len(COLORS) - 1], (f"{len(others)} others", np.concatenate(others))]
+    others = [frames for _, frames in by_size[len(_COLORS) - 1 :]]
+    return [*by_size[: len(_COLORS) - 1], (f"{len(others)} others", np.concatenate(others))]
 
 
-def draw_histogram(panel: Axes, samples: list[Array]) -> None:
+def _draw_bars(panel: Axes, samples: list[Array]) -> None:
     """One colour for each sample. What is not finite is left out, and the panel says so."""
     finite = [sample[np.isfinite(sample)] for sample in samples]
     values = np.concatenate(finite)
@@ -167,7 +167,7 @@ def draw_histogram(panel: Axes, samples: list[Array]) -> None:
     # Stacked on a logarithmic axis, the upper groups would shrink to nothing.
     is_logarithmic = np.sum(counts, axis=0).max() >= _LOGARITHMIC_FROM
     below = np.zeros(len(edges) - 1)
-    for heights, color in zip(counts, COLORS, strict=False):
+    for heights, color in zip(counts, _COLORS, strict=False):
         if is_logarithmic and len(counts) > 1:
             shade = to_rgba(color, 0.15 if len(counts) <= _MOST_SHADED else 0)
             panel.stairs(heights, edges, fill=True, facecolor=shade, edgecolor=color, linewidth=1.2)
@@ -203,10 +203,6 @@ def _edges(values: Array) -> Array:
     if high - low <= 1e-12 * abs(high):
         low, high = low - 0.01 * abs(low), high + 0.01 * abs(high)
     return np.linspace(low, high, bins + 1)
-
-
-_MOST_LINES = 9
-_LONGEST_GROUP_NAME = 32
 
 
 def _numbers(key: str, curve: Curve) -> Array:
@@ -250,7 +246,7 @@ def draw(source: Curves, keys: Sequence[str]) -> Figure:
         if not is_shared or panel is panels[-1]:
             panel.set_xlabel(curve.x_label)
     figure.align_ylabels()
-    figure.suptitle(labelled(os.path.basename(source.name), None))
+    figure.suptitle(_label(os.path.basename(source.name), None))
     return figure
 
 
@@ -258,7 +254,7 @@ def draw_histograms(source: Curves, keys: Sequence[str], by: str | None = None) 
     """One panel for each key, with a colour for each value of `by`."""
     groups = []
     if by is not None:
-        groups = fewer_groups([(name_of(v), f) for v, f in groups_by(source.chain, by).items()])
+        groups = _fewer_groups([(name_of(v), f) for v, f in groups_by(source.chain, by).items()])
     columns = 1 if len(keys) < 4 else 2
     rows = -(-len(keys) // columns)
     names = [_shortened(name) for name, _ in groups]
@@ -274,21 +270,21 @@ def draw_histograms(source: Curves, keys: Sequence[str], by: str | None = None) 
             raise InputError(f"{key!r} has no value for each frame, so it cannot go by {by!r}")
         panel = figure.add_subplot(rows, columns, place)
         samples = [values[frames] for _, frames in groups] or [values]
-        draw_histogram(panel, [sample.ravel() for sample in samples])
+        _draw_bars(panel, [sample.ravel() for sample in samples])
         panel.set_xlabel(curve.label)
         panel.set_ylabel("frames" if curve.follows_frames and values.shape[1] == 1 else "values")
     if by is not None:
         figure.legend(
-            [Patch(color=color) for color in COLORS[: len(groups)]],
+            [Patch(color=color) for color in _COLORS[: len(groups)]],
             # Older Matplotlib would leave out a name that starts with an underscore.
-            [" " + labelled(name, None) for name in names],
-            title=labelled(by, None),
+            [" " + _label(name, None) for name in names],
+            title=_label(by, None),
             loc="outside right center",
             frameon=False,
             fontsize="small",
         )
     figure.align_ylabels()
-    figure.suptitle(labelled(os.path.basename(source.name), None))
+    figure.suptitle(_label(os.path.basename(source.name), None))
     return figure
 
 
@@ -303,7 +299,7 @@ def plot(
     output: PathLike,
     histogram: bool = False,
     by: str | None = None,
-    **options: Any,
+    **options: Unpack[OptionArguments],
 ) -> None:
     kind = os.path.splitext(output)[1][1:].lower()
     kinds = FigureCanvasBase.get_supported_filetypes()
