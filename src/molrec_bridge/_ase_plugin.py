@@ -2,7 +2,8 @@
 
 ASE calls any existing directory a `bundletrajectory` before it asks a plugin, and lets its own
 globs such as `*POSCAR*` win over a suffix. So the bundle format is pointed at this module, which
-takes the paths that are records and passes all others on. This is the one use of ASE's internals.
+takes the paths that are records and passes all others on. All other use of ASE's internals is in
+`ase/internals.py`, which is too heavy to import from here.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ def _is_record(filename: Any) -> bool:
 
 
 def read_mrec(filename: Any, index: Any = -1, **options: Any) -> Iterator[Any]:
-    from molrec_bridge.ase.sets.chain import read
+    from molrec_bridge.ase.trajectory import read
 
     yield from read(filename, index, **options)
 

@@ -15,7 +15,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.adapter.packing import vectors
 from molrec_bridge.ase import fields
-from molrec_bridge.ase.fields import Placement, PlaceName, placement_of
+from molrec_bridge.ase.fields import AtomsPlacement, PlaceName, placement_of
 from molrec_bridge.ase.identity import IDENTITY_NAMES, IdentityArrays, foreign_column
 from molrec_bridge.ase.internals import TAGGED, new_atoms, single_point, unpack_constraints
 from molrec_bridge.errors import MALFORMED, FormatError, InputError, MolRecError, Notices
@@ -42,7 +42,7 @@ Getter = Callable[[Frame, IdentityArrays], Any]
 class Getters(NamedTuple):
     """How to fill the three dicts, for every frame that has one set of fields."""
 
-    placement: Placement
+    placement: AtomsPlacement
     arrays: list[tuple[Hashable, Getter]]
     info: list[tuple[Hashable, Getter]]
     results: list[tuple[Hashable, Getter]]
@@ -98,7 +98,13 @@ class AtomsDecoder:
 
     def decode(self, parts: Parts) -> Atoms:
         try:
-            return self.build(self.open(parts))
+            opened = self.open(parts)
+            if not opened.has_positions():
+                raise InputError(
+                    f"{self._where} has atoms without positions, which ASE cannot hold; "
+                    "open it in MDAnalysis, or pick frames that have them"
+                )
+            return self.assemble(opened)
         except MALFORMED:
             with self.reporting():  # entered only now, since it would slow down every frame
                 raise
@@ -126,16 +132,8 @@ class AtomsDecoder:
             getters = remember(self._getters, signature, self._getters_for(frame))
         return OpenFrame(frame, getters, self._identity(parts, frame), self._is_reduced)
 
-    def build(self, opened: OpenFrame) -> Atoms:
-        if not opened.has_positions():
-            raise InputError(
-                f"{self._where} has atoms without positions, which ASE cannot hold; "
-                "open it in MDAnalysis, or pick frames that have them"
-            )
-        return self.assemble(opened)
-
     def assemble(self, opened: OpenFrame) -> Atoms:
-        """Like `build`, for a kind of frame that is known to have positions."""
+        """For a kind of frame that is known to have positions."""
         frame, getters, identity, _ = opened
         block, meta, placement = frame.blocks["atoms"], frame.meta, getters.placement
         arrays = {key: get(frame, identity) for key, get in getters.arrays}
@@ -185,7 +183,7 @@ class AtomsDecoder:
         return self._keys is None or key in self._keys
 
 
-def _atoms_of(arrays: dict[Hashable, Array], box: Box | None, placement: Placement) -> Atoms:
+def _atoms_of(arrays: dict[Hashable, Array], box: Box | None, placement: AtomsPlacement) -> Atoms:
     """Atoms with these very arrays, in this box."""
     atoms = new_atoms()
     atoms.arrays = arrays
@@ -200,7 +198,7 @@ def _atoms_of(arrays: dict[Hashable, Array], box: Box | None, placement: Placeme
 
 
 def _calculator(
-    atoms: Atoms, results: dict[Hashable, object], frame: Frame, placement: Placement
+    atoms: Atoms, results: dict[Hashable, object], frame: Frame, placement: AtomsPlacement
 ) -> SinglePointCalculator:
     """It keeps a copy of the atoms, by which it tells when the results have gone stale."""
     arrays = {key: values.copy() for key, values in atoms.arrays.items()}

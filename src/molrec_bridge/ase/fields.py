@@ -195,7 +195,7 @@ def parse_manifest(text: str | None) -> tuple[dict[str, Any], dict[PlaceName, li
     return document, entries
 
 
-class Placement(NamedTuple):
+class AtomsPlacement(NamedTuple):
     """The entries for each of the three dicts, and what else the frame's field list says."""
 
     entries: dict[PlaceName, list[Entry]]
@@ -208,7 +208,7 @@ class Placement(NamedTuple):
     relations_in_arrays: frozenset[str]
 
 
-def placement_of(frame: Frame) -> Placement:
+def placement_of(frame: Frame) -> AtomsPlacement:
     """The frame's field list, checked against what it has, and then whatever else it has."""
     document, parsed = parse_manifest(frame.meta.get(MANIFEST))
     listed = [entry for place in PLACES for entry in parsed[place]]
@@ -222,7 +222,7 @@ def placement_of(frame: Frame) -> Placement:
         shape, dtype = document["celldisp"]
         celldisp = shape, np.dtype(dtype).str
     in_arrays = frozenset(LAMMPS_STRINGS).intersection(entry.key for entry in parsed["arrays"])
-    return Placement(entries, bool(document), document.get("calculator"), celldisp, in_arrays)
+    return AtomsPlacement(entries, bool(document), document.get("calculator"), celldisp, in_arrays)
 
 
 def _foreign_fields(

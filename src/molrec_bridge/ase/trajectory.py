@@ -1,11 +1,13 @@
-"""A drop-in for `ase.io.Trajectory`."""
+"""A drop-in for `ase.io.Trajectory`, the sequence that it reads, and what `ase.io.read` does."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, SupportsIndex
+import operator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, Unpack
 
 from ase import Atoms
+from ase.io import string2index
 
 from molrec_bridge.ase.sets.chain import AtomsSource, Chain
 from molrec_bridge.ase.sets.editor import TrajectoryEditor
@@ -13,7 +15,7 @@ from molrec_bridge.ase.sets.query import Query
 from molrec_bridge.ase.writer import TrajectoryWriter
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array
-from molrec_bridge.options import Options
+from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.record import check_mode
 from molrec_bridge.record.sequence import frame_numbers, pick_frames
 from molrec_bridge.storage.stores.locations import Location, PathLike
@@ -22,13 +24,20 @@ if TYPE_CHECKING:
     from ase.optimize.optimize import Dynamics
 
 
+class TrajectoryArguments(OptionArguments, total=False):
+    keys: Collection[str] | None
+    properties: Iterable[str] | None
+    master: bool | None
+    comm: Any
+
+
 def Trajectory(
     path: PathLike | Sequence[PathLike],
     mode: str = "r",
     atoms: Atoms | None = None,
     *,
     dynamics: Dynamics | None = None,
-    **options: Any,
+    **options: Unpack[TrajectoryArguments],
 ) -> Any:
     """Open a record as ASE's `Trajectory` opens a `.traj` file.
 
@@ -68,8 +77,9 @@ def Trajectory(
         if atoms is not None or dynamics is not None:
             raise InputError("mode 'r+' edits frames, and takes neither atoms nor dynamics")
         return TrajectoryEditor(location, Options.of(options))
-    own = {name: options.pop(name) for name in ("properties", "master", "comm") if name in options}
-    return TrajectoryWriter(location, mode, atoms, dynamics, Options.of(options), **own)
+    given: dict[str, Any] = dict(options)
+    own = {name: given.pop(name) for name in ("properties", "master", "comm") if name in given}
+    return TrajectoryWriter(location, mode, atoms, dynamics, Options.of(given), **own)
 
 
 Indices = SupportsIndex | slice | Iterable[int]
@@ -185,3 +195,39 @@ def _listed(names: Iterable[str]) -> list[str]:
         if not isinstance(name, str):
             raise InputError(f"a label is named by a string, not by {name!r:.60}")
     return listed
+
+
+def read(
+    path: PathLike,
+    index: SupportsIndex | slice | str,
+    keys: Collection[str] | None = None,
+    **options: Unpack[OptionArguments],
+) -> Iterator[Atoms]:
+    """What `ase.io.read` and `ase.io.iread` do with a record."""
+    source = AtomsSource(Location.of(path), Options.of(options), keys)
+    try:
+        asked, length = _as_slice(index, path), source.frames.length
+        numbers = range(length)[asked]
+        # ase.io.read would turn an empty result into StopIteration.
+        if not numbers and _is_one_frame(asked):
+            raise IndexError(f"{path} has {length} frames, and no frame {asked.start}")
+        yield from Chain([source]).iterate(numbers)
+    finally:
+        source.frames.close()
+
+
+def _as_slice(index: SupportsIndex | slice | str, path: PathLike) -> slice:
+    parsed = string2index(index) if isinstance(index, str) else index
+    if isinstance(parsed, slice):
+        return parsed
+    if not isinstance(parsed, SupportsIndex):
+        raise InputError(f"{path}: {index!r} is not a frame number or a range a:b:c")
+    number = operator.index(parsed)
+    return slice(number, number + 1 or None)
+
+
+def _is_one_frame(asked: slice) -> bool:
+    """Whether this is the slice into which ASE turns a frame number."""
+    if asked.start is None or asked.step is not None:
+        return False
+    return bool(asked.stop == (int(asked.start) + 1 or None))

@@ -1,9 +1,9 @@
-"""The observer that `Trajectory` gives for writing."""
+"""The observer that `Trajectory` gives for writing, and what `ase.io.write` does."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 from ase import Atoms
@@ -22,7 +22,7 @@ from molrec_bridge.model import Frame, Parts, same_array
 from molrec_bridge.model.checks import different_element
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import POSITION, VELOCITY
-from molrec_bridge.options import Options
+from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import Writer, writing
 from molrec_bridge.storage.stores.locations import Location, PathLike
@@ -205,7 +205,12 @@ def _calculator_of(frame: Frame) -> tuple[str | None, str | None]:
     return listed.get("calculator"), frame.meta.get(PARAMETERS)
 
 
-def write(path: PathLike, images: Atoms | Iterable[Atoms], append: bool, **options: Any) -> None:
+def write(
+    path: PathLike,
+    images: Atoms | Iterable[Atoms],
+    append: bool,
+    **options: Unpack[OptionArguments],
+) -> None:
     mode, settings = "a" if append else "w", Options.of(options)
     with writing(Location.of(path), mode, settings, ASE) as writer:
         encoder = AtomsEncoder(writer.notices)

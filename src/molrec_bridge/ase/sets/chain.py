@@ -1,4 +1,4 @@
-"""The frames of one record or of several, numbered through."""
+"""The frames of one record or of several, numbered through, and the keys that they have."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import bisect
 import contextlib
 import functools
 import itertools
-import operator
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, SupportsIndex
+from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.io.formats import string2index
 
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.fields import RENAMED
@@ -37,15 +35,22 @@ from molrec_bridge.model.units import ASE_UNITS
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import FrameSource
 from molrec_bridge.record.sequence import frame_numbers
-from molrec_bridge.storage.stores.locations import Location, PathLike
+from molrec_bridge.storage.stores.locations import Location
 
 # Frames of more atoms are read as fast one by one.
 _LARGEST_SMALL_FRAME = 500
 _FRAMES_PER_ITERATION = 128
 _FRAMES_PER_SCAN, _ATOMS_PER_SCAN = 1 << 14, 1 << 16
 
+_FOR_ELEMENTS = {"element", "atomic_number", "mass", "name", "type", "res_name", "bead_type"}
+_ALWAYS_READ = {*POSITION, "xyz", "free", *_FOR_ELEMENTS, GUESSED_KEY}
+_ALWAYS_READ |= {fields.MANIFEST, fields.CONSTRAINTS, fields.PARAMETERS}
+_ALWAYS_GIVEN = ("numbers", "positions")
+
 
 class Chain:
+    """Records end to end. Its methods take the numbers of frames in the whole."""
+
     def __init__(
         self, sources: Sequence[AtomsSource], versions: list[object] | None = None
     ) -> None:
@@ -77,7 +82,9 @@ class Chain:
     @functools.cached_property
     def known_names(self) -> set[str]:
         """What `gather` may be asked for, as far as can be told without reading every frame."""
-        return {*BOX_NAMES, "natoms"}.union(*(known_keys(source.frames) for source in self.sources))
+        return {*BOX_NAMES, "natoms"}.union(
+            *(_known_keys(source.frames) for source in self.sources)
+        )
 
     def renumbered(self, frames: range | Array, earlier: Chain) -> range | Array:
         """The numbers here of frames of the same records, from before some of them grew."""
@@ -90,13 +97,13 @@ class Chain:
             raise InputError(f"some of these frames are no longer in {self.name}")
         return np.asarray(numbers + np.take(self._starts, records))
 
-    def locate(self, number: int) -> tuple[AtomsSource, int]:
+    def _locate(self, number: int) -> tuple[AtomsSource, int]:
         """The record that has a frame, and the frame's number there."""
         self._check(number)
         record = bisect.bisect_right(self._starts, number) - 1
         return self.sources[record], number - self._starts[record]
 
-    def split(self, frames: Array) -> Iterator[tuple[AtomsSource, Array, Array]]:
+    def _split(self, frames: Array) -> Iterator[tuple[AtomsSource, Array, Array]]:
         """Each record that has some of the frames, their places in `frames`, and their numbers."""
         if len(frames):
             self._check(frames.item(frames.argmax()))
@@ -114,12 +121,12 @@ class Chain:
             raise InputError(f"{self.name} has {self.length} frames, and no longer frame {number}")
 
     def read(self, number: int) -> Atoms:
-        source, number = self.locate(number)
-        return source.read(number)
+        source, number = self._locate(number)
+        return source.reader.read(number)
 
     def read_many(self, frames: Array) -> Iterator[Atoms]:
         records: dict[int, Iterator[Atoms]] = {}
-        for source, slots, numbers in self.split(frames):
+        for source, slots, numbers in self._split(frames):
             records |= dict.fromkeys(slots.tolist(), source.reader.read_many(numbers))
         return (next(records[slot]) for slot in range(len(frames)))
 
@@ -145,29 +152,29 @@ class Chain:
     def _sizes(self, frames: Array) -> Array:
         """The atoms of each frame that can be read in bulk, and 0 for any other."""
         sizes = np.zeros(len(frames), np.int64)
-        for source, slots, numbers in self.split(frames):
+        for source, slots, numbers in self._split(frames):
             sizes[slots] = source.reader.sizes(numbers)
         return sizes
 
-    def groups(self, frames: Array, wishes: tuple[Wish, ...]) -> Iterator[Group]:
-        for source, slots, numbers in self.split(frames):
+    def _groups(self, frames: Array, wishes: tuple[Wish, ...]) -> Iterator[Group]:
+        for source, slots, numbers in self._split(frames):
             for group in source.whole.groups(numbers, wishes):
                 yield Group(slots[group.slots], group.counts, group.labels)
 
     def scan(self, frames: range | Array, wishes: tuple[Wish, ...]) -> Iterator[Group]:
-        """Like `groups`, for any number of frames, with few atoms in memory at a time."""
+        """The frames in groups that have the same labels, with few atoms in memory at a time."""
         for first in range(0, len(frames), _FRAMES_PER_SCAN):
             numbers = frame_numbers(frames[first : first + _FRAMES_PER_SCAN])
             portions = self._sizes(numbers).cumsum() // _ATOMS_PER_SCAN
             for slots in np.split(np.arange(len(numbers)), np.flatnonzero(np.diff(portions)) + 1):
-                for group in self.groups(numbers[slots], wishes):
+                for group in self._groups(numbers[slots], wishes):
                     yield group._replace(slots=first + slots[group.slots])
 
     def rows(self, frames: range | Array, wishes: tuple[Wish, ...]) -> Iterator[Rows]:
         """What `scan` gives, as rows of a database of these frames."""
 
         def atoms(slots: Array, row: int) -> Atoms:
-            source, number = self.locate(int(frames[slots[row]]))
+            source, number = self._locate(int(frames[slots[row]]))
             return source.whole.read(number)
 
         for group in self.scan(frames, wishes):
@@ -184,24 +191,21 @@ class Chain:
 
     def gather(self, frames: Array, names: Sequence[str]) -> dict[str, Label]:
         wishes = tuple((name, None) for name in dict.fromkeys(names) if name != "natoms")
-        groups = list(self.groups(frames, wishes))
+        groups = list(self._groups(frames, wishes))
         natoms = labels.natoms_of(groups, len(frames))
         found = {wish[0]: labels.joined(groups, natoms, wish, self._example) for wish in wishes}
         return found | {"natoms": Label(natoms, False)}
 
     def _example(self, wish: Wish) -> Label:
         """The label as the first frame that has it gives it."""
-        if wish not in self._examples:
-            self._examples[wish] = self._find_example(wish)
-        return self._examples[wish]
-
-    def _find_example(self, wish: Wish) -> Label:
+        if wish in self._examples:
+            return self._examples[wish]
         name = wish[0]
-        if name in self.known_names or any(may_have_rare_keys(s.frames) for s in self.sources):
+        if name in self.known_names or any(_may_have_rare_keys(s.frames) for s in self.sources):
             for group in self.scan(range(self.length), (wish,)):
                 if wish in group.labels:
                     values, is_per_atom = group.labels[wish]
-                    return Label(values[:0].copy(), is_per_atom)
+                    return self._examples.setdefault(wish, Label(values[:0].copy(), is_per_atom))
         advice = suggestion(name, self.known_names - {name})
         raise InputError(f"no frame of {self.name} has {name!r}; {advice}")
 
@@ -215,12 +219,11 @@ class AtomsSource:
         self._arguments = location, options, keys
         if keys is not None and "momenta" in keys:
             keys = [*keys, "masses"]  # without which they would mean other velocities
-        wanted = None if keys is None else wanted_for(keys)
+        wanted = None if keys is None else _wanted_for(keys)
         self.frames = frames = FrameSource(location, options, ASE_UNITS, wanted)
         self.reader = AtomsReader(frames, keys)
-        self.read = self.reader.read
         if keys:
-            warn_of_unknown_keys(keys, frames)
+            _warn_of_unknown_keys(keys, frames)
         if frames.section == "system":
             self.reader.decoder.decode(frames.first(range(0)))
             frames.length = 1
@@ -242,49 +245,7 @@ class AtomsSource:
         return AtomsSource, self._arguments
 
 
-def read(
-    path: PathLike,
-    index: SupportsIndex | slice | str,
-    keys: Collection[str] | None = None,
-    **options: Any,
-) -> Iterator[Atoms]:
-    """What `ase.io.read` and `ase.io.iread` do with a record."""
-    source = AtomsSource(Location.of(path), Options.of(options), keys)
-    try:
-        asked, length = _as_slice(index, path), source.frames.length
-        numbers = range(length)[asked]
-        # ase.io.read would turn an empty result into StopIteration.
-        if not numbers and _is_one_frame(asked):
-            raise IndexError(f"{path} has {length} frames, and no frame {asked.start}")
-        yield from Chain([source]).iterate(numbers)
-    finally:
-        source.frames.close()
-
-
-def _as_slice(index: SupportsIndex | slice | str, path: PathLike) -> slice:
-    parsed = string2index(index) if isinstance(index, str) else index
-    if isinstance(parsed, slice):
-        return parsed
-    if not isinstance(parsed, SupportsIndex):
-        raise InputError(f"{path}: {index!r} is not a frame number or a range a:b:c")
-    number = operator.index(parsed)
-    return slice(number, number + 1 or None)
-
-
-def _is_one_frame(asked: slice) -> bool:
-    """Whether this is the slice into which ASE turns a frame number."""
-    if asked.start is None or asked.step is not None:
-        return False
-    return bool(asked.stop == (int(asked.start) + 1 or None))
-
-
-_FOR_ELEMENTS = {"element", "atomic_number", "mass", "name", "type", "res_name", "bead_type"}
-_ALWAYS_READ = {*POSITION, "xyz", "free", *_FOR_ELEMENTS, GUESSED_KEY}
-_ALWAYS_READ |= {fields.MANIFEST, fields.CONSTRAINTS, fields.PARAMETERS}
-_ALWAYS_GIVEN = ("numbers", "positions")
-
-
-def wanted_for(keys: Collection[str]) -> Wanted:
+def _wanted_for(keys: Collection[str]) -> Wanted:
     """The stored names that the ASE keys may be under, and those that any `Atoms` needs."""
     names = {*_ALWAYS_READ, *keys}
     names |= {key.removeprefix(RENAMED) for key in keys if isinstance(key, str)}
@@ -296,18 +257,18 @@ def wanted_for(keys: Collection[str]) -> Wanted:
     return lambda block, name: block not in (None, "atoms") or name in names
 
 
-def warn_of_unknown_keys(keys: Collection[str], source: FrameSource) -> None:
+def _warn_of_unknown_keys(keys: Collection[str], source: FrameSource) -> None:
     """This is no error, because one program may read many records, not all with the key."""
     if _stored_keys(source).issuperset(keys):
         return
-    known = known_keys(source)
+    known = _known_keys(source)
     for key in keys:
         name = key if isinstance(key, str) else repr(key)
-        if name not in known and (not may_have_rare_keys(source) or likely_meant(name, known)):
+        if name not in known and (not _may_have_rare_keys(source) or likely_meant(name, known)):
             warn(f"{source.name} has nothing for {key!r} in keys; {suggestion(name, known)}")
 
 
-def known_keys(source: FrameSource) -> set[str]:
+def _known_keys(source: FrameSource) -> set[str]:
     """The keys that the record's `Atoms` may have, by its arrays and by its first frame."""
     known = _stored_keys(source)
     if not source.length and source.system is None:
@@ -323,7 +284,7 @@ def known_keys(source: FrameSource) -> set[str]:
     return known
 
 
-def may_have_rare_keys(source: FrameSource) -> bool:
+def _may_have_rare_keys(source: FrameSource) -> bool:
     """These are spilled into one string for each frame, and only reading them all would tell."""
     return source.reader is not None and SPILL in source.reader.layout.keys
 

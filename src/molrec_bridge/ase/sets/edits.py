@@ -150,8 +150,10 @@ class Edits:
 
     def _forget(self, slots: Sequence[int]) -> None:
         for slot in slots:
-            for by_slot in (self._assigned, self._rows, *self._labels.values()):
-                by_slot.pop(slot, None)
+            self._assigned.pop(slot, None)
+            self._rows.pop(slot, None)
+            for labels in self._labels.values():
+                labels.pop(slot, None)
 
     def label(self, name: str, labels: Sequence[Label]) -> None:
         """Give each frame a label, in place of an earlier one of that name."""

@@ -1,4 +1,7 @@
-"""Frames as the rows of an `ase.db` database, whose columns are worked out from labels."""
+"""Selections in the syntax of `ase.db`, which give the rows that its SQLite database would.
+
+The columns of that database are worked out from labels, for a group of frames at a time.
+"""
 
 from __future__ import annotations
 
@@ -81,7 +84,7 @@ def _smax(rows: Rows) -> Array | None:
 
 def _volume(rows: Rows) -> Array:
     volume = np.abs(np.linalg.det(rows.group.labels[_CELL].values))
-    return np.where(volume == 0, np.nan, volume)
+    return np.asarray(np.where(volume == 0, np.nan, volume))
 
 
 def _total(rows: Rows, wish: Wish) -> Array:
@@ -100,7 +103,7 @@ def _has_constraints(rows: Rows) -> Array:
     found = np.full(len(rows.ids), OTHER_CONSTRAINTS in rows.group.labels)
     if free is not None:
         found |= rows.reduced(np.maximum, ~np.ma.filled(free, True).astype(bool), 0) > 0
-    return np.where(found, 1.0, np.nan)
+    return np.asarray(np.where(found, 1.0, np.nan))
 
 
 def _calculator(rows: Rows) -> Array | None:
@@ -108,43 +111,39 @@ def _calculator(rows: Rows) -> Array | None:
     return None if names is None else np.array([name.lower() for name in names], object)
 
 
-class Column(NamedTuple):
+class _DbColumn(NamedTuple):
     """A column of the database. None, or NaN in a row, is its NULL, which matches nothing."""
 
     wishes: tuple[Wish, ...]
     values: Callable[[Rows], Array | None]
 
 
-COLUMNS = {
-    "id": Column((), lambda rows: rows.ids),
-    "natoms": Column((), lambda rows: rows.group.counts),
-    "energy": Column((("energy", None),), lambda rows: single(rows, "energy")),
-    "magmom": Column((("magmom", None),), lambda rows: single(rows, "magmom")),
-    "fmax": Column((FORCES, FREE, OTHER_CONSTRAINTS), fmax),
-    "smax": Column((_STRESS,), _smax),
-    "volume": Column((_CELL,), _volume),
-    "mass": Column((_MASSES,), lambda rows: _total(rows, _MASSES)),
-    "charge": Column((_CHARGES,), lambda rows: _total(rows, _CHARGES)),
-    "pbc": Column((_PBC,), lambda rows: rows.group.labels[_PBC].values @ np.array([1, 2, 4])),
-    "calculator": Column((CALCULATOR,), _calculator),
+_COLUMNS = {
+    "id": _DbColumn((), lambda rows: rows.ids),
+    "natoms": _DbColumn((), lambda rows: rows.group.counts),
+    "energy": _DbColumn((("energy", None),), lambda rows: single(rows, "energy")),
+    "magmom": _DbColumn((("magmom", None),), lambda rows: single(rows, "magmom")),
+    "fmax": _DbColumn((FORCES, FREE, OTHER_CONSTRAINTS), fmax),
+    "smax": _DbColumn((_STRESS,), _smax),
+    "volume": _DbColumn((_CELL,), _volume),
+    "mass": _DbColumn((_MASSES,), lambda rows: _total(rows, _MASSES)),
+    "charge": _DbColumn((_CHARGES,), lambda rows: _total(rows, _CHARGES)),
+    "pbc": _DbColumn((_PBC,), lambda rows: rows.group.labels[_PBC].values @ np.array([1, 2, 4])),
+    "calculator": _DbColumn((CALCULATOR,), _calculator),
 }
 #: The words that ask whether a row has something other than an `info` key.
-HAVING = {name: COLUMNS[name] for name in ("energy", "fmax", "smax", "calculator")} | {
-    "forces": COLUMNS["fmax"],
-    "strain": COLUMNS["smax"],
-    "constraints": Column((FREE, OTHER_CONSTRAINTS), _has_constraints),
+_HAVING = {name: _COLUMNS[name] for name in ("energy", "fmax", "smax", "calculator")} | {
+    "forces": _COLUMNS["fmax"],
+    "strain": _COLUMNS["smax"],
+    "constraints": _DbColumn((FREE, OTHER_CONSTRAINTS), _has_constraints),
 }
 
 
-def element_column(number: int) -> Column:
+def _element_column(number: int) -> _DbColumn:
     def count(rows: Rows) -> Array:
         return rows.reduced(np.add, rows.group.labels[_NUMBERS].values == number, 0)
 
-    return Column((_NUMBERS,), count)
-
-
-def info_column(key: str) -> Column:
-    return Column(((key, "info"),), lambda rows: rows.get((key, "info")))
+    return _DbColumn((_NUMBERS,), count)
 
 
 def _compared(values: Array | None, op: str, value: str | float) -> Array | bool:
@@ -183,20 +182,20 @@ class Query:
     def _mistake(self, problem: str) -> InputError:
         return InputError(f"the selection {self._text!r} cannot be used: {problem}")
 
-    def _add(self, column: Column, test: Callable[[Array | None], Array | bool]) -> None:
+    def _add(self, column: _DbColumn, test: Callable[[Array | None], Array | bool]) -> None:
         self.wishes = tuple(dict.fromkeys([*self.wishes, *column.wishes]))
         self._tests.append(lambda rows: test(column.values(rows)))
 
-    def _info_column(self, key: str) -> Column:
+    def _info_column(self, key: str) -> _DbColumn:
         # ase.db would take "Cu > 0" for a test of the key "Cu ", and match nothing.
         if not key or key != key.strip():
             raise self._mistake("each term needs a name, with no blanks around its operator")
         self._unseen.add(key)
-        return info_column(key)
+        return _DbColumn(((key, "info"),), lambda rows: rows.get((key, "info")))
 
     def _add_having(self, key: str) -> None:
-        if key in HAVING:
-            self._add(HAVING[key], lambda values: values is not None and values == values)
+        if key in _HAVING:
+            self._add(_HAVING[key], lambda values: values is not None and values == values)
         else:
             is_wanted = key == key.strip("-")
             self._add(self._info_column(key.strip("-")), lambda v: (v is not None) == is_wanted)
@@ -208,12 +207,12 @@ class Query:
             if op not in ("=", "!=") or not re.fullmatch("[TF]{3}", str(value)):
                 raise self._mistake("pbc is compared as in pbc=TTF or pbc!=FFF")
             value = sum(2**axis for axis, flag in enumerate(str(value)) if flag == "T")
-        elif key in COLUMNS and key != "calculator" and isinstance(value, str):
+        elif key in _COLUMNS and key != "calculator" and isinstance(value, str):
             raise self._mistake(f"{key} is compared with a number, not with {value!r}")
         if isinstance(key, int):
-            column = element_column(key)
+            column = _element_column(key)
         else:
-            column = COLUMNS.get(key) or self._info_column(key)
+            column = _COLUMNS.get(key) or self._info_column(key)
         self._add(column, lambda values: _compared(values, op, value))
 
     def matches(self, rows: Rows) -> Array:
@@ -232,7 +231,7 @@ class Query:
             + (
                 "labels are tested with energy, forces, fmax, smax or strain"
                 if key in reserved_keys
-                else suggestion(key, (known() - reserved_keys - {key}) | COLUMNS.keys())
+                else suggestion(key, (known() - reserved_keys - {key}) | _COLUMNS.keys())
             )
             for key in sorted(self._unseen)
         ]
