@@ -55,7 +55,7 @@ def repeat_record(path, times):
 
     The files are those that the writer would make, because its own appenders write them.
     """
-    workspace = Workspace(Location.of(path), "a", Options(sync=False), lambda: None)
+    workspace = Workspace(Location.of(path), "a", Options(sync=False))
     layout = Layout(workspace.view(), "trajectory")
     growth, frames = GrowingArrays(workspace, "trajectory", "none", packed=False), layout.length
     atoms = layout.tracks["atoms"].span(frames - 1)[1]

@@ -221,12 +221,12 @@ def test_replacing_frames_is_all_or_nothing(path):
         raise KeyboardInterrupt
 
     with Writer(Location.of(path), "a", Options()) as writer, pytest.raises(KeyboardInterrupt):
-        writer.replace_frames(failing(writer.stored_frames()))
+        writer.frames.replace(failing(writer.frames.stored()))
     assert files_in(path) == before
 
     with Writer(Location.of(path), "a", Options()) as writer:
-        old = list(writer.stored_frames())
-        writer.replace_frames([Parts.split(water(0, count=5)), *old[1:]])
+        old = list(writer.frames.stored())
+        writer.frames.replace([Parts.split(water(0, count=5)), *old[1:]])
         assert frames_at(path) == list(map(water, range(3)))
     assert frames_at(path) == [water(0, count=5), water(1), water(2)]
     assert mrec.open(path)["notes"] == {"kept": True}
@@ -303,9 +303,9 @@ def test_a_structure_beside_the_trajectory_keeps_its_atoms_when_those_change(pat
     argon = Frame({"atoms": {"element": ["Ar"] * 3, "x": [0.0, 1, 2]}})
     with Writer(Location.of(path), "a", Options()) as writer:
         if how == "append":
-            writer.append(argon)
+            writer.frames.append(argon)
         else:
-            writer.replace_frames([Parts.split(argon)])
+            writer.frames.replace([Parts.split(argon)])
     record = mrec.open(path)
     structure = Parts(record.system, record.frame).joined()["atoms"]
     assert (structure["element"].tolist(), structure["x"].tolist()) == (["O", "H", "H"], [5, 6, 7])

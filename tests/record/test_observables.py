@@ -11,7 +11,7 @@ from plain_zarr import attributes, edit_attributes, files_in, read_plain
 
 import molrec_bridge as mrec
 from molrec_bridge import Observable
-from molrec_bridge.record import lifecycle
+from molrec_bridge.record.writer import live
 
 NAMES = ["Kinetic En.", "Pres-XX", "#Surf*SurfTen", "c_msd[4]", "a/b", "E", "e", "meta", "_clocks"]
 
@@ -96,7 +96,7 @@ def test_axes_name_only_the_trailing_axes(run):
 def test_work_grows_with_the_number_of_observables(tmp_path, monkeypatch):
     opened, real_open = [], os.open
     monkeypatch.setattr(os, "open", lambda *a, **k: opened.append(a) or real_open(*a, **k))
-    monkeypatch.setattr(lifecycle.Lifecycle, "start_timer", lambda self: None)
+    monkeypatch.setattr(live.LiveTransaction, "start_timer", lambda self: None)
 
     def files_opened(count):
         opened.clear()

@@ -10,9 +10,9 @@ from plain_zarr import attributes
 
 import molrec_bridge as mrec
 from molrec_bridge import Frame, Observable
-from molrec_bridge.record import lifecycle
 from molrec_bridge.record.sections import Section
 from molrec_bridge.record.sections.table import SECTIONS
+from molrec_bridge.record.writer import live
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_a_mistyped_mode_is_not_offered_one_that_erases(path):
 
 
 def test_the_timer_commits_a_section(path, monkeypatch):
-    monkeypatch.setattr(lifecycle, "COMMIT_INTERVAL", 0.01)
+    monkeypatch.setattr(live, "COMMIT_INTERVAL", 0.01)
     with mrec.open(path, "w") as record:
         record.observables["gap"] = Observable(1.5, "the gap")
         deadline = time.monotonic() + 20

@@ -26,7 +26,7 @@ def test_an_array_holds_what_was_committed(tmp_path, seed):
     rng, dtype = np.random.default_rng(seed), np.dtype(["f8", "i4"][seed % 2])
     fill = np.nan if dtype.kind == "f" else nodes.blank(dtype)
     spec = ArraySpec(dtype, (1 + seed // 2 % 2, 2), "none", nodes.blank(dtype), {})
-    workspace = Workspace(Location.of(tmp_path / "a.mrec"), "w", Options(sync=False), lambda: None)
+    workspace = Workspace(Location.of(tmp_path / "a.mrec"), "w", Options(sync=False))
     nodes.write_group(workspace.stage("section"))
     workspace.publish()
     expected = np.full((rng.choice([0, 0, 3, 600]), 2), fill, dtype)

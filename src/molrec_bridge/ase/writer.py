@@ -24,7 +24,7 @@ from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import POSITION, VELOCITY
 from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.host import ASE
-from molrec_bridge.record.writer import Writer, writing
+from molrec_bridge.record.writer import LiveWriter, writing
 from molrec_bridge.storage.stores.locations import Location, PathLike
 
 if TYPE_CHECKING:
@@ -51,15 +51,13 @@ class TrajectoryWriter:
         self.properties = None if properties is None else list(properties)
         self.master = comm.rank == 0 if master is None else master
         self.description: dict[str, Any] = {}
-        self._writer: Writer | None = None
+        self._writer: LiveWriter | None = None
         self._last: Frame | None = None
         self._is_described = False
         self._dynamics: Any = None
         self._offsets = 0, 0.0
         if self.master:
-            self._writer = Writer(
-                location, mode, options, ASE, live=True, owner=self, reports_status=True
-            )
+            self._writer = LiveWriter(location, mode, options, ASE, owner=self, reports_status=True)
             self._encoder = AtomsEncoder(self._writer.notices)
         self.dynamics = dynamics
 
@@ -74,7 +72,8 @@ class TrajectoryWriter:
             return
         reached = (0, None) if self._dynamics is None else self._clock()
         self._dynamics, self._offsets = dynamics, (0, 0.0)
-        self._last = None if dynamics is None or self._writer is None else self._writer.last_frame()
+        writer = self._writer
+        self._last = None if dynamics is None or writer is None else writer.frames.last()
         if self._last is not None:
             # A restarted run, or the next stage of one, counts from zero again.
             step, time = self._clock()
@@ -118,7 +117,7 @@ class TrajectoryWriter:
                 with self._writer.frame_lock:
                     self._add(self._writer, image, asked | results)
 
-    def _add(self, writer: Writer, image: Atoms, results: dict[str, object]) -> None:
+    def _add(self, writer: LiveWriter, image: Atoms, results: dict[str, object]) -> None:
         parts = self._encode(image, results)
         if self._last is not None and self._last.step == parts.state.step:
             frame = parts.joined()
@@ -148,7 +147,7 @@ class TrajectoryWriter:
         interval = getattr(self._dynamics, "dt", 0.0) / VELOCITY_TO_ANGSTROM_PER_PS
         self._offsets = self._offsets[0] + 1, self._offsets[1] + float(np.real(interval))
 
-    def _describe(self, writer: Writer) -> None:
+    def _describe(self, writer: LiveWriter) -> None:
         method = self._encoder.method
         description = self.description or getattr(self._dynamics, "todict", dict)()
         if description:

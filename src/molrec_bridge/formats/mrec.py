@@ -111,12 +111,12 @@ class RecordSource(Source):
             structure = parts.state if keeps_system else parts.joined()
         else:
             structure = None
-        if self.system is not None and not writer.trajectory_length:
-            writer.put_frame(
+        if self.system is not None and not writer.frames.in_trajectory:
+            writer.sections.put_frame(
                 "system", change(Parts(self.system, snapshot or Frame())).system or Frame()
             )
         if structure is not None:
-            writer.put_frame("frame", structure)
+            writer.sections.put_frame("frame", structure)
         if (
             self.section != "trajectory"
             and "trajectory" in self.contents.sections

@@ -85,7 +85,7 @@ def save_results(
             )
         for label in earlier:
             writer.sections.remove_observable(label)
-        writer.put_observables(found)
+        writer.sections.put_observables(found)
 
 
 def _observables(analysis: AnalysisBase, name: str, writer: Writer) -> dict[str, Observable]:

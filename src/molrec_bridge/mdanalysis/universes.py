@@ -114,9 +114,9 @@ def save(
         if is_own_source and not append:
             _keep_other_sections(writer, is_same_run)
         if group is None:
-            writer.put_frame("frame", frame_of_grid(source))
+            writer.sections.put_frame("frame", frame_of_grid(source))
         elif reader is None or not has_frames:
-            writer.put_frame("system", GroupEncoder(writer.notices).system(group))
+            writer.sections.put_frame("system", GroupEncoder(writer.notices).system(group))
         else:
             _write_frames(group, frames, writer, append)
     is_longer = append and is_own_source and len(source.atoms) == len(source.universe.atoms)

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -24,7 +25,7 @@ from molrec_bridge.model.series import Observable, Ticks, end_to_end, rows_among
 from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import MDANALYSIS, Host
-from molrec_bridge.record.writer import Writer
+from molrec_bridge.record.writer import LiveWriter, Writer
 from molrec_bridge.storage.stores.locations import Location, PathLike, looks_like_record
 
 # Frame times are mostly float32, and those of an auxiliary are not.
@@ -113,18 +114,13 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
         self._open(MDANALYSIS)
 
     def _open(self, host: Host) -> None:
+        location, mode = Location.of(self.filename), "a" if self._appends else "w"
+        live = partial(LiveWriter, most_journaled_atoms=MOST_JOURNALED_ATOMS)
         # Only a first frame replaces a record: this may be a mistake, on the Universe's own file.
-        self._writer = Writer(
-            Location.of(self.filename),
-            "a" if self._appends else "w",
-            self._options,
-            host,
-            live=self._is_live,
-            owner=self,
-            spares_old_record=True,
-            most_journaled_atoms=MOST_JOURNALED_ATOMS,
+        self._writer = (live if self._is_live else Writer)(
+            location, mode, self._options, host, owner=self, spares_old_record=True
         )
-        if self._is_in_with_block:
+        if self._is_in_with_block and isinstance(self._writer, LiveWriter):
             self._writer.expect_close()
         self._host, self._encoder = host, GroupEncoder(self._writer.notices)
 
@@ -154,7 +150,7 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
             self._writer.close(failed=True)
             self._open(host)
         elif host is not self._host:
-            self._writer.switch_host(host)
+            self._writer.frames.switch_host(host)
             self._host = host
         if reader.aux_list:
             self._auxiliaries.setdefault(universe, Auxiliaries(reader))
@@ -162,7 +158,7 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
 
     def flush(self) -> None:
         """Make every frame so far durable."""
-        if self._writer is not None and self._writer.is_live and len(self._writer):
+        if isinstance(self._writer, LiveWriter) and len(self._writer):
             self._writer.commit()
 
     def close(self) -> None:
@@ -176,7 +172,7 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
 
     def __enter__(self) -> Self:
         self._is_in_with_block = True
-        if self._writer is not None:
+        if isinstance(self._writer, LiveWriter):
             self._writer.expect_close()
         return self
 
@@ -244,7 +240,7 @@ class Auxiliaries:
                     "observable of that name with another shape, unit or clock"
                 )
         if found:
-            writer.put_observables(found)
+            writer.sections.put_observables(found)
 
 
 def _all_series(reader: ProtoReader) -> Iterator[tuple[str, Observable]]:

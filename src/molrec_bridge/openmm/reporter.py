@@ -18,7 +18,7 @@ from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.openmm.states import FIELDS, OPENMM, StateEncoder, method_document, numbers
 from molrec_bridge.openmm.topology import check_same_atoms
 from molrec_bridge.options import OptionArguments, Options
-from molrec_bridge.record.writer import Writer
+from molrec_bridge.record.writer import LiveWriter
 from molrec_bridge.storage.stores.locations import Location, PathLike
 
 # In nm. Well above what rounding to a `precision` moves an atom by.
@@ -62,12 +62,11 @@ class Reporter:
         self._interval = operator.index(interval)
         asked = {"positions": True, "velocities": velocities, "forces": forces}
         self._fields = [field for field in FIELDS if asked[field.name]]
-        self._writer = Writer(
+        self._writer = LiveWriter(
             Location.of(path),
             "a" if append else "w",
             Options.of(options),
             OPENMM,
-            live=True,
             owner=self,
             reports_status=True,
         )
@@ -116,7 +115,7 @@ class Reporter:
         writer = self._writer
         writer.check_open()
         if self._encoder is None or self._encoder.simulation is not simulation:
-            last = writer.last_frame()
+            last = writer.frames.last()
             if last is not None:
                 check_same_atoms(simulation, last, writer.location.name)
                 self._last_step = last.step
@@ -157,7 +156,7 @@ class Reporter:
         return f"<Reporter {self._writer.location.name!r} interval={self._interval}>"
 
 
-def _frames_up_to(simulation: app.Simulation, writer: Writer) -> int | None:
+def _frames_up_to(simulation: app.Simulation, writer: LiveWriter) -> int | None:
     """How many of the stored frames lead up to the simulation's present state.
 
     None if it does not lie on the stored run, which must then not be cut for it.
@@ -180,7 +179,7 @@ def _frames_up_to(simulation: app.Simulation, writer: Writer) -> int | None:
     return None
 
 
-def _is_at(simulation: app.Simulation, stored: Parts, writer: Writer) -> bool:
+def _is_at(simulation: app.Simulation, stored: Parts, writer: LiveWriter) -> bool:
     """Whether most atoms are where the frame has them. A few may have been wrapped."""
     rescale = Rescaler(writer.units, OPENMM.units, writer.location.name, Notices(silent=True))
     then = vectors(columns_of(rescale(stored).joined()), POSITION)

@@ -14,7 +14,7 @@ from molrec_bridge.errors import FormatError, InputError
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import read_contents
-from molrec_bridge.record.writer import Writer
+from molrec_bridge.record.writer import LiveWriter
 from molrec_bridge.storage.stores.locations import Location
 
 _NO_FRAMES = {"nstep": 0, "sequence_schema": PACKED, "packed_schema": {"blocks": {}, "meta": {}}}
@@ -25,7 +25,7 @@ class Access:
 
     def __init__(self, location: Location, mode: str, options: Options) -> None:
         self.location, self.options = location, options
-        self._writer: Writer | None = None
+        self._writer: LiveWriter | None = None
         self._contents: Contents | None = None
         self._readers: dict[str, SequenceReader] = {}
         # The last answer of `units`, which every frame that is read asks for.
@@ -33,7 +33,7 @@ class Access:
         if mode == "r":
             self._contents = read_contents(location, options)
         else:
-            self._writer = Writer(location, mode, options, live=True, owner=self)
+            self._writer = LiveWriter(location, mode, options, owner=self)
 
     @property
     def writes(self) -> bool:
@@ -43,7 +43,7 @@ class Access:
     def is_closed(self) -> bool:
         return self._contents is None if self._writer is None else self._writer.is_closed
 
-    def writer(self) -> Writer:
+    def writer(self) -> LiveWriter:
         if self._writer is None:
             raise InputError(
                 f"{self.location.name} is open for reading; open it with mode 'a' to change it"
@@ -73,7 +73,7 @@ class Access:
 
     def sequence_length(self, name: str) -> int:
         if self._writer is not None and name == "trajectory":
-            return self.writer().trajectory_length
+            return self.writer().frames.in_trajectory
         layout = self.contents().layout(name)
         return 0 if layout is None else layout.length
 

@@ -12,15 +12,15 @@ from molrec_bridge.model.frame import merged
 from molrec_bridge.model.transforms import rescaler_for_host
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
-from molrec_bridge.record import lifecycle
 from molrec_bridge.record.writer import recover, report_journal
+from molrec_bridge.storage.commit import ownership
 from molrec_bridge.storage.stores.locations import Location, open_store
 from molrec_bridge.storage.stores.store import DirectoryStore, Store
 
 
 def read_contents(location: Location, options: Options) -> Contents:
     contents = Contents(store_to_read(location, options), options)
-    lifecycle.may_close(location, contents)
+    ownership.add_reader(location, contents)
     return contents
 
 
@@ -28,13 +28,13 @@ def store_to_read(location: Location, options: Options) -> Store:
     """The files of a record, with everything that this process has written to it."""
     if options.mmap and location.remote:
         raise InputError(f"{location.name} is remote, and mmap=True needs local files")
-    writer = lifecycle.writer_of(location)
+    writer = ownership.writer_of(location)
     if writer is not None:
         writer.commit_for_readers()
     recover(location, options)
     store = open_store(location, options)
     if isinstance(store, DirectoryStore):
-        lifecycle.add_reader(store)
+        ownership.add_reader(location, store)
     else:
         report_journal(store, options)
     return store

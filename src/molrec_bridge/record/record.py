@@ -149,8 +149,8 @@ class Record:
         """Write a whole section, of the kind that `value` is."""
         writer = self._access.writer()
         section_for(name, value).write(writer, name, value)
-        writer.loans.replaced(name)
-        writer.loans.given_back(value)
+        writer.copies.replaced(name)
+        writer.copies.stored(value)
 
     def flush(self) -> None:
         """Make everything written so far durable."""

@@ -17,7 +17,7 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import checked_copy
 from molrec_bridge.record.access import Access
-from molrec_bridge.record.writer import Writer
+from molrec_bridge.record.writer import LiveWriter
 
 # From this many rows, one commit costs less than writing each frame to the journal as well.
 _BULK_ROWS = 1_000_000
@@ -145,7 +145,7 @@ class FrameSequence:
             {name: reader.values(frames, name) for name in keys},
         )
 
-    def _writer(self) -> Writer:
+    def _writer(self) -> LiveWriter:
         if self._view is not None or self._section != "trajectory":
             raise InputError("only record.trajectory itself can be appended to or truncated")
         return self._access.writer()
@@ -159,8 +159,8 @@ class FrameSequence:
             If it states other units than the record's, it is converted.
         """
         writer = self._writer()
-        writer.append(checked_copy(frame))
-        writer.loans.given_back(frame)
+        writer.frames.append(checked_copy(frame))
+        writer.copies.stored(frame)
 
     def extend(self, frames: Iterable[Frame]) -> None:
         """Add each of some frames.

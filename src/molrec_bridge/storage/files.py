@@ -16,6 +16,8 @@ from molrec_bridge.storage.parallel import SYNCING_THREADS, map_in_threads
 _NFS_NAME = re.compile(r"\.nfs[0-9a-fA-F.]+")
 BINARY = getattr(os, "O_BINARY", 0)
 TEMPORARY_SUFFIX = ".mrec-tmp"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
 
 #: A device and an inode.
 Identity = tuple[int, int]
@@ -99,7 +101,7 @@ def replacing(path: str, durable: bool = True) -> Iterator[str]:
     temporary = path + TEMPORARY_SUFFIX
     try:
         yield temporary
-        if not durable and _exchange(temporary, path):
+        if not durable and exchange(temporary, path):
             os.unlink(temporary)
         else:
             os.replace(temporary, path)
@@ -194,11 +196,7 @@ def remove_temporaries(path: str) -> None:
             os.unlink(os.path.join(folder, name))
 
 
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-_renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-
-
-def _exchange(first: str, second: str) -> bool:
+def exchange(first: str, second: str) -> bool:
     """Swap two names in one step. False, with nothing changed, if that cannot be done.
 
     When a file is renamed over another, ext4 sends it to the disk at once, asked or not. Swapping

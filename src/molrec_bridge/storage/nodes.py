@@ -38,7 +38,7 @@ Fill = bool | int | float | str | list[str] | None
 _FIXED_CHUNK_BYTES = 4 << 20
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     raise TypeError(f"a {type(value).__name__} is not JSON")

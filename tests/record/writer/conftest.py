@@ -4,14 +4,14 @@ import signal
 
 import pytest
 
-from molrec_bridge.record import lifecycle
+from molrec_bridge.record.writer import live
 
 
 @pytest.fixture
 def no_timer(monkeypatch):
     """As when compiled code keeps the committing thread from running."""
-    monkeypatch.setattr(lifecycle.Lifecycle, "start_timer", lambda self: None)
-    monkeypatch.setattr(lifecycle, "COMMIT_INTERVAL", 1e6)
+    monkeypatch.setattr(live.LiveTransaction, "start_timer", lambda self: None)
+    monkeypatch.setattr(live, "COMMIT_INTERVAL", 1e6)
 
 
 @pytest.fixture

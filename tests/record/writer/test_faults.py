@@ -11,7 +11,7 @@ from plain_zarr import files_in, read_plain
 
 import molrec_bridge as mrec
 from molrec_bridge.codec.write import arrays
-from molrec_bridge.record import lifecycle
+from molrec_bridge.record.writer import live
 
 
 def frame(number, count=2, **columns):
@@ -47,8 +47,8 @@ class Disk:
         # Syncing is checked by a test of its own, and would be most of the time of these.
         monkeypatch.setattr(os, "fsync", lambda descriptor: None)
         monkeypatch.setattr(arrays, "SYNCING_THREADS", 1)
-        monkeypatch.setattr(lifecycle, "COMMIT_INTERVAL", float("inf"))
-        monkeypatch.setattr(lifecycle.Lifecycle, "start_timer", lambda self: None)
+        monkeypatch.setattr(live, "COMMIT_INTERVAL", float("inf"))
+        monkeypatch.setattr(live.LiveTransaction, "start_timer", lambda self: None)
 
     def _watched(self, name, call):
         def watched(*arguments, **keywords):

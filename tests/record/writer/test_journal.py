@@ -22,7 +22,7 @@ import molrec_bridge.mdanalysis as bridge
 from molrec_bridge.ase import Trajectory
 from molrec_bridge.record import sequence
 from molrec_bridge.storage import files
-from molrec_bridge.storage.commit import journal, locks
+from molrec_bridge.storage.commit import ownership
 
 
 @pytest.fixture
@@ -100,9 +100,9 @@ def test_a_reader_does_not_wait_for_a_writer_that_goes_on(left, monkeypatch):
         with open(left / "__journal", "ab") as file:
             file.write(b"more")
 
-    monkeypatch.setattr(journal, "QUIET_SECONDS", 600)
+    monkeypatch.setattr(ownership, "QUIET_SECONDS", 600)
     monkeypatch.setattr(time, "sleep", write_more)
-    assert journal.moves_on(str(left))
+    assert ownership.moves_on(str(left))
 
 
 @pytest.mark.parametrize("count", [1, 4])
@@ -281,7 +281,7 @@ def test_a_reader_that_cannot_write_is_warned(left, monkeypatch):
     def refuse(self, seconds=0):
         raise PermissionError(13, "Permission denied")
 
-    monkeypatch.setattr(locks.Lock, "acquire", refuse)
+    monkeypatch.setattr(ownership.FileLock, "acquire", refuse)
     before = files_in(left.parent)
     with pytest.warns(mrec.LossWarning, match="last frames.*__journal.*Permission denied"):
         assert frames_at(left) == waters(1)
@@ -351,7 +351,7 @@ def test_a_copy_of_a_running_record_is_a_record_of_its_own(path, no_timer, copy_
 def test_another_machines_journal_is_given_time_to_go(left, monkeypatch):
     """Its writer may be alive, behind a lock that this node cannot see."""
     monkeypatch.setattr(platform, "node", lambda: "another node")
-    monkeypatch.setattr(journal, "QUIET_SECONDS", 600)
+    monkeypatch.setattr(ownership, "QUIET_SECONDS", 600)
     data = (left / "__journal").read_bytes()
     with monkeypatch.context() as patch:
         patch.setattr(time, "sleep", lambda seconds: (left / "__journal").unlink())

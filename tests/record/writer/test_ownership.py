@@ -9,7 +9,7 @@ from generators import water
 from plain_zarr import files_in
 
 import molrec_bridge as mrec
-from molrec_bridge.record import lifecycle
+from molrec_bridge.storage.commit import ownership
 
 pytestmark = pytest.mark.usefixtures("no_timer")
 
@@ -38,7 +38,7 @@ def numbers_at(path):
 
 def as_another_process():
     """Forget this process's writer, which opening the path again would close."""
-    lifecycle._writers.clear()
+    ownership._writers.clear()
 
 
 @pytest.mark.parametrize("step", NEXT_STEPS)

@@ -17,7 +17,7 @@ import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
 from molrec_bridge.ase import Trajectory
 from molrec_bridge.codec.write.sequence import SequenceWriter
-from molrec_bridge.record import lifecycle
+from molrec_bridge.storage.commit import ownership
 from molrec_bridge.storage.stores.locations import Location
 
 PRELUDE = f"""
@@ -157,7 +157,7 @@ def test_a_failed_background_commit_is_raised_by_the_next_call(path, monkeypatch
     frames = record.trajectory
     frames.extend([water(0), water(1)])
     monkeypatch.setattr(SequenceWriter, "commit", full)
-    lifecycle.writer_of(Location.of(path))._timer.join()
+    ownership.writer_of(Location.of(path))._transaction._timer.join()
     with pytest.raises(mrec.StorageError, match="No space left"):
         frames.append(water(2))
     with pytest.warns(mrec.LossWarning, match="last frames.*No space left"):

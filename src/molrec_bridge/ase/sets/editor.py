@@ -104,7 +104,7 @@ class TrajectoryEditor:
                 kind="outdated results",
             )
         if self._is_from_ase:
-            return self._writer.fitted(parts)
+            return self._writer.frames.fitted(parts)
         return fitted_with_labels(parts, self._writer)
 
     def __delitem__(self, index: Index) -> None:

@@ -65,9 +65,9 @@ class Edits:
         self._writer, self._to_ase = writer, to_ase
         contents = writer.contents()
         self._system = contents.frame("system")
-        self._reader = contents.sequence() if writer.trajectory_length else None
+        self._reader = contents.sequence() if writer.frames.in_trajectory else None
         #: The record's one frame, if it has no trajectory.
-        self._structure = None if self._reader else next(writer.stored_frames(), None)
+        self._structure = None if self._reader else next(writer.frames.stored(), None)
         self._stored_length = self._next_slot = len(writer)
         #: The slots in order. An array is edited as a list is, at eight bytes a frame.
         self.slots = array.array("q", range(self._stored_length))
@@ -170,14 +170,14 @@ class Edits:
         """Stage the edited frames, and the observables that follow them."""
         writer = self._writer
         if self._structure is not None and len(self.slots) == 1:
-            writer.replace_structure(self.frame(self.slots[0]))
+            writer.frames.replace_structure(self.frame(self.slots[0]))
             return
         rows = np.fromiter((self._rows.get(slot, slot) for slot in self.slots), np.int64)
         moved = [] if np.array_equal(rows, np.arange(self._stored_length)) else self._following
         section = writer.sections.observables()
         aligned = {name: for_frames(section[name], rows) for name in moved}
-        writer.replace_frames(self._frames())
-        writer.put_observables(aligned)
+        writer.frames.replace(self._frames())
+        writer.sections.put_observables(aligned)
 
     def _frames(self) -> Iterator[Parts]:
         for slot in self.slots:
@@ -232,7 +232,7 @@ def fitted_with_labels(parts: Parts, writer: Writer) -> Parts:
             value = entry.unpacker(TAGGED)(plain_meta[entry.name])
             if isinstance(value, np.ndarray):
                 plain_meta[entry.name] = value
-    fitted = writer.fitted(Parts.split(frame))
+    fitted = writer.frames.fitted(Parts.split(frame))
     fitted.state.meta |= plain_meta
     lasting = columns_of(fitted.system)
     for name, values in plain_columns.items():

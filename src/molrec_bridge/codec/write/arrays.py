@@ -80,7 +80,7 @@ class GrowingArrays:
         self._appenders.append(appender)
         return appender
 
-    def group(self, path: str, **changes: Any) -> None:
+    def group(self, path: str, **changes: object) -> None:
         """Make sure that a group exists, and set its attributes; None removes one."""
         if path not in self._groups:
             found = self._store.attributes(f"{self.key}/{path}")

@@ -47,7 +47,7 @@ def copy_from_section(
 ) -> None:
     """Copy what is unknown in a frame-shaped section into the staged ones among `targets`."""
     # The section's own attributes are its meta, which travels with the frame.
-    _Copy(source, key, workspace, targets, frame_nodes(source, key), {""}).run()
+    _UnknownContent(source, key, workspace, targets, frame_nodes(source, key), {""}).run()
 
 
 def copy_from_sequence(layout: Layout, workspace: Workspace, targets: Sequence[str]) -> None:
@@ -55,7 +55,7 @@ def copy_from_sequence(layout: Layout, workspace: Workspace, targets: Sequence[s
     known = sequence_nodes(layout)
     # A frame of the layout before version 1 has its meta as attributes, like a section.
     frames = {path for path in known if path.startswith("frames/") and path.count("/") == 1}
-    copy = _Copy(layout.store, layout.key, workspace, targets, known, frames)
+    copy = _UnknownContent(layout.store, layout.key, workspace, targets, known, frames)
     if layout.notes:
         copy.skipped = set(leftovers(layout.store, layout.key, known))
     copy.run()
@@ -67,7 +67,7 @@ def copy_from_sequence(layout: Layout, workspace: Workspace, targets: Sequence[s
         copy.put(copy.targets[0], document)
 
 
-class _Copy:
+class _UnknownContent:
     """Unknown files go to the first target, and unknown attributes to the first with the node.
 
     `known` are the paths that the codec has read, and `frames` those whose attributes it has too.

@@ -132,7 +132,7 @@ class Schema:
         #: For a key whose array takes some Python type as it is: that type.
         self._plain_keys: dict[str, type] = {}
         self._last_box: tuple[Box | None, Box | None, dict[str, Array]] = None, None, {}
-        self._field_lists: dict[Any, str] = {}
+        self._field_lists: dict[object, str] = {}
 
     def adopt(self, layout: Layout) -> None:
         """Continue a sequence that this package wrote."""
@@ -335,7 +335,7 @@ class Schema:
         self._additions.append(lambda: self.keys.pop(spec.name))
         return spec
 
-    def _codec_key(self, name: str, value: Any) -> Any:
+    def _codec_key(self, name: str, value: object) -> object:
         if name not in self.keys:
             self._add_key(KeySpec(name, name, keys.tag_of(name, value) or "string"))
         return value

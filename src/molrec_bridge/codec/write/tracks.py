@@ -26,6 +26,7 @@ Update = tuple[int, dict[str, Array]]
 _INDEX, _BOOL = np.dtype(np.uint64), np.dtype(bool)
 # Past this size, joining the frames of a batch costs more than appending them one by one.
 _LARGE_PIECE = 8 << 10
+_BACKFILL = 1 << 16
 
 
 class BlockWriter:
@@ -235,9 +236,6 @@ def _same(a: Update, b: Update) -> bool:
     return a[1].keys() == b[1].keys() and all(
         same_array(a[1][name], b[1][name]) for name in reversed(a[1])
     )
-
-
-_BACKFILL = 1 << 16
 
 
 class BoxWriter:

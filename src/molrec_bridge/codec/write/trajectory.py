@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import itertools
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.frames import read_frame, write_frame
@@ -37,7 +36,7 @@ from molrec_bridge.storage.stores.store import is_chunk_name
 
 
 @dataclass(frozen=True)
-class Form:
+class SequenceForm:
     kind: str = PACKED
     #: `split` or `xyz`. None leaves it to the first frame.
     coordinates: str | None = None
@@ -49,7 +48,7 @@ class Form:
     json_keys: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, layout: Layout) -> Form:
+    def of(cls, layout: Layout) -> SequenceForm:
         """The form that keeps a stored sequence as it is."""
         atoms = layout.tracks.get("atoms")
         compression = layout.notes.get("compression")
@@ -63,23 +62,22 @@ class Form:
         )
 
 
-class Guard(Protocol):
-    """Entered around all work on files, which a committing thread must not overlap."""
-
-    def __call__(
-        self, harmless: type[BaseException] | tuple[()] = ()
-    ) -> contextlib.AbstractContextManager[None]: ...
-
-
-class Keys(NamedTuple):
+class SectionKeys(NamedTuple):
     """Where the two sections are written."""
 
     trajectory: str = "trajectory"
     system: str = "system"
 
 
+_SCRATCH = SectionKeys(scratch_key("trajectory"), scratch_key("system"))
+
+
 def write_sequence(
-    workspace: Workspace, key: str, form: Form, system: Frame | None, frames: Iterable[Frame]
+    workspace: Workspace,
+    key: str,
+    form: SequenceForm,
+    system: Frame | None,
+    frames: Iterable[Frame],
 ) -> None:
     """Write a whole sequence under a staged key."""
     writer = _sequence_writer(workspace, key, form, system)
@@ -108,7 +106,7 @@ def detach_structure(workspace: Workspace, options: Options) -> None:
 
 
 def _sequence_writer(
-    workspace: Workspace, key: str, form: Form, system: Frame | None
+    workspace: Workspace, key: str, form: SequenceForm, system: Frame | None
 ) -> SequenceWriter:
     schema = Schema(form.kind, system, form.coordinates, form.precisions, form.json_keys)
     return SequenceWriter(workspace, key, schema, form.compression, form.short_forms)
@@ -124,14 +122,15 @@ class GrowingTrajectory:
     def __init__(
         self,
         workspace: Workspace,
-        form: Form,
+        form: SequenceForm,
         options: Options,
-        guard: Guard,
         system: Frame | None,
-        keys: Keys,
+        keys: SectionKeys,
     ) -> None:
         """Follow this with `start` or `resume`."""
-        self._workspace, self._options, self._guard, self._keys = workspace, options, guard, keys
+        self._workspace, self._options, self._keys = workspace, options, keys
+        #: Whether enough frames are queued that it is time to `drain`.
+        self.is_full = False
         self.form = form
         self.system = None if system is None else conform(system)
         #: Whether the first frame gave the system, which then is no default for later frames.
@@ -153,7 +152,7 @@ class GrowingTrajectory:
         """Continue a stored trajectory: in place if it is ours and has our form."""
         if stored.length and stored.kind != PACKED:
             self.form = replace(self.form, kind=RAGGED)
-        current = Form.of(stored)
+        current = SequenceForm.of(stored)
         is_same_form = (stored.kind, current.compression) == (self.form.kind, self.form.compression)
         if is_same_form and can_resume(stored):
             self._continue(stored)
@@ -194,42 +193,57 @@ class GrowingTrajectory:
         """Go on from the files, after they were changed from outside."""
         self._continue(Layout(self._workspace.view(), self._keys.trajectory))
 
-    def add(self, parts: Parts) -> None:
-        """Append a frame whose arrays nobody will change. Without a system, it has ours."""
+    def queue(self, parts: Parts) -> bool:
+        """Take a frame if that needs no work on files. Otherwise return False, and use `add`."""
+        state = self._state_of(parts)
+        if state is None:
+            return False
+        try:
+            self.is_full = self._writer.add(state)
+        except Outgrown:
+            return False
+        return True
+
+    def _state_of(self, parts: Parts) -> Frame | None:
+        """What the trajectory holds of a frame. None if `system` must change for it."""
         system, state = parts
         if system is None or system is self._matched_system or system is self.system:
-            self._queue(state)
-        elif self.system is not None and (system == self.system or conform(system) == self.system):
+            return state
+        if self.system is None:
+            is_first_system = not self.length and (system.blocks or system.meta)
+            return None if is_first_system else parts.joined()
+        if system == self.system or conform(system) == self.system:
             self._matched_system = system
-            self._queue(state)
-        elif self.system is not None:
-            if not self.length:
-                raise InputError(f"{self._workspace.name}: the first frame does not match `system`")
-            self._generalize(parts.joined(), "the atoms or their topology change", False)
-        elif not self.length and (system.blocks or system.meta):
-            self._add_first(system, state)
-        else:
-            self._queue(parts.joined())
+            return state
+        return None
 
-    def _queue(self, state: Frame) -> None:
+    def take_system(self, parts: Parts) -> None:
+        """Let the first frame give the record its `system`. A failure changes nothing."""
+        if self.system is not None or parts.system is None or self._state_of(parts) is not None:
+            return
+        with self._workspace.building(self._keys.system) as key:
+            written = write_frame(self._workspace.path(key), parts.system, self._options)
+            check_storable(parts.state, written)
+        self.system = self._writer.schema.system = written
+        self._matched_system, self.made_system = parts.system, True
+
+    def add(self, parts: Parts) -> None:
+        """Append a frame whose arrays nobody will change. Without a system, it has ours."""
+        self.take_system(parts)
+        state = self._state_of(parts)
+        if state is None and not self.length:
+            raise InputError(f"{self._workspace.name}: the first frame does not match `system`")
+        if state is None:
+            self._generalize(parts.joined(), "the atoms or their topology change", False)
+            return
         try:
-            is_full = self._writer.add(state)
+            self.is_full = self._writer.add(state)
         except Outgrown as reason:
             self._generalize(state, str(reason), keep_system=True)
-            return
-        if is_full:
-            with self._guard():
-                self._writer.drain()
 
-    def _add_first(self, system: Frame, state: Frame) -> None:
-        """The first frame gives the record its `system`."""
-        workspace = self._workspace
-        with self._guard(harmless=BaseException), workspace.building(self._keys.system) as key:
-            written = write_frame(workspace.path(key), system, self._options)
-            check_storable(state, written)
-        self.system = self._writer.schema.system = written
-        self._matched_system, self.made_system = system, True
-        self._queue(state)
+    def drain(self) -> None:
+        self._writer.drain()
+        self.is_full = False
 
     def _generalize(self, frame: Frame, reason: str, keep_system: bool) -> None:
         """Move to the ragged layout for a frame that does not fit, and add that frame."""
@@ -241,11 +255,10 @@ class GrowingTrajectory:
             )
         # This spares the long rewrite for most frames that it would end by refusing.
         check_storable(frame, self.system if keep_system else None)
-        with self._guard(harmless=InputError):
-            self._rewrite(self.snapshot(), replace(self.form, kind=RAGGED), keep_system, [frame])
+        self._rewrite(self.snapshot(), replace(self.form, kind=RAGGED), keep_system, [frame])
 
     def _rewrite(
-        self, old: Layout, form: Form, keep_system: bool, new_frames: Iterable[Frame] = ()
+        self, old: Layout, form: SequenceForm, keep_system: bool, new_frames: Iterable[Frame] = ()
     ) -> None:
         """Stream the ordinary reader into the ordinary writer, beside the old section."""
         workspace = self._workspace
@@ -259,7 +272,7 @@ class GrowingTrajectory:
                 copy_from_section(old.store, self._keys.system, workspace, [scratch])
             old.close()
         if loses_system:
-            if self._keys == Keys():
+            if self._keys == SectionKeys():
                 detach_structure(workspace, self._options)
             workspace.remove(self._keys.system)
             self.system = self._matched_system = None
@@ -290,23 +303,25 @@ class GrowingTrajectory:
         if self._has_uncommitted_rows and not workspace.is_swapping:
             # Arrays that grew for a snapshot are cut back, for readers that ignore `nstep`.
             committed = Layout(workspace.view(), self._keys.trajectory)
-            self.form, self.system = Form.of(committed), read_frame(committed.store, "system")
+            self.form, self.system = (
+                SequenceForm.of(committed),
+                read_frame(committed.store, "system"),
+            )
             self._continue(committed)
             self._writer.commit()
 
 
-_SCRATCH = Keys(scratch_key("trajectory"), scratch_key("system"))
-
-
 def build_replacement(
-    old: Contents, frames: Iterable[Parts], form: Form, workspace: Workspace
+    old: Contents, frames: Iterable[Parts], form: SequenceForm, workspace: Workspace
 ) -> GrowingTrajectory:
     """Write frames beside the old ones, which stay readable. A failure leaves nothing."""
     try:
-        new = GrowingTrajectory(workspace, form, old.options, _unguarded, None, _SCRATCH)
+        new = GrowingTrajectory(workspace, form, old.options, None, _SCRATCH)
         new.start()
         for parts in frames:
             new.add(parts)
+            if new.is_full:
+                new.drain()
         if not new.length and "system" in old.sections:
             new.system = old.frame("system")
         new.commit()
@@ -334,16 +349,9 @@ def swap_in(new: GrowingTrajectory, old: Contents, workspace: Workspace) -> None
     workspace.drop(_SCRATCH.system)
 
 
-def _unguarded(
-    harmless: type[BaseException] | tuple[()] = (),
-) -> contextlib.AbstractContextManager[None]:
-    """The caller holds the guard, and nothing that fails in a scratch section does harm."""
-    return contextlib.nullcontext()
-
-
 def shorten(stored: Layout, length: int, system: Frame | None, workspace: Workspace) -> None:
     """Stage the first frames of a trajectory of ours. Whole shards are shared with the old one."""
-    key, form = stored.key, Form.of(stored)
+    key, form = stored.key, SequenceForm.of(stored)
     attributes: Document = copy.deepcopy(stored.attributes) | {"nstep": length}
     # With another id, the old one's readers notice that it is gone.
     attributes[OURS] |= {"nstep": length, "id": uuid.uuid4().hex}
@@ -352,8 +360,7 @@ def shorten(stored: Layout, length: int, system: Frame | None, workspace: Worksp
 
     # To a writer, the rows past the cut look like those that a kill leaves, and it drops them.
     shorter = Layout(workspace.view(), key, attributes)
-    schema = Schema(form.kind, system, form.coordinates, form.precisions)
-    writer = SequenceWriter(workspace, key, schema, form.compression, form.short_forms)
+    writer = _sequence_writer(workspace, key, form, system)
     writer.resume(shorter)
     shorter.close()
     workspace.put_group(key, writer.prepare_commit())

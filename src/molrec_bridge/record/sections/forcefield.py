@@ -40,7 +40,7 @@ class ForceFieldSection(FrameSection):
 
     def write(self, writer: Writer, name: str, value: object) -> None:
         check_labels(value)
-        writer.put_frame(name, cast(Frame, value))
+        writer.sections.put_frame(name, cast(Frame, value))
 
     def summarize(self, contents: Contents, name: str) -> Document:
         rules = [f"{name} {rule}" for rule in _broken_rules(contents.frame(name) or Frame())]

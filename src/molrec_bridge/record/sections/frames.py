@@ -42,13 +42,13 @@ class FrameSection(Section):
         frame = (access.contents().frame(name) or Frame()).copy()
         frame.units = access.units(name)
         if access.writes:
-            access.writer().loans.watch(name, frame)
+            access.writer().copies.watch(name, frame)
         return frame
 
     def write(self, writer: Writer, name: str, value: object) -> None:
         if self.is_standard:
             check_labels(value)
-        writer.put_frame(name, writer.in_record_units(cast(Frame, value)))
+        writer.sections.put_frame(name, writer.frames.in_record_units(cast(Frame, value)))
 
     def summarize(self, contents: Contents, name: str) -> Document:
         attributes = contents.document(name) or {}

@@ -29,7 +29,7 @@ class ArraySection(Section):
         return Observables(access, name)
 
     def write(self, writer: Writer, name: str, value: object) -> None:
-        writer.put_observables(as_dict(name, value), name, replace=True)
+        writer.sections.put_observables(as_dict(name, value), name, replace=True)
 
     def summarize(self, contents: Contents, name: str) -> Document:
         contents.document(name)  # refuses a group that has lost its metadata
@@ -141,20 +141,20 @@ class Observables(MutableMapping[str, Observable]):
         with self._stored() as stored:
             observable = stored[name]
         if self._access.writes:
-            self._access.writer().loans.watch(f"{self._section}/{name}", observable)
+            self._access.writer().copies.watch(f"{self._section}/{name}", observable)
         return observable
 
     def __setitem__(self, name: str, observable: Observable) -> None:
         writer = self._access.writer()
-        writer.put_observables({name: observable}, self._section)
-        writer.loans.replaced(f"{self._section}/{name}")
-        writer.loans.given_back(observable)
+        writer.sections.put_observables({name: observable}, self._section)
+        writer.copies.replaced(f"{self._section}/{name}")
+        writer.copies.stored(observable)
 
     def __delitem__(self, name: str) -> None:
         self._check_present(name)
         writer = self._access.writer()
         writer.sections.remove_observable(name, self._section)
-        writer.loans.replaced(f"{self._section}/{name}")
+        writer.copies.replaced(f"{self._section}/{name}")
 
     def _check_present(self, name: str) -> None:
         if name not in self:

@@ -46,7 +46,7 @@ class SequenceSection(Section):
         if name == "trajectory":
             raise InputError("frames are added with record.trajectory.append()")
         frames = map(checked_copy, cast(Iterable[Frame], value))
-        writer.sections.put_sequence(name, map(writer.in_record_units, frames))
+        writer.sections.put_sequence(name, map(writer.frames.in_record_units, frames))
 
     def summarize(self, contents: Contents, name: str) -> Document:
         layout = contents.layout(name)

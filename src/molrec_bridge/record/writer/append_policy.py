@@ -12,7 +12,7 @@ from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.keys import PACKED, RAGGED
 from molrec_bridge.codec.read.layouts import Layout, section_precisions
 from molrec_bridge.codec.write.schema import coordinates_of
-from molrec_bridge.codec.write.trajectory import Form
+from molrec_bridge.codec.write.trajectory import SequenceForm
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import columns_of
@@ -66,11 +66,11 @@ class AppendPolicy:
             self.module = self.module or host.module
             self.units = Units(host.units.labels | self.units.labels, host.units.own)
 
-    def _form(self, stored: Contents | None, layout: Layout | None) -> Form:
+    def _form(self, stored: Contents | None, layout: Layout | None) -> SequenceForm:
         """The record's own form, changed as the options ask where that changes no value."""
-        form, columns = Form(), set[str]()
+        form, columns = SequenceForm(), set[str]()
         if layout is not None:
-            form = Form.of(layout)
+            form = SequenceForm.of(layout)
             atoms = layout.tracks.get("atoms")
             columns = {column.name for column in atoms.columns.values()} if atoms else set()
         if stored is not None and self.structure is not None:
@@ -82,7 +82,7 @@ class AppendPolicy:
             return self.with_options(form, form.coordinates or self._options.coordinates)
         return self.with_options(form, self._options.coordinates)
 
-    def with_options(self, form: Form, coordinates: str | None) -> Form:
+    def with_options(self, form: SequenceForm, coordinates: str | None) -> SequenceForm:
         """`form` with the layout, compression and precision that were asked for."""
         options = self._options
         kind = form.kind
@@ -95,7 +95,7 @@ class AppendPolicy:
             form, kind=kind, coordinates=coordinates, compression=compression, precisions=precisions
         )
 
-    def _check_form(self, name: str, form: Form, columns: Collection[str]) -> None:
+    def _check_form(self, name: str, form: SequenceForm, columns: Collection[str]) -> None:
         options = self._options
         if options.layout == PACKED and self.length and form.kind == RAGGED:
             raise InputError(

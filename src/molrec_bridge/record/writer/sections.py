@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 
-from molrec_bridge.codec import documents, observables
+import numpy as np
+
+from molrec_bridge.codec import documents, keys, observables
 from molrec_bridge.codec.frames import FRAME_SECTIONS, write_frame
 from molrec_bridge.codec.keys import RAGGED
 from molrec_bridge.codec.observables import ObservableSection
-from molrec_bridge.codec.write.trajectory import Form, write_sequence
+from molrec_bridge.codec.read.reader import SequenceReader
+from molrec_bridge.codec.write.trajectory import SequenceForm, write_sequence
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Block, Frame
 from molrec_bridge.model.quantities import DOCUMENT_SECTIONS
-from molrec_bridge.model.series import Observable
-from molrec_bridge.options import Options
+from molrec_bridge.model.series import Observable, Ticks, rows_of, rows_up_to
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.storage import nodes
 from molrec_bridge.storage.names import Folder
@@ -25,23 +27,19 @@ _KEPT_IN_META = ("molrec_version", "units")
 
 
 class Sections:
-    """`writer.sections`."""
+    """`writer.sections`: everything in a record but its frames."""
 
-    def __init__(self, transaction: Transaction, options: Options) -> None:
-        self._transaction, self._options = transaction, options
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction, self._options = transaction, transaction.options
         self._workspace = transaction.workspace
         self._observables: dict[str, ObservableSection] = {}
+        #: The numbers of frames at which an observable may have been given a row for each.
+        self.earlier_lengths = {transaction.length}
 
     def names(self) -> list[str]:
-        with self._transaction.guard(harmless=BaseException):
+        with self._transaction.locked():
             folders = self._workspace.view().listing("")[0]
         return sorted({*folders, *self._transaction.documents})
-
-    @contextlib.contextmanager
-    def building(self, name: str) -> Iterator[str]:
-        """An empty folder to write a section in. It replaces `name` only if all goes well."""
-        with self._building(name) as key:
-            yield self._workspace.path(key)
 
     @contextlib.contextmanager
     def editing(self, name: str) -> Iterator[str]:
@@ -50,14 +48,15 @@ class Sections:
         Check the input first: after any failure in here, the writer ends without a commit.
         """
         self._check_name(name)
-        with self._transaction.guard():
+        with self._transaction.changing():
             yield self._workspace.stage_copy(name)
         self._transaction.changed_section()
 
     @contextlib.contextmanager
     def _building(self, name: str) -> Iterator[str]:
+        """A key to write a section under. It replaces `name` only if all goes well."""
         self._check_name(name)
-        with self._transaction.guard(harmless=BaseException):
+        with self._transaction.locked():
             with self._workspace.building(name) as key:
                 yield key
             self._transaction.documents.forget(name)
@@ -70,16 +69,19 @@ class Sections:
             raise InputError(f"{name!r} cannot name a section: it is taken or is no folder name")
 
     def put_frame(self, name: str, frame: Frame) -> None:
-        """Write a frame-shaped section."""
+        """Write a frame-shaped section. A `frame` given so stays beside any trajectory."""
         system = None
         if name == "system":
             self._check_system(frame)
         elif name == "frame" and "system" in self.names():
             system = self._transaction.contents().frame("system")
-        with self.building(name) as folder:
+        with self._building(name) as key:
+            folder = self._workspace.path(key)
             typed = name != "forcefield"
             marked = name not in FRAME_SECTIONS
             write_frame(folder, frame, self._options, system, typed=typed, marked=marked)
+        if name == "frame":
+            self._transaction.structure = None
 
     def _check_system(self, system: Frame) -> None:
         """A system is joined to every frame, so it may not contradict those already there."""
@@ -101,15 +103,15 @@ class Sections:
 
     def put_sequence(self, name: str, frames: Iterable[Frame]) -> None:
         """Write a sequence other than the trajectory, of frames that nobody will change."""
-        form = Form(RAGGED, self._options.coordinates, self._options.compression or "none")
+        form = SequenceForm(RAGGED, self._options.coordinates, self._options.compression or "none")
         with self._building(name) as key:
             write_sequence(self._workspace, key, form, None, frames)
 
     def put_document(self, name: str, document: Document) -> None:
         nodes.serialize(document)
         if name not in DOCUMENT_SECTIONS:
-            with self.building(name) as folder:
-                nodes.write_group(folder, document)
+            with self._building(name) as key:
+                nodes.write_group(self._workspace.path(key), document)
             return
         if missing := documents.missing_keys(name, document):
             raise InputError(f"{name} needs a string for {' and '.join(missing)}")
@@ -127,11 +129,11 @@ class Sections:
 
     def reading(self, section: str) -> contextlib.AbstractContextManager[None]:
         """Keeps a commit from moving the section while it is read."""
-        return self._transaction.guard(harmless=BaseException)
+        return self._transaction.locked()
 
     def observables(self, section: str = "observables") -> ObservableSection:
         """The observables as they are now, for reading at once."""
-        with self._transaction.guard(harmless=BaseException):
+        with self._transaction.locked():
             store = self._workspace.view()
             if section not in self._observables:
                 self._observables[section] = ObservableSection(store, section)
@@ -143,10 +145,11 @@ class Sections:
     ) -> None:
         """Add observables, or replace those of the same names. With `replace`, drop all others."""
         encoded = {name: observables.encode(name, each) for name, each in given.items()}
-        with self._transaction.guard(harmless=BaseException):
+        with self._transaction.locked():
             if replace:
-                with self.building(section) as folder:
-                    nodes.write_group(folder)
+                with self._building(section) as key:
+                    nodes.write_group(self._workspace.path(key))
+            self.earlier_lengths.add(self._transaction.length)
             if not encoded:
                 return
             stored = self.observables(section)
@@ -158,6 +161,49 @@ class Sections:
         stored = self.observables(section)
         with self.editing(section) as folder:
             stored.remove(folder, name)
+
+    def observables_cut_to(self, frames: SequenceReader, length: int) -> dict[str, Observable]:
+        """The observables that change if `length` frames are kept. Any that cannot is reported."""
+        section, notices = self.observables(), self._transaction.notices
+        cutting = f"{self._workspace.name} is cut to {length} frames, but these observables are"
+        cut, too_long, unmatched = {}, [], []
+        for name, count in section.without_clock().items():
+            if count == frames.length:
+                cut[name] = rows_of(section[name], slice(length))
+            elif count > length:
+                too_long.append(name)
+        if too_long:
+            notices.lost(
+                f"{cutting} not, as they had no row for each of its {frames.length}: "
+                + ", ".join(too_long)
+            )
+        if not section.with_own_clock():
+            return cut
+        ticks = _ticks_of(frames)
+        for name in section.with_own_clock():
+            series = section[name]
+            rows = rows_up_to(series, ticks, length)
+            if rows is None:
+                unmatched.append(name)
+            else:
+                cut[name] = rows_of(series, rows)
+        if unmatched:
+            notices.lost(
+                f"{cutting} kept whole, as their clocks do not show which rows go with those "
+                f"frames: {', '.join(unmatched)}"
+            )
+        return cut
+
+    def report_left_behind(self) -> None:
+        """Name the observables that had a row for each frame when there were fewer or more."""
+        length = self._transaction.length
+        earlier = self.earlier_lengths - {0, length}
+        counts = self.observables().without_clock() if earlier else {}
+        if names := [name for name, count in counts.items() if count in earlier]:
+            self._transaction.notices.lost(
+                f"{self._workspace.name} now has {length} frames, and these observables no longer "
+                f"have a value for each: {', '.join(names)}"
+            )
 
     def keep(self, names: Iterable[str]) -> None:
         """Spare these sections of the record that is being replaced."""
@@ -171,3 +217,14 @@ def _replacing_meta(old: Document, new: Document) -> Document:
     kept = {key: old[key] for key in _KEPT_IN_META if key in old}
     modules = old.get("modules", {}) | new.get("modules", {})
     return kept | new | ({"modules": modules} if modules else {})
+
+
+def _ticks_of(frames: SequenceReader) -> Ticks:
+    """Each frame's time or NaN, and its step as it was given, which need not rise."""
+    layout, numbers = frames.layout, np.arange(frames.length)
+    times = layout.times.at_all(numbers) if layout.times else np.full(frames.length, np.nan)
+    steps = layout.steps.at_all(numbers) if layout.steps else None
+    if steps is not None and keys.SOURCE_STEP in layout.keys:
+        given = frames.values(numbers, keys.SOURCE_STEP)
+        steps = np.where(np.ma.getmaskarray(given), steps, np.ma.getdata(given))
+    return Ticks(times, steps)

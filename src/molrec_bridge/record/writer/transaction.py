@@ -3,130 +3,131 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+import json
+import os
+import threading
+from collections.abc import Iterator
 
 from molrec_bridge.codec import documents
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.keys import PACKED
-from molrec_bridge.codec.write.consolidated import drop_consolidated
-from molrec_bridge.codec.write.trajectory import Form, GrowingTrajectory, Keys
-from molrec_bridge.errors import InputError, MolRecError
-from molrec_bridge.model import Parts
-from molrec_bridge.model.quantities import CONTENT_SECTIONS, MOLREC_VERSION
+from molrec_bridge.codec.write.trajectory import GrowingTrajectory, SectionKeys, SequenceForm
+from molrec_bridge.errors import FormatError, InputError, MolRecError, Notices, StorageError
+from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model.quantities import CONTENT_SECTIONS, DOCUMENT_SECTIONS, MOLREC_VERSION
 from molrec_bridge.options import Options
-from molrec_bridge.record import lifecycle
-from molrec_bridge.record.writer.documents import Documents
-from molrec_bridge.record.writer.journaling import Base, Journal
 from molrec_bridge.storage import files
+from molrec_bridge.storage.commit.ownership import add_reader
 from molrec_bridge.storage.commit.workspace import Workspace
+from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location
+from molrec_bridge.storage.stores.store import CONSOLIDATED, METADATA, join, parse_node
 
 
 class Transaction:
-    """Holds the workspace, the documents and the open trajectory for the rest of the writer."""
+    """Holds a record's lock, its documents and its open trajectory. It commits only when asked."""
 
-    def __init__(
-        self,
-        location: Location,
-        mode: str,
-        options: Options,
-        is_live: bool,
-        finish: Callable[[bool], None],
-    ) -> None:
-        """Takes the lock. Follow this with `begin`. `finish` is called on closing."""
-        self._location, self._options, self._finish = location, options, finish
-        if mode != "x":
-            lifecycle.make_way(location)
-        with files.reporting(location.name, "write it"):
-            self.workspace = Workspace(
-                location, mode, options, lambda: lifecycle.close_files(location)
-            )
-        self.life = lifecycle.Lifecycle(location, is_live, self)
-        self.guard = self.life.guard
-        # A zip is packed anew for each commit, which is too slow to do unasked.
-        self.commits_unasked = is_live and not self.workspace.is_zip
-        self.journal = Journal(location.address, options)
+    def __init__(self, location: Location, mode: str, options: Options) -> None:
+        self.location, self.options = location, options
+        self.notices = Notices(options.strict)
+        #: Held while a frame is encoded and queued. A commit does not need it, and so can overlap.
+        self.frame_lock = threading.RLock()
+        #: Held during all work on files.
+        self.file_lock = threading.RLock()
+        #: How many `locked` blocks have been entered.
+        self.depth = 0
+        self.is_closed = self.is_inherited = False
+        #: Whether anything has changed since the opening.
         self.has_changes = False
         #: How a trajectory is stored when it is next opened.
-        self.form = Form()
+        self.form = SequenceForm()
         self.trajectory: GrowingTrajectory | None = None
-        self.documents: Documents
+        #: The frames in the trajectory, whether that is open or not.
+        self.length = 0
+        #: The section `frame`, while it is the record's one frame.
+        self.structure: Frame | None = None
+        #: Whether the last commit keeps what `reopen` needs.
+        self.may_reopen = False
+        self._kept: tuple[GrowingTrajectory, object] | None = None
         self._contents: Contents | None = None
         self._has_placeholder = False
         self._may_be_consolidated = True
-        #: Whether the last commit keeps the open trajectory, for `reopen`.
-        self.keeps_trajectory = False
-        self._kept: tuple[GrowingTrajectory, object] | None = None
-
-    def begin(self, owner: object | None) -> Contents | None:
-        """Returns the record that is continued, if there is one."""
-        self.life.begin(owner)
-        with self.guard():
+        with files.reporting(location.name, "write it"):
+            self.workspace = Workspace(location, mode, options)
+        with self.changing():
             stored = self.contents() if self.workspace.continues else None
             self.documents = Documents(self.workspace, stored)
-        return stored
 
     def reopen(self) -> bool:
         """After closing, go on with the open trajectory if the record is as it was left."""
         if self._kept is None:
             return False
         (trajectory, fingerprint), self._kept = self._kept, None
-        lifecycle.make_way(self._location)
-        with files.reporting(self._location.name, "write it"):
-            self.workspace.acquire(self._location, "a")
-        self.life.begin(None)
-        with self.guard():
-            is_unchanged = self.workspace.continues and self.workspace.fingerprint() == fingerprint
+        workspace = self.workspace
+        with files.reporting(self.location.name, "write it"):
+            workspace.acquire(self.location, "a")
+        self.is_closed = False
+        with self.changing():
+            is_unchanged = workspace.continues and workspace.claim.fingerprint() == fingerprint
         if is_unchanged:
-            self.trajectory, self.has_changes, self.keeps_trajectory = trajectory, False, False
+            self.trajectory, self.has_changes, self.may_reopen = trajectory, False, False
+            self.notices = Notices(self.options.strict)
         else:
-            self.life.abort()
+            self.close()
         return is_unchanged
+
+    def check_open(self) -> None:
+        """Raise the reason why writing has ended, if it has."""
+        if self.is_inherited:
+            raise StorageError(f"{self.location.name} belongs to the process that opened it")
+        if self.is_closed:
+            raise InputError(f"{self.location.name} is closed, or was opened again for writing")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Work on files that reads them, or that builds aside, so that an error does no harm."""
+        with self.file_lock, files.reporting(self.location.name, "write it"):
+            self.check_open()
+            self.depth += 1
+            try:
+                if self.depth == 1:
+                    self._check_claim()
+                yield
+            finally:
+                self.depth -= 1
+
+    def _check_claim(self) -> None:
+        try:
+            self.workspace.claim.check()
+        except StorageError:
+            self.close()
+            raise
+
+    @contextlib.contextmanager
+    def changing(self, may_refuse: bool = False) -> Iterator[None]:
+        """Work on files that an error may leave half done, so that one closes the transaction.
+
+        Work that `may_refuse` raises InputError only before it has changed anything.
+        """
+        with self.locked():
+            try:
+                yield
+            except BaseException as error:
+                if not (may_refuse and isinstance(error, InputError)):
+                    self.close()
+                raise
 
     def changed(self) -> None:
         self.has_changes, self._contents = True, None
 
-    def add_frame(self, parts: Parts, is_journaled: bool) -> None:
-        """Add a frame to the trajectory. A live writer sees that it is committed soon."""
-        if not (is_journaled and self.commits_unasked):
-            self._add(parts)
-            return
-        # No commit may come between the frame and its entry, or the two would not match.
-        with self.life.file_lock:
-            trajectory = self._add(parts)
-            base = self.journal.base
-            if base is not None and base.nstep < trajectory.length:
-                self._write_down(trajectory, parts)
-
-    def _add(self, parts: Parts) -> GrowingTrajectory:
-        trajectory = self.open_trajectory()
-        trajectory.add(parts)
-        self.changed()
-        if self.commits_unasked:
-            self.life.frame_added()
-        return trajectory
-
-    def _write_down(self, trajectory: GrowingTrajectory, parts: Parts) -> None:
-        has_system = trajectory.system is not None
-        frame = parts.state if has_system else parts.joined()
-        if not self.journal.is_in_place:
-            # It is about to be begun, or someone has taken it or moved the record.
-            with self.guard():
-                self.journal.abandon_file()
-        if not self.journal.add(trajectory.length - 1, frame, has_system):
-            self.commit()
-
     def changed_section(self) -> None:
+        """A whole section has been staged."""
         self.changed()
-        if self.commits_unasked:
-            self.life.start_timer()
 
     def contents(self) -> Contents:
         """The record as this writer has it so far."""
-        with self.guard():
+        with self.changing():
             if self._contents is None:
-                if self.commits_unasked and self.has_changes:
-                    self.commit()
                 layout = None if self.trajectory is None else self.trajectory.snapshot()
                 self._contents = self._view()
                 if layout is not None:
@@ -134,18 +135,18 @@ class Transaction:
             return self._contents
 
     def _view(self) -> Contents:
-        contents = Contents(self.workspace.view(), self._options, is_writers_view=True)
-        lifecycle.may_close(self._location, contents)
+        contents = Contents(self.workspace.view(), self.options, is_writers_view=True)
+        add_reader(self.location, contents)
         return contents
 
     def open_trajectory(self) -> GrowingTrajectory:
         """The trajectory, ready for frames. A record without one gets an empty one."""
         if self.trajectory is None:
-            with self.guard(harmless=InputError):
+            with self.changing(may_refuse=True):
                 stored = self._contents or self._view()
                 system, layout = stored.frame("system"), stored.layout()
                 trajectory = GrowingTrajectory(
-                    self.workspace, self.form, self._options, self.guard, system, Keys()
+                    self.workspace, self.form, self.options, system, SectionKeys()
                 )
                 if layout is None:
                     trajectory.start()
@@ -154,12 +155,23 @@ class Transaction:
                 self.trajectory, self._contents = trajectory, None
         return self.trajectory
 
+    def add_frame(self, parts: Parts) -> None:
+        """Add a frame to the trajectory. Most are only queued, and so need no lock."""
+        trajectory = self.open_trajectory()
+        if not trajectory.queue(parts):
+            with self.locked():
+                trajectory.take_system(parts)
+            with self.changing(may_refuse=True):
+                trajectory.add(parts)
+        if trajectory.is_full:
+            with self.changing():
+                trajectory.drain()
+        self.length += 1
+        self.changed()
+
     def close_trajectory(self) -> None:
         """Write out the frames so far, so that they or the sections around them can be replaced."""
-        with self.guard():
-            # The journal can only add frames to those that were last committed.
-            self.journal.base = None
-            self.life.commit_next_frame()
+        with self.changing():
             if self.trajectory is not None:
                 self._declare_layout()
                 self.trajectory.commit()
@@ -168,8 +180,7 @@ class Transaction:
 
     def commit(self, is_last: bool = False) -> None:
         """Make everything so far durable, and visible at the path."""
-        with self.guard():
-            self.life.stop_timer()
+        with self.changing():
             if self.workspace.is_building:
                 return  # the stream that fills a section has asked; that section ends in a change
             self._ensure_content()
@@ -177,10 +188,7 @@ class Transaction:
             self._mark_as_changed()
             # A document that cannot be written must not cost the frames, so it is reported last.
             problem = self.documents.save()
-            if self.trajectory is not None:
-                self.trajectory.commit()
-            self.workspace.publish([] if is_last else lifecycle.readers_of(self._location))
-            self.journal.restart(None if is_last else self._committed_base())
+            self._publish(is_last)
             if self._withdraw_packed_module():
                 self.documents.save()
             self._contents = None
@@ -189,27 +197,17 @@ class Transaction:
         if problem is not None:
             raise problem
 
-    def _committed_base(self) -> Base | None:
-        if not self.commits_unasked or self.trajectory is None:
-            return None
-        return Base.of(self.workspace.view().attributes("trajectory"))
-
-    def check_ownership(self) -> None:
-        self.workspace.check_ownership()
-
-    def disown(self) -> None:
-        self.journal.close()
+    def _publish(self, is_last: bool) -> None:
+        if self.trajectory is not None:
+            self.trajectory.commit()
+        self.workspace.publish(not is_last)
 
     def _let_go_of_trajectory(self) -> None:
-        """All of it is committed, so `release` has nothing to take back."""
+        """All of it is committed, so `close` has nothing to take back."""
         trajectory, self.trajectory = self.trajectory, None
-        if self.keeps_trajectory and trajectory is not None:
-            fingerprint = self.workspace.fingerprint()
+        if self.may_reopen and trajectory is not None:
+            fingerprint = self.workspace.claim.fingerprint()
             self._kept = None if fingerprint is None else (trajectory, fingerprint)
-
-    def commit_for_readers(self) -> None:
-        if self.has_changes:
-            self.commit()
 
     def _ensure_content(self) -> None:
         """MolRec wants more than `meta`, so an empty trajectory stands in until there is more."""
@@ -235,7 +233,7 @@ class Transaction:
             if self.workspace.changes.files:
                 meta[documents.UNVERIFIED] = sorted(self.workspace.changes.files)
             if self._may_be_consolidated:
-                drop_consolidated(self.workspace)
+                _drop_consolidated(self.workspace)
                 self._may_be_consolidated = False
 
     def _declare_layout(self) -> None:
@@ -254,18 +252,92 @@ class Transaction:
             return False
         return self.documents["meta"]["modules"].pop(PACKED, None) is not None
 
-    def finish(self, failed: bool) -> None:
-        self._finish(failed)
-
-    def release(self) -> None:
+    def close(self) -> None:
         """Leave the record as its last commit left it, and let go of the lock."""
+        if self.is_closed:
+            return
+        self.is_closed = True
         trajectory = self.trajectory
         self.trajectory = self._contents = None
         try:
-            self.journal.close()
             if trajectory is not None:
                 with contextlib.suppress(OSError, ValueError, MolRecError):
-                    self.check_ownership()
+                    self.workspace.claim.check()
                     trajectory.discard()
         finally:
             self.workspace.release()
+
+    def disown(self) -> None:
+        """In a forked child, where the thread that holds a lock may not exist."""
+        self.is_inherited = True
+        self.frame_lock, self.file_lock = threading.RLock(), threading.RLock()
+
+
+class Documents(dict[str, Document]):
+    """`meta`, `status`, `method`, and each other document that has been asked for."""
+
+    def __init__(self, workspace: Workspace, stored: Contents | None) -> None:
+        self._workspace = workspace
+        self._saved: dict[str, bytes] = {}
+        if stored is None:
+            self["meta"] = documents.new_meta()
+            self._save("meta")
+            return
+        for name in DOCUMENT_SECTIONS:
+            if name in stored.sections:
+                self.track(name, stored.document(name) or {})
+
+    def track(self, name: str, document: Document) -> None:
+        """Take a document as it is stored."""
+        self[name] = document
+        self._saved[name] = documents.serialized(document)
+
+    def forget(self, name: str) -> None:
+        """Its section has been replaced."""
+        self.pop(name, None)
+        self._saved.pop(name, None)
+
+    def any_changed(self) -> bool:
+        try:
+            return any(documents.serialized(self[name]) != self._saved.get(name) for name in self)
+        except InputError:
+            return True
+
+    def save(self) -> InputError | None:
+        """Save each that can be saved, and return the error of one that cannot."""
+        problem = None
+        for name in list(self):
+            try:
+                self._save(name)
+            except InputError as error:
+                problem = InputError(f"{self._workspace.name}: {name} was not saved: {error}")
+        return problem
+
+    def _save(self, name: str) -> None:
+        if name == "meta" and (problem := documents.version_problem(self[name])):
+            raise InputError(problem)
+        data = documents.serialized(self[name])
+        if name not in self._saved and not os.path.exists(self._workspace.path(name)):
+            self._workspace.stage(name)
+        if data != self._saved.get(name):
+            self._workspace.put(f"{name}/{METADATA}", data)
+            self._saved[name] = data
+
+
+def _drop_consolidated(workspace: Workspace) -> None:
+    """Remove the copies of metadata that zarr-python keeps in a group, which a change makes stale.
+
+    They go from the root, the sections, and the groups of the trajectory, which grow in place.
+    """
+    store = workspace.view()
+    blocks = [f"trajectory/{name}" for name in store.listing("trajectory")[0]]
+    for key in ["", *store.listing("")[0], *blocks]:
+        file = join(key, METADATA)
+        data = store.metadata_bytes(file) or b""
+        if CONSOLIDATED.encode() not in data:
+            continue
+        with contextlib.suppress(FormatError):  # unknown content need not be Zarr that we can read
+            # Its checksum stays as it is, right or wrong.
+            document = parse_node(data, file, store.limits)
+            if document.pop(CONSOLIDATED, None) is not None:
+                workspace.put(file, json.dumps(document).encode())

@@ -47,6 +47,9 @@ _LARGEST_SMALL_CHUNK = 128 << 10
 _LONGEST_FILL_TEXT = 4 << 10
 _FILL_SHARE_TOLERATED = 0.1
 _SMALL_KEYS = {"name": "v2", "configuration": {"separator": "."}}
+_TILE_FRAMES, _TILE_ROWS = 32, 1024
+_SHARD_BYTES = 32 << 20
+_MOST_BANDS_PER_SHARD = 64
 
 
 class ArraySpec(NamedTuple):
@@ -145,11 +148,6 @@ def is_padded(pieces: Sequence[NDArray[Any]], fill: NDArray[Any]) -> bool:
     stored = [piece for piece in pieces if not is_all(piece, fill)]
     wasted = sum(np.count_nonzero(equal_bits(piece, fill)) for piece in stored)
     return bool(wasted > _FILL_SHARE_TOLERATED * sum(piece.size for piece in stored))
-
-
-_TILE_FRAMES, _TILE_ROWS = 32, 1024
-_SHARD_BYTES = 32 << 20
-_MOST_BANDS_PER_SHARD = 64
 
 
 def _write_tiled(source: StoredArray, folder: str) -> None:

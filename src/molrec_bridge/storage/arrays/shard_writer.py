@@ -38,6 +38,12 @@ _DEAD_BYTES_TOLERATED = 64 << 10
 _EARLY_SYNC_BYTES = 2 << 20
 # From this size, joining chunks costs more than writing them one by one.
 _LARGE_CHUNK_BYTES = 128 << 10
+Chunk = NDArray[Any]
+
+# Below this, starting a thread costs more than it saves.
+_BACKGROUND_BYTES = 256 << 10
+# A column this large is most of its batch, so no other column keeps a second core busy.
+_TWO_THREAD_BYTES = 1 << 20
 
 
 def _is_linked(path: str) -> bool:
@@ -234,14 +240,6 @@ class ShardWriter:
             index, _ = shards.read_index(FileBlob(path), CHUNKS_PER_SHARD)
             ends = [start + size for start, size in _stored_entries(index)]
             os.truncate(path, max(ends, default=_HEADER_BYTES))
-
-
-Chunk = NDArray[Any]
-
-# Below this, starting a thread costs more than it saves.
-_BACKGROUND_BYTES = 256 << 10
-# A column this large is most of its batch, so no other column keeps a second core busy.
-_TWO_THREAD_BYTES = 1 << 20
 
 
 class LargeAppender:

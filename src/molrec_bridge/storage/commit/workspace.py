@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from molrec_bridge.errors import StorageError
-from molrec_bridge.limits import Limits
 from molrec_bridge.model.tagged import dump_json
 from molrec_bridge.storage import files, nodes
-from molrec_bridge.storage.commit.claim import Claim
+from molrec_bridge.storage.commit.ownership import Claim, readers_of
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores import zips
 from molrec_bridge.storage.stores.locations import (
@@ -39,7 +38,6 @@ if TYPE_CHECKING:
     from molrec_bridge.options import Options
 
 _COPY_BYTES = 8 << 20
-_MOST_STAMPED_FILES = 1000
 _SCRATCH_PREFIX = "__"
 
 
@@ -51,10 +49,7 @@ def scratch_key(section: str) -> str:
 class Workspace:
     """Sections are written in place, or staged out of readers' sight until `publish`."""
 
-    def __init__(
-        self, location: Location, mode: str, options: Options, close_files: Callable[[], None]
-    ) -> None:
-        """`close_files` closes what this process has open in the record."""
+    def __init__(self, location: Location, mode: str, options: Options) -> None:
         self.name, self._root = location.name, location.address
         self._options = options
         self._limits, self.syncs = options.limits, options.sync
@@ -63,23 +58,25 @@ class Workspace:
         self.changes = Changes()
         self._staged: set[str] = set()
         self._removed: set[str] = set()
-        self._mover = Mover(location, options.limits, options.sync, close_files)
+        # Where a replaced record stays while this process still reads it.
+        self._previous = beside(self._root, "previous")
+        self._moved_readers: list[DirectoryStore] = []
         self.acquire(location, mode)
 
     def acquire(self, location: Location, mode: str) -> None:
         """Take the lock, and clear up after a writer that was killed."""
         check_writable(location, mode)
-        self._claim = Claim(location, self._options.lock)
+        self.claim = Claim(location, self._options.lock)
         self._exists = os.path.isdir(self._root)
         try:
-            self._claim.note_record()
+            self.claim.note_record()
             check_writable(location, mode)
-            empty_trash(self._root)
+            _empty_trash(self._root)
             self._clear_scratch()
-            self._mover.discard(self._mover.previous)
+            self._discard(self._previous)
             if self._exists:
-                self._mover.finish_swap()
-            if self._claim.follows_a_kill and mode == "a":
+                self._finish_swap()
+            if self.claim.follows_a_kill and mode == "a":
                 files.remove_temporaries(self._root)
             #: Whether there is an earlier record that this writer continues.
             self.continues = mode == "a" and is_occupied(self._root)
@@ -88,24 +85,20 @@ class Workspace:
             if not self.continues:
                 self._staged.add(METADATA)
                 nodes.write_group(self._staging)
-            self._claim.note_record()
+            self.claim.note_record()
         except BaseException:
             self.release()
             raise
-
-    def check_ownership(self) -> None:
-        """Raise if another writer has come, or another record is at the path."""
-        self._claim.check()
 
     @property
     def _staging(self) -> str:
         return os.path.join(self._root, STAGING) if self._exists else beside(self._root, "partial")
 
     def _clear_scratch(self) -> None:
-        self._mover.discard(beside(self._root, "partial"))
-        self._mover.discard(beside(self._root, "packing"))
-        if self._exists and self._claim.is_same_record():
-            self._mover.discard(os.path.join(self._root, STAGING))
+        self._discard(beside(self._root, "partial"))
+        self._discard(beside(self._root, "packing"))
+        if self._exists and self.claim.is_same_record():
+            self._discard(os.path.join(self._root, STAGING))
 
     def is_public(self, key: str) -> bool:
         """Whether readers see `key` where it is written, so that each change must be atomic."""
@@ -142,7 +135,7 @@ class Workspace:
     def _vacate(self, section: str) -> str:
         self._staged.add(section)
         os.makedirs(self._staging, exist_ok=True)
-        self._mover.discard(self.path(section))
+        self._discard(self.path(section))
         return self.path(section)
 
     @contextlib.contextmanager
@@ -162,13 +155,13 @@ class Workspace:
 
     def rename(self, scratch: str, section: str) -> None:
         """Stage what was built under `scratch` as `section`."""
-        self._mover.move(self.path(scratch), self._vacate(section))
+        self._move(self.path(scratch), self._vacate(section))
         self.drop(scratch)
 
     def drop(self, scratch: str) -> None:
         """Forget what was built under `scratch`."""
         if scratch in self._staged:
-            self._mover.discard(self.path(scratch))
+            self._discard(self.path(scratch))
         self._staged.discard(scratch)
         self._removed.discard(scratch)
 
@@ -198,7 +191,7 @@ class Workspace:
         try:
             files.replace(path, data, is_durable)
         finally:
-            self._claim.note_file(key)
+            self.claim.note_file(key)
         if is_new:
             self.sync_parents(path)
 
@@ -230,18 +223,19 @@ class Workspace:
         names = dump_json(sorted(self._removed - self._staged))
         files.replace(os.path.join(self._staging, REMOVALS), names.encode(), durable=False)
 
-    def publish(self, readers: Iterable[DirectoryStore] = ()) -> None:
+    def publish(self, keeps_readers: bool = False) -> None:
         """Make every staged change visible at once.
 
-        If that replaces the whole record, `readers` go on reading the old one until `release`.
+        With `keeps_readers`, this process goes on reading a replaced record until `release`.
         """
         if not (self._staged or self._removed or self.is_zip):
             return
-        self.check_ownership()
+        self.claim.check()
+        readers = readers_of(self._root) if keeps_readers and METADATA in self._staged else []
         try:
-            self._publish(list(readers) if METADATA in self._staged else [])
+            self._publish([each for each in readers if isinstance(each, DirectoryStore)])
         finally:
-            self._claim.note_record()
+            self.claim.note_record()
         self._sync(files.sync_directory, os.path.dirname(self._root))
         self._staged, self._removed = set(), set()
 
@@ -250,31 +244,73 @@ class Workspace:
             packing = beside(self._root, "packing")
             zips.pack(self._staging, packing)
             self._sync(files.sync, packing)
-            self._mover.move(packing, self._root)
+            self._move(packing, self._root)
         elif self._exists:
-            self._mover.check_removable(self._staged | self._removed)
+            self._check_removable(self._staged | self._removed)
             self._write_removals()
             self._sync(files.sync_tree, self._staging)
-            self._mover.move(self._staging, os.path.join(self._root, NEXT))
+            self._move(self._staging, os.path.join(self._root, NEXT))
             self._sync(files.sync_directory, self._root)
-            self._mover.finish_swap(readers)
+            self._finish_swap(readers)
         else:
             self._sync(files.sync_tree, self._staging)
             files.remove(self._root)  # at most an empty file, such as mkstemp leaves
-            self._mover.move(self._staging, self._root)
+            self._move(self._staging, self._root)
             self._exists = True
+
+    def _check_removable(self, sections: set[str]) -> None:
+        """A swap cannot be taken back, so whatever would stop it halfway is found first."""
+        for section in sorted(sections):
+            for folder, _, _ in os.walk(os.path.join(self._root, section)):
+                if not os.access(folder, os.W_OK):
+                    key = os.path.relpath(folder, self._root)
+                    raise StorageError(f"{self.name}: cannot write it: {key} is write-protected")
 
     @property
     def is_swapping(self) -> bool:
         """Whether a committed replacement is only partly moved in, so that nothing is in place."""
-        return self._mover.is_swapping
+        return os.path.isdir(os.path.join(self._root, NEXT))
 
-    def fingerprint(self) -> object | None:
-        """Something that any change to the record changes. None if it has too many files."""
-        stamps = files.stamps_under(self._root, _MOST_STAMPED_FILES)
-        # Some file systems keep times only to the second, and every append changes this file.
-        marker = self.view().metadata_bytes(f"trajectory/{METADATA}")
-        return None if stamps is None else (stamps, marker)
+    def _finish_swap(self, readers: Sequence[DirectoryStore] = ()) -> None:
+        """Move a committed replacement into place. Any step of this can be repeated."""
+        pending, trash = os.path.join(self._root, NEXT), os.path.join(self._root, STAGING)
+        if not self.is_swapping:
+            return
+        arriving = names_in(pending) - {REMOVALS}
+        os.makedirs(trash, exist_ok=True)
+        for name in sorted(arriving | read_removals(pending, self.name, self._limits)):
+            place = os.path.join(self._root, name)
+            # Renaming is instant; the slow deleting waits until every section is in place.
+            if os.path.lexists(place) and name not in (NEXT, STAGING):
+                self._move(place, os.path.join(trash, name))
+            if name in arriving:
+                self._move(os.path.join(pending, name), place)
+        self._sync(files.sync_directory, self._root)
+        self._move(pending, os.path.join(trash, NEXT))
+        if not readers:
+            self._discard(trash)
+            return
+        self._discard(os.path.join(trash, NEXT))
+        shutil.move(trash, self._previous)
+        for store in readers:
+            store.root = self._previous
+        self._moved_readers += readers
+
+    def _move(self, source: str, target: str) -> None:
+        self._with_files_closed(lambda: os.replace(source, target))
+
+    def _discard(self, path: str) -> None:
+        self._with_files_closed(lambda: _discard(path, self._root))
+
+    def _with_files_closed(self, change: Callable[[], None]) -> None:
+        try:
+            change()
+        except PermissionError:
+            # Windows moves and removes no open file, nor a folder that holds one.
+            for reader in readers_of(self._root):
+                if not isinstance(reader, DirectoryStore):
+                    reader.close()
+            change()
 
     def unstage(self) -> None:
         self._clear_scratch()
@@ -282,85 +318,15 @@ class Workspace:
 
     def release(self) -> None:
         """Drop whatever is not published, and the lock."""
-        self._mover.return_readers()
-        try:
-            with contextlib.suppress(OSError):
-                if self._claim.is_alone():
-                    self._clear_scratch()
-                    self._mover.discard(self._mover.previous)
-        finally:
-            self._claim.release()
-
-
-class Mover:
-    """The part of `Workspace` that renames and removes."""
-
-    def __init__(
-        self, location: Location, limits: Limits, syncs: bool, close_files: Callable[[], None]
-    ) -> None:
-        self._name, self._root = location.name, location.address
-        self._limits, self._syncs, self._close_files = limits, syncs, close_files
-        #: Where a replaced record stays while this process still reads it.
-        self.previous = beside(self._root, "previous")
-        self._moved_readers: list[DirectoryStore] = []
-
-    def discard(self, path: str) -> None:
-        self._with_files_closed(lambda: _discard(path, self._root))
-
-    def move(self, source: str, target: str) -> None:
-        self._with_files_closed(lambda: os.replace(source, target))
-
-    def _with_files_closed(self, change: Callable[[], None]) -> None:
-        try:
-            change()
-        except PermissionError:
-            # Windows moves and removes no open file, nor a folder that holds one.
-            self._close_files()
-            change()
-
-    def check_removable(self, sections: set[str]) -> None:
-        """A swap cannot be taken back, so whatever would stop it halfway is found first."""
-        for section in sorted(sections):
-            for folder, _, _ in os.walk(os.path.join(self._root, section)):
-                if not os.access(folder, os.W_OK):
-                    key = os.path.relpath(folder, self._root)
-                    raise StorageError(f"{self._name}: cannot write it: {key} is write-protected")
-
-    @property
-    def is_swapping(self) -> bool:
-        """Whether a committed replacement is only partly moved in, so that nothing is in place."""
-        return os.path.isdir(os.path.join(self._root, NEXT))
-
-    def finish_swap(self, readers: Sequence[DirectoryStore] = ()) -> None:
-        """Move a committed replacement into place. Any step of this can be repeated."""
-        pending, trash = os.path.join(self._root, NEXT), os.path.join(self._root, STAGING)
-        if not self.is_swapping:
-            return
-        arriving = names_in(pending) - {REMOVALS}
-        os.makedirs(trash, exist_ok=True)
-        for name in sorted(arriving | read_removals(pending, self._name, self._limits)):
-            place = os.path.join(self._root, name)
-            # Renaming is instant; the slow deleting waits until every section is in place.
-            if os.path.lexists(place) and name not in (NEXT, STAGING):
-                self.move(place, os.path.join(trash, name))
-            if name in arriving:
-                self.move(os.path.join(pending, name), place)
-        if self._syncs:
-            files.sync_directory(self._root)
-        self.move(pending, os.path.join(trash, NEXT))
-        if not readers:
-            self.discard(trash)
-            return
-        self.discard(os.path.join(trash, NEXT))
-        shutil.move(trash, self.previous)
-        for store in readers:
-            store.root = self.previous
-        self._moved_readers += readers
-
-    def return_readers(self) -> None:
-        """Point the readers of the replaced record at its path again."""
         while self._moved_readers:
             self._moved_readers.pop().root = self._root
+        try:
+            with contextlib.suppress(OSError):
+                if self.claim.is_alone():
+                    self._clear_scratch()
+                    self._discard(self._previous)
+        finally:
+            self.claim.release()
 
 
 def _discard(path: str, root: str) -> None:
@@ -374,8 +340,8 @@ def _discard(path: str, root: str) -> None:
         trash = beside(root, "trash")
         os.makedirs(trash, exist_ok=True)
         os.replace(path, os.path.join(trash, uuid.uuid4().hex))
-        empty_trash(root)
+        _empty_trash(root)
 
 
-def empty_trash(root: str) -> None:
+def _empty_trash(root: str) -> None:
     shutil.rmtree(beside(root, "trash"), ignore_errors=True)

@@ -1,0 +1,287 @@
+"""The journal: the frames since a record's last commit, where a kill cannot take them.
+
+It is a file of checksummed entries, which is only ever created, appended to and removed, so a
+hard link to it is never harmed. The first entry is a header. Each other is a frame: a line of JSON
+that describes its arrays, a line with its other values, and then the bytes of the arrays.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from molrec_bridge.errors import DamageError, InputError, StorageError
+from molrec_bridge.limits import Limits, remember
+from molrec_bridge.model import Array, Block, Box, Frame, Parts
+from molrec_bridge.model.tagged import PLAIN, dump_json, load_json, plain_dtype
+from molrec_bridge.options import Options
+from molrec_bridge.storage import files
+from molrec_bridge.storage.arrays.compressors import checksum
+from molrec_bridge.storage.commit.ownership import sign_journal
+from molrec_bridge.storage.seals import OURS, Document
+from molrec_bridge.storage.stores.blobs import Blob
+from molrec_bridge.storage.stores.store import JOURNAL, Store
+
+_VERSION = 1
+# The length of an entry, the checksum of that length, and the checksum of the entry.
+_PREFIX = struct.Struct("<8s4s4s")
+_RAW_KINDS = "biufcSU"
+
+
+class JournalBase(NamedTuple):
+    """The committed trajectory that a journal continues. It fits no other, nor this one later."""
+
+    id: str | None
+    nstep: int
+
+    @classmethod
+    def of(cls, attributes: Document | None) -> JournalBase:
+        attributes = attributes or {}
+        return cls(attributes.get(OURS, {}).get("id"), attributes.get("nstep", 0))
+
+
+class JournalWriter:
+    """The file is begun by the first frame after a commit, and removed by the next commit.
+
+    Nothing is synced: the operating system keeps what a dead process wrote.
+    """
+
+    def __init__(self, root: str, options: Options) -> None:
+        self._root, self._path, self._options = root, os.path.join(root, JOURNAL), options
+        #: None while there is no commit that frames could be added to.
+        self.base: JournalBase | None = None
+        self._frames = 0
+        self._descriptor: int | None = None
+        self._identity: files.Identity | None = None
+        self._encoder = _EntryEncoder()
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether it has been begun, and nobody has taken it or moved the record since."""
+        return self._descriptor is not None and files.identity(self._path) == self._identity
+
+    def add(self, number: int, frame: Frame, has_system: bool) -> bool:
+        """Write down the frame of that number. False means that only a commit can keep it."""
+        if self.base is None or number != self.base.nstep + self._frames:
+            return False
+        try:
+            entry = self._encoder.encode(frame, has_system)
+            if self._descriptor is None:
+                self._begin(self.base)
+            self._append(entry)
+        except (InputError, OSError):
+            return False
+        self._frames += 1
+        return True
+
+    def _begin(self, base: JournalBase) -> None:
+        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | files.BINARY
+        self._descriptor = os.open(self._path, flags, 0o666)
+        try:
+            self._identity = files.identity(self._path)
+            header = {
+                "version": _VERSION,
+                # Locked before it has a header, so that whoever can read one can trust the lock.
+                "writer": sign_journal(self._descriptor, self._root, self._options.lock),
+                "base": base._asdict(),
+                "precision": self._options.group_precisions(),
+            }
+            self._append(dump_json(header).encode())
+        except BaseException:
+            self.restart(None)
+            raise
+
+    def _append(self, entry: bytes) -> None:
+        assert self._descriptor is not None
+        length = len(entry).to_bytes(8, "little")
+        prefix = _PREFIX.pack(length, checksum(length), checksum(entry))
+        files.write_all(self._descriptor, prefix + entry)
+
+    def restart(self, base: JournalBase | None) -> None:
+        """Everything in it has been committed, as `base`."""
+        if self._descriptor is not None:
+            # If it stays, the next opener sees that it is spent.
+            with contextlib.suppress(OSError):
+                try:
+                    os.unlink(self._path)
+                except PermissionError:  # Windows, which removes no open file
+                    self.close()
+                    os.unlink(self._path)
+        self.close()
+        self.base, self._frames = base, 0
+
+    def close(self) -> None:
+        """Leave what is in the file to the next opener. Only a commit can keep the next frame."""
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            self.base = None
+            os.close(descriptor)
+
+
+class JournalReader:
+    """The frames that a record's journal had when it was opened. Reading them writes nothing."""
+
+    def __init__(self, store: Store, blob: Blob) -> None:
+        self._store, self._limits = store, store.limits
+        self._blob, self._size = blob, blob.size()
+        self.name = f"{store.name}: {JOURNAL}"
+        self.header: Document = {}
+        first = self._entry_at(0, "metadata_bytes")
+        self._start = self._size if first is None else _PREFIX.size + len(first)
+        if first is not None:
+            self.header = load_json(first, self.name, self._limits)
+            if not isinstance(self.header, dict) or self.header.get("version") != _VERSION:
+                raise StorageError(f"{self.name} is of a version that this release cannot read")
+
+    @classmethod
+    def of(cls, store: Store) -> JournalReader | None:
+        """None without a journal. The header is empty if its writer has not got that far."""
+        blob = store.open(JOURNAL)
+        return None if blob is None else cls(store, blob)
+
+    @property
+    def base(self) -> JournalBase:
+        return JournalBase(**self.header["base"])
+
+    def frames(self) -> Iterator[Parts]:
+        return (_decode(entry, self.name, self._limits) for entry in self._entries())
+
+    def is_spent(self) -> bool:
+        """Whether it is empty, or its frames were committed before it could be removed."""
+        frames = sum(1 for _ in self._entries())
+        if not frames:
+            return True
+        # Our notes, and not the trajectory's own count, which includes what another tool has added.
+        notes = (self._store.attributes("trajectory") or {}).get(OURS, {})
+        stored, expected = notes.get("nstep", 0), self.base.nstep + frames
+        # Under another id, it was the commit itself that rewrote the trajectory.
+        return bool(stored >= expected if notes.get("id") == self.base.id else stored == expected)
+
+    def _entry_at(self, offset: int, limit: str) -> bytes | None:
+        """None at the end, which a kill may have left in the middle of an entry."""
+        start = offset + _PREFIX.size
+        if start > self._size:
+            return None
+        stated, of_length, of_entry = _PREFIX.unpack(self._blob.read(offset, _PREFIX.size))
+        if checksum(stated) == of_length:
+            length = int.from_bytes(stated, "little")
+            if start + length > self._size:
+                return None
+            self._limits.check(limit, length, f"{self.name}: an entry")
+            entry = self._blob.read(start, length)
+            if checksum(entry) == of_entry:
+                return entry
+        raise DamageError(f"{self.name} is damaged at byte {offset} (checksum mismatch)")
+
+    def _entries(self) -> Iterator[bytes]:
+        offset = self._start
+        while (entry := self._entry_at(offset, "frame_bytes")) is not None:
+            yield entry
+            offset += _PREFIX.size + len(entry)
+
+
+class _EntryEncoder:
+    """Describes each kind of frame once."""
+
+    def __init__(self) -> None:
+        self._descriptions: dict[object, bytes] = {}
+
+    def encode(self, frame: Frame, has_system: bool) -> bytes:
+        """`has_system` says that the record's `system` completes the frame.
+
+        Raises InputError for a value of a type that tagged JSON does not list.
+        """
+        kind: list[object] = [has_system, frame.box is None]
+        buffers, other_columns = [], []
+        for name, block in frame.blocks.items():
+            kind += name, block.count, block.shape, block.aligned_with
+            kind += tuple(block.targets.items()), tuple(block.units.items())
+            for column, values in block.columns.items():
+                if _is_raw(values):
+                    kind += column, values.dtype, values.shape
+                    buffers.append(values.tobytes())
+                else:
+                    kind += column, None, None
+                    other_columns.append(_as_json(values))
+        if frame.box is not None:
+            vectors, origin, boundary = frame.box.vectors, frame.box.origin, frame.box.boundary
+            kind += vectors.dtype, origin.dtype, boundary.dtype
+            buffers.append(frame.box.bits())
+        key = tuple(kind)
+        description = self._descriptions.get(key)
+        if description is None:
+            description = remember(self._descriptions, key, _description(frame, has_system))
+        line = dump_json([*PLAIN.encode([frame.step, frame.time, frame.meta]), other_columns])
+        return b"".join([description, b"\n", line.encode(), b"\n", *buffers])
+
+
+def _is_raw(values: Array) -> bool:
+    return type(values) is np.ndarray and values.dtype.kind in _RAW_KINDS
+
+
+def _as_json(values: Array) -> object:
+    """A column of ASCII names, as most are, is a plain list. Any other is tagged."""
+    if type(values) is np.ndarray and values.dtype.kind == "O":
+        names = values.tolist()
+        if set(map(type, names)) == {str} and "".join(names).isascii():
+            return names
+    return PLAIN.encode(values)
+
+
+def _description(frame: Frame, has_system: bool) -> bytes:
+    def described(values: Array) -> object:
+        return [values.dtype.str, values.shape] if _is_raw(values) else None
+
+    blocks = {
+        name: {
+            "count": int(block.count),
+            "columns": {column: described(values) for column, values in block.columns.items()},
+            "labels": [block.shape, block.aligned_with, block.targets, block.units],
+        }
+        for name, block in frame.blocks.items()
+    }
+    box = frame.box
+    parts = box and [described(part) for part in (box.vectors, box.origin, box.boundary)]
+    return dump_json({"system": has_system, "blocks": blocks, "box": parts}).encode()
+
+
+def _decode(entry: bytes, name: str, limits: Limits) -> Parts:
+    """The frame, as a trajectory takes it. One that needs no `system` has an empty one."""
+    second_line = entry.index(b"\n") + 1
+    offset = entry.index(b"\n", second_line) + 1
+    limits.check("metadata_bytes", offset, f"{name}: an entry")
+    description = load_json(entry[:second_line], name, limits)
+    step, time, meta, others = PLAIN.decode(load_json(entry[second_line:offset], name, limits))
+    others.reverse()
+
+    def built(described: Any) -> Array:
+        nonlocal offset
+        if described is None:
+            other = others.pop()
+            return other if isinstance(other, np.ndarray) else np.array(other, object)
+        dtype, shape = plain_dtype(described[0]), described[1]
+        values: Array = np.frombuffer(entry, dtype, math.prod(shape), offset)
+        offset += values.nbytes
+        return values.reshape(shape).copy()
+
+    blocks = {}
+    for block_name, block in description["blocks"].items():
+        limits.check("rows", block["count"], f"{name}: {block_name}")
+        shape, aligned_with, targets, units = block["labels"]
+        blocks[block_name] = Block(
+            {column: built(each) for column, each in block["columns"].items()},
+            count=block["count"],
+            shape=shape,
+            targets=targets,
+            aligned_with=aligned_with,
+        )
+        blocks[block_name].units = dict(units)
+    box = description["box"] and Box(*map(built, description["box"]))
+    frame = Frame(blocks, box=box, meta=meta, step=step, time=time)
+    return Parts(None if description["system"] else Frame(), frame)

@@ -1,0 +1,337 @@
+"""The live writer, which keeps each frame as it comes: in the journal, and soon by a commit."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import math
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from molrec_bridge.codec.contents import Contents
+from molrec_bridge.codec.journal import JournalBase, JournalWriter
+from molrec_bridge.errors import LossWarning, warn
+from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model.frame import same_value
+from molrec_bridge.model.series import Observable
+from molrec_bridge.options import Options
+from molrec_bridge.record.host import Host
+from molrec_bridge.record.writer.transaction import Transaction
+from molrec_bridge.record.writer.writer import Writer
+from molrec_bridge.storage.stores.locations import Location
+
+#: Seconds from a change to the start of the commit that covers it, at most.
+COMMIT_INTERVAL = 1.0
+# Watching a copy keeps it in memory, so only the latest are watched.
+_MOST_COPIES, _MOST_COPY_BYTES = 100, 2**26
+
+
+class LiveTransaction(Transaction):
+    """A transaction that journals its frames, and commits soon after each change."""
+
+    def __init__(self, location: Location, mode: str, options: Options) -> None:
+        # A zip is packed anew for each commit, which is too slow to do unasked.
+        self.commits_unasked = not location.is_zip
+        #: Whether a zip's user has promised to close it, or has been warned.
+        self.will_be_closed = False
+        self.is_journaling = True
+        #: Larger frames are not written twice, and so are safe only once they are committed.
+        self.most_journaled_atoms: int | None = None
+        #: What a commit in the background raised, for the next call to raise.
+        self.failure: Exception | None = None
+        self._journal = JournalWriter(location.address, options)
+        self._timer: threading.Timer | None = None
+        self._last_frame_at = -math.inf
+        super().__init__(location, mode, options)
+
+    def check_open(self) -> None:
+        if self.failure is not None:
+            failure, self.failure = self.failure, None
+            raise failure
+        super().check_open()
+
+    def add_frame(self, parts: Parts) -> None:
+        most = self.most_journaled_atoms
+        if not self.commits_unasked:
+            super().add_frame(parts)
+            self._warn_of_zip_in_worker()
+        elif self.is_journaling and (most is None or (parts.atom_count() or 0) <= most):
+            # No commit may come between the frame and its entry, or the two would not match.
+            with self.file_lock:
+                super().add_frame(parts)
+                self._commit_soon()
+                self._write_down(parts)
+        else:
+            super().add_frame(parts)
+            self._commit_soon()
+
+    def _write_down(self, parts: Parts) -> None:
+        journal, trajectory = self._journal, self.open_trajectory()
+        if journal.base is None or journal.base.nstep >= self.length:
+            return
+        if not journal.is_in_place:
+            # It is about to be begun, or someone has taken it or moved the record.
+            with self.changing():
+                journal.close()
+        has_system = trajectory.system is not None
+        frame = parts.state if has_system else parts.joined()
+        if not journal.add(self.length - 1, frame, has_system):
+            self.commit()
+
+    def _warn_of_zip_in_worker(self) -> None:
+        """A pool ends its workers with a signal, so no warning can wait until one is left open."""
+        if self.will_be_closed:
+            return
+        self.will_be_closed = True
+        multiprocessing = sys.modules.get("multiprocessing")
+        if multiprocessing is not None and multiprocessing.parent_process() is not None:
+            warn(
+                f"{self.location.name} is a zip, whose frames are lost unless it is closed, and a "
+                "worker process closes nothing when it ends; write it in a with block, or write "
+                "a directory",
+                LossWarning,
+            )
+
+    def _commit_soon(self) -> None:
+        now = time.monotonic()
+        if now - self._last_frame_at > COMMIT_INTERVAL:
+            # A slow producer may be about to enter compiled code that lets no other thread run.
+            self.commit()
+            now = time.monotonic()
+        elif self._timer is None:
+            self.start_timer()
+        self._last_frame_at = now
+
+    def changed_section(self) -> None:
+        super().changed_section()
+        if self.commits_unasked and self._timer is None:
+            self.start_timer()
+
+    def start_timer(self) -> None:
+        # Not a daemon: multiprocessing waits for threads, though it runs no exit handlers.
+        self._timer = timer = threading.Timer(COMMIT_INTERVAL, self._commit_in_background)
+        try:
+            timer.start()
+        except RuntimeError:  # the interpreter is shutting down
+            self.commit()
+
+    def _stop_timer(self) -> None:
+        timer, self._timer = self._timer, None
+        if timer is not None:
+            timer.cancel()
+
+    def _commit_in_background(self) -> None:
+        with self.file_lock:
+            try:
+                if not self.is_closed:
+                    self.commit()
+            except Exception as error:
+                self.failure = error
+
+    def commit_changes(self) -> None:
+        """Commit now what would be committed soon."""
+        if self.commits_unasked and self.has_changes:
+            self.commit()
+
+    def contents(self) -> Contents:
+        with self.changing():
+            if self._contents is None:
+                self.commit_changes()
+            return super().contents()
+
+    def close_trajectory(self) -> None:
+        with self.file_lock:
+            # The journal can only add to the frames that were last committed, so the next frame
+            # is committed at once, as the first is.
+            self._journal.base, self._last_frame_at = None, -math.inf
+            super().close_trajectory()
+
+    def commit(self, is_last: bool = False) -> None:
+        with self.file_lock:
+            self._stop_timer()
+            super().commit(is_last)
+
+    def _publish(self, is_last: bool) -> None:
+        super()._publish(is_last)
+        base = None
+        if self.commits_unasked and self.trajectory is not None and not is_last:
+            base = JournalBase.of(self.workspace.view().attributes("trajectory"))
+        self._journal.restart(base)
+
+    def close(self) -> None:
+        self._stop_timer()
+        try:
+            self._journal.close()
+        finally:
+            super().close()
+
+    def disown(self) -> None:
+        super().disown()
+        self.failure = None
+        self._journal.close()  # its lock would make the parent seem alive after its end
+
+
+class LiveWriter(Writer):
+    """A writer that commits as it goes, and keeps what it was given even after a failure.
+
+    It also ends when its path is opened for writing again. Beside those of `Writer`, it takes:
+
+    Parameters
+    ----------
+    reports_status : bool
+        Have `status` say running until the writer closes, and then succeeded or failed.
+    most_journaled_atoms : int, optional
+        Frames with more atoms than this are not put in the journal.
+    """
+
+    _transaction_type = LiveTransaction
+    _transaction: LiveTransaction
+
+    def __init__(
+        self,
+        location: Location,
+        mode: str,
+        options: Options,
+        host: Host | None = None,
+        *,
+        owner: object,
+        spares_old_record: bool = False,
+        reports_status: bool = False,
+        most_journaled_atoms: int | None = None,
+    ) -> None:
+        self._reports_status = reports_status
+        self.copies = ReadCopies()
+        super().__init__(
+            location, mode, options, host, owner=owner, spares_old_record=spares_old_record
+        )
+        self.frames.may_write_structure = False
+        self._transaction.most_journaled_atoms = most_journaled_atoms
+        if reports_status:
+            with self._transaction.changing():
+                self.documents.setdefault("status", {})["state"] = "running"
+                if not self.continues:
+                    self._transaction.open_trajectory()
+
+    def commit(self) -> None:
+        """Make everything so far durable, and visible at the path."""
+        self._transaction.commit()
+
+    @contextlib.contextmanager
+    def committing_at_end(self) -> Iterator[None]:
+        """Frames added meanwhile skip the journal, and one commit makes them safe."""
+        with self.frame_lock:
+            self._transaction.is_journaling = False
+            try:
+                yield
+            finally:
+                self._transaction.is_journaling = True
+            self._transaction.commit_changes()
+
+    def truncate(self, length: int) -> None:
+        with self.frame_lock:
+            super().truncate(length)
+            self._transaction.commit_changes()
+
+    def expect_close(self) -> None:
+        """Say that the user's `with` block will close this."""
+        self._transaction.will_be_closed = True
+
+    def give_way(self) -> None:
+        self.close()
+
+    def commit_for_readers(self) -> None:
+        """This process is about to read the path, and sees all that was written."""
+        with self._transaction.file_lock:
+            if self._transaction.has_changes and not self.is_closed:
+                self.commit()
+
+    def _owner_collected(self) -> None:
+        self._end(failed=False)
+
+    def _end(self, failed: bool) -> None:
+        with self._transaction.file_lock:
+            earlier_failure, self._transaction.failure = self._transaction.failure, None
+            super()._end(failed)
+        if earlier_failure is not None:
+            raise earlier_failure
+
+    def _commit_last(self, failed: bool) -> None:
+        if not self._transaction.has_changes and (failed or self._spares_old_record):
+            return
+        if self._reports_status:
+            self.documents["status"]["state"] = "failed" if failed else "succeeded"
+        self._transaction.commit(is_last=True)
+        # With `strict` a report is an error, which must not cost the frames.
+        if paths := self.copies.end():
+            warn(
+                f"{self.location.name}: changes made in place to {', '.join(paths)} are not "
+                "saved; reading gives a copy, so assign it back, as in record.system = changed",
+                LossWarning,
+            )
+        self.sections.report_left_behind()
+
+
+class _WatchedCopy(NamedTuple):
+    path: str
+    given: Frame | Observable
+    original: Frame | Observable
+    size: int
+
+    def is_changed(self) -> bool:
+        if isinstance(self.given, Frame):
+            return self.given != self.original
+        return not same_value(vars(self.given), vars(self.original))
+
+
+class ReadCopies:
+    """Notices a change to a copy that the user read from a writer, and never stored.
+
+    Such a change is not saved, because programs also use the copies as scratch. They are
+    frame-shaped sections and observables, by paths such as `system` and `observables/rdf`.
+    """
+
+    def __init__(self) -> None:
+        self._watched: list[_WatchedCopy] = []
+        self._changed: set[str] = set()
+
+    def watch(self, path: str, given: Frame | Observable) -> None:
+        while self._watched and self._is_full():
+            oldest = self._watched.pop(0)
+            if oldest.is_changed():
+                self._changed.add(oldest.path)
+        original = given.copy() if isinstance(given, Frame) else copy.deepcopy(given)
+        self._watched.append(_WatchedCopy(path, given, original, _size(given)))
+
+    def _is_full(self) -> bool:
+        size = sum(each.size for each in self._watched)
+        return len(self._watched) >= _MOST_COPIES or size > _MOST_COPY_BYTES
+
+    def stored(self, value: object) -> None:
+        """The user has stored this, if only under another name or as a frame."""
+        self._watched = [each for each in self._watched if each.given is not value]
+
+    def replaced(self, path: str) -> None:
+        """What is at `path` was assigned or removed, so earlier copies of it no longer matter."""
+
+        def remains(other: str) -> bool:
+            return path not in (other, other.partition("/")[0])
+
+        self._watched = [each for each in self._watched if remains(each.path)]
+        self._changed = set(filter(remains, self._changed))
+
+    def end(self) -> list[str]:
+        """Stop watching, and return the paths whose copies were changed."""
+        changed = self._changed | {each.path for each in self._watched if each.is_changed()}
+        self._watched, self._changed = [], set()
+        return sorted(changed)
+
+
+def _size(given: Frame | Observable) -> int:
+    if isinstance(given, Frame):
+        return sum(column.nbytes for block in given.values() for column in block.values())
+    return np.asarray(given.values).nbytes

@@ -1,0 +1,370 @@
+"""Who owns a record, and whether it is still the one that its writer opened.
+
+A writer owns a record by its `Claim`, whose `check` says if it has lost it. Anyone else asks
+`writer_of` for an owner in this process, and `owner_of_journal` for one in another.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import enum
+import errno
+import os
+import platform
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from typing import Protocol
+
+from molrec_bridge.errors import LockedError, StorageError
+from molrec_bridge.storage import files
+from molrec_bridge.storage.seals import Document
+from molrec_bridge.storage.stores.locations import Location, beside, is_occupied
+from molrec_bridge.storage.stores.store import JOURNAL, METADATA, DirectoryStore
+
+#: A writer commits, and so removes its journal, well within this time.
+QUIET_SECONDS = 3.0
+# How long an opener waits for another that is recovering the record.
+_RECOVERY_SECONDS = 120.0
+# The file that commits frames.
+_MARKER = f"trajectory/{METADATA}"
+_MOST_STAMPED_FILES = 1000
+_NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL}
+_WITHOUT = "pass lock=False (--no-lock)"
+
+
+class FileLock:
+    """The operating system's lock on a file, which a dead process cannot hold.
+
+    With `is_soft`, the lock is only that the file exists, which any file system can do.
+    """
+
+    def __init__(self, location: Location, suffix: str = "lock", is_soft: bool = False) -> None:
+        # Imported here because it brings asyncio, which would double a reader's start-up time.
+        import filelock
+
+        self._name, self.path = location.name, beside(location.address, suffix)
+        kind = filelock.SoftFileLock if is_soft else filelock.FileLock
+        self._lock = kind(self.path, thread_local=False)
+        self._identity: files.Identity | None = None
+
+    def acquire(self, seconds: float = 0) -> None:
+        try:
+            self._lock.acquire(timeout=seconds)
+        except TimeoutError:
+            raise LockedError(
+                f"{self._name} is being written by another process. If it is not, the lock "
+                f"{self.path} is stale: delete it, or {_WITHOUT}"
+            ) from None
+        except (NotImplementedError, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+                raise
+            with contextlib.suppress(OSError):
+                os.unlink(self.path)
+            raise StorageError(
+                f"{self._name}: the file system cannot lock {self.path}; "
+                f"if no other process writes this record, {_WITHOUT}"
+            ) from None
+        self._identity = files.identity(self.path)
+
+    @property
+    def is_held(self) -> bool:
+        """False once the file has been deleted, because anyone can then lock a new one."""
+        return self._identity is not None and files.identity(self.path) == self._identity
+
+    def release(self) -> None:
+        # Unlinked while still held, so that the file never names a lock that someone else has.
+        with contextlib.suppress(OSError):
+            if self.is_held:
+                os.unlink(self.path)
+        self._identity = None
+        self._lock.release()
+
+
+def is_recovering(location: Location) -> bool:
+    return os.path.exists(beside(location.address, "recovery"))
+
+
+@contextlib.contextmanager
+def recovering(location: Location, has_locks: bool) -> Iterator[None]:
+    """Openers take turns in here, so that none mistakes another's recovery for a live writer."""
+    lock = FileLock(location, "recovery", is_soft=not has_locks)
+    lock.acquire(_RECOVERY_SECONDS)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class Claim:
+    """A writer's right to a path: its lock, and what was at the path when it last looked."""
+
+    def __init__(self, location: Location, locks: bool) -> None:
+        self._location, self._root = location, location.address
+        self._lock = FileLock(location) if locks else None
+        #: Without a lock file there is no telling, so a kill is assumed.
+        self.follows_a_kill = self._lock is None or os.path.exists(self._lock.path)
+        if self._lock is not None:
+            self._lock.acquire()
+        self._pin: int | None = None
+        self._record: files.Identity | None = None
+        self._marker: bytes | None = None
+        self._visit: int | None = None
+        # Every writer leaves this trace, for one before it that has no lock to rely on.
+        with contextlib.suppress(OSError):
+            os.utime(f"{self._root}/meta")
+            # Only the folder's owner may do this, which is finer than the file system's clock.
+            os.utime(f"{self._root}/meta", ns=(time.time_ns(), time.time_ns()))
+
+    def note_record(self) -> None:
+        """Take what is at the path now as this writer's own."""
+        self._unpin()
+        if os.path.isdir(self._root):
+            # While the folder is open, no other can be given its inode. Windows cannot open one.
+            with contextlib.suppress(OSError):
+                self._pin = os.open(self._root, os.O_RDONLY)
+        self._record = self._identity()
+        self._marker, self._visit = self._read_marker(), self._last_visit()
+
+    def note_file(self, key: str) -> None:
+        """This writer has replaced a file."""
+        if key == _MARKER:
+            self._marker = self._read_marker()
+        elif key.startswith("meta/"):
+            self._visit = self._last_visit()
+
+    def _identity(self) -> files.Identity | None:
+        exists = os.path.isdir(self._root) or is_occupied(self._root)
+        return files.identity(self._root) if exists else None
+
+    def _read_marker(self) -> bytes | None:
+        try:
+            with open(f"{self._root}/{_MARKER}", "rb") as file:
+                return file.read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def _last_visit(self) -> int | None:
+        for folder in (self._root, beside(self._root, "partial")):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                return os.stat(f"{folder}/meta").st_mtime_ns
+        return None
+
+    def is_alone(self) -> bool:
+        """Whether no other writer has come. A lock file that was deleted is made again."""
+        if self._lock is not None and self._lock.is_held:
+            return True
+        if self._last_visit() != self._visit:
+            return False
+        if self._lock is not None:
+            self._lock.release()
+            try:
+                self._lock.acquire()
+            except LockedError:
+                return False
+        return True
+
+    def is_same_record(self) -> bool:
+        return self._identity() == self._record
+
+    def check(self) -> None:
+        """Raise unless the record is still this writer's own."""
+        if not self.is_same_record():
+            cause = "it was moved, removed or replaced"
+        elif not self.is_alone():
+            cause = "another writer has opened it"
+        elif self._read_marker() != self._marker:
+            cause = "another program has changed its trajectory"
+        else:
+            return
+        # For good: whatever comes to the path later is not ours either.
+        self._record = -1, -1
+        raise StorageError(
+            f"{self._location.name} is no longer this writer's, because {cause}; "
+            "nothing more is written to it"
+        )
+
+    def fingerprint(self) -> object | None:
+        """For a later claim: what any change to the record changes. None if it is too large."""
+        stamps = files.stamps_under(self._root, _MOST_STAMPED_FILES)
+        # Some file systems keep times only to the second, and every append changes the marker.
+        return None if stamps is None else (stamps, self._read_marker())
+
+    def _unpin(self) -> None:
+        pin, self._pin = self._pin, None
+        if pin is not None:
+            os.close(pin)
+
+    def release(self) -> None:
+        self._unpin()
+        if self._lock is not None:
+            self._lock.release()
+
+
+class Owner(enum.Enum):
+    """What is known of the process that wrote a journal."""
+
+    RUNNING = enum.auto()
+    ENDED = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+def sign_journal(descriptor: int, root: str, locks: bool) -> Document:
+    """Lock a new journal, and return what its header must say for `owner_of_journal`."""
+    return {
+        "machine": platform.node(),
+        "process": os.getpid(),
+        "folder": os.stat(root).st_ino,
+        "locks_record": locks,
+        "locks_journal": bool(locks and _try_lock(descriptor, is_shared=False)),
+    }
+
+
+def owner_of_journal(root: str, signature: Document) -> Owner:
+    """Whether the writer of the journal in `root` is still there. This writes nothing."""
+    path = os.path.join(root, JOURNAL)
+    is_here = signature["machine"] == platform.node()
+    is_copy = signature["folder"] != os.stat(root).st_ino
+    if is_here and is_copy:
+        return Owner.ENDED
+    try:
+        with open(path, "rb") as file:
+            if signature["locks_journal"] and _try_lock(file.fileno(), is_shared=True) is False:
+                return Owner.RUNNING
+            # Some clusters have locks that other nodes do not see.
+            if _changes(path, os.fstat(file.fileno()), 0 if is_here else QUIET_SECONDS):
+                return Owner.RUNNING
+    except FileNotFoundError:
+        return Owner.RUNNING
+    if signature["locks_journal"]:
+        return Owner.ENDED
+    if is_here and os.name == "posix":
+        return Owner.RUNNING if _is_another_process(signature["process"]) else Owner.ENDED
+    # If it still runs, the record's lock will say so.
+    return Owner.ENDED if signature["locks_record"] else Owner.UNKNOWN
+
+
+def moves_on(root: str) -> bool:
+    """Wait for a running writer to commit its journal or add to it. False if it does neither."""
+    path = os.path.join(root, JOURNAL)
+    try:
+        return _changes(path, os.stat(path), QUIET_SECONDS)
+    except FileNotFoundError:
+        return True
+
+
+def _changes(path: str, first: os.stat_result, seconds: float) -> bool:
+    """Wait for a file to change, until its last write is `seconds` old. Raises if it goes."""
+    deadline = time.monotonic() + seconds - max(0.0, time.time() - first.st_mtime)
+    while True:
+        latest = os.stat(path)
+        if (latest.st_ino, latest.st_size) != (first.st_ino, first.st_size):
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.05)
+
+
+def _try_lock(descriptor: int, is_shared: bool) -> bool | None:
+    """Whether the lock was taken; None where there are no such locks."""
+    if sys.platform == "win32":
+        return None
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:
+        return None
+    return True
+
+
+def _is_another_process(number: int) -> bool:
+    if number <= 0 or number == os.getpid():
+        return False
+    try:
+        with contextlib.suppress(PermissionError):  # it is another user's
+            os.kill(number, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+class OpenWriter(Protocol):
+    """What the rest of the process may ask of a writer."""
+
+    @property
+    def is_closed(self) -> bool: ...
+
+    def close(self, failed: bool = False) -> None: ...
+
+    def give_way(self) -> None: ...
+
+    def commit_for_readers(self) -> None: ...
+
+    def disown(self) -> None: ...
+
+
+class Closable(Protocol):
+    def close(self) -> None:
+        """Let go of open files, which reading opens again."""
+
+
+_writers: dict[str, OpenWriter] = {}
+# Kept for good, because collecting one would release a file lock that the parent still needs.
+_inherited: list[OpenWriter] = []
+_readers: weakref.WeakKeyDictionary[Closable | DirectoryStore, str] = weakref.WeakKeyDictionary()
+_readers_lock = threading.RLock()
+
+
+def add_writer(location: Location, writer: OpenWriter) -> None:
+    """Count as the writer of the path. It is closed at exit, and a forked child disowns it."""
+    _writers[location.address] = writer
+
+
+def remove_writer(location: Location, writer: OpenWriter) -> None:
+    if _writers.get(location.address) is writer:
+        _writers.pop(location.address, None)
+
+
+def writer_of(location: Location) -> OpenWriter | None:
+    """The writer that this process has open on the path."""
+    writer = _writers.get(location.address)
+    return None if writer is None or writer.is_closed else writer
+
+
+def add_reader(location: Location, reader: Closable | DirectoryStore) -> None:
+    """Note a reader, whose files a writer may have to close or whose store it may have to move."""
+    with _readers_lock:
+        _readers[reader] = location.address
+
+
+def readers_of(root: str) -> list[Closable | DirectoryStore]:
+    with _readers_lock:
+        return [reader for reader, address in _readers.items() if address == root]
+
+
+@atexit.register
+def _close_all() -> None:
+    program_failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    with contextlib.ExitStack() as stack:
+        for writer in list(_writers.values()):
+            if not writer.is_closed:
+                stack.callback(writer.close, program_failed)
+
+
+def _disown_all() -> None:
+    global _readers_lock
+    _readers_lock = threading.RLock()
+    for writer in _writers.values():
+        writer.disown()
+    _inherited.extend(_writers.values())
+    _writers.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)
