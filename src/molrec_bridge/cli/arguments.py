@@ -1,4 +1,4 @@
-"""The flags that commands share, and their parsing."""
+"""What the commands share: their flags, and how they show warnings and failures."""
 
 from __future__ import annotations
 
@@ -35,13 +35,29 @@ class GroupedCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         groups: dict[str, list[tuple[str, str]]] = {}
         heading = "Options"
-        for option in self.get_params(ctx):
-            heading = self._headings.get(option.name or "", heading)
-            if isinstance(option, click.Option) and (row := option.get_help_record(ctx)):
+        for given in self.get_params(ctx):
+            heading = self._headings.get(given.name or "", heading)
+            if isinstance(given, click.Option) and (row := given.get_help_record(ctx)):
                 groups.setdefault(heading, []).append(row)
         for heading, rows in groups.items():
             with formatter.section(heading):
                 formatter.write_dl(rows)
+
+
+def option(usage: str, text: str, **more: Any) -> Callable[[Command], Command]:
+    """An option from its `usage`, such as `-t --topology FILE`. Without a value it is a switch."""
+    *names, last = usage.split()
+    if last.startswith("-"):
+        return click.option(*names, last, is_flag=True, help=text)
+    return click.option(*names, metavar=last, help=text, **more)
+
+
+def choice(
+    name: str, text: str, values: tuple[str, ...] = (), **more: Any
+) -> Callable[[Command], Command]:
+    """An option that takes one of `values`, or of those of the record option of this name."""
+    kind = click.Choice(values or CHOICES[name], case_sensitive=False)
+    return click.option(f"--{name}", type=kind, help=text, **more)
 
 
 def pairs(given: tuple[str, ...], flag: str, parse: Callable[[str], Any] = str) -> dict[str, Any]:
@@ -72,16 +88,11 @@ def counted(count: int | str, noun: str) -> str:
 def reads_records(command: Command) -> Command:
     """Add the flags that every command has, and run it under `reporting`."""
 
-    @click.option("--limit", multiple=True, metavar="NAME=N", help="Change a reading limit.")
-    @click.option(
-        "--storage-option",
-        multiple=True,
-        metavar="NAME=VALUE",
-        help="Pass an option to fsspec for a URL.",
-    )
-    @click.option("--follow-links", is_flag=True, help="Read files that are links into a cache.")
-    @click.option("--no-lock", is_flag=True, help="Write where the file system has no locks.")
-    @click.option("--debug", is_flag=True, help="Show a traceback on failure.")
+    @option("--limit NAME=N", "Change a reading limit.", multiple=True)
+    @option("--storage-option NAME=VALUE", "Pass an option to fsspec for a URL.", multiple=True)
+    @option("--follow-links", "Read files that are links into a cache.")
+    @option("--no-lock", "Write where the file system has no locks.")
+    @option("--debug", "Show a traceback on failure.")
     @functools.wraps(command)
     def run(
         limit: tuple[str, ...],
@@ -102,12 +113,6 @@ def reads_records(command: Command) -> Command:
             )
 
     return run
-
-
-def choice(name: str, text: str) -> Callable[[Command], Command]:
-    return click.option(
-        f"--{name}", type=click.Choice(CHOICES[name], case_sensitive=False), help=text
-    )
 
 
 def _one_line(text: object) -> str:

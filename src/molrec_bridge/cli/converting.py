@@ -1,4 +1,4 @@
-"""`mrec convert`."""
+"""`mrec convert` and `mrec collect`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from molrec_bridge.cli.arguments import GroupedCommand, choice, counted, pairs, reads_records
+from molrec_bridge.cli.arguments import (
+    GroupedCommand,
+    choice,
+    counted,
+    option,
+    pairs,
+    reads_records,
+)
 from molrec_bridge.errors import printable
 from molrec_bridge.record.display import human_size
 
@@ -32,94 +39,68 @@ _WORTH_SHRINKING = 200_000
 )
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.argument("output")
-@click.option(
-    "-t", "--topology", metavar="FILE", help="Take names, residues and bonds from this file."
-)
-@click.option(
-    "--input-format", metavar="F", help="The format of the inputs, as a name or a suffix."
-)
-@click.option(
-    "--engine",
-    type=click.Choice(["ase", "mdanalysis"], case_sensitive=False),
-    help="The library to use for a format that both know.",
-)
-@click.option(
-    "--lammps-units", metavar="STYLE", help="The unit style of LAMMPS files: real, metal, lj, ..."
-)
-@click.option(
-    "--units",
+@option("-t --topology FILE", "Take names, residues and bonds from this file.")
+@option("--input-format F", "The format of the inputs, as a name or a suffix.")
+@choice("engine", "The library to use for a format that both know.", ("ase", "mdanalysis"))
+@option("--lammps-units STYLE", "The unit style of LAMMPS files: real, metal, lj, ...")
+@option(
+    "--units QUANTITY=UNIT",
+    "The units of an input record, or of a GSD, HOOMD DCD or H5MD file, such as length=nm.",
     multiple=True,
-    metavar="QUANTITY=UNIT",
-    help="The units of an input record, or of a GSD, HOOMD DCD or H5MD file, such as length=nm.",
 )
 @choice("section", "The section to take from an input record that has several.")
-@click.option(
-    "--salvage", is_flag=True, help="Take what is intact from a damaged record, and list the rest."
+@option("--salvage", "Take what is intact from a damaged record, and list the rest.")
+@choice(
+    "join",
+    "Order the inputs by time. Where parts overlap the later wins; XTC and TRR files merge.",
+    ("time",),
 )
-@click.option(
-    "--join",
-    type=click.Choice(["time"], case_sensitive=False),
-    help="Order the inputs by time. Where parts overlap the later wins; XTC and TRR files merge.",
+@option("-n --frames A:B:C", "Take this frame or range, counted over all inputs from 0.")
+@option("--timestep T", "Make times from steps of this length, such as 2fs.")
+@option("--time A:B", "Keep this span with its ends, such as 2ns:10ns.")
+@option(
+    "--having WHAT",
+    "Keep the frames that have positions, velocities or forces; or several, with commas.",
 )
-@click.option(
-    "-n",
-    "--frames",
-    metavar="A:B:C",
-    help="Take this frame or range, counted over all inputs from 0.",
+@option(
+    "--where QUERY", "Keep the frames that this ase.db selection matches, such as 'Cu>0,fmax<10'."
 )
-@click.option("--timestep", metavar="T", help="Make times from steps of this length, such as 2fs.")
-@click.option("--time", metavar="A:B", help="Keep this span with its ends, such as 2ns:10ns.")
-@click.option(
-    "--having",
-    metavar="WHAT",
-    help="Keep the frames that have positions, velocities or forces; or several, with commas.",
+@option("--unique", "Drop exact repeats of species, positions and cell.")
+@option("--unwrap", "Make paths continuous across the walls of the box.")
+@option(
+    "--rename OLD=NEW,...",
+    "Rename keys, arrays and results, such as force=forces or energy=REF_energy.",
 )
-@click.option(
-    "--where",
-    metavar="QUERY",
-    help="Keep the frames that this ase.db selection matches, such as 'Cu>0,fmax<10'.",
-)
-@click.option("--unique", is_flag=True, help="Drop exact repeats of species, positions and cell.")
-@click.option("--unwrap", is_flag=True, help="Make paths continuous across the walls of the box.")
-@click.option(
-    "--rename",
-    metavar="OLD=NEW,...",
-    help="Rename keys, arrays and results, such as force=forces or energy=REF_energy.",
-)
-@click.option("--whole", is_flag=True, help="Mend molecules that are broken across the box.")
-@click.option("--center", metavar="SELECTION", help="Shift these atoms to the middle of the box.")
-@click.option(
-    "--fit", metavar="SELECTION", help="Lay these atoms on their places in the first frame."
-)
-@click.option("--select", metavar="SELECTION", help="Keep the atoms of this MDAnalysis selection.")
-@click.option("--output-format", metavar="F", help="The format of the output.")
-@click.option("--append", is_flag=True, help="Add the frames to an existing record.")
-@click.option("-f", "--force", is_flag=True, help="Replace an existing output.")
-@click.option(
-    "--attach",
+@option("--whole", "Mend molecules that are broken across the box.")
+@option("--center SELECTION", "Shift these atoms to the middle of the box.")
+@option("--fit SELECTION", "Lay these atoms on their places in the first frame.")
+@option("--select SELECTION", "Keep the atoms of this MDAnalysis selection.")
+@option("--output-format F", "The format of the output.")
+@option("--append", "Add the frames to an existing record.")
+@option("-f --force", "Replace an existing output.")
+@option(
+    "--attach FILE",
+    "Keep this one file in the record as it is. Repeat the flag for more.",
     multiple=True,
-    metavar="FILE",
-    help="Keep this one file in the record as it is. Repeat the flag for more.",
 )
 @choice("layout", "How to store a trajectory. molrs reads only ragged.")
 @choice("coordinates", "Store positions as x, y and z, or as one column.")
 @choice("compression", "Compress floats, without loss.")
-@click.option(
-    "--precision",
-    multiple=True,
-    metavar="P",
-    help="Round positions to P, or as in positions=0.01,forces=0.1. The units are the record's: "
+@option(
+    "--precision P",
+    "Round positions to P, or as in positions=0.01,forces=0.1. The units are the record's: "
     "usually Å, but nm from OpenMM.",
+    multiple=True,
 )
-@click.option(
-    "--access",
-    type=click.Choice(["frames", "series"]),
+@choice(
+    "access",
+    "With series, a few atoms read quickly over all frames.",
+    ("frames", "series"),
     default="frames",
-    help="With series, a few atoms read quickly over all frames.",
 )
-@click.option("--strict", is_flag=True, help="Fail rather than leave anything out.")
-@click.option("--verify", is_flag=True, help="Read the result back and compare it with the input.")
-@click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
+@option("--strict", "Fail rather than leave anything out.")
+@option("--verify", "Read the result back and compare it with the input.")
+@option("-q --quiet", "Print only warnings and errors.")
 @reads_records
 def convert(
     inputs: tuple[str, ...],
@@ -173,8 +154,7 @@ def _summary(done: Conversion, appended: bool) -> str:
 
 
 def _remarks(done: Conversion, inputs: tuple[str, ...], given: dict[str, Any]) -> Iterator[str]:
-    from molrec_bridge.conversion import pipeline
-    from molrec_bridge.conversion import readback as comparing
+    from molrec_bridge.conversion import pipeline, readback
 
     dropped = {"frame": done.dropped, "sample": done.dropped_samples}
     if any(dropped.values()):
@@ -184,7 +164,7 @@ def _remarks(done: Conversion, inputs: tuple[str, ...], given: dict[str, Any]) -
         yield "nothing was left out"
     is_record = done.layout in pipeline.RECORD_LAYOUTS
     if given["verify"]:
-        compared = comparing.COMPARED_IN_RECORD if is_record else comparing.COMPARED_IN_EXPORT
+        compared = readback.COMPARED_IN_RECORD if is_record else readback.COMPARED_IN_EXPORT
         yield f"verified: {compared}"
     if is_record and given["compression"] != "pcodec" and not given["append"]:
         paths = filter(os.path.exists, {*inputs, *given["attach"], given["topology"] or ""})
@@ -199,27 +179,21 @@ def _remarks(done: Conversion, inputs: tuple[str, ...], given: dict[str, Any]) -
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @click.argument("output")
-@click.option(
-    "--glob",
+@option(
+    "--glob PATTERN", "Take the files that match, not every file of a known format.", multiple=True
+)
+@option(
+    "--require LABEL,...",
+    "Skip frames that lack one of these, or have one that is not finite.",
     multiple=True,
-    metavar="PATTERN",
-    help="Take the files that match, not every file of a known format.",
 )
-@click.option(
-    "--require",
-    multiple=True,
-    metavar="LABEL,...",
-    help="Skip frames that lack one of these, or have one that is not finite.",
-)
-@click.option(
-    "-j", "--jobs", type=click.IntRange(1), default=1, metavar="N", help="Read in N processes."
-)
-@click.option("--lammps-units", metavar="STYLE", help="The unit style of LAMMPS files.")
+@option("-j --jobs N", "Read in N processes.", type=click.IntRange(1), default=1)
+@option("--lammps-units STYLE", "The unit style of LAMMPS files.")
 @choice("compression", "Compress floats, without loss.")
-@click.option("--strict", is_flag=True, help="Fail rather than skip anything.")
-@click.option("--append", is_flag=True, help="Add the files that are not in OUTPUT yet.")
-@click.option("-f", "--force", is_flag=True, help="Replace an existing output.")
-@click.option("-q", "--quiet", is_flag=True, help="Print only what is skipped, and errors.")
+@option("--strict", "Fail rather than skip anything.")
+@option("--append", "Add the files that are not in OUTPUT yet.")
+@option("-f --force", "Replace an existing output.")
+@option("-q --quiet", "Print only what is skipped, and errors.")
 @reads_records
 def collect(paths: tuple[str, ...], output: str, quiet: bool, **given: Any) -> None:
     """Gather the calculations in each PATH, a folder or a file, into the record OUTPUT.

@@ -1,4 +1,4 @@
-"""`mrec info` and `mrec validate`."""
+"""The commands that take one record: info, validate, attach, extract, plot and stats."""
 
 from __future__ import annotations
 
@@ -6,22 +6,28 @@ import json
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Unpack
 
 import click
 
-from molrec_bridge.cli.arguments import counted, reads_records
+from molrec_bridge.cli.arguments import counted, option, reads_records
 from molrec_bridge.errors import InputError, printable
-from molrec_bridge.options import Options
+from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.display import as_text
 from molrec_bridge.storage.seals import Document
+
+_MOST_FORMULAS = 6
+_WIDTH = 100
+# Holds the words of one item together while a line is wrapped.
+_GLUE = "\0"
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 
 @click.command()
 @click.argument("record")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+@_JSON
 @reads_records
-def info(record: str, as_json: bool, **options: Any) -> None:
+def info(record: str, as_json: bool, **options: Unpack[OptionArguments]) -> None:
     """Show what RECORD holds, from its metadata."""
     from molrec_bridge.record.inspection import summarize
     from molrec_bridge.record.reader import read_contents
@@ -34,7 +40,7 @@ def info(record: str, as_json: bool, **options: Any) -> None:
 @click.command()
 @click.argument("record")
 @reads_records
-def validate(record: str, **options: Any) -> None:
+def validate(record: str, **options: Unpack[OptionArguments]) -> None:
     """Check the structure, conventions, references and checksums of RECORD.
 
     Errors give exit status 1. Departures from the conventions do not.
@@ -53,9 +59,11 @@ def validate(record: str, **options: Any) -> None:
 @click.command()
 @click.argument("record")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@click.option("-f", "--force", is_flag=True, help="Replace attachments of the same names.")
+@option("-f --force", "Replace attachments of the same names.")
 @reads_records
-def attach(record: str, files: tuple[str, ...], force: bool, **options: Any) -> None:
+def attach(
+    record: str, files: tuple[str, ...], force: bool, **options: Unpack[OptionArguments]
+) -> None:
     """Keep each FILE in RECORD, byte for byte.
 
     \b
@@ -71,10 +79,16 @@ def attach(record: str, files: tuple[str, ...], force: bool, **options: Any) -> 
 @click.command()
 @click.argument("record")
 @click.argument("names", nargs=-1, metavar="[NAME...]")
-@click.option("-o", "--output", default=".", metavar="DIR", help="The folder to write them in.")
-@click.option("-f", "--force", is_flag=True, help="Replace existing files.")
+@option("-o --output DIR", "The folder to write them in.", default=".")
+@option("-f --force", "Replace existing files.")
 @reads_records
-def extract(record: str, names: tuple[str, ...], output: str, force: bool, **options: Any) -> None:
+def extract(
+    record: str,
+    names: tuple[str, ...],
+    output: str,
+    force: bool,
+    **options: Unpack[OptionArguments],
+) -> None:
     """Write out the files attached to RECORD: those named, or all.
 
     \b
@@ -93,13 +107,11 @@ def extract(record: str, names: tuple[str, ...], output: str, force: bool, **opt
 @click.command()
 @click.argument("record")
 @click.argument("keys", nargs=-1, required=True, metavar="KEY...")
-@click.option(
-    "-o", "--output", required=True, metavar="FILE", help="The picture: .png, .pdf or .svg."
-)
-@click.option("--histogram", is_flag=True, help="Show how the values are spread.")
-@click.option("--by", metavar="KEY", help="Histograms, coloured by an info key or by formula.")
+@option("-o --output FILE", "The picture: .png, .pdf or .svg.", required=True)
+@option("--histogram", "Show how the values are spread.")
+@option("--by KEY", "Histograms, coloured by an info key or by formula.")
 @reads_records
-def plot(record: str, keys: tuple[str, ...], output: str, **options: Any) -> None:
+def plot(record: str, keys: tuple[str, ...], output: str, **given: Any) -> None:
     """Plot per-step values, the cell's volume, or observables of RECORD.
 
     These are derived where RECORD lacks them: temp, ke, etotal, fmax, force_rms, natoms,
@@ -112,21 +124,15 @@ def plot(record: str, keys: tuple[str, ...], output: str, **options: Any) -> Non
     """
     from molrec_bridge.views import plotting
 
-    plotting.plot(record, keys, output, **options)
-
-
-_MOST_FORMULAS = 6
-_WIDTH = 100
-# Holds the words of one item together while a line is wrapped.
-_GLUE = "\0"
+    plotting.plot(record, keys, output, **given)
 
 
 @click.command()
 @click.argument("record")
-@click.option("--by", metavar="KEY", help="Add a row for each value of an info key, or of formula.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+@option("--by KEY", "Add a row for each value of an info key, or of formula.")
+@_JSON
 @reads_records
-def stats(record: str, by: str | None, as_json: bool, **options: Any) -> None:
+def stats(record: str, by: str | None, as_json: bool, **options: Unpack[OptionArguments]) -> None:
     """Show what the frames of RECORD are made of, and how their labels are spread.
 
     \b

@@ -7,26 +7,21 @@ import functools
 import os
 import shutil
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from molrec_bridge.codec.keys import SOURCE_STEP
-from molrec_bridge.conversion import readback as comparing
-from molrec_bridge.conversion.readback import Losses
+from molrec_bridge.conversion.plan import Plan
+from molrec_bridge.conversion.readback import Losses, verify_geometry
 from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
 from molrec_bridge.formats.lammps.common import known_style
 from molrec_bridge.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
 from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.formats.row import (
-    ASE,
-    ASE_WRITER,
-    MDANALYSIS,
-    MDANALYSIS_WRITER,
-    Format,
-)
-from molrec_bridge.formats.source import WHOLE, Job, Source, Stream, StreamFrame
+from molrec_bridge.formats.row import ASE, ASE_WRITER, MDANALYSIS, MDANALYSIS_WRITER, Format
+from molrec_bridge.formats.source import WHOLE, Job, Source, Stream
 from molrec_bridge.formats.table import TABLE, open_source, write_format
 from molrec_bridge.formats.text import open_bytes, split_compression
 from molrec_bridge.formats.writers import in_units, on_single_lines
+from molrec_bridge.model import Parts
 from molrec_bridge.storage import files
 from molrec_bridge.storage.stores.locations import beside
 
@@ -41,57 +36,121 @@ _ANY_TEXT = {"extxyz", "traj", "bundletrajectory"}
 _WRITTEN_CIF = Format(ASE, "cif", reader="written_cif:WrittenCif")
 
 
-def export(
-    output: str, target: Format, frames: Callable[[], Stream], name: str, verify: bool, job: Job
-) -> None:
-    """`frames` gives the input afresh on each call; `name` is what messages call it."""
-    if target == LAMMPS_DUMP:
-        raise InputError("LAMMPS dumps cannot be written; try .dcd, .xyz, or .data for one frame")
-    if (style := _HOST_STYLES.get(target)) and known_style(name, None, job) not in (None, style):
-        raise InputError(f"{target.engine} writes {target.name} in {style} units only")
-    destination = os.path.realpath(output)
-    if os.path.isdir(destination):
-        raise RecordExistsError(f"{output} is a directory, and is never replaced by a file")
-    if not os.path.isdir(os.path.dirname(destination)):
-        raise InputError(f"{output}: the folder that should hold it does not exist")
-    losses, atoms = Losses(), None
-    has_steps = functools.cache(_has_steps)
+class FileSink:
+    """Writes the frames beside the output, reads them back, and only then moves them in."""
 
-    def noted() -> Stream:
-        nonlocal atoms
-        for source, parts, _ in frames():
-            losses.note(parts, source.units, has_steps(source))
-            atoms = parts.atom_count()
-            yield StreamFrame(source, parts)
+    observables = dropped_samples = 0
 
-    takes_any_text = (
-        target.writer not in (ASE_WRITER, MDANALYSIS_WRITER) or target.name in _ANY_TEXT
-    )
-    stream = noted() if takes_any_text else on_single_lines(noted(), job)
-    # Some writers add files beside the one they are given, so they get a folder of their own.
-    folder = beside(destination, "partial")
-    stem, compression = split_compression(os.path.basename(output))
-    # Some also change a suffix that they do not expect.
-    path = os.path.join(
-        folder, stem if target.engine != MDANALYSIS else f"output.{target.name.lower()}"
-    )
-    try:
-        with files.reporting(output, "write it"):
-            files.remove(folder)
-            os.mkdir(folder)
-            with _as_our_error(f"{output} cannot be written as {target.name}"):
-                write_format(path, target, stream, name, job)
-            _check(path, output, target, losses, atoms, frames if verify else None, job)
-            if compression:
-                with open(path, "rb") as plain, open_bytes(path + compression, "wb") as packed:
-                    shutil.copyfileobj(plain, packed)
-                os.unlink(path)
-            files.sync_tree(folder)
-            _move_companions(folder, os.path.basename(path + compression), destination, job)
-            os.replace(path + compression, destination)
-    finally:
-        with contextlib.suppress(OSError):
-            files.remove(folder)
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._job, self._target = plan, plan.job, plan.request.target
+        self._output, self.layout = plan.request.output.name, self._target.name
+        self._losses = Losses()
+
+    def write(self) -> None:
+        output, target, job = self._output, self._target, self._job
+        name, destination = self._plan.inputs.with_frames[0].name, os.path.realpath(output)
+        self._announce_left_behind()
+        self._refuse_impossible(name, destination)
+        stream = self._noted_frames()
+        if target.writer in (ASE_WRITER, MDANALYSIS_WRITER) and target.name not in _ANY_TEXT:
+            stream = on_single_lines(stream, job)
+        # Some writers add files beside the one they are given, so they get a folder of their own.
+        folder = beside(destination, "partial")
+        stem, compression = split_compression(os.path.basename(output))
+        if target.engine == MDANALYSIS:  # it changes a suffix that it does not expect
+            stem = f"output.{target.name.lower()}"
+        path = os.path.join(folder, stem)
+        try:
+            with files.reporting(output, "write it"):
+                files.remove(folder)
+                os.mkdir(folder)
+                with _as_our_error(f"{output} cannot be written as {target.name}"):
+                    write_format(path, target, stream, name, job)
+                self._read_back(path)
+                if compression:
+                    with open(path, "rb") as plain, open_bytes(path + compression, "wb") as packed:
+                        shutil.copyfileobj(plain, packed)
+                    os.unlink(path)
+                files.sync_tree(folder)
+                _move_companions(folder, stem + compression, destination, job)
+                os.replace(path + compression, destination)
+        finally:
+            with contextlib.suppress(OSError):
+                files.remove(folder)
+
+    def _announce_left_behind(self) -> None:
+        for source in self._plan.inputs.sources:
+            if isinstance(source, RecordSource):
+                names = [name for name in source.other_content() if not _is_ledger(source, name)]
+            else:
+                names = ["observables"] if source.observables() else []
+            if names:
+                self._job.notices.lost(
+                    f"{self._output} holds only frames, and not the {', '.join(names)} "
+                    f"of {source.name}"
+                )
+
+    def _refuse_impossible(self, name: str, destination: str) -> None:
+        output, target, style = self._output, self._target, _HOST_STYLES.get(self._target)
+        if target == LAMMPS_DUMP:
+            raise InputError(
+                "LAMMPS dumps cannot be written; try .dcd, .xyz, or .data for one frame"
+            )
+        if style and known_style(name, None, self._job) not in (None, style):
+            raise InputError(f"{target.engine} writes {target.name} in {style} units only")
+        if os.path.isdir(destination):
+            raise RecordExistsError(f"{output} is a directory, and is never replaced by a file")
+        if not os.path.isdir(os.path.dirname(destination)):
+            raise InputError(f"{output}: the folder that should hold it does not exist")
+
+    def _noted_frames(self) -> Stream:
+        has_steps = functools.cache(_has_steps)
+        for frame in self._plan.frames():
+            self._losses.note(frame.parts, frame.source.units, has_steps(frame.source))
+            yield frame
+
+    def _read_back(self, path: str) -> None:
+        """List what was lost and, if that is asked for, verify the rest."""
+        output, target, job, plan = self._output, self._target, self._job, self._plan
+        quiet = Job(job.options, Notices(silent=True), _HOST_STYLES.get(target, job.lammps_units))
+        atoms = plan.ends[-1].parts.atom_count() if target.name == "TRZ" else None
+        with quiet.cleanup, _as_our_error(f"{output} cannot be read back"):
+            try:
+                written = open_source(path, output, _row_that_reads(target), quiet, atoms)
+                lost = self._losses.missing_from(written)
+            except InputError as error:
+                if plan.request.verify:
+                    raise InputError(
+                        f"{output} was not written, because it cannot be verified: {error}"
+                    ) from error
+                job.notices.lost(
+                    f"{target.name} cannot be read back, so what {output} leaves out is not known"
+                )
+                return
+            if lost:
+                job.notices.lost(f"{output} ({target.name}) does not hold: {', '.join(lost)}")
+            if self._losses.has_invented_times:
+                job.notices.assumed(
+                    f"{target.name} needs a time for each frame, and the input lacks some or all, "
+                    f"so the times in {output} are made up"
+                )
+            if plan.request.verify:
+                expected = map(Parts.joined, in_units(plan.frames(), written.units, job))
+                verify_geometry(expected, map(Parts.joined, written.read(WHOLE)), output)
+
+
+def _row_that_reads(target: Format) -> Format:
+    """The row that wrote a file may be a host's, where a row of ours reads it better."""
+    if target.name in ("DATA", LAMMPS_DATA.name):
+        return LAMMPS_DATA
+    return next((row for row in (_WRITTEN_CIF, *TABLE) if row == target and row.reader), target)
+
+
+def _is_ledger(source: RecordSource, section: str) -> bool:
+    """The list of files that `collect` keeps for itself says nothing of the frames."""
+    if section != "sources" or source.contents.kind(section) != "frame":
+        return False
+    return source.contents.store.listing("sources/files")[0] == ["sha256", "source"]
 
 
 def _has_steps(source: Source) -> bool:
@@ -128,50 +187,3 @@ def _as_our_error(what: str) -> Iterator[None]:
             raise
         except Exception as error:  # each of the hosts' writers fails in a way of its own
             raise InputError(f"{what} ({type(error).__name__}: {error})") from error
-
-
-def _reopened(path: str, output: str, target: Format, atoms: int | None, job: Job) -> Source:
-    job.lammps_units = _HOST_STYLES.get(target, job.lammps_units)
-    if target.name in ("DATA", LAMMPS_DATA.name):
-        target = LAMMPS_DATA
-    # The row that wrote the file may be a host's, where a row of ours reads it better.
-    target = next((row for row in (_WRITTEN_CIF, *TABLE) if row == target and row.reader), target)
-    return open_source(path, output, target, job, atoms if target.name == "TRZ" else None)
-
-
-def _check(
-    path: str,
-    output: str,
-    target: Format,
-    losses: Losses,
-    atoms: int | None,
-    frames: Callable[[], Stream] | None,
-    job: Job,
-) -> None:
-    """Read the file back, to list what was lost and, given the `frames`, to verify it."""
-    quiet = Job(job.options, Notices(silent=True), job.lammps_units)
-    with quiet.cleanup, _as_our_error(f"{output} cannot be read back"):
-        try:
-            written = _reopened(path, output, target, atoms, quiet)
-            lost = losses.missing_from(written)
-        except InputError as error:
-            if frames is not None:
-                raise InputError(
-                    f"{output} was not written, because it cannot be verified: {error}"
-                ) from error
-            job.notices.lost(
-                f"{target.name} cannot be read back, so what {output} leaves out is not known"
-            )
-            return
-        if lost:
-            job.notices.lost(f"{output} ({target.name}) does not hold: {', '.join(lost)}")
-        if losses.has_invented_times:
-            job.notices.assumed(
-                f"{target.name} needs a time for each frame, and the input lacks some or all, so "
-                f"the times in {output} are made up"
-            )
-        if frames is not None:
-            expected = (parts.joined() for parts in in_units(frames(), written.units, job))
-            comparing.verify_geometry(
-                expected, (parts.joined() for parts in written.read(WHOLE)), output
-            )

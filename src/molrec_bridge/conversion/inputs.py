@@ -1,32 +1,32 @@
-"""Opening the inputs, and giving them their topology."""
+"""The sources of a conversion: opened, given their topology, and put end to end."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
+from molrec_bridge.conversion.request import Request
+from molrec_bridge.conversion.salvaging import SalvagedSource
 from molrec_bridge.conversion.timeline import picoseconds, quick_clock_of
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.checks import checked_frames
 from molrec_bridge.formats.detection import input_format
 from molrec_bridge.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
 from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.formats.row import ASE
-from molrec_bridge.formats.source import WHOLE, Job, Source, mismatch
+from molrec_bridge.formats.row import ASE, Format
+from molrec_bridge.formats.source import WHOLE, Job, Source, Stream, StreamFrame, mismatch
 from molrec_bridge.formats.table import RECORD, open_source
 from molrec_bridge.model import Array, Frame, Parts, same_array
 from molrec_bridge.model.checks import conform, different_element
 from molrec_bridge.model.frame import columns_of, subset
 from molrec_bridge.model.quantities import TIME_TOLERANCE
 from molrec_bridge.model.transforms import Rescaler
+from molrec_bridge.storage.stores.locations import is_occupied
 
 # Its unit style and its clock hold for the other LAMMPS files of the conversion.
 _OPENED_FIRST = "lammps-log"
-_SALVAGED = replace(RECORD, reader="molrec_bridge.conversion.salvaging:SalvagedSource")
 
 
 class Topology:
@@ -90,42 +90,32 @@ class Topology:
 class Inputs:
     """Each input with its topology: the one given, or for bare coordinates the input before."""
 
-    def __init__(
-        self,
-        paths: list[str],
-        topology: str | None,
-        asked: str | None,
-        engine: str | None,
-        job: Job,
-        continued: Source | None,
-        salvage: bool = False,
-    ) -> None:
-        rows = [input_format(path, asked, engine) for path in paths]
-        if salvage and RECORD not in rows:
+    def __init__(self, request: Request, job: Job) -> None:
+        self.request, self.job = request, job
+        #: The record that the frames are added to.
+        self.continued = self._open_continued() if request.append else None
+        paths = request.inputs
+        rows = [input_format(path, request.input_format, request.engine) for path in paths]
+        if request.salvage and RECORD not in rows:
             raise InputError("--salvage is for damaged records, and no input is a record")
         logs = {
-            place: open_source(path, path, row, job)
-            for place, (path, row) in enumerate(zip(paths, rows, strict=True))
+            place: self._open(paths[place], row)
+            for place, row in enumerate(rows)
             if row.name == _OPENED_FIRST
         }
-        self.topology = None
-        if topology is not None:
-            row = input_format(topology, None, None)
-            self.topology = Topology(open_source(topology, topology, row, job, frames=False), job)
+        given = None
+        if (path := request.topology) is not None:
+            row = input_format(path, None, None)
+            given = Topology(open_source(path, path, row, job, frames=False), job)
         self._topologies: dict[Source, Topology | None] = {}
         named: Source | None = None
         inherited: Topology | None = None
-        earlier = continued
-        for place, (path, row) in enumerate(zip(paths, rows, strict=True)):
-            if not self.topology and not inherited and named is not None and row.bare:
+        earlier: Source | None = self.continued
+        for place, row in enumerate(rows):
+            if not given and not inherited and named is not None and row.bare:
                 inherited = Topology(named, job, last=True)
-            own = self.topology or (inherited if row.bare else None)
-            # A restart's dump takes its bonds, masses and unit style from what came before.
-            atoms_from = own.source if own else earlier if row == LAMMPS_DUMP else None
-            opened_as = _SALVAGED if salvage and row == RECORD else row
-            source = logs.get(place) or open_source(
-                path, path, opened_as, job, own.atoms if own else None, topology=atoms_from
-            )
+            own = given or (inherited if row.bare else None)
+            source = logs.get(place) or self._open(paths[place], row, own, earlier)
             if row in (RECORD, LAMMPS_DATA) or (row == LAMMPS_DUMP and earlier is None):
                 earlier = source
             self._topologies[source] = own
@@ -135,6 +125,24 @@ class Inputs:
         self.sources = list(self._topologies)
         self.with_frames = [source for source in self.sources if source.has_frames]
 
+    def _open_continued(self) -> RecordSource | None:
+        output = self.request.output
+        if not is_occupied(output.address):
+            return None
+        # These two describe the inputs.
+        options = replace(self.job.options, section=None, units=None)
+        return RecordSource(output.name, replace(self.job, options=options, consulted=set()))
+
+    def _open(
+        self, path: str, row: Format, own: Topology | None = None, earlier: Source | None = None
+    ) -> Source:
+        if self.request.salvage and row == RECORD:
+            return SalvagedSource(path, self.job)
+        name, atoms = self.request.names.get(path, path), own.atoms if own else None
+        # A restart's dump takes its bonds, masses and unit style from what came before.
+        atoms_from = own.source if own else earlier if row == LAMMPS_DUMP else None
+        return open_source(path, name, row, self.job, atoms, topology=atoms_from)
+
     def without_topology(self) -> list[Source]:
         return [s for s in self.with_frames if not s.names_atoms and not self._topologies[s]]
 
@@ -142,29 +150,19 @@ class Inputs:
         topology = self._topologies[source]
         return topology.applied(source, parts) if topology else parts
 
-    def read(self, source: Source, frames: slice) -> Iterator[Parts]:
-        return (self.with_topology(source, parts) for parts in checked_frames(source, frames))
-
-
-class Numbered(NamedTuple):
-    source: Source
-    parts: Parts
-    #: What `origins` takes, to say where the frame is from.
-    number: int
+    def read(self, source: Source, frames: slice) -> Stream:
+        numbers = itertools.count(frames.start or 0, frames.step or 1)
+        for parts in checked_frames(source, frames):
+            yield StreamFrame(source, self.with_topology(source, parts), ((source, next(numbers)),))
 
 
 class EndToEnd:
-    """`continued` is the record that the frames are added to.
+    """The frames of the inputs in the order given, which is what there is without `--join`."""
 
-    `by_step` says that the times of the inputs are to be replaced, and so count for nothing.
-    """
+    dropped = 0
 
-    def __init__(
-        self, inputs: Inputs, continued: RecordSource | None, by_step: bool, notices: Notices
-    ) -> None:
-        self._by_step = by_step
+    def __init__(self, inputs: Inputs) -> None:
         self._inputs, self._sources = inputs, inputs.with_frames
-        self._continued, self._notices = continued, notices
 
     @property
     def length(self) -> int | None:
@@ -186,18 +184,15 @@ class EndToEnd:
             known.append(clock.times)
         return np.concatenate(known) if known else None
 
-    def origins(self, source: Source, number: int) -> Sequence[tuple[Source, int]]:
-        """The inputs that a frame is from, each with the frame's number there."""
-        return [(source, number)]
-
-    def read(self, frames: slice) -> Iterator[Numbered]:
+    def read(self, frames: slice) -> Stream:
         if (frames.step or 1) < 0:
             yield from self._backwards(frames)
             return
-        before = self._last_of_record()
+        record = self._inputs.continued
+        before = frame_of(record, record.length - 1) if record and record.length else None
         for source, own in self._pieces(frames):
             frame = None
-            for frame in self._numbered(source, own):
+            for frame in self._inputs.read(source, own):
                 if before is not None:
                     self._check_clock(before, frame)
                     before = None
@@ -206,17 +201,13 @@ class EndToEnd:
                 raise source.no_frames()
             before = frame or before
 
-    def _numbered(self, source: Source, own: slice) -> Iterator[Numbered]:
-        numbers = itertools.count(own.start or 0, own.step or 1)
-        return (Numbered(source, parts, next(numbers)) for parts in self._inputs.read(source, own))
-
-    def _backwards(self, frames: slice) -> Iterator[Numbered]:
+    def _backwards(self, frames: slice) -> Stream:
         for source, own in reversed(self._pieces(frames)):
             if source.length is None:  # it can only be read forwards
-                yield from reversed(list(self._numbered(source, own)))
+                yield from reversed(list(self._inputs.read(source, own)))
             else:
                 for number in range(source.length)[own][::-1]:
-                    yield from self._numbered(source, slice(number, number + 1))
+                    yield from self._inputs.read(source, slice(number, number + 1))
 
     def _pieces(self, frames: slice) -> list[tuple[Source, slice]]:
         """For each input, the frames that a slice of all of them picks, in rising order."""
@@ -238,29 +229,25 @@ class EndToEnd:
             offset += count
         return pieces
 
-    def _last_of_record(self) -> Numbered | None:
-        record = self._continued
-        if record is None or not record.length:
-            return None
-        last = record.length - 1
-        return Numbered(record, record.frame(last), last)
-
-    def _check_clock(self, before: Numbered, after: Numbered) -> None:
-        names = before.source.name, after.source.name
+    def _check_clock(self, before: StreamFrame, after: StreamFrame) -> None:
+        names, notices = (before.source.name, after.source.name), self._inputs.job.notices
         ours, theirs = before.parts.state, after.parts.state
-        if ours.time is not None and theirs.time is not None and not self._by_step:
+        # With --timestep the times of the inputs are to be replaced, and so count for nothing.
+        by_step = self._inputs.request.asks_for("timestep")
+        # A record numbers the frames that came without a step.
+        is_counted = isinstance(before.source, RecordSource) and ours.step == before.origins[0][1]
+        if ours.time is not None and theirs.time is not None and not by_step:
             end = ours.time * picoseconds(before.source.units)
             start = theirs.time * picoseconds(after.source.units)
-            warn_of_clock(names, "time", end, start, self._notices)
-        elif ours.step is not None and theirs.step is not None and not _is_counted(before):
-            warn_of_clock(names, "step", ours.step, theirs.step, self._notices)
-            if ours.time is not None and not self._by_step:
-                warn_of_missing_times(*names, self._notices)
+            warn_of_clock(names, "time", end, start, notices)
+        elif ours.step is not None and theirs.step is not None and not is_counted:
+            warn_of_clock(names, "step", ours.step, theirs.step, notices)
+            if ours.time is not None and not by_step:
+                warn_of_missing_times(*names, notices)
 
 
-def _is_counted(frame: Numbered) -> bool:
-    """A record numbers the frames that came without a step."""
-    return isinstance(frame.source, RecordSource) and frame.parts.state.step == frame.number
+def frame_of(record: RecordSource, number: int) -> StreamFrame:
+    return StreamFrame(record, record.frame(number), ((record, number),))
 
 
 def warn_of_missing_times(timed: str, untimed: str, notices: Notices) -> None:

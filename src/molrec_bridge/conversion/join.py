@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from molrec_bridge.conversion.inputs import Inputs, Numbered, warn_of_missing_times
+from molrec_bridge.conversion.inputs import Inputs, frame_of, warn_of_missing_times
 from molrec_bridge.conversion.steps.geometry import cell_of, positions_of, stacked, unstacked
 from molrec_bridge.conversion.timeline import (
     Clock,
@@ -21,7 +21,7 @@ from molrec_bridge.conversion.timeline import (
 )
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.formats.source import Source
+from molrec_bridge.formats.source import Source, Stream, StreamFrame
 from molrec_bridge.model import Array, Block, Frame, Parts, same_array
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import IMAGE, POSITION
@@ -29,18 +29,22 @@ from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import REDUCED, factor
 from molrec_bridge.record.host import MDANALYSIS
 
+#: In Å, or in reduced units. It allows for the rounding of a coarse XTC file.
+_SAME_PLACE = 0.1
+_MOST_DECIMALS = 5
+
 
 class Joined:
     """It plans from the inputs' clocks, and then holds one frame of each stream at a time.
 
-    `continued` is the record that the frames are added to. It is in the plan, as the earliest
-    part, but its frames are not among those read: `Continuation` puts them back in.
+    The record that the frames are added to is in the timeline, as the earliest part, but its
+    frames are not among those read: `Continuation` puts them back in.
     """
 
-    def __init__(
-        self, inputs: Inputs, continued: RecordSource | None, by_step: bool, notices: Notices
-    ) -> None:
+    def __init__(self, inputs: Inputs) -> None:
         self._inputs, self._sources = inputs, inputs.with_frames
+        continued, notices = inputs.continued, inputs.job.notices
+        by_step = inputs.request.asks_for("timestep")
         self._merger = Merger(notices)
         has_record = continued is not None and bool(continued.length)
         everything = [*self._sources, continued] if continued and has_record else self._sources
@@ -76,10 +80,10 @@ class Joined:
             self._interval = float(np.median(np.diff(timeline.ticks[self.instants])))
 
     def _check_atoms(self) -> None:
-        firsts = ((s, next(self._inputs.read(s, slice(1)))) for s in self._sources)
+        firsts = (next(self._inputs.read(source, slice(1))) for source in self._sources)
         first = next(firsts)
         for other in firsts:
-            check_same_atoms(first, other, self.counts_are_fixed)
+            _check_same_atoms(first, other, self.counts_are_fixed)
 
     def count(self) -> int:
         return self.length
@@ -88,12 +92,11 @@ class Joined:
         """The time of each frame as in a `Clock`."""
         return self.timeline.ticks[self.instants] if self.timeline.by_time else None
 
-    def origins(self, source: Source, number: int) -> Sequence[tuple[Source, int]]:
-        """The inputs that a frame is from, each with the frame's number there."""
-        entries = range(self._edges[number], self._edges[number + 1])
-        return [(self._sources[self._owners[entry]], int(self._rows[entry])) for entry in entries]
+    def instant_of(self, frame: StreamFrame) -> int:
+        source, number = frame.origins[0]
+        return int(self.timeline.instants[self._sources.index(source)][number])
 
-    def read(self, frames: slice) -> Iterator[Numbered]:
+    def read(self, frames: slice) -> Stream:
         self._refuse_cut_end(frames)
         numbers = range(self.length)[frames]
         is_chosen = np.zeros(self.length, bool)
@@ -107,11 +110,11 @@ class Joined:
         systems = _SharedSystems()
         for number in numbers:
             entries = range(self._edges[number], self._edges[number + 1])
-            pairs = [next(readers[self._owners[entry]]) for entry in entries]
+            streams = [next(readers[self._owners[entry]]) for entry in entries]
             starts = [self.timeline.parts[self._places[entry]].first for entry in entries]
-            source, (system, state) = self._merger.merged(pairs, starts)
+            source, (system, state), origins = self._merger.merged(streams, starts)
             parts = Parts(systems.shared(source, system), self._renumbered(source, state, number))
-            yield Numbered(source, parts, number)
+            yield StreamFrame(source, parts, origins)
 
     def _refuse_cut_end(self, frames: slice) -> None:
         for part in self._cut_parts:
@@ -123,14 +126,14 @@ class Joined:
                     f"keep the whole frames before that with -n :{whole}"
                 ) from part.clock.failure
 
-    def _read_rows(self, source: Source, rows: Array) -> Iterator[Pair]:
+    def _read_rows(self, source: Source, rows: Array) -> Stream:
         """These frames of an input, going through it once for each stretch in which they rise."""
         for stretch in np.split(rows, np.flatnonzero(np.diff(rows) < 0) + 1):
             first, last = int(stretch[0]), int(stretch[-1])
             stride = int(np.gcd.reduce(stretch - first)) or 1
             is_wanted = np.isin(np.arange(first, last + 1, stride), stretch)
             passing = self._inputs.read(source, slice(first, last + 1, stride))
-            yield from ((source, parts) for parts in itertools.compress(passing, is_wanted))
+            yield from itertools.compress(passing, is_wanted)
 
     def _renumbered(self, source: Source, state: Frame, number: int) -> Frame:
         """MDAnalysis works out `dt` from these keys, which must speak of the joined run."""
@@ -175,16 +178,9 @@ def _refuse_numbered_records(sources: Sequence[Source], clocks: Sequence[Clock])
         )
 
 
-#: In Å, or in reduced units. It allows for the rounding of a coarse XTC file.
-_SAME_PLACE = 0.1
-_MOST_DECIMALS = 5
-
-Pair = tuple[Source, Parts]
-
-
-def check_same_atoms(first: Pair, second: Pair, counts_are_fixed: bool) -> None:
+def _check_same_atoms(first: StreamFrame, second: StreamFrame, counts_are_fixed: bool) -> None:
     """Refuse two frames that are not of one run."""
-    (our_source, ours), (their_source, theirs) = first, second
+    ours, theirs = first.parts, second.parts
     problem = None
     if ours.atom_count() != theirs.atom_count():
         if counts_are_fixed:
@@ -198,10 +194,12 @@ def check_same_atoms(first: Pair, second: Pair, counts_are_fixed: bool) -> None:
                     at = differing[0]
                     problem = f"its atom {at} is {b[at]}, and not {a[at]}"
     if problem:
-        raise InputError(f"{their_source.name} cannot be joined to {our_source.name}: {problem}")
+        raise InputError(f"{second.source.name} cannot be joined to {first.source.name}: {problem}")
 
 
 class Merger:
+    """Makes one frame of those that several streams of a run have for the same instant."""
+
     def __init__(self, notices: Notices) -> None:
         self._notices = notices
         self._rescaler = functools.cache(self._new_rescaler)
@@ -209,24 +207,27 @@ class Merger:
     def _new_rescaler(self, given: Source, wanted: Source) -> Rescaler:
         return Rescaler(given.units, wanted.units, given.name, self._notices)
 
-    def merged(self, frames: Sequence[Pair], starts: Sequence[int]) -> Pair:
+    def merged(self, frames: Sequence[StreamFrame], starts: Sequence[int]) -> StreamFrame:
         """`starts` has the instant at which the part of each frame begins; the latest is last."""
-        pair, start = frames[0], starts[0]
-        for later, later_start in zip(frames[1:], starts[1:], strict=True):
-            pair, start = self._two_merged(pair, later, later_start > start), later_start
-        return pair
+        merged = frames[0]
+        for later, (start, later_start) in zip(frames[1:], itertools.pairwise(starts), strict=True):
+            source, parts, _ = self._two_merged(merged, later, later_start > start)
+            merged = StreamFrame(source, parts, merged.origins + later.origins)
+        return merged
 
-    def _two_merged(self, earlier: Pair, later: Pair, may_be_restart: bool) -> Pair:
-        if earlier[1].atom_count() != later[1].atom_count():
-            check_same_atoms(earlier, later, counts_are_fixed=True)
+    def _two_merged(
+        self, earlier: StreamFrame, later: StreamFrame, may_be_restart: bool
+    ) -> StreamFrame:
+        if earlier.parts.atom_count() != later.parts.atom_count():
+            _check_same_atoms(earlier, later, counts_are_fixed=True)
         # Of two equals the later one leads, since the sort is stable.
-        (other_source, other), (source, main) = sorted((earlier, later), key=_precision)
+        (other_source, other, _), (source, main, _) = sorted((earlier, later), key=_precision)
         other = self._rescaler(other_source, source)(other)
         if not _same_places(source, main, other):
-            taken = later[0] if may_be_restart else source
+            taken = later.source if may_be_restart else source
             self._notices.assumed(
-                f"{earlier[0].name} and {later[0].name} have different positions for the same "
-                f"time, so they may not be of one run; those of {taken.name} are taken"
+                f"{earlier.source.name} and {later.source.name} have different positions for the "
+                f"same time, so they may not be of one run; those of {taken.name} are taken"
             )
             if may_be_restart:
                 return later
@@ -238,12 +239,12 @@ class Merger:
                 "have a frame",
                 kind="steps of streams",
             )
-        return source, Parts(main.system, _filled(main, other))
+        return StreamFrame(source, Parts(main.system, _filled(main, other)))
 
 
-def _precision(pair: Pair) -> tuple[bool, bool, int, int]:
+def _precision(frame: StreamFrame) -> tuple[bool, bool, int, int]:
     """Sorts frames by how much their positions say."""
-    source, parts = pair
+    source, parts, _ = frame
     positions = parts.column("x") if parts.column("x") is not None else parts.column("xyz")
     if positions is None:
         return False, False, 0, 0
@@ -303,13 +304,10 @@ def _filled(main: Parts, lesser: Parts) -> Frame:
     )
 
 
-#: A frame to write, and the inputs that it is from, each with the frame's number there.
-Traced = tuple[Source, Parts, Sequence[tuple[Source, int]]]
-
-
 class Continuation:
-    """The record is cut where the new frames start, and what stays of the rest is written again.
+    """`--join time --append`: the record's own frames, around and among the new ones.
 
+    The record is cut where the new frames start, and what stays of the rest is written again.
     This comes after the steps, which the record's frames have been through once already.
     """
 
@@ -326,41 +324,33 @@ class Continuation:
         self.untouched = len(self._part.rows)
         self.dropped = 0
 
-    def around(self, frames: Iterator[Numbered]) -> Iterator[Traced]:
-        instants, kept = self._part.instants, self._part.kept
+    def around(self, stream: Stream) -> Stream:
+        record, instants, kept = self._record, self._part.instants, self._part.kept
         self.dropped = 0
         row = None
-        for source, parts, number in frames:
-            instant = self._joined.instants[number]
+        for frame in stream:
+            instant = self._joined.instant_of(frame)
             if row is None:
                 row = self.untouched = int(np.searchsorted(instants, instant))
-                nearest = self._frame(min(row, len(instants) - 1))
-                check_same_atoms(nearest, (source, parts), self._joined.counts_are_fixed)
-            origins = list(self._joined.origins(source, number))
+                nearest = frame_of(record, min(row, len(instants) - 1))
+                _check_same_atoms(nearest, frame, self._joined.counts_are_fixed)
             while row < len(instants) and instants[row] <= instant:
                 if not kept[row]:
                     self.dropped += 1
                 elif instants[row] < instant:
-                    yield self._again(row)
+                    yield frame_of(record, row)
                 else:
-                    source, parts = self._merger.merged([self._frame(row), (source, parts)], [0, 0])
-                    origins.insert(0, (self._record, row))
+                    frame = self._merger.merged([frame_of(record, row), frame], [0, 0])
                 row += 1
-            yield source, parts, origins
+            yield frame
         if row is not None and row < len(instants):
             if self.dropped:
                 self._notices.assumed(
                     f"the frames added end before {self._record.name} does; from "
                     f"{self._joined.timeline.label(instants[row])} it goes on with its own"
                 )
-            yield from map(self._again, range(row, len(instants)))
+            yield from (frame_of(record, later) for later in range(row, len(instants)))
         self._warn_of_lost_columns()
-
-    def _frame(self, row: int) -> tuple[Source, Parts]:
-        return self._record, self._record.frame(row)
-
-    def _again(self, row: int) -> Traced:
-        return *self._frame(row), [(self._record, row)]
 
     def _warn_of_lost_columns(self) -> None:
         others = [part for part in self._joined.timeline.parts if part is not self._part]

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from molrec_bridge.conversion.inputs import warn_of_clock
-from molrec_bridge.conversion.plan import Run
+from molrec_bridge.conversion.inputs import frame_of, warn_of_clock
+from molrec_bridge.conversion.plan import Plan
 from molrec_bridge.conversion.steps.times import TimeRange, Timestep
 from molrec_bridge.conversion.timeline import Clock, Timeline, picoseconds, review
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.formats.source import Source
+from molrec_bridge.formats.source import Source, StreamFrame
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.quantities import TENSOR, nature_of
 from molrec_bridge.model.series import (
@@ -59,19 +59,21 @@ def _timings_in(source: Source) -> dict[str, Timing]:
     return timings
 
 
-class Gathering:
-    """The observables to write, once the frames of `run` have been.
+class OutputObservables:
+    """The observables to write, once the frames of `plan` have been.
 
     `base` is the record whose observables the output has already: the one that it continues, or
     is a copy of. `units` are the output's.
     """
 
-    def __init__(self, run: Run, base: RecordSource | None, units: Units, notices: Notices) -> None:
-        self._run, self._base, self._notices = run, base, notices
-        self.clocked = ClockedSeries(run, units, notices)
+    def __init__(
+        self, plan: Plan, base: RecordSource | None, units: Units, notices: Notices
+    ) -> None:
+        self._plan, self._base, self._notices = plan, base, notices
+        self.clocked = ClockedSeries(plan, units, notices)
         self._groups: dict[str, tuple[Timing, list[Piece]]] = {}
         self._staying: set[str] = set()
-        others = [source for source in run.inputs.sources if source is not base]
+        others = [source for source in plan.inputs.sources if source is not base]
         timings = {source: _timings_in(source) for source in ([base] if base else []) + others}
         given = {name for source in others for name in timings[source]}
         for source, own in timings.items():
@@ -84,17 +86,17 @@ class Gathering:
 
     def _stays(self, base: Source, name: str, timing: Timing) -> bool:
         """Whether an observable that only the base has is right as it is."""
-        run = self._run
-        if base is run.continued:
-            return timing != Timing.PER_FRAME or run.continuation is None
-        if timing == Timing.UNALIGNED and not run.keeps_every_frame:
+        plan = self._plan
+        if base is plan.continued:
+            return timing != Timing.PER_FRAME or plan.continuation is None
+        if timing == Timing.UNALIGNED and not plan.keeps_every_frame:
             self._notices.lost(
                 f"{base.name}: the observable {name!r} has no value for each frame, so it is kept "
                 "whole, and does not follow the frames chosen"
             )
         if timing in (Timing.UNALIGNED, Timing.FIXED):
             return True
-        return run.keeps_every_frame and len(run.inputs.with_frames) == 1
+        return plan.keeps_every_frame and len(plan.inputs.with_frames) == 1
 
     def _is_about_another_record(self, source: Source, name: str, timing: Timing) -> bool:
         """A result of all the frames of one record is not true of a merged one."""
@@ -132,18 +134,18 @@ class Gathering:
             elif pieces[0].source is not self._base:
                 found[name] = pieces[0].observable
         is_empty = not any(np.size(observable.values) for observable in found.values())
-        if is_empty and "time" in self._run.steps and not self._run.inputs.with_frames:
+        if is_empty and "time" in self._plan.steps and not self._plan.inputs.with_frames:
             raise InputError("--time picks none of the samples")
-        _warn_of_replaced_frames(self._run, self._staying, self._notices)
-        for source in self._run.inputs.sources:
-            _warn_of_changed_atoms(self._run, source, self._notices)
+        _warn_of_replaced_frames(self._plan, self._staying, self._notices)
+        for source in self._plan.inputs.sources:
+            _warn_of_changed_atoms(self._plan, source, self._notices)
         return found
 
     def _per_frame(self, name: str, pieces: Sequence[Piece]) -> Observable:
         """The series with a row for each frame of the output, from that frame's own input."""
-        origins, start = np.full(self._run.length_of_output, -1), 0
+        origins, start = np.full(self._plan.length_of_output, -1), 0
         for source, observable in pieces:
-            places, numbers = self._run.frames_taken(source)
+            places, numbers = self._plan.frames_taken(source)
             origins[places] = start + numbers
             start += len(observable.values)
         series = for_frames(end_to_end([piece.observable for piece in pieces]), origins)
@@ -155,7 +157,7 @@ class Gathering:
         return series
 
     def count_from_inputs(self) -> int:
-        if self._base is not self._run.continued:
+        if self._base is not self._plan.continued:
             return len(self._groups) + len(self._staying)
         groups = (pieces for _, pieces in self._groups.values())
         return sum(pieces[-1].source is not self._base for pieces in groups)
@@ -164,14 +166,14 @@ class Gathering:
 class ClockedSeries:
     """Does to series what the run did to its frames. Times come out in `units`."""
 
-    def __init__(self, run: Run, units: Units, notices: Notices) -> None:
-        self._run, self._units, self._notices = run, units, notices
+    def __init__(self, plan: Plan, units: Units, notices: Notices) -> None:
+        self._plan, self._units, self._notices = plan, units, notices
         #: The most samples that one series lost to a later part.
         self.dropped = 0
 
     def joined(self, name: str, pieces: Sequence[Piece]) -> Observable:
-        own = [piece for piece in pieces if piece.source is self._run.continued]
-        new = [self._timed(piece) for piece in pieces if piece.source is not self._run.continued]
+        own = [piece for piece in pieces if piece.source is self._plan.continued]
+        new = [self._timed(piece) for piece in pieces if piece.source is not self._plan.continued]
         if not new:
             return own[0].observable
         # Overlaps go first, or a cut could bare rows that a later part has replaced.
@@ -185,9 +187,9 @@ class ClockedSeries:
     def _timed(self, piece: Piece) -> Piece:
         """The piece with its times in the output's unit, and from its steps if that is asked."""
         source, series = piece
-        timestep = self._run.steps.get("timestep")
+        timestep = self._plan.steps.get("timestep")
         times = series.times
-        is_new = source is not self._run.continued
+        is_new = source is not self._plan.continued
         if is_new and isinstance(timestep, Timestep) and series.steps is not None:
             times = series.steps * timestep.length.in_units(source.units, source.name)
         elif is_new and isinstance(timestep, Timestep) and timestep.changes_times:
@@ -221,7 +223,7 @@ class ClockedSeries:
             Clock.of(source.name, len(each.values), each.times, each.steps, self._units)
             for source, each in filled
         ]
-        if not self._run.join:
+        if not self._plan.request.join:
             self._check_order(clocks)
             return series
         yielding = 0 if has_record and filled[0] is pieces[0] else None
@@ -242,9 +244,9 @@ class ClockedSeries:
                 warn_of_clock(names, "step", before.steps[-1], after.steps[0], self._notices)
 
     def _chosen_rows(self, name: str, series: Observable) -> Array:
-        run, chosen = self._run, np.ones(len(series.values), bool)
-        span = run.steps.get("time")
-        at_start, at_end = run.cut_ends
+        plan, chosen = self._plan, np.ones(len(series.values), bool)
+        span = plan.steps.get("time")
+        at_start, at_end = plan.cut_ends
         if isinstance(span, TimeRange) and series.times is not None:
             chosen &= within(series.times, *span.bounds(self._units, name))
         elif isinstance(span, TimeRange):
@@ -255,10 +257,10 @@ class ClockedSeries:
 
     def _among_frames(self, name: str, series: Observable, at_start: bool, at_end: bool) -> Array:
         """Which samples lie between the first frame and the last, on the sides that were cut."""
-        rows = rows_among(series, _ticks(self._run.ends, self._units), at_start, at_end)
+        rows = rows_among(series, _ticks(self._plan.ends, self._units), at_start, at_end)
         if rows is not None:
             return rows
-        if not self._run.ends:
+        if not self._plan.ends:
             raise InputError(
                 f"--time needs times, and {name!r} has only steps; --timestep makes times of them"
             )
@@ -270,25 +272,25 @@ class ClockedSeries:
         return np.ones(len(series.values), bool)
 
 
-def _ticks(frames: Sequence[tuple[Source, Parts]], units: Units) -> Ticks:
+def _ticks(frames: Sequence[StreamFrame], units: Units) -> Ticks:
     """The clock of some frames, with the times in `units`."""
     times = [
         parts.state.time and parts.state.time * picoseconds(source.units) / picoseconds(units)
-        for source, parts in frames
+        for source, parts, _ in frames
     ]
-    return Ticks.of(times, [parts.state.step for _, parts in frames])
+    return Ticks.of(times, [frame.parts.state.step for frame in frames])
 
 
-def _warn_of_replaced_frames(run: Run, staying: set[str], notices: Notices) -> None:
+def _warn_of_replaced_frames(plan: Plan, staying: set[str], notices: Notices) -> None:
     """`staying` are the observables of the continued record that no input renews."""
-    record = run.continued
+    record = plan.continued
     # A restart repeats the frame that it starts from, so that one alone changes nothing.
-    if record is None or run.continuation is None or run.continuation.dropped < 2:
+    if record is None or plan.continuation is None or plan.continuation.dropped < 2:
         return
     section = record.observables()
     clocked = sorted(staying.intersection(section.with_own_clock()))
-    [old_end] = record.read(slice(record.count() - 1, record.count()))
-    marks = _ticks([run.ends[0], run.ends[-1], (record, old_end)], record.units)
+    old_end = frame_of(record, record.count() - 1)
+    marks = _ticks([plan.ends[0], plan.ends[-1], old_end], record.units)
     if names := [name for name in clocked if _is_of_replaced_frames(section[name], marks)]:
         notices.lost(
             f"{record.name} keeps the values of {_listed(names)} from the frames that were "
@@ -306,9 +308,9 @@ def _is_of_replaced_frames(series: Observable, marks: Ticks) -> bool:
     return not is_renewed and bool(within(samples, start, end).any())
 
 
-def _warn_of_changed_atoms(run: Run, source: Source, notices: Notices) -> None:
+def _warn_of_changed_atoms(plan: Plan, source: Source, notices: Notices) -> None:
     """`--fit` and `--select` work on frames, and leave an input's observables as they are."""
-    if run.steps.keys().isdisjoint(("fit", "select")):
+    if plan.steps.keys().isdisjoint(("fit", "select")):
         return
     shapes = {
         name: np.shape(observable.values)[int(observable.time_dependent) :]
@@ -319,16 +321,16 @@ def _warn_of_changed_atoms(run: Run, source: Source, notices: Notices) -> None:
         for name, shape in shapes.items()
         if shape[-1:] == (3,) or nature_of(name, shape[-1:]) is TENSOR
     ]
-    if "fit" in run.steps and names:
+    if "fit" in plan.steps and names:
         notices.lost(
             f"--fit does not turn observables, so any vectors in {_listed(names)} of "
             f"{source.name} keep the axes of the input"
         )
-    if "select" in run.steps and source.has_frames and shapes:
+    if "select" in plan.steps and source.has_frames and shapes:
         first = next(source.read(slice(1)), Parts(source.system, Frame()))
         count = first.atom_count()
         names = [name for name, shape in shapes.items() if shape[:1] == (count,)]
-        if names and run.atoms != (count, count):
+        if names and plan.atoms != (count, count):
             notices.lost(
                 f"--select does not cut observables, so {_listed(names)} of {source.name} will "
                 f"have values for all {count} atoms"

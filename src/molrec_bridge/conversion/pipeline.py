@@ -4,29 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Unpack
 
-from molrec_bridge.conversion import request as preflight
-from molrec_bridge.conversion.file_sink import export
-from molrec_bridge.conversion.inputs import Inputs
-from molrec_bridge.conversion.plan import Run, parse_frames
-from molrec_bridge.conversion.record_sink import RecordOutput
-from molrec_bridge.conversion.salvaging import SalvagedSource, WithoutDropped
-from molrec_bridge.conversion.steps import NOTED, is_asked_for, steps_for
-from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.formats.detection import output_format as find_output_format
-from molrec_bridge.formats.lammps import common as lammps
-from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.formats.row import ENGINES
+from molrec_bridge.conversion.file_sink import FileSink
+from molrec_bridge.conversion.plan import Plan
+from molrec_bridge.conversion.record_sink import RecordSink
+from molrec_bridge.conversion.request import Request
+from molrec_bridge.conversion.steps import STEPS
+from molrec_bridge.errors import InputError
+from molrec_bridge.formats.row import ASE
 from molrec_bridge.formats.source import Job
 from molrec_bridge.formats.table import RECORD
-from molrec_bridge.options import Options, check_choice
-from molrec_bridge.record.sections.attachments import files_to_attach
-from molrec_bridge.storage.stores.locations import Location, PathLike, is_occupied
+from molrec_bridge.options import OptionArguments
+from molrec_bridge.storage.stores.locations import PathLike
 
-ACCESS = ("frames", "series")
-JOINS = ("time",)
 RECORD_LAYOUTS = ("packed", "ragged", "frame", "system", "no frames")
 
 
@@ -96,7 +88,7 @@ def convert(
     where: str | None = None,
     unique: bool = False,
     salvage: bool = False,
-    **options: Any,
+    **options: Unpack[OptionArguments],
 ) -> Conversion:
     """Convert the inputs into one output, which changes all at once or not at all.
 
@@ -166,99 +158,57 @@ def convert(
     -------
     Conversion
     """
-    step_keywords: dict[str, object] = {
-        "unwrap": unwrap,
-        "timestep": timestep,
-        "time": time,
-        "where": where,
-        "rename": rename,
-        "having": having,
-        "unique": unique,
-        "whole": whole,
-        "center": center,
-        "fit": fit,
-        "select": select,
-    }
-    paths, originals = _paths(inputs), _paths(attach or ())
-    location, chosen, settings = Location.of(output), parse_frames(frames), Options.of(options)
-    check_choice("engine", engine, ENGINES)
-    check_choice("access", access, ACCESS)
-    check_choice("join", join, JOINS)
-    if not paths:
-        raise InputError("there is nothing to convert: no input was given")
-    target = find_output_format(location.name, output_format, engine)
-    preflight.check_output(location, target, settings, access, append, force)
-    if files_to_attach(originals) and target != RECORD:
-        raise InputError("--attach can only be used when the output is a record")
-    style = lammps_units and lammps.check_style(lammps_units)
-    job = Job(settings, Notices(settings.strict), style, force)
+    request = Request.of(locals())
+    job = request.new_job()
     with job.cleanup:
-        steps = steps_for(step_keywords, job, exporting=target != RECORD)
-        continued = _record_to_continue(location, job) if append else None
-        given = None if topology is None else os.fspath(topology)
-        opened = Inputs(paths, given, input_format, engine, job, continued, salvage)
-        salvaged = [source for source in opened.sources if isinstance(source, SalvagedSource)]
-        left_out = tuple(what for source in salvaged for what in source.left_out)
-        if any(source.drops_frames for source in salvaged):
-            steps = {"salvage": WithoutDropped(), **steps}
-        if not opened.with_frames:
-            for_frames = {"topology": topology, "frames": frames, **step_keywords}
-            asked = [name for name, value in for_frames.items() if is_asked_for(value)]
-            preflight.check_without_frames(opened.sources, asked, target)
-        if not append:
-            preflight.explain_missing_topology(opened.without_topology(), target, job)
-        run = Run(
-            opened, chosen, steps, job, join=bool(join), continued=continued, progress=progress
+        plan = Plan(request, job)
+        _check_inputs(plan)
+        sink = RecordSink(plan) if request.target == RECORD else FileSink(plan)
+        sink.write()
+    _announce_unused(request, job)
+    return Conversion(
+        output=request.output.name,
+        frames=plan.count,
+        atoms=plan.atoms or (0, 0),
+        layout=sink.layout,
+        size_bytes=size_on_disk(request.output.address),
+        dropped=plan.dropped,
+        observables=sink.observables,
+        dropped_samples=sink.dropped_samples,
+        left_out=plan.left_out,
+    )
+
+
+def _check_inputs(plan: Plan) -> None:
+    """Refuse, or warn of, inputs that lack frames or a topology."""
+    request, inputs, target = plan.request, plan.inputs, plan.request.target
+    if not inputs.with_frames:
+        problem = f"{inputs.sources[0].name} has observables and no frames"
+        if target != RECORD:
+            raise InputError(f"{problem}, and only a record can hold those")
+        for_frames = [k for k in ("topology", "frames", *STEPS) if k not in ("time", "timestep")]
+        if idle := [f"--{keyword}" for keyword in for_frames if request.asks_for(keyword)]:
+            raise InputError(f"{problem}, so there is no use for {' or '.join(idle)}")
+    for source in () if request.append else inputs.without_topology():
+        problem = f"{source.name} has coordinates but no topology"
+        remedy = "give one with -t/--topology"
+        if target.engine == ASE:
+            raise InputError(f"{problem}, and {target.name} needs elements; {remedy}")
+        plan.job.notices.assumed(
+            f"{problem}, so the atoms have no names or bonds; {remedy}", kind="topology"
         )
-        layout, series = target.name, (0, 0)
-        if target == RECORD:
-            noted = _processing(step_keywords) | ({"salvage": list(left_out)} if left_out else {})
-            record = RecordOutput(run, noted, job)
-            record.write(
-                location, originals, append=append, tiled=access == "series", verify=verify
-            )
-            layout, series = record.layout, (record.observables, record.dropped_samples)
-        else:
-            preflight.announce_left_behind(opened.sources, location, job)
-            export(location.name, target, run.frames, opened.with_frames[0].name, verify, job)
-    _announce_unused(job, lammps_units)
-    size = size_on_disk(location.address)
-    atoms = run.atoms or (0, 0)
-    return Conversion(location.name, run.count, atoms, layout, size, run.dropped, *series, left_out)
 
 
-def _paths(given: PathLike | Iterable[PathLike]) -> list[str]:
-    paths = [given] if isinstance(given, str | os.PathLike) else given
-    return [os.fspath(path) for path in paths]
-
-
-def _record_to_continue(location: Location, job: Job) -> RecordSource | None:
-    if not is_occupied(location.address):
-        return None
-    # These two describe the inputs.
-    options = replace(job.options, section=None, units=None)
-    return RecordSource(location.name, replace(job, options=options, consulted=set()))
-
-
-def _announce_unused(job: Job, lammps_units: str | None) -> None:
+def _announce_unused(request: Request, job: Job) -> None:
     """Known only at the end, since a file may say in any frame which program wrote it."""
     flags = {
-        "units": (job.options.units, "is a record or a file without units"),
-        "section": (job.options.section, "is a record"),
-        "lammps_units": (lammps_units, "or output is known to be in LAMMPS's units"),
+        "units": (request.options.units, "is a record or a file without units"),
+        "section": (request.options.section, "is a record"),
+        "lammps_units": (request.lammps_units, "or output is known to be in LAMMPS's units"),
     }
     for name, (value, use) in flags.items():
         if value and name not in job.consulted:
             job.notices.assumed(f"--{name.replace('_', '-')} had no effect, since no input {use}")
-
-
-def _processing(keywords: Mapping[str, object]) -> dict[str, object]:
-    """The keywords that make the frames differ from the engine's own."""
-    return {
-        name: value if isinstance(value, bool | str) else str(value)
-        for name in NOTED
-        if is_asked_for(value := keywords[name])
-    }
 
 
 def size_on_disk(path: str) -> int:

@@ -1,4 +1,4 @@
-"""What an output left out, found by reading it back, which no table of formats could match."""
+"""Reading an output back: for what it left out, which no table could say, and for `--verify`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -244,7 +244,7 @@ def verify_exact(
                 other = columns_of(stored, block).get(column)
                 if other is None or not same_array(values, other):
                     raise _failure(name, number, f"{block}/{column} differs")
-        facts: dict[str, Any] = {"box": given.box, "step": given.step, "time": given.time}
+        facts = {"box": given.box, "step": given.step, "time": given.time}
         for key, value in facts.items():
             if value is not None and value == value and not same_value(value, getattr(stored, key)):
                 raise _failure(name, number, f"{key} differs")

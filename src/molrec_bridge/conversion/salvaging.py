@@ -9,6 +9,7 @@ from molrec_bridge.codec.contents import Contents
 from molrec_bridge.conversion.steps import Step
 from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.formats.source import Job, Stream
+from molrec_bridge.formats.table import RECORD
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.record.inspection import salvaged
 from molrec_bridge.record.reader import store_to_read
@@ -23,6 +24,7 @@ class SalvagedSource(RecordSource):
     """Frames keep their numbers, so that ranges and observables go by those of the record."""
 
     is_intact = False
+    format = RECORD
 
     def _open(self, location: Location, job: Job) -> Contents:
         self._survey = survey = salvaged(store_to_read(location, job.options))
@@ -76,4 +78,4 @@ class WithoutDropped(Step):
     picks_frames = True
 
     def __call__(self, stream: Stream) -> Stream:
-        return ((source, parts) for source, parts in stream if _DROPPED not in parts.state.meta)
+        return (frame for frame in stream if _DROPPED not in frame.parts.state.meta)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from tqdm import tqdm
@@ -22,17 +22,17 @@ from molrec_bridge.conversion.collecting.finding import (
 )
 from molrec_bridge.conversion.collecting.reading import (
     Reading,
-    Rules,
     Skipped,
     digest_of,
     read_in_order,
     spooled_frames,
 )
-from molrec_bridge.errors import InputError, LossWarning, RecordExistsError, warn
-from molrec_bridge.formats.text import PIECE, READ_ERRORS, open_bytes, split_compression
+from molrec_bridge.conversion.request import Request, parse_paths, refuse_existing
+from molrec_bridge.errors import InputError, LossWarning, warn
+from molrec_bridge.formats.text import READ_ERRORS, open_bytes, split_compression
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.options import Options
+from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.stores.locations import Location, PathLike, is_occupied
@@ -72,7 +72,7 @@ def collect(
     append: bool = False,
     force: bool = False,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[OptionArguments],
 ) -> Collection:
     """Gather calculations into one record, which changes all at once or not at all.
 
@@ -110,11 +110,12 @@ def collect(
     -------
     Collection
     """
-    given = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    given = [Path(path) for path in parse_paths(paths)]
     location, settings = Location.of(output), Options.of(options)
     _check_request(location, jobs, executor, may_change=append or force)
     globs = [glob] if isinstance(glob, str) else list(glob or ())
-    rules = Rules(_label_names(require), settings, lammps_units)
+    # Each calculation is read by this request, with its own file as the input.
+    request = Request([], location, settings, lammps_units=lammps_units, require=_labels(require))
     # A set has structures of any size, and molrs reads it in this layout.
     if settings.layout is None and not (append and is_occupied(location.address)):
         settings = replace(settings, layout="ragged")
@@ -126,7 +127,7 @@ def collect(
         ledger = Ledger(writer)
         new, changed = _not_yet_collected(found, ledger)
         earlier_frames = len(writer)
-        with read_in_order(new, rules, location, jobs, executor) as readings:
+        with read_in_order(new, request, jobs, executor) as readings:
             hidden = None if progress else True
             shown = tqdm(readings, "collecting", len(new), False, unit="file", disable=hidden)
             added_files, skipped = _write(shown, writer, ledger)
@@ -148,17 +149,15 @@ def _check_request(
 ) -> None:
     if not location.is_branded and not os.path.isdir(location.address):
         raise InputError(f"the output {location.name} must end in .mrec or .mrec.zip")
-    if is_occupied(location.address) and not may_change:
-        raise RecordExistsError(
-            f"{location.name} exists; replace it with --force, or add to it with --append"
-        )
+    if not may_change:
+        refuse_existing(location)
     if operator.index(jobs) < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}")
     if executor is not None and jobs != 1:
         raise InputError("give jobs or an executor, not both")
 
 
-def _label_names(require: str | Iterable[str] | None) -> tuple[str, ...]:
+def _labels(require: str | Iterable[str] | None) -> tuple[str, ...]:
     texts = [require] if isinstance(require, str) else require or ()
     return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
 
@@ -272,8 +271,5 @@ class Ledger:
 
 
 def _unpacked_digest(path: Path) -> str:
-    digest = hashlib.sha256()
     with open_bytes(str(path)) as stream:
-        while piece := stream.read(PIECE):
-            digest.update(piece)
-    return digest.hexdigest()
+        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]

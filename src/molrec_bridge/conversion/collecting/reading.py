@@ -1,4 +1,4 @@
-"""Reading one calculation, in whichever process, into a file of frames that waits its turn."""
+"""Reading calculations side by side, each into a file of frames that waits its turn."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import os
 import pickle
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,14 +21,12 @@ from ase import Atoms
 from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.encoder import AtomsEncoder
 from molrec_bridge.conversion.collecting.finding import Calculation, Found
+from molrec_bridge.conversion.plan import Plan
+from molrec_bridge.conversion.request import Request
 from molrec_bridge.errors import InputError, MolRecError, Notices, likely_meant
-from molrec_bridge.formats.checks import checked_frames
-from molrec_bridge.formats.detection import input_format
-from molrec_bridge.formats.source import WHOLE, Job, StreamFrame
-from molrec_bridge.formats.table import open_source
+from molrec_bridge.formats.source import Job
 from molrec_bridge.formats.writers import in_units
 from molrec_bridge.model import Parts
-from molrec_bridge.options import Options
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import recover
 from molrec_bridge.storage import files
@@ -39,15 +37,6 @@ _ATOMS_PER_BATCH = 20_000
 _FRAMES_NAMED = 5
 #: The readers' advice names flags that `collect` does not have.
 _CONVERT_FLAG = re.compile(r" (-n|-t|--input-format|--units) ")
-
-
-@dataclass(frozen=True)
-class Rules:
-    """What holds for every file of a collection."""
-
-    required: tuple[str, ...]
-    options: Options
-    lammps_units: str | None
 
 
 class Skipped(NamedTuple):
@@ -101,12 +90,12 @@ def digest_of(path: Path) -> str:
     return digest.hexdigest()
 
 
-def read_calculation(calculation: Calculation, rules: Rules, spool: Path) -> Reading:
+def read_calculation(calculation: Calculation, request: Request, spool: Path) -> Reading:
     """Write the frames of the first readable file to `spool`, which `spooled_frames` reads."""
     unreadable: list[Skipped] = []
     for found in calculation:
         try:
-            reading = _read_file(found, rules, spool)
+            reading = _read_file(found, request, spool)
         except Exception as error:  # whatever one file does to a parser, the others go on
             if isinstance(error, OSError) and error.filename == str(spool):
                 raise
@@ -126,22 +115,22 @@ def _reason(error: Exception) -> str:
     return f"{error} (in mrec convert)" if _CONVERT_FLAG.search(str(error)) else str(error)
 
 
-def _read_file(found: Found, rules: Rules, spool: Path) -> Reading:
+def _read_file(found: Found, request: Request, spool: Path) -> Reading:
     if found.path.is_dir():
         # Taking in a killed writer's last frames changes the files of a record.
-        recover(Location.of(found.path), rules.options)
+        recover(Location.of(found.path), request.options)
     # Taken first, so that a file that grows meanwhile counts as changed next time.
     reading = Reading(found, digest_of(found.path))
-    notices = _KeptNotices(rules.options.strict)
-    job = Job(rules.options, notices, rules.lammps_units)
+    notices = _KeptNotices(request.options.strict)
+    job = Job(request.options, notices, request.lammps_units)
     encoder = AtomsEncoder(notices)
     refused: dict[str, list[int]] = {}
     batch: list[Parts] = []
     atoms_in_batch = 0
     spool.write_bytes(b"")
     with job.cleanup:
-        for number, atoms in enumerate(_structures(found, job)):
-            if problem := _label_problem(atoms, rules.required):
+        for number, atoms in enumerate(_structures(found, request, job)):
+            if problem := _label_problem(atoms, request.require):
                 refused.setdefault(problem, []).append(number)
                 continue
             _set_source(atoms, found.source, number, notices)
@@ -159,22 +148,17 @@ def _read_file(found: Found, rules: Rules, spool: Path) -> Reading:
     return reading
 
 
-def _structures(found: Found, job: Job) -> Iterator[Atoms]:
+def _structures(found: Found, request: Request, job: Job) -> Iterator[Atoms]:
     """Through `Atoms`, so that files of any program end up with ASE's names and units."""
     path = str(found.path)
-    source = open_source(path, found.source, input_format(path, None, None), job)
+    plan = Plan(replace(request, inputs=[path], names={path: found.source}), job)
+    [source] = plan.inputs.sources
     if not source.has_frames:
         raise InputError(f"{found.source} holds series of values, and no structures")
     if not source.names_atoms:
         raise InputError(f"{found.source} has coordinates, but does not say what the atoms are")
     decoder = AtomsDecoder(found.source, job.notices)
-    stream = (StreamFrame(source, parts) for parts in checked_frames(source, WHOLE))
-    is_empty = True
-    for parts in in_units(stream, ASE.units, job):
-        is_empty = False
-        yield decoder.decode(parts)
-    if is_empty:
-        raise source.no_frames()
+    yield from map(decoder.decode, in_units(plan.frames(), ASE.units, job))
 
 
 def _label_problem(atoms: Atoms, required: tuple[str, ...]) -> str | None:
@@ -224,52 +208,44 @@ Readings = Iterator[tuple[Reading, Path]]
 
 @contextlib.contextmanager
 def read_in_order(
-    calculations: list[Calculation],
-    rules: Rules,
-    output: Location,
-    jobs: int,
-    executor: Executor | None,
+    calculations: list[Calculation], request: Request, jobs: int, executor: Executor | None
 ) -> Iterator[Readings]:
     """The caller holds the output's lock, which also covers the folder of waiting frames."""
+    output = request.output
     folder = beside(output.address, "collecting")
     tasks = ((each, Path(folder, str(number))) for number, each in enumerate(calculations))
     with contextlib.ExitStack() as stack, files.reporting(output.name, "write it"):
         files.remove(folder)
         os.mkdir(folder, 0o700)
         stack.callback(files.remove, folder)
-        if executor is not None:
-            yield _submitted(tasks, rules, executor, _AHEAD_FOR_AN_EXECUTOR, stack)
-        elif jobs > 1:
+        ahead = _AHEAD_FOR_AN_EXECUTOR
+        if jobs > 1:
             # A forked worker would inherit the output's lock.
             pool = ProcessPoolExecutor(int(jobs), multiprocessing.get_context("spawn"))
-            yield _submitted(
-                tasks, rules, stack.enter_context(pool), _AHEAD_FOR_EACH_JOB * jobs, stack
-            )
+            executor, ahead = stack.enter_context(pool), _AHEAD_FOR_EACH_JOB * jobs
+        if executor is None:
+            yield ((read_calculation(each, request, spool), spool) for each, spool in tasks)
         else:
-            yield ((read_calculation(each, rules, spool), spool) for each, spool in tasks)
+            yield stack.enter_context(
+                contextlib.closing(_submitted(tasks, request, executor, ahead))
+            )
 
 
 def _submitted(
-    tasks: Iterable[tuple[Calculation, Path]],
-    rules: Rules,
-    executor: Executor,
-    most_ahead: int,
-    cleanup: contextlib.ExitStack,
-) -> Readings:
+    tasks: Iterable[tuple[Calculation, Path]], request: Request, executor: Executor, most_ahead: int
+) -> Generator[tuple[Reading, Path], None, None]:
     waiting: deque[tuple[Future[Reading], Calculation, Path]] = deque()
-
-    @cleanup.callback
-    def cancel_the_rest() -> None:
+    try:
+        for calculation, spool in tasks:
+            future = executor.submit(read_calculation, calculation, request, spool)
+            waiting.append((future, calculation, spool))
+            if len(waiting) >= most_ahead:
+                yield _result(*waiting.popleft())
+        while waiting:
+            yield _result(*waiting.popleft())
+    finally:
         for future, _, _ in waiting:
             future.cancel()
-
-    for calculation, spool in tasks:
-        future = executor.submit(read_calculation, calculation, rules, spool)
-        waiting.append((future, calculation, spool))
-        if len(waiting) >= most_ahead:
-            yield _result(*waiting.popleft())
-    while waiting:
-        yield _result(*waiting.popleft())
 
 
 def _result(future: Future[Reading], calculation: Calculation, spool: Path) -> tuple[Reading, Path]:

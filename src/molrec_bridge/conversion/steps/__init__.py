@@ -1,37 +1,16 @@
-"""What a step in the stream of frames is."""
+"""What a step in the stream of frames is, and the table of all steps."""
 
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Mapping
 
-from molrec_bridge.formats.source import Job, Source, Stream
+from molrec_bridge.conversion.request import Request
+from molrec_bridge.errors import InputError
+from molrec_bridge.formats.source import Job, Source, Stream, StreamFrame
 from molrec_bridge.model import Parts
 
-
-class Step:
-    """Takes frames and yields frames. It is made from the value of its keyword, and the job.
-
-    A step that works frame by frame gives `applied`; any other overrides `__call__`. That is
-    called a second time for `--verify`, so what belongs to one pass starts afresh there.
-    Frames share arrays and objects with their source: make new ones, and change none.
-    """
-
-    #: True for a step that is about the sequence, and so leaves a lone `system` alone.
-    picks_frames = False
-    #: True for a step that goes by earlier frames, and so starts anew when frames are appended.
-    follows_on = False
-
-    def __call__(self, stream: Stream) -> Stream:
-        for source, parts in stream:
-            yield source, self.applied(source, parts)
-
-    def applied(self, source: Source, parts: Parts) -> Parts:
-        raise NotImplementedError
-
-
-#: The keyword of `convert` that asks for each step, and its class in this package. They are
-#: imported on use, because some need a host, which takes a second to import.
+#: The field of the request that asks for each step, and its class in this package, in the order
+#: in which frames pass. They are imported on use, because a host takes a second to import.
 STEPS = {
     "unwrap": "images:Unwrap",
     "timestep": "times:Timestep",
@@ -49,18 +28,57 @@ STEPS = {
 NOTED = ("unwrap", "timestep", "time", "having", "where", "unique", "whole", "center", "fit")
 
 
-def is_asked_for(value: object) -> bool:
-    return value is not None and value is not False
+class Step:
+    """Takes frames and yields frames.
+
+    A step that works frame by frame gives `applied`; any other overrides `__call__`. That is
+    called a second time for `--verify`, so what belongs to one pass starts afresh there.
+    Frames share arrays and objects with their source: make new ones, and change none.
+    """
+
+    #: True for a step that is about the sequence, and so leaves a lone `system` alone.
+    picks_frames = False
+    #: True for a step that goes by earlier frames, and so starts anew when frames are appended.
+    follows_on = False
+
+    def __init__(self, request: Request, job: Job) -> None:
+        self.request, self.job = request, job
+
+    def __call__(self, stream: Stream) -> Stream:
+        for frame in stream:
+            yield frame.with_parts(self.applied(frame.source, frame.parts))
+
+    def applied(self, source: Source, parts: Parts) -> Parts:
+        raise NotImplementedError
 
 
-def steps_for(keywords: Mapping[str, object], job: Job, exporting: bool) -> dict[str, Step]:
-    """The steps that the keywords of `convert` ask for, by keyword."""
-    steps: dict[str, Step] = {}
-    for keyword, name in STEPS.items():
-        value = keywords[keyword]
-        if keyword == "rename":  # asked for or not, it points out names that want renaming
-            steps[keyword] = pkgutil.resolve_name(f"{__package__}.{name}")(value, job, exporting)
-        elif is_asked_for(value):
-            also = [keywords["rename"]] if keyword == "where" else []
-            steps[keyword] = pkgutil.resolve_name(f"{__package__}.{name}")(value, job, *also)
-    return steps
+class Filter(Step):
+    """A step that keeps some frames as they are. Subclasses give `keeps` and `none_kept`."""
+
+    picks_frames = True
+
+    def __call__(self, stream: Stream) -> Stream:
+        self.seen = kept = 0
+        for frame in stream:
+            self.seen += 1
+            if self.keeps(frame):
+                kept += 1
+                yield frame
+        if self.seen and not kept:
+            raise InputError(self.none_kept(frame.source))
+
+    def keeps(self, frame: StreamFrame) -> bool:
+        raise NotImplementedError
+
+    def none_kept(self, source: Source) -> str:
+        """The error if no frame is left."""
+        raise NotImplementedError
+
+
+def steps_for(request: Request, job: Job) -> dict[str, Step]:
+    """The steps that are asked for, by keyword."""
+    return {
+        keyword: pkgutil.resolve_name(f"{__name__}.{name}")(request, job)
+        for keyword, name in STEPS.items()
+        if request.asks_for(keyword)
+    }

@@ -1,31 +1,53 @@
-"""`--where` and `--unique`: keep the frames that a selection matches, and the first of repeats."""
+"""`--having`, `--where` and `--unique`, which keep frames by what they hold."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.sets import labels
-from molrec_bridge.ase.sets import labels as repeats
 from molrec_bridge.ase.sets.labels import Group, Wish
 from molrec_bridge.ase.sets.query import Query, Rows
-from molrec_bridge.conversion.steps import Step
-from molrec_bridge.conversion.steps.rename import Rename, parse_renames
+from molrec_bridge.conversion.request import Request
+from molrec_bridge.conversion.steps import Filter, Step
+from molrec_bridge.conversion.steps.rename import Rename
 from molrec_bridge.errors import InputError, suggestion
-from molrec_bridge.formats.source import Job, Source, Stream
+from molrec_bridge.formats.source import Job, Source, Stream, StreamFrame
 from molrec_bridge.model import Parts
 from molrec_bridge.model.transforms import rescaler_for_host
 from molrec_bridge.model.units import ASE_UNITS, Units
 from molrec_bridge.record.reader import parts_with_aligned_joined
+
+_COLUMNS = {"positions": ("x", "xyz"), "velocities": ("vx",), "forces": ("fx",)}
+
+
+class Having(Filter):
+    def __init__(self, request: Request, job: Job) -> None:
+        given = "" if request.having is None else request.having
+        names = given.split(",") if isinstance(given, str) else given
+        self._wanted = sorted({name.strip().lower() for name in names})
+        for name in self._wanted:
+            if name not in _COLUMNS:
+                raise InputError(f"--having cannot be {name!r}; {suggestion(name, _COLUMNS)}")
+
+    def keeps(self, frame: StreamFrame) -> bool:
+        return all(
+            any(frame.parts.column(name) is not None for name in _COLUMNS[quantity])
+            for quantity in self._wanted
+        )
+
+    def none_kept(self, source: Source) -> str:
+        return f"--having: none of the {self.seen} frames has {' and '.join(self._wanted)}"
 
 
 class _AsAse:
     """The frames of one source as ASE would see them, without building `Atoms`."""
 
     def __init__(self, source: Source, job: Job) -> None:
-        self.source, name, units = source, source.name, source.units
+        name, units = source.name, source.units
         self._rescale = rescaler_for_host(units, Units(ASE_UNITS), name, job.notices)
         self._decoder = AtomsDecoder(name, job.notices, is_reduced=units.is_reduced)
 
@@ -42,46 +64,42 @@ class _AsAse:
         )
 
 
-def _seen_by_ase(stream: Stream, job: Job) -> Iterable[tuple[_AsAse, Parts]]:
-    view = None
-    for source, parts in stream:
-        if view is None or view.source is not source:
-            view = _AsAse(source, job)
-        yield view, parts
+def _views(job: Job) -> Callable[[Source], _AsAse]:
+    return functools.lru_cache(1)(functools.partial(_AsAse, job=job))
 
 
-class Where(Step):
+class Where(Filter):
     """It comes before renaming, and yet knows the new names, so a query may use either."""
 
-    picks_frames = True
-
-    def __init__(self, text: str, job: Job, renames: Mapping[str, str] | str | None) -> None:
-        self._text, self._query, self._job = text, Query(text), job
-        self._rename = Rename(renames, job)
-        new_names = parse_renames(renames).values() if renames else ()
-        wishes = self._query.wishes
+    def __init__(self, request: Request, job: Job) -> None:
+        super().__init__(request, job)
+        self._query, self._view = Query(request.where or ""), _views(job)
+        self._rename = Rename(request, job, exporting=False)
+        new_names, wishes = (request.rename or {}).values(), self._query.wishes
         self._renamed = [wish for wish in wishes if wish[0] in new_names]
         self._as_given = [wish for wish in wishes if wish not in self._renamed]
+        self._known: set[str] = set()
 
     def __call__(self, stream: Stream) -> Stream:
-        seen = kept = 0
-        known: set[str] = set()
-        for view, parts in _seen_by_ase(stream, self._job):
-            seen += 1
-            known = known or set(parts.state.meta)
-            group = view.group(parts, self._as_given)
-            if self._renamed:
-                renamed = self._rename.applied(view.source, parts)
-                group.labels.update(view.group(renamed, self._renamed).labels)
-            if self._query.matches(view.row(parts, group, seen))[0]:
-                kept += 1
-                yield view.source, parts
-        doubts = self._query.doubts(lambda: set(filter(_is_users, known))) if seen else []
-        if seen and not kept:
-            problem = f"--where: none of the {seen} frames matches {self._text!r}"
-            raise InputError("; ".join([problem, *doubts]))
-        for doubt in doubts:
-            self._job.notices.assumed(doubt)
+        yield from super().__call__(stream)
+        for doubt in self._doubts() if self.seen else ():
+            self.job.notices.assumed(doubt)
+
+    def keeps(self, frame: StreamFrame) -> bool:
+        view, parts = self._view(frame.source), frame.parts
+        self._known = self._known or set(parts.state.meta)
+        group = view.group(parts, self._as_given)
+        if self._renamed:
+            renamed = self._rename.applied(frame.source, parts)
+            group.labels.update(view.group(renamed, self._renamed).labels)
+        return bool(self._query.matches(view.row(parts, group, self.seen))[0])
+
+    def none_kept(self, source: Source) -> str:
+        problem = f"--where: none of the {self.seen} frames matches {self.request.where!r}"
+        return "; ".join([problem, *self._doubts()])
+
+    def _doubts(self) -> list[str]:
+        return self._query.doubts(lambda: set(filter(_is_users, self._known)))
 
 
 def _is_users(name: str) -> bool:
@@ -91,55 +109,17 @@ def _is_users(name: str) -> bool:
 class Unique(Step):
     """It remembers 16 bytes of each frame that it keeps, whatever the frame's size."""
 
-    picks_frames = True
-    follows_on = True
-
-    def __init__(self, _: bool, job: Job) -> None:
-        self._job = job
+    picks_frames = follows_on = True
 
     def __call__(self, stream: Stream) -> Stream:
         seen: set[bytes] = set()
-        wishes = [(name, None) for name in repeats.NAMES]
-        for view, parts in _seen_by_ase(stream, self._job):
-            group = view.group(parts, wishes)
+        view, wishes = _views(self.job), [(name, None) for name in labels.NAMES]
+        for frame in stream:
+            group = view(frame.source).group(frame.parts, wishes)
             batch = {name: label.values for (name, _), label in group.labels.items()}
             if "positions" in batch:
-                (digest,) = repeats.digests(batch | {"natoms": group.counts})
+                (digest,) = labels.digests(batch | {"natoms": group.counts})
                 if digest in seen:
                     continue
                 seen.add(digest)
-            yield view.source, parts
-
-
-_COLUMNS = {"positions": ("x", "xyz"), "velocities": ("vx",), "forces": ("fx",)}
-
-
-def _held_by(parts: Parts) -> set[str]:
-    """Which of positions, velocities and forces a frame has."""
-    return {
-        quantity
-        for quantity, names in _COLUMNS.items()
-        if any(parts.column(name) is not None for name in names)
-    }
-
-
-class Having(Step):
-    picks_frames = True
-
-    def __init__(self, wanted: str | Iterable[str], job: Job) -> None:
-        names = wanted.split(",") if isinstance(wanted, str) else wanted
-        self._wanted = {name.strip().lower() for name in names}
-        if unknown := self._wanted - _COLUMNS.keys():
-            name = min(unknown)
-            raise InputError(f"--having cannot be {name!r}; {suggestion(name, _COLUMNS)}")
-
-    def __call__(self, stream: Stream) -> Stream:
-        seen = kept = 0
-        for source, parts in stream:
-            seen += 1
-            if self._wanted <= _held_by(parts):
-                kept += 1
-                yield source, parts
-        if seen and not kept:
-            wanted = " and ".join(sorted(self._wanted))
-            raise InputError(f"--having: none of the {seen} frames has {wanted}")
+            yield frame

@@ -7,7 +7,7 @@ import numpy as np
 from molrec_bridge.conversion.steps import geometry
 from molrec_bridge.conversion.steps.selection import MovesByGroup
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.source import Job, Source
+from molrec_bridge.formats.source import Source
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.quantities import FITTED_KEY
 from molrec_bridge.model.transforms import Motion
@@ -19,11 +19,8 @@ class Fit(MovesByGroup):
 
     flag = "--fit"
     follows_on = turns_atoms = True
-
-    def __init__(self, text: str, job: Job) -> None:
-        super().__init__(text, job)
-        #: The group in the first frame, and its unit.
-        self._reference: tuple[Array, str] | None = None
+    #: The group in the first frame, and its unit.
+    _reference: tuple[Array, str] | None = None
 
     def applied(self, source: Source, parts: Parts) -> Parts:
         raise InputError(
@@ -37,7 +34,7 @@ class Fit(MovesByGroup):
         reference = self._reference[0] * factor(self._reference[1], unit)
         if group.shape != reference.shape:
             raise InputError(
-                f"--fit: {self._text!r} is {reference.shape[1]} atoms in the first frame, and "
+                f"--fit: {self.text!r} is {reference.shape[1]} atoms in the first frame, and "
                 f"{group.shape[1]} in a later one of {source.name}"
             )
         motion = Motion(*self._best_motion(group, reference, self._weights(parts)))
@@ -58,7 +55,7 @@ class Fit(MovesByGroup):
         left, spread, right = np.linalg.svd(covariance)
         if not spread[1] > 1e-10 * spread[0]:
             raise InputError(
-                f"--fit: {self._text!r} fixes no orientation; "
+                f"--fit: {self.text!r} fixes no orientation; "
                 "it needs three atoms that are not in a line"
             )
         if np.array_equal(group, reference):

@@ -152,13 +152,14 @@ class MovesAtoms(Step):
 
     def __call__(self, stream: Stream) -> Stream:
         source, has_moved = None, False
-        for source, parts in stream:
+        for frame in stream:
+            source, parts, _ = frame
             positions = positions_of(parts)
             has_moved |= positions is not None
             if positions is None:
-                yield source, self.applied(source, parts)
+                yield frame.with_parts(self.applied(source, parts))
             else:
-                yield source, self.moved(source, parts, positions)
+                yield frame.with_parts(self.moved(source, parts, positions))
         if source is not None and not has_moved:
             raise InputError(f"{self.flag} needs positions, and {source.name} has none")
 

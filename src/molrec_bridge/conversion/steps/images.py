@@ -1,14 +1,21 @@
-"""`--unwrap`: paths that go on through the walls of the box."""
+"""`--unwrap` and `--whole`, which move atoms into other periodic images."""
 
 from __future__ import annotations
 
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
-from molrec_bridge.conversion.steps import geometry
-from molrec_bridge.conversion.steps.geometry import Cell, MovesAtoms, bonds_of, in_other_images
+from molrec_bridge.conversion.steps.geometry import (
+    UNWRAPPED,
+    Cell,
+    MovesAtoms,
+    bonds_of,
+    in_other_images,
+    positions_of,
+    stacked,
+)
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.source import Job, Source, Stream
+from molrec_bridge.formats.source import Source, Stream
 from molrec_bridge.model import Array, Block, Parts, same_array
 from molrec_bridge.model.frame import block_of, columns_of
 from molrec_bridge.model.quantities import IMAGE, RESIDUE_INDEX
@@ -26,10 +33,7 @@ class Unwrap(MovesAtoms):
     """
 
     flag = "--unwrap"
-
-    def __init__(self, _: bool, job: Job) -> None:
-        self._notices = job.notices
-        self._before: tuple[Source, Parts, Cell, Array] | None = None
+    _before: tuple[Source, Parts, Cell, Array] | None = None
 
     def __call__(self, stream: Stream) -> Stream:
         self._before = None
@@ -41,7 +45,7 @@ class Unwrap(MovesAtoms):
         if images is None:
             images = self._counted_images(source, parts, positions, cell)
         self._before = source, parts, cell, images
-        return geometry.in_other_images(parts, positions, images.astype(np.float64), cell)
+        return in_other_images(parts, positions, images.astype(np.float64), cell)
 
     def _counted_images(self, source: Source, parts: Parts, positions: Array, cell: Cell) -> Array:
         self.follows_on = True
@@ -56,12 +60,12 @@ class Unwrap(MovesAtoms):
         scale = factor(earlier_source.units.label("length")[0], source.units.label("length")[0])
         # An engine swaps a cell that has tilted too far for another one of the same lattice.
         images: Array = np.rint(cell.to_fractions @ earlier_cell.vectors * scale) @ earlier_images
-        moves = positions - np.multiply(geometry.positions_of(earlier), scale)  # type: ignore[arg-type]
+        moves = positions - np.multiply(positions_of(earlier), scale)  # type: ignore[arg-type]
         rows, jumps = cell.nearest_images(moves)
         images[:, rows] += jumps
         moves[:, rows] += cell.vectors @ jumps
         if (np.abs(cell.to_fractions @ moves) > _AMBIGUOUS).any():
-            self._notices.assumed(
+            self.job.notices.assumed(
                 f"--unwrap: atoms of {source.name} move by nearly half the box between frames, so "
                 "some jumps may be miscounted; each atom is taken to have gone the shortest way",
                 kind="long moves",
@@ -71,9 +75,9 @@ class Unwrap(MovesAtoms):
 
 def _stated_images(parts: Parts, positions: Array, cell: Cell) -> Array | None:
     columns = columns_of(parts.state)
-    unwrapped = geometry.stacked(columns, geometry.UNWRAPPED)
+    unwrapped = stacked(columns, UNWRAPPED)
     if unwrapped is None:
-        return geometry.stacked(columns, IMAGE)
+        return stacked(columns, IMAGE)
     images: Array = np.rint(cell.to_fractions @ (unwrapped - positions))
     return images
 
@@ -160,18 +164,17 @@ def _virtual_site_ties(parts: Parts, bonds: Array) -> Array:
 
 
 class Whole(MovesAtoms):
-    flag = "--whole"
+    """Puts each atom in the image nearest to an atom that it is bonded to."""
 
-    def __init__(self, _: bool, job: Job) -> None:
-        self._notices = job.notices
-        self._known: tuple[Block, BondTree] | None = None
+    flag = "--whole"
+    _known: tuple[Block, BondTree] | None = None
 
     def moved(self, source: Source, parts: Parts, positions: Array) -> Parts:
         tree, cell = self._tree(source, parts), self.periodic_cell(source, parts)
         if (images := tree.images(positions, cell)) is not None:
             parts = in_other_images(parts, positions, images, cell)
         if cell.breaks(tree.closures, positions):
-            self._notices.assumed(
+            self.job.notices.assumed(
                 f"{source.name} has a molecule that is bonded to its own image, such as a sheet or "
                 "a crystal; it cannot be whole, so some of its bonds still cross the box",
                 kind="endless molecule",

@@ -1,90 +1,52 @@
-"""`--rename`: other names for keys, arrays and results, and the hint that suggests it."""
+"""`--rename`: other names for keys, arrays and results."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from molrec_bridge.ase.labelled import FIXED, Label, LabelledFrame
+from molrec_bridge.conversion.request import Request
 from molrec_bridge.conversion.steps import Step
 from molrec_bridge.errors import InputError, suggestion
-from molrec_bridge.formats.labels import CUSTOMARY_UNITS, Hint, standard_name
+from molrec_bridge.formats.labels import CUSTOMARY_UNITS, standard_name
 from molrec_bridge.formats.lammps.common import UNIT_STYLE
 from molrec_bridge.formats.source import Job, Source, Stream
+from molrec_bridge.formats.table import RECORD
 from molrec_bridge.model import Box, Frame, Parts
 from molrec_bridge.model.quantities import COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.model.transforms import FROM_VOIGT
 from molrec_bridge.model.units import ASE_UNITS, PRESETS, Units, factor
 
-if TYPE_CHECKING:
-    from molrec_bridge.ase.labelled import Label, LabelledFrame
-
 _QUANTITIES = COLUMN_QUANTITIES | KEY_QUANTITIES | {"time": "time"}
-
-
-def parse_renames(renames: Mapping[str, str] | str) -> dict[str, str]:
-    """New names by old name, from a mapping or from `OLD=NEW,OLD=NEW`."""
-    if isinstance(renames, str):
-        pairs = [[name.strip() for name in pair.split("=")] for pair in renames.split(",")]
-    elif isinstance(renames, Mapping):
-        pairs = [list(pair) for pair in renames.items()]
-    else:
-        pairs = [[]]
-    parsed: dict[str, str] = {}
-    for pair in pairs:
-        if len(pair) != 2 or not all(isinstance(name, str) and name for name in pair):
-            raise InputError(
-                f"rename takes pairs such as force=forces,Energy=energy, not {renames!r}"
-            )
-        old, new = pair
-        if parsed.setdefault(old, new) != new:
-            raise InputError(f"{old!r} cannot be renamed to both {parsed[old]!r} and {new!r}")
-    return parsed
 
 
 class Rename(Step):
     """All names change at once, so two can swap. A name need not be in every frame.
 
-    When `exporting`, a quantity that leaves its standard name is put in eV, Å and ps first,
+    In an export, a quantity that leaves its standard name is put in eV, Å and ps first,
     because no writer would know to convert it afterwards.
     """
 
-    def __init__(
-        self, renames: Mapping[str, str] | str | None, job: Job, exporting: bool = False
-    ) -> None:
-        self._renames = {} if renames is None else parse_renames(renames)
-        self._job, self._exporting = job, exporting
+    def __init__(self, request: Request, job: Job, exporting: bool | None = None) -> None:
+        super().__init__(request, job)
+        self._renames = request.rename or {}
+        self._exporting = request.target != RECORD if exporting is None else exporting
         self._seen: set[str] = set()
         self._has_frames = False
         self._system: Frame | None = None
-        if self._renames:
-            # It imports ASE, which the hint alone does not need.
-            from molrec_bridge.ase import labelled
-
-            self._labelled = labelled.LabelledFrame
-            if fixed := labelled.FIXED & {*self._renames, *self._renames.values()}:
-                advice = "; rename velocities instead" if "momenta" in fixed else ""
-                raise InputError(f"{min(fixed)!r} cannot take part in renaming{advice}")
+        if fixed := FIXED & {*self._renames, *self._renames.values()}:
+            advice = "; rename velocities instead" if "momenta" in fixed else ""
+            raise InputError(f"{min(fixed)!r} cannot take part in renaming{advice}")
 
     def __call__(self, stream: Stream) -> Stream:
-        hint = Hint(self._renames.values())
-        for source, parts in stream:
-            parts = self.applied(source, parts)
-            if not self._exporting and source.format_name != "mrec":
-                hint.note(source, parts)
-            yield source, parts
+        yield from super().__call__(stream)
         # With no frame at all, the complaint is about the frames.
         for old in self._renames:
             if self._has_frames and old not in self._seen:
                 raise InputError(f"there is no {old!r} to rename; {suggestion(old, self._seen)}")
-        if message := hint.message():
-            self._job.notices.assumed(message, kind="labels")
 
     def applied(self, source: Source, parts: Parts) -> Parts:
-        if not self._renames:
-            return parts
-        frame = self._labelled(parts)
+        frame = LabelledFrame(parts)
         self._seen |= frame.names()
         self._has_frames = True
         taken = {old: frame.take(old) for old in self._renames if frame.has(old)}
@@ -143,14 +105,14 @@ class Rename(Step):
     def _lammps_style(self, source: Source, parts: Parts) -> str | None:
         """The readers of LAMMPS's files convert what they know, and leave the other columns."""
         stated = parts.joined().meta.get(UNIT_STYLE)
-        return stated or (self._job.lammps_units if "lammps" in source.format_name else None)
+        return stated or (self.job.lammps_units if "lammps" in source.format_name else None)
 
     def _from_standard(self, label: Label, new: str, source: Source, units: Units) -> Label:
         quantity = _QUANTITIES[label.stored]
         unit, wanted = source.units.label(quantity, label.stored)[0], units.label(quantity)[0]
         if new != "time" and new.lower() in CUSTOMARY_UNITS and quantity in ("velocity", "time"):
             wanted = CUSTOMARY_UNITS[new.lower()]
-            self._job.notices.assumed(f"{new} is written in {wanted}, as GPUMD and QUIP read it")
+            self.job.notices.assumed(f"{new} is written in {wanted}, as GPUMD and QUIP read it")
         return _scaled(label, factor(unit, wanted))._replace(unit=wanted)
 
     def _to_standard(
@@ -164,7 +126,7 @@ class Rename(Step):
             unit = Units(PRESETS[style]).label(quantity)[0]
         elif quantity in ("velocity", "time") or "lammps" in source.format_name:
             unit = CUSTOMARY_UNITS.get(old.lower(), wanted)
-            self._job.notices.assumed(f"{source.name}: {old} is taken to be in {unit}")
+            self.job.notices.assumed(f"{source.name}: {old} is taken to be in {unit}")
         return _scaled(label, factor(unit, wanted))
 
     def _across_volume(self, label: Label, box: Box | None, units: Units, to_stress: bool) -> Label:
@@ -173,7 +135,7 @@ class Rename(Step):
             raise InputError("a virial and a stress differ by the volume, and a frame has no cell")
         density = f"{units.label('energy')[0]}/{units.label('length')[0]}^3"
         scale = -factor(density, units.label("pressure")[0]) / box.volume
-        self._job.notices.assumed("the stress is taken to be minus the virial over the volume")
+        self.job.notices.assumed("the stress is taken to be minus the virial over the volume")
         label = _scaled(label, scale if to_stress else 1 / scale)
         if not to_stress and np.shape(label.value) in ((6,), (9,)):
             order = FROM_VOIGT if np.size(label.value) == 6 else range(9)

@@ -1,4 +1,4 @@
-"""`--select`: MDAnalysis's selection language, for frames from anywhere."""
+"""`--select` and `--center`: MDAnalysis's selection language, for frames from anywhere."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import re
 
 import numpy as np
 
-from molrec_bridge.ase import fields
 from molrec_bridge.ase.elements import standard_masses
 from molrec_bridge.ase.fields import CONSTRAINTS, LAMMPS_STRINGS
 from molrec_bridge.ase.internals import constraints_tied_to_space, select_constraints
+from molrec_bridge.conversion.request import Request
 from molrec_bridge.conversion.steps import Step, geometry
-from molrec_bridge.conversion.steps.geometry import MovesAtoms, box_of
+from molrec_bridge.conversion.steps.geometry import MovesAtoms
 from molrec_bridge.errors import InputError, MolRecError, Notices
 from molrec_bridge.formats.labels import standard_name
 from molrec_bridge.formats.mdanalysis_writer import universe_of
@@ -30,50 +30,64 @@ _USES_IMAGES = re.compile(r"\b(around|point|(sph|cy)(zone|layer)|isolayer)\b")
 _TOTALS = FRAME_KEYS - {"temp", "volume"}
 
 
-class Selection(Step):
-    """Evaluated on the first frame, and again wherever the atoms change."""
+class UsesSelection(Step):
+    """The selection is evaluated on the first frame, and again wherever the atoms change."""
 
-    def __init__(self, text: str, job: Job) -> None:
-        self.text, self._job = text, job
+    flag: str
+
+    def __init__(self, request: Request, job: Job) -> None:
+        super().__init__(request, job)
+        self.text: str = getattr(request, self.flag.removeprefix("--"))
+        self.rows = np.empty(0, np.intp)
         self._system: Frame | None = None
-        self._selected: Frame | None = None
-        self._rows: Array | None = None
-        self._keys: tuple[str, ...] = ()
+
+    def update_rows(self, source: Source, parts: Parts) -> bool:
+        """Bring `rows` up to this frame, and say whether they were selected anew."""
+        system = parts.system or Parts.split(parts.state).system
+        is_new = system is not self._system and system != self._system
+        if is_new:
+            self.rows = selected_rows(self.text, source, parts, self.job)
+        self._system = system
+        return is_new
+
+
+class Selection(UsesSelection):
+    flag = "--select"
+    _selected: Frame | None = None
+    _keys: tuple[str, ...] = ()
 
     def __call__(self, stream: Stream) -> Stream:
         total, empty, first_empty = 0, 0, 0
-        for source, parts in super().__call__(stream):
-            if not parts.atom_count():
+        for frame in super().__call__(stream):
+            if not frame.parts.atom_count():
                 first_empty = first_empty if empty else total
                 empty += 1
             total += 1
-            yield source, parts
+            yield frame
         if total and empty == total:
             raise InputError(f"the selection {self.text!r} matches no atoms")
         if empty:
-            self._job.notices.lost(
+            self.job.notices.lost(
                 f"the selection {self.text!r} matches no atoms in {empty} of the {total} frames, "
                 f"which come out empty; the first is frame {first_empty}"
             )
 
     def applied(self, source: Source, parts: Parts) -> Parts:
-        system = parts.system or Parts.split(parts.state).system
-        if self._rows is None or (system is not self._system and system != self._system):
-            self._rows = selected_rows(self.text, source, parts, self._job)
+        if self.update_rows(source, parts):
             self._selected = None
-        self._system, count = system, parts.atom_count() or 0
+        count = parts.atom_count() or 0
         if parts.system is not None and self._selected is None:
-            self._selected = select_atoms(Parts(None, parts.system), self._rows, count).state
-        state = select_atoms(Parts(None, parts.state), self._rows, count).state
+            self._selected = select_atoms(Parts(None, parts.system), self.rows, count).state
+        state = select_atoms(Parts(None, parts.state), self.rows, count).state
         if stale := LAMMPS_STRINGS.keys() & state.get("atoms", {}).keys():
             raise InputError(
                 f"cannot select atoms: the indices in the column {min(stale)!r} cannot be "
                 "renumbered"
             )
-        if state.meta.get(fields.CONSTRAINTS):
-            constraints = select_constraints(state.meta[fields.CONSTRAINTS], count, self._rows)
-            state.meta = state.meta | {fields.CONSTRAINTS: constraints}
-        if len(self._rows) < count and tuple(state.meta) != self._keys:
+        if state.meta.get(CONSTRAINTS):
+            constraints = select_constraints(state.meta[CONSTRAINTS], count, self.rows)
+            state.meta = state.meta | {CONSTRAINTS: constraints}
+        if len(self.rows) < count and tuple(state.meta) != self._keys:
             self._keys = tuple(state.meta)
             self._announce_totals()
         return Parts(parts.system and self._selected, state)
@@ -86,7 +100,7 @@ class Selection(Step):
             if name in _TOTALS or standard_name(name) in ("energy", "stress", "virial")
         ]
         if totals:
-            self._job.notices.lost(
+            self.job.notices.lost(
                 f"the values of {', '.join(totals)} are those of the whole system, and no longer "
                 "describe the selected atoms",
                 kind="totals",
@@ -127,23 +141,18 @@ def selected_rows(text: str, source: Source, parts: Parts, job: Job) -> Array:
     return rows
 
 
-class MovesByGroup(MovesAtoms):
-    """The selection is evaluated on the first frame, and again wherever the atoms change."""
+class MovesByGroup(UsesSelection, MovesAtoms):
+    """A step that moves all atoms by where some of them are."""
 
     turns_atoms = False
 
-    def __init__(self, text: str, job: Job) -> None:
-        self._text, self._job = text, job
-        self._system: Frame | None = None
-        self.rows = np.empty(0, np.intp)
-        self._bonds = np.empty((2, 0), np.intp)
-
     def group(self, source: Source, parts: Parts, positions: Array) -> Array:
         """The positions of the selected atoms."""
-        system = parts.system or Parts.split(parts.state).system
-        if system is not self._system and system != self._system:
-            self._select(source, parts)
-        self._system = system
+        if self.update_rows(source, parts):
+            bonds = geometry.bonds_of(parts)
+            self._bonds = bonds[:, np.isin(bonds, self.rows).any(axis=0)]
+        if not len(self.rows):
+            raise InputError(f"{self.flag}: the selection {self.text!r} matches no atoms")
         group = positions[:, self.rows].astype(np.float64)
         if not np.isfinite(group).all():
             raise InputError(f"{self.flag}: {source.name} has positions that are not numbers")
@@ -151,18 +160,11 @@ class MovesByGroup(MovesAtoms):
         self._warn_of_constraints(parts)
         return group
 
-    def _select(self, source: Source, parts: Parts) -> None:
-        self.rows = selected_rows(self._text, source, parts, self._job)
-        if not len(self.rows):
-            raise InputError(f"{self.flag}: the selection {self._text!r} matches no atoms")
-        bonds = geometry.bonds_of(parts)
-        self._bonds = bonds[:, np.isin(bonds, self.rows).any(axis=0)]
-
     def _warn_if_broken(self, source: Source, parts: Parts, positions: Array) -> None:
         cell = geometry.cell_of(parts) if self._bonds.size else None
         if cell and cell.breaks(self._bonds, positions):
-            self._job.notices.assumed(
-                f"{self.flag}: {self._text!r} is broken across the box in {source.name}, and is "
+            self.job.notices.assumed(
+                f"{self.flag}: {self.text!r} is broken across the box in {source.name}, and is "
                 "taken as it lies; --whole mends it first",
                 kind=f"broken for {self.flag}",
             )
@@ -170,7 +172,7 @@ class MovesByGroup(MovesAtoms):
     def _warn_of_constraints(self, parts: Parts) -> None:
         stored = parts.state.meta.get(CONSTRAINTS)
         for kind in constraints_tied_to_space(stored, self.turns_atoms) if stored else ():
-            self._job.notices.lost(
+            self.job.notices.lost(
                 f"{self.flag} moves the atoms and not their {kind} constraint, "
                 "which keeps the places and directions of the input"
             )
@@ -182,7 +184,7 @@ class Center(MovesByGroup):
     flag = "--center"
 
     def moved(self, source: Source, parts: Parts, positions: Array) -> Parts:
-        box = box_of(parts)
+        box = geometry.box_of(parts)
         if box is None or not box.vectors.any():
             raise InputError(f"--center needs a box, and {source.name} has none")
         group = self.group(source, parts, positions)

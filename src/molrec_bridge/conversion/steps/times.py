@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from molrec_bridge.conversion.steps import Step
+from molrec_bridge.conversion.request import Request
+from molrec_bridge.conversion.steps import Filter, Step
 from molrec_bridge.conversion.timeline import picoseconds
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.row import ASE
-from molrec_bridge.formats.source import Job, Source, Stream
+from molrec_bridge.formats.source import Job, Source, Stream, StreamFrame
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.series import within
 from molrec_bridge.model.units import REDUCED, Units, factor
@@ -51,10 +52,10 @@ class Duration(NamedTuple):
         return self.value
 
 
-class TimeRange(Step):
-    picks_frames = True
-
-    def __init__(self, span: object, job: Job) -> None:
+class TimeRange(Filter):
+    def __init__(self, request: Request, job: Job) -> None:
+        span = request.time
+        self._earliest, self._latest = math.inf, -math.inf
         self.text = span if isinstance(span, str) else repr(span)
         ends: list[object] = [span]
         if isinstance(span, str):
@@ -82,54 +83,54 @@ class TimeRange(Step):
         times = clock_times / picoseconds(source.units)
         inside = np.flatnonzero(within(times, *self.bounds(source.units, source.name))).tolist()
         if not inside:
-            raise self._nothing_picked(times.min(), times.max(), source)
+            self._earliest, self._latest = times.min(), times.max()
+            raise InputError(self.none_kept(source))
         # An end that is cut short has no time, and must not be passed over in silence.
         return slice(inside[0], inside[-1] + 1 if inside[-1] + 1 < len(times) else None)
 
-    def _nothing_picked(self, earliest: float, latest: float, source: Source) -> InputError:
-        return InputError(
-            f"--time {self.text} picks none of the frames, which go from {earliest:.7g} to "
-            f"{latest:.7g} {source.units.label('time', 'time')[0]}"
-        )
+    def keeps(self, frame: StreamFrame) -> bool:
+        source, time = frame.source, frame.parts.state.time
+        if time is None:
+            raise InputError(
+                f"--time needs times, and {source.name} has a frame without one; "
+                "--timestep makes them from steps, and -n picks frames by number"
+            )
+        self._earliest, self._latest = min(self._earliest, time), max(self._latest, time)
+        return bool(within(time, *self.bounds(source.units, source.name)))
 
-    def __call__(self, stream: Stream) -> Stream:
-        source, is_empty, earliest, latest = None, True, math.inf, -math.inf
-        for source, parts in stream:
-            time = parts.state.time
-            if time is None:
-                raise InputError(
-                    f"--time needs times, and {source.name} has a frame without one; "
-                    "--timestep makes them from steps, and -n picks frames by number"
-                )
-            earliest, latest = min(earliest, time), max(latest, time)
-            if within(time, *self.bounds(source.units, source.name)):
-                is_empty = False
-                yield source, parts
-        if source is not None and is_empty:
-            raise self._nothing_picked(earliest, latest, source)
+    def none_kept(self, source: Source) -> str:
+        return (
+            f"--time {self.text} picks none of the frames, which go from {self._earliest:.7g} to "
+            f"{self._latest:.7g} {source.units.label('time', 'time')[0]}"
+        )
 
 
 class Timestep(Step):
     picks_frames = True
+    #: Whether any frame had another time before.
+    changes_times = False
 
-    def __init__(self, length: object, job: Job) -> None:
-        self.length = Duration.of(length, "--timestep")
+    def __init__(self, request: Request, job: Job) -> None:
+        super().__init__(request, job)
+        self.length = Duration.of(request.timestep, "--timestep")
         if self.length.value <= 0:
-            raise InputError(f"--timestep must be more than zero, not {length!r}")
-        self._notices = job.notices
-        #: Whether any frame had another time before.
-        self.changes_times = False
+            raise InputError(f"--timestep must be more than zero, not {request.timestep!r}")
 
     def __call__(self, stream: Stream) -> Stream:
         timed = super().__call__(stream)
         first = list(itertools.islice(timed, 2))
-        interval = _interval(first[0][1].state, first[-1][1].state) if first else None
-        if len(first) == 2 and self.changes_times:
-            self._warn_of_counted_steps(*first)
-        for source, parts in itertools.chain(first, timed):
-            if interval and "dt" in parts.state.meta:
-                parts.state.meta = parts.state.meta | {"dt": interval}
-            yield source, parts
+        states = [frame.parts.state for frame in first]
+        interval = _interval(states[0], states[-1]) if first else None
+        # A record numbers frames that come without steps, and so do MDAnalysis's writers.
+        if self.changes_times and (states[-1].step or 0) - (states[0].step or 0) == 1:
+            self.job.notices.assumed(
+                f"--timestep replaces the times of {first[0].source.name}, whose steps go up by "
+                "one and may only count its frames; if so, give the time between two frames"
+            )
+        for frame in itertools.chain(first, timed):
+            if interval and "dt" in frame.parts.state.meta:
+                frame.parts.state.meta = frame.parts.state.meta | {"dt": interval}
+            yield frame
 
     def applied(self, source: Source, parts: Parts) -> Parts:
         state = parts.state
@@ -140,15 +141,6 @@ class Timestep(Step):
         if source.host == ASE:
             return _with_time_in_info(parts, time, source)
         return Parts(parts.system, Frame.of(state.blocks, state.meta, state.box, state.step, time))
-
-    def _warn_of_counted_steps(self, *frames: tuple[Source, Parts]) -> None:
-        """A record numbers frames that come without steps, and so do MDAnalysis's writers."""
-        (source, first), (_, second) = frames
-        if (second.state.step or 0) - (first.state.step or 0) == 1:
-            self._notices.assumed(
-                f"--timestep replaces the times of {source.name}, whose steps go up by one and "
-                "may only count its frames; if so, give the time between two frames"
-            )
 
 
 def _with_time_in_info(parts: Parts, time: float, source: Source) -> Parts:
