@@ -14,7 +14,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from places import INPUTS
 
 import molrec_bridge as mrec
-from molrec_bridge.formats.vasp.structures import neighbours
+from molrec_bridge.formats.vasp.poscar import neighbours
 
 pytestmark = pytest.mark.filterwarnings("ignore::molrec_bridge.AssumptionWarning")
 

@@ -20,7 +20,7 @@ from MDAnalysisTests import datafiles as md
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
 from molrec_bridge.codec.write import tracks
-from molrec_bridge.formats import ase_writer
+from molrec_bridge.formats import ase_files
 
 MREC = [sys.executable, "-m", "molrec_bridge.cli"]
 
@@ -150,11 +150,11 @@ def test_verify_sees_a_wrong_record(command, monkeypatch):
 
 
 def test_verify_sees_a_mirrored_export(command, monkeypatch):
-    def mirrored(atoms, format_name, prepare=ase_writer._for_files):
+    def mirrored(atoms, format_name, prepare=ase_files._for_files):
         atoms.positions[:, 0] *= -1
         return prepare(atoms, format_name)
 
-    monkeypatch.setattr(ase_writer, "_for_files", mirrored)
+    monkeypatch.setattr(ase_files, "_for_files", mirrored)
     assert "positions or cell differ" in command.fails(
         "convert", "solvated.pdb", "a.xyz", "--verify"
     )

@@ -9,8 +9,8 @@ from places import INPUTS
 
 from molrec_bridge import MolRecError
 from molrec_bridge.errors import Notices
+from molrec_bridge.formats.contract import WHOLE, Job
 from molrec_bridge.formats.detection import input_format
-from molrec_bridge.formats.source import WHOLE, Job
 from molrec_bridge.formats.table import open_source
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.options import Options

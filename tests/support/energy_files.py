@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from molrec_bridge.errors import Notices
+from molrec_bridge.formats.contract import Job
 from molrec_bridge.formats.detection import input_format
-from molrec_bridge.formats.source import Job
 from molrec_bridge.formats.table import open_source
 from molrec_bridge.options import Options
 

@@ -13,14 +13,24 @@ from molrec_bridge.codec.keys import SOURCE_STEP
 from molrec_bridge.conversion.plan import Plan
 from molrec_bridge.conversion.readback import Losses, verify_geometry
 from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
-from molrec_bridge.formats.lammps.common import known_style
-from molrec_bridge.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
+from molrec_bridge.formats.ase_files import WrittenCif, write_with_ase
+from molrec_bridge.formats.contract import (
+    ASE,
+    MDANALYSIS,
+    WHOLE,
+    Format,
+    Job,
+    Source,
+    Stream,
+)
+from molrec_bridge.formats.lammps.data import LAMMPS_DATA
+from molrec_bridge.formats.lammps.dump import LAMMPS_DUMP
+from molrec_bridge.formats.lammps.units import known_style
+from molrec_bridge.formats.mdanalysis_files import write_with_mdanalysis
 from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.formats.row import ASE, ASE_WRITER, MDANALYSIS, MDANALYSIS_WRITER, Format
-from molrec_bridge.formats.source import WHOLE, Job, Source, Stream
-from molrec_bridge.formats.table import TABLE, open_source, write_format
+from molrec_bridge.formats.table import TABLE, open_source
 from molrec_bridge.formats.text import open_bytes, split_compression
-from molrec_bridge.formats.writers import in_units, on_single_lines
+from molrec_bridge.formats.writers import in_units, on_single_lines, write_format
 from molrec_bridge.model import Parts
 from molrec_bridge.storage import files
 from molrec_bridge.storage.stores.locations import beside
@@ -33,7 +43,7 @@ _HOST_STYLES = {
 }
 # These, like our own writers, see to line breaks inside a string, or are not made of lines.
 _ANY_TEXT = {"extxyz", "traj", "bundletrajectory"}
-_WRITTEN_CIF = Format(ASE, "cif", reader="written_cif:WrittenCif")
+_WRITTEN_CIF = Format(ASE, "cif", reader=WrittenCif)
 
 
 class FileSink:
@@ -52,7 +62,10 @@ class FileSink:
         self._announce_left_behind()
         self._refuse_impossible(name, destination)
         stream = self._noted_frames()
-        if target.writer in (ASE_WRITER, MDANALYSIS_WRITER) and target.name not in _ANY_TEXT:
+        if (
+            target.writer in (write_with_ase, write_with_mdanalysis)
+            and target.name not in _ANY_TEXT
+        ):
             stream = on_single_lines(stream, job)
         # Some writers add files beside the one they are given, so they get a folder of their own.
         folder = beside(destination, "partial")

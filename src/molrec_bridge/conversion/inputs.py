@@ -12,12 +12,22 @@ from molrec_bridge.conversion.salvaging import SalvagedSource
 from molrec_bridge.conversion.timeline import picoseconds, quick_clock_of
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.checks import checked_frames
+from molrec_bridge.formats.contract import (
+    ASE,
+    WHOLE,
+    Format,
+    InputFile,
+    Job,
+    Source,
+    Stream,
+    StreamFrame,
+    mismatch,
+)
 from molrec_bridge.formats.detection import input_format
-from molrec_bridge.formats.lammps.rows import LAMMPS_DATA, LAMMPS_DUMP
-from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.formats.row import ASE, Format
-from molrec_bridge.formats.source import WHOLE, Job, Source, Stream, StreamFrame, mismatch
-from molrec_bridge.formats.table import RECORD, open_source
+from molrec_bridge.formats.lammps.data import LAMMPS_DATA
+from molrec_bridge.formats.lammps.dump import LAMMPS_DUMP
+from molrec_bridge.formats.mrec import RECORD, RecordSource
+from molrec_bridge.formats.table import open_source
 from molrec_bridge.model import Array, Frame, Parts, same_array
 from molrec_bridge.model.checks import conform, different_element
 from molrec_bridge.model.frame import columns_of, subset
@@ -131,13 +141,20 @@ class Inputs:
             return None
         # These two describe the inputs.
         options = replace(self.job.options, section=None, units=None)
-        return RecordSource(output.name, replace(self.job, options=options, consulted=set()))
+        return RecordSource(
+            InputFile(
+                output.name,
+                output.name,
+                RECORD,
+                replace(self.job, options=options, consulted=set()),
+            )
+        )
 
     def _open(
         self, path: str, row: Format, own: Topology | None = None, earlier: Source | None = None
     ) -> Source:
         if self.request.salvage and row == RECORD:
-            return SalvagedSource(path, self.job)
+            return SalvagedSource(InputFile(path, path, RECORD, self.job))
         name, atoms = self.request.names.get(path, path), own.atoms if own else None
         # A restart's dump takes its bonds, masses and unit style from what came before.
         atoms_from = own.source if own else earlier if row == LAMMPS_DUMP else None

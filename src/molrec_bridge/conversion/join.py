@@ -20,8 +20,8 @@ from molrec_bridge.conversion.timeline import (
     review,
 )
 from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.formats.contract import Source, Stream, StreamFrame
 from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.formats.source import Source, Stream, StreamFrame
 from molrec_bridge.model import Array, Block, Frame, Parts, same_array
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import IMAGE, POSITION

@@ -16,8 +16,8 @@ from molrec_bridge.conversion.plan import Plan
 from molrec_bridge.conversion.steps.times import TimeRange, Timestep
 from molrec_bridge.conversion.timeline import Clock, Timeline, picoseconds, review
 from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.formats.contract import Source, StreamFrame
 from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.formats.source import Source, StreamFrame
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.quantities import TENSOR, nature_of
 from molrec_bridge.model.series import (

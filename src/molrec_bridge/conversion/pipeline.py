@@ -13,9 +13,8 @@ from molrec_bridge.conversion.record_sink import RecordSink
 from molrec_bridge.conversion.request import Request
 from molrec_bridge.conversion.steps import STEPS
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.row import ASE
-from molrec_bridge.formats.source import Job
-from molrec_bridge.formats.table import RECORD
+from molrec_bridge.formats.contract import ASE, Job
+from molrec_bridge.formats.mrec import RECORD
 from molrec_bridge.options import OptionArguments
 from molrec_bridge.storage.stores.locations import PathLike
 

@@ -17,8 +17,8 @@ from molrec_bridge.conversion.salvaging import SalvagedSource, WithoutDropped
 from molrec_bridge.conversion.steps import Step, steps_for
 from molrec_bridge.conversion.steps.times import TimeRange
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.contract import ANY_FRAME, WHOLE, Job, Source, Stream, StreamFrame
 from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.formats.source import ANY_FRAME, WHOLE, Job, Source, Stream, StreamFrame
 from molrec_bridge.model import Array, Parts
 
 

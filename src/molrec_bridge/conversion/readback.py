@@ -13,7 +13,7 @@ import numpy as np
 from molrec_bridge.adapter.packing import foreign_value, vectors
 from molrec_bridge.codec.storable import NO_CELL, quantize, with_coordinates
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.formats.source import Source
+from molrec_bridge.formats.contract import Source
 from molrec_bridge.model import Array, Box, Frame, Parts, same_array
 from molrec_bridge.model.checks import conform, different_element
 from molrec_bridge.model.frame import columns_of, same_value

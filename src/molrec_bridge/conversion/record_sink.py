@@ -14,11 +14,12 @@ from molrec_bridge.conversion.plan import Plan
 from molrec_bridge.conversion.readback import verify_exact
 from molrec_bridge.conversion.steps import NOTED
 from molrec_bridge.errors import InputError, RecordNotFoundError, StorageError
+from molrec_bridge.formats.contract import Source, Stream, StreamFrame, mismatch
+from molrec_bridge.formats.detection import stated_method
 from molrec_bridge.formats.labels import Hint
-from molrec_bridge.formats.lammps.continuing import offer_record_to_logs
+from molrec_bridge.formats.lammps.dump import offer_record_to_logs
+from molrec_bridge.formats.methods import merged_methods
 from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.formats.source import Source, Stream, StreamFrame, mismatch
-from molrec_bridge.formats.stated_methods import merged_methods, stated_method
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.frame import columns_of, same_value
 from molrec_bridge.options import Options

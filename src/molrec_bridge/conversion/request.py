@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.errors import InputError, Notices, RecordExistsError
+from molrec_bridge.formats.contract import ENGINES, WHOLE, Format, Job
 from molrec_bridge.formats.detection import output_format
-from molrec_bridge.formats.lammps.common import check_style
-from molrec_bridge.formats.row import ENGINES, Format
-from molrec_bridge.formats.source import WHOLE, Job
-from molrec_bridge.formats.table import RECORD
+from molrec_bridge.formats.lammps.units import check_style
+from molrec_bridge.formats.mrec import RECORD
 from molrec_bridge.options import Options, check_choice
 from molrec_bridge.record.sections.attachments import files_to_attach
 from molrec_bridge.storage.stores.locations import Location, PathLike, is_occupied

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from molrec_bridge.codec import documents
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.conversion.steps import Step
-from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.formats.source import Job, Stream
-from molrec_bridge.formats.table import RECORD
+from molrec_bridge.formats.contract import Job, Stream
+from molrec_bridge.formats.mrec import RECORD, RecordSource
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.record.inspection import salvaged
 from molrec_bridge.record.reader import store_to_read

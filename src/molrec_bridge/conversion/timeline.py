@@ -16,9 +16,9 @@ import numpy as np
 from molrec_bridge.codec import keys
 from molrec_bridge.errors import InputError, Notices, cut_short
 from molrec_bridge.formats.checks import checked_frames
-from molrec_bridge.formats.gromacs import headers as xdr
+from molrec_bridge.formats.contract import WHOLE, Source
+from molrec_bridge.formats.gromacs import xtc as xdr
 from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.formats.source import WHOLE, Source
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import IDENTITY_COLUMNS, POSITION, TIME_TOLERANCE

@@ -1,20 +1,25 @@
-"""Files that ASE reads."""
+"""Files that ASE reads and writes, and the base of every source whose frames are `Atoms`."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
-import ase.io
-from ase import Atoms
-
-from molrec_bridge.ase.encoder import AtomsEncoder
-from molrec_bridge.formats.source import Job, Source
+from molrec_bridge.formats.contract import OutputFile, Source, Stream
 from molrec_bridge.formats.text import plain_copy
+from molrec_bridge.formats.writers import in_units, only_one
+from molrec_bridge.formats.xyz.comments import make_writable
 from molrec_bridge.model import Parts
 from molrec_bridge.record.host import ASE
+
+if TYPE_CHECKING:
+    from ase import Atoms
+    from ase.io.cif import CIFBlock
+
+    from molrec_bridge.ase.encoder import AtomsEncoder
 
 # In these a blank line ends a frame, the last one included.
 _END_IN_BLANK_LINE = {"castep-md", "castep-geom"}
@@ -26,26 +31,35 @@ class EncodedAtoms(Source):
     host = ASE.module
     units = ASE.units
 
-    def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
-        super().__init__(path, name, format_name, job)
-        self._encoder = AtomsEncoder(job.notices)
+    @functools.cached_property
+    def _encoder(self) -> AtomsEncoder:
+        from molrec_bridge.ase.encoder import AtomsEncoder
+
+        return AtomsEncoder(self.job.notices)
+
+    def _encode(self, atoms: Atoms) -> Parts:
+        parts = self._encoder.encode(atoms)
+        self.method = self._encoder.method
+        return parts
 
 
 class AseSource(EncodedAtoms):
     """A file that is left to `ase.io.iread`."""
 
-    def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
-        super().__init__(path, name, format_name, job)
-        if format_name == "lammps-dump-binary":
-            job.notices.assumed(
-                f"{name} is read by ASE, which assumes metal units and takes types for elements"
+    def _set_up(self) -> None:
+        if self.format_name == "lammps-dump-binary":
+            self.job.notices.assumed(
+                f"{self.name} is read by ASE, which assumes metal units "
+                "and takes types for elements"
             )
         self._stops_early = False
-        if os.path.isfile(path):
-            blank_lines = 1 if format_name in _END_IN_BLANK_LINE else 0
-            self.path, self._stops_early = plain_copy(path, job, blank_lines)
+        if os.path.isfile(self.path):
+            blank_lines = 1 if self.format_name in _END_IN_BLANK_LINE else 0
+            self.path, self._stops_early = plain_copy(self.file, blank_lines)
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
+        import ase.io
+
         # ASE reads a relative path that starts like a database's URL as one.
         path = os.path.abspath(self.path)
         images = ase.io.iread(path, ":", self.format_name, do_not_split_by_at_sign=True)
@@ -56,7 +70,57 @@ class AseSource(EncodedAtoms):
         if self._stops_early:
             raise EOFError("its last line stops early")
 
-    def _encode(self, atoms: Atoms) -> Parts:
-        parts = self._encoder.encode(atoms)
-        self.method = self._encoder.method
-        return parts
+
+# Their writers take frames one at a time; the others want a list.
+_STREAMING = {"extxyz", "xyz", "traj", "bundletrajectory"}
+
+
+def write_with_ase(file: OutputFile, stream: Stream) -> None:
+    import ase.io
+    from ase.io.formats import ioformats
+
+    from molrec_bridge.ase.decoder import AtomsDecoder
+
+    format_name, job = file.format.name, file.job
+    frames = in_units(stream, ASE.units, job)
+    decoder = AtomsDecoder(file.input_name, job.notices)
+    images = (_for_files(decoder.decode(parts), format_name) for parts in frames)
+    given: Atoms | Iterable[Atoms] = images
+    if ioformats[format_name].single:
+        given = only_one(images, format_name)
+    elif format_name not in _STREAMING:
+        given = list(images)
+    ase.io.write(file.path, given, format_name, parallel=False)
+
+
+def _for_files(atoms: Atoms, format_name: str) -> Atoms:
+    """Without what would bloat the file or break its columns. The list of losses names it."""
+    from molrec_bridge.ase import fields
+
+    atoms.info.pop(fields.RELATIONS, None)
+    atoms.arrays.pop(fields.LABELS, None)
+    if format_name == "extxyz":
+        make_writable(atoms)
+    return atoms
+
+
+class WrittenCif(EncodedAtoms):
+    """A CIF file that was just written, read back to see what it holds.
+
+    It is in P1, so ASE's search for equivalent sites, which takes seconds a frame, is spared.
+    """
+
+    def _stream(self) -> Iterator[Callable[[], Parts]]:
+        from ase.io.cif import parse_cif
+
+        with open(self.path, "rb") as file:
+            for block in parse_cif(file):
+                yield functools.partial(self._frame, block)
+
+    def _frame(self, block: CIFBlock) -> Parts:
+        atoms = block.get_unsymmetrized_structure()
+        atoms.pbc = atoms.cell.rank == 3
+        if "_atom_site_occupancy" in block:
+            sites = zip(atoms.symbols, block["_atom_site_occupancy"], strict=True)
+            atoms.info["occupancy"] = {str(n): dict([site]) for n, site in enumerate(sites)}
+        return self._encoder.encode(atoms)

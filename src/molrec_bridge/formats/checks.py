@@ -1,4 +1,4 @@
-"""The net under every reader: what no input may pass on in silence."""
+"""The checks on what no reader may pass on in silence."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.source import WHOLE, Source
+from molrec_bridge.formats.contract import WHOLE, Source
 from molrec_bridge.formats.text import PIECE, open_bytes
 from molrec_bridge.model import Box, Parts
 from molrec_bridge.model.quantities import POSITION

@@ -6,25 +6,35 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from molrec_bridge.errors import InputError, suggestion
-from molrec_bridge.formats import hosts
-from molrec_bridge.formats.row import ASE, MDANALYSIS, OWN, Format, Sample
-from molrec_bridge.formats.table import RECORD, TABLE
-from molrec_bridge.formats.text import first_bytes, split_compression
+from molrec_bridge.formats.contract import ASE, MDANALYSIS, OWN, Format, Sample
+from molrec_bridge.formats.gromacs.run_inputs import method_in_mdp, method_in_tpr
+from molrec_bridge.formats.lammps.thermo import method_in_script
+from molrec_bridge.formats.mrec import RECORD
+from molrec_bridge.formats.table import (
+    TABLE,
+    ase_by_content,
+    ase_by_file_name,
+    ase_row,
+    host_row,
+    host_words,
+)
+from molrec_bridge.formats.text import decoded, first_bytes, open_text, split_compression
 from molrec_bridge.storage.stores.locations import Location, is_record_directory
 
 #: These suffixes say little, so file names and ASE's tests of the content come first.
 _VAGUE_SUFFIXES = {"out", "log", "dat", "xml", "txt", "md", ""}
 #: Most files with these suffixes are no simulation's. A few formats use them, and have a sign.
-_EVERYDAY_SUFFIXES: dict[str, bytes | None] = {
+_EVERYDAY_SUFFIXES: dict[str, str | None] = {
     **dict.fromkeys(_VAGUE_SUFFIXES - {""}),
     **dict.fromkeys(("conf", "config", "csv", "data", "err", "ini", "inp", "toml", "yaml", "yml")),
     **dict.fromkeys(("html", "ipynb", "jpg", "npy", "npz", "pdf", "png", "py", "sh", "svg")),
-    "cfg": rb"Number of particles",
-    "in": rb"(?m)^\s*atom(_frac)?\s+-?[\d.]",
-    "json": rb'"numbers"',
-    "md": rb"<-- E",
+    "cfg": r"Number of particles",
+    "in": r"(?m)^\s*atom(_frac)?\s+-?[\d.]",
+    "json": r'"numbers"',
+    "md": r"<-- E",
 }
 #: Asked for by engine, a host writes these itself. It never reads them.
 _WRITTEN_BY_HOSTS = {"lammps-data": {ASE: "lammps-data", MDANALYSIS: "data"}}
@@ -48,7 +58,7 @@ def _by_word(word: str, engine: str | None, writing: bool) -> Format | None:
     for row in _rows(engine, writing):
         if word in row.words:
             if writing and engine and row.name in _WRITTEN_BY_HOSTS:
-                return hosts.by_word(_WRITTEN_BY_HOSTS[row.name][engine], engine, writing)
+                return host_row(_WRITTEN_BY_HOSTS[row.name][engine], engine, writing)
             return row
     if not writing and (word, engine) == ("extxyz", MDANALYSIS):
         word = "xyz"
@@ -59,18 +69,18 @@ def _by_word(word: str, engine: str | None, writing: bool) -> Format | None:
                 return found
             if word in row.words and row.engine == OWN and engine is None:
                 return row  # exporting says that it cannot be written
-    return _ours(hosts.by_word(word, engine, writing), writing)
+    return _ours(host_row(word, engine, writing), writing)
 
 
 def _host_writer(row: Format, word: str, engine: str | None) -> Format | None:
     host = engine if row.engine == OWN else row.engine
-    return hosts.by_word(word, host, True) or hosts.by_word(row.name.lower(), host, True)
+    return host_row(word, host, True) or host_row(row.name.lower(), host, True)
 
 
 def _named(word: str, engine: str | None, writing: bool) -> Format:
     if found := _by_word(word, engine, writing):
         return found
-    known = hosts.words().union(*(row.words for row in TABLE))
+    known = host_words().union(*(row.words for row in TABLE))
     if word.lower() not in known:
         raise InputError(f"there is no format {word!r}; {suggestion(word.lower(), known)}")
     who = f"{engine} cannot" if engine else "neither ASE nor MDAnalysis can"
@@ -84,7 +94,7 @@ def _by_file_name(base: str, engine: str | None) -> Format | None:
             return row
     if engine == MDANALYSIS:
         return _by_word(re.split("[._-]", base)[0], engine, writing=False)
-    return _ours(hosts.ase_by_file_name(base))
+    return _ours(ase_by_file_name(base))
 
 
 def _by_content(sample: Sample, engine: str | None) -> Format | None:
@@ -104,7 +114,7 @@ def _candidates(sample: Sample, engine: str | None) -> Iterator[Format | None]:
         yield _by_word(sample.suffix, engine, writing=False)
     yield _by_file_name(base, engine)
     if engine != MDANALYSIS:
-        yield _ours(hosts.ase_by_content(sample.start))
+        yield _ours(ase_by_content(sample))
     if engine is not None:
         yield _by_content(sample, None)
     yield _by_word(sample.suffix, engine, writing=False)
@@ -119,11 +129,10 @@ def _is_record(path: str) -> bool:
 
 def _sample_of(path: str) -> Sample:
     start = first_bytes(path)
-    if not start.strip():
+    sample = Sample(path, _base_and_suffix(path)[1], start, decoded(start))
+    if not sample.text.strip():
         raise InputError(f"{path} is empty")
-    if b"\0" not in start and b"\n" not in start:
-        start = start.replace(b"\r", b"\n")
-    return Sample(path, _base_and_suffix(path)[1], start)
+    return sample
 
 
 def _likeliest(sample: Sample, engine: str | None) -> Format | None:
@@ -132,13 +141,13 @@ def _likeliest(sample: Sample, engine: str | None) -> Format | None:
 
 def _is_gromacs_companion(sample: Sample) -> bool:
     """The log, checkpoint and settings that a pattern such as `md.*` brings with it."""
-    is_log = sample.suffix == "log" and b":-) GROMACS" in sample.start
+    is_log = sample.suffix == "log" and ":-) GROMACS" in sample.text
     return is_log or sample.suffix in ("cpt", "mdp")
 
 
 def _bundle(folder: str) -> Format | None:
     is_bundle = os.path.exists(os.path.join(folder, "metadata.json"))
-    return hosts.ase_row("bundletrajectory") if is_bundle else None
+    return ase_row("bundletrajectory") if is_bundle else None
 
 
 def known_format(path: str, engine: str | None = None) -> Format | None:
@@ -154,11 +163,11 @@ def known_format(path: str, engine: str | None = None) -> Format | None:
     try:
         sample = _sample_of(path)
     except InputError:  # empty or unreadable, as a killed job leaves it: only its name can tell
-        sample = Sample(path, _base_and_suffix(path)[1], b"")
+        sample = Sample(path, _base_and_suffix(path)[1], b"", "")
     if sample.suffix in _EVERYDAY_SUFFIXES:
         sign = _EVERYDAY_SUFFIXES[sample.suffix]
-        if not (sign and re.search(sign, sample.start)):
-            return _by_content(sample, engine) or _ours(hosts.ase_by_content(sample.start))
+        if not (sign and re.search(sign, sample.text)):
+            return _by_content(sample, engine) or _ours(ase_by_content(sample))
     return _likeliest(sample, engine)
 
 
@@ -202,3 +211,20 @@ def output_format(path: str, asked: str | None, engine: str | None) -> Format:
     raise InputError(
         f"cannot tell what format to write {path} in; end it in .mrec, or use --output-format"
     )
+
+
+def stated_method(path: str) -> dict[str, Any] | None:
+    """What a GROMACS .mdp or .tpr file or a LAMMPS script says of its run. None for other files."""
+    try:
+        sample = _sample_of(path)
+    except InputError:
+        return None
+    if sample.start[8:15] == b"VERSION":
+        return method_in_tpr(sample.start)
+    is_script = re.search(
+        r"(?m)^[ \t]*(units|atom_style|pair_style|read_restart)[ \t]", sample.text
+    )
+    if not (sample.suffix == "mdp" or is_script):
+        return None
+    with open_text(path) as lines:
+        return method_in_mdp(lines) if sample.suffix == "mdp" else method_in_script(lines)

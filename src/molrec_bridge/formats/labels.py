@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from molrec_bridge.formats.source import Source
+from molrec_bridge.formats.contract import Source
 from molrec_bridge.model import Parts
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import unescaped

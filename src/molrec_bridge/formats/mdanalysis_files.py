@@ -1,56 +1,150 @@
-"""Files that MDAnalysis reads."""
+"""Files that MDAnalysis reads and writes, and the bases of sources with frames like its own."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+import functools
+import itertools
+import math
+import struct
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
 
-import MDAnalysis
-from MDAnalysis.coordinates.base import ProtoReader
-from MDAnalysis.coordinates.timestep import Timestep
+import numpy as np
 
-from molrec_bridge.errors import InputError, cut_short
-from molrec_bridge.formats.source import Job, mismatch
+from molrec_bridge.errors import InputError, MolRecError, cut_short
+from molrec_bridge.formats.contract import Job, OutputFile, Source, Stream, mismatch
 from molrec_bridge.formats.text import plain_copy
-from molrec_bridge.formats.timesteps import TimestepSource
-from molrec_bridge.mdanalysis import internals
-from molrec_bridge.mdanalysis.encoder import GroupEncoder, each_frame
+from molrec_bridge.formats.writers import in_units, only_one
 from molrec_bridge.model import Block, Frame, Parts
+from molrec_bridge.model.tagged import PLAIN
+from molrec_bridge.model.units import MDANALYSIS_UNITS, PRESETS
+from molrec_bridge.record.host import MDANALYSIS
 
-PDB = ("PDB", "ENT")
+if TYPE_CHECKING:
+    from MDAnalysis import AtomGroup, Universe
+    from MDAnalysis.coordinates.base import ProtoReader, WriterBase
+    from MDAnalysis.coordinates.timestep import Timestep
+
+    from molrec_bridge.mdanalysis.encoder import GroupEncoder
+
+
+class TimestepSource(Source):
+    """An input whose frames have the fields and the units of MDAnalysis."""
+
+    host = MDANALYSIS.module
+    units = MDANALYSIS.units
+
+    @functools.cached_property
+    def _encoder(self) -> GroupEncoder:
+        from molrec_bridge.mdanalysis.encoder import GroupEncoder
+
+        return GroupEncoder(self.job.notices)
+
+    def _unnamed_atoms(self, count: int) -> Frame:
+        """The `system` of a file with `count` atoms that says nothing else about them."""
+        if count < 0:
+            raise ValueError(f"it gives {count} as its number of atoms")
+        self.job.check_rows(count, self.name)
+        if self.file.atoms not in (None, count):
+            raise mismatch(self.name, count, self.file.atoms or 0)
+        return Frame({"atoms": Block(count=count)})
+
+    def _needs_topology(self) -> InputError:
+        return InputError(
+            f"{self.name} does not say how many atoms it has; give its topology with -t"
+        )
+
+
+class IndexedSource(TimestepSource):
+    """An input that knows its `length`, and can go straight to any frame."""
+
+    def _parts(self, number: int) -> Parts:
+        raise NotImplementedError
+
+    def read(self, frames: slice) -> Iterator[Parts]:
+        for number in range(self.count())[frames]:
+            try:
+                parts = self._parts(number)
+            except MolRecError:
+                raise
+            except Exception as error:  # each library fails in a way of its own
+                explain = self.unreadable if number == self.count() - 1 else self.damaged
+                raise explain(number, error) from error
+            yield parts
+
+
+def as_timestep(state: Frame, number: int, columns: Mapping[str, str] | None = None) -> Frame:
+    """Mark frame `number` of a file as the MDAnalysis adapter would.
+
+    A Universe then has its clock in `ts.data`, and `columns` there under the keys given.
+    """
+    from molrec_bridge.mdanalysis import fields
+
+    clock = {"step": state.step, "dt": state.meta.get("dt"), "time": state.time}
+    listed = [(key, key, "clock:") for key, value in clock.items() if value is not None]
+    listed += [(key, column, "column:") for key, column in (columns or {}).items()]
+    state.meta |= {fields.SOURCE_FRAME: number, fields.MANIFEST: _manifest(*listed)}
+    return state
+
+
+@functools.lru_cache
+def _manifest(*listed: tuple[str, str, str]) -> str:
+    return PLAIN.dumps([list(entry) for entry in listed])
+
+
+def unstated_units(name: str, job: Job) -> dict[str, str]:
+    """The labels for numbers that a file gives without units: the user's, or else a guess."""
+    job.consulted |= {"units", "lammps_units"}
+    given = job.options.unit_labels() or PRESETS.get(job.lammps_units or "", {})
+    if not given:
+        job.notices.assumed(
+            f"{name} has numbers without units, taken to be in Å, ps, kJ/mol, amu and e; "
+            "say otherwise with --units, such as --units lj for reduced units"
+        )
+    labels = MDANALYSIS_UNITS | given
+    energy, length = labels["energy"], labels["length"]
+    return labels | {"force": f"{energy}/{length}", "pressure": f"{energy}/{length}^3"} | given
+
+
+_PDB = ("PDB", "ENT")
 # These name other files relative to themselves, so a copy elsewhere would lose them.
 _READ_IN_PLACE = {"ITP"}
 
 
 class MDAnalysisSource(TimestepSource):
-    def __init__(
-        self, path: str, name: str, format_name: str, job: Job, atoms: int | None, frames: bool
-    ) -> None:
-        """With a number of `atoms` from another topology, the file's own is not parsed."""
-        super().__init__(path, name, format_name, job)
-        self._encoder = GroupEncoder(job.notices)
+    """A file that is left to MDAnalysis. Given another topology, the file's own is not parsed."""
+
+    def _set_up(self) -> None:
+        from MDAnalysis import Universe
+
+        from molrec_bridge.mdanalysis import internals
+
         readers, parsers, _, _ = internals.format_tables()
-        reader, parser = readers.get(format_name), parsers.get(format_name)
+        reader, parser = readers.get(self.format_name), parsers.get(self.format_name)
         self.names_atoms = parser is not None
-        with self.parsing():
-            stops_early = False
-            if format_name not in _READ_IN_PLACE:
-                self.path, stops_early = plain_copy(path, job)
-            if parser is not None and (atoms is None or reader is None):
-                with parser(self.path) as topology_file:
-                    self._universe = MDAnalysis.Universe(topology_file.parse(), to_guess=())
-                atoms = len(self._universe.atoms)
-                self.system = self._encoder.system(self._universe.atoms)
-            self.length = 0
-            if reader is not None and frames:
-                self._load(internals.without_offset_files(reader), atoms, stops_early)
+        atoms, stops_early = self.file.atoms, False
+        if self.format_name not in _READ_IN_PLACE:
+            self.path, stops_early = plain_copy(self.file._replace(path=self.path))
+        if parser is not None and (atoms is None or reader is None):
+            with parser(self.path) as topology_file:
+                self._universe = Universe(topology_file.parse(), to_guess=())
+            atoms = len(self._universe.atoms)
+            self.system = self._encoder.system(self._universe.atoms)
+        self.length = 0
+        if reader is not None and self.file.frames:
+            self._load(internals.without_offset_files(reader), atoms, stops_early)
 
     def _load(self, kind: type[ProtoReader], atoms: int | None, stops_early: bool) -> None:
+        from MDAnalysis import Universe
+
+        from molrec_bridge.mdanalysis import internals
+
         try:
             keywords = {"n_atoms": atoms or kind.parse_n_atoms(self.path)}
         except NotImplementedError:
-            raise InputError(
-                f"{self.name} does not say how many atoms it has; give its topology with -t"
-            ) from None
+            raise self._needs_topology() from None
         reader = self.job.cleanup.enter_context(kind(self.path, **keywords))
         if atoms not in (None, reader.n_atoms):
             raise mismatch(self.name, reader.n_atoms, atoms or 0)
@@ -65,10 +159,12 @@ class MDAnalysisSource(TimestepSource):
             # The last frame that it counts is itself cut, which reading will report.
             reader = self.job.cleanup.enter_context(kind(self.path, **keywords))
         if self.system is None:
-            self._universe = MDAnalysis.Universe.empty(reader.n_atoms)
+            self._universe = Universe.empty(reader.n_atoms)
         self._universe.trajectory = reader
 
     def read(self, frames: slice) -> Iterator[Parts]:
+        from molrec_bridge.mdanalysis.encoder import each_frame
+
         numbers = range(self.length or 0)[frames]
         if not numbers:
             return
@@ -91,3 +187,114 @@ class MDAnalysisSource(TimestepSource):
                 except Exception as error:  # each of the host's readers fails in its own way
                     raise self.damaged(number, error) from error
             raise
+
+
+# Each has the same arrays on every frame, and must be told which.
+_DECLARING = ("NCDF", "NC", "H5MD")
+
+
+def universe_of(parts: Parts, name: str, job: Job) -> Universe:
+    """A Universe at one frame, which is in MDAnalysis's units."""
+    from MDAnalysis import Universe
+
+    from molrec_bridge.mdanalysis.reader import MemorySource, MRECReader
+    from molrec_bridge.mdanalysis.topology import decode_topology
+
+    topology = decode_topology(parts.joined(), name, job.notices)
+    source = MemorySource([parts], name, job.notices)
+    return Universe(topology, source, format=MRECReader, to_guess=())
+
+
+def write_with_mdanalysis(file: OutputFile, stream: Stream) -> None:
+    from molrec_bridge.mdanalysis import internals
+    from molrec_bridge.mdanalysis.decoder import TimestepDecoder
+
+    format_name, name, job = file.format.name, file.input_name, file.job
+    _, _, single, multi = internals.format_tables()
+    rest = in_units(stream, MDANALYSIS.units, job)
+    if format_name in multi:
+        first = list(itertools.islice(rest, 2))
+    else:
+        first = [only_one(rest, format_name)]
+    universe = universe_of(first[0], name, job)
+    if hasattr(universe.atoms, "resnames"):
+        # A GSD file's are numbers, which the writers cannot cut to width.
+        universe.residues.resnames = list(map(str, universe.residues.resnames))
+    ts, decoder = universe.trajectory.ts, TimestepDecoder(first[0], name, job.notices)
+    declared = {"velocities": ts.has_velocities, "forces": ts.has_forces}
+    keywords: dict[str, Any] = declared if format_name in _DECLARING else {}
+    needed = [] if format_name == "TRR" else ["positions"]
+    needed += [array for array, is_declared in keywords.items() if is_declared]
+    if format_name in _PDB:
+        keywords = {"multiframe": len(first) > 1}
+    if format_name in ("DCD", "LAMMPS"):
+        keywords = _dcd_clock(first[0].state, first[-1].state, ts)
+    kind = _TrrWriter if format_name == "TRR" else multi.get(format_name) or single[format_name]
+    with kind(file.path, n_atoms=ts.n_atoms, **keywords) as writer:
+        for number, parts in enumerate(itertools.chain(first, rest)):
+            if parts.atom_count() != ts.n_atoms:
+                raise InputError(
+                    f"{format_name} needs one number of atoms, and it changes at frame {number}; "
+                    f"pick a range with -n, such as -n :{number}, or write extxyz"
+                )
+            decoder.fill(ts, parts, number, 1)
+            if missing := [array for array in needed if not getattr(ts, f"has_{array}")]:
+                raise InputError(
+                    f"{format_name} needs {missing[0]} on every frame, and frame {number} has "
+                    "none; pick frames with -n, or write TRR"
+                )
+            if format_name in _PDB:
+                _prepare_model(universe, writer, number)
+            writer.write(universe.atoms)
+
+
+class _TrrWriter(contextlib.AbstractContextManager["_TrrWriter"]):
+    """MDAnalysis's own writes zeros for the velocities and forces of a frame without positions."""
+
+    def __init__(self, path: str, n_atoms: int) -> None:
+        self._file, self._count = open(path, "wb"), n_atoms  # noqa: SIM115
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def write(self, atoms: AtomGroup) -> None:
+        ts = atoms.ts
+        # GROMACS counts in nm. An array that the frame lacks has the size 0.
+        vectors = [
+            getattr(ts, name) * np.float32(scale) if getattr(ts, f"has_{name}") else np.empty(0)
+            for name, scale in (("positions", 0.1), ("velocities", 0.1), ("forces", 10))
+        ]
+        cell = np.zeros((3, 3)) if ts.dimensions is None else ts.triclinic_dimensions / 10
+        sizes = 0, 0, 36, 0, 0, 0, 0, *(4 * array.size for array in vectors)
+        counts = self._count, ts.data.get("step", ts.frame), 0
+        self._file.write(struct.pack(">3i12s13i", 1993, 13, 12, b"GMX_trn_file", *sizes, *counts))
+        for numbers in ([ts.time, ts.data.get("lambda", 0)], cell, *vectors):
+            self._file.write(np.asarray(numbers, ">f4").tobytes())
+
+
+def _dcd_clock(first: Frame, second: Frame, ts: Timestep) -> dict[str, Any]:
+    """Frame n of a DCD file is at step istart + n * nsavc, and time (n + istart / nsavc) * dt."""
+    steps = {}
+    if first.step is not None and second.step is not None and 0 <= first.step < second.step < 2**31:
+        steps = {"istart": first.step, "nsavc": second.step - first.step}
+    if first.time is None or second.time is None:
+        return steps
+    interval = second.time - first.time if second.time > first.time else ts.dt
+    if steps:
+        times = first.time * steps["nsavc"], steps["istart"] * interval
+        if math.isclose(*times, rel_tol=1e-5):
+            return {"dt": interval, **steps}
+    start = Fraction(first.time / interval if interval else 0).limit_denominator(1000)
+    if abs(start.numerator) >= 2**31:
+        return {"dt": interval}
+    return {"dt": interval, "istart": start.numerator, "nsavc": start.denominator}
+
+
+def _prepare_model(universe: Universe, writer: WriterBase, number: int) -> None:
+    """The writer would give every model the first one's B-factors, and only the first a cell."""
+    ts = universe.trajectory.ts
+    for key, attribute in (("tempfactor", "tempfactors"), ("occupancy", "occupancies")):
+        if key in ts.data and hasattr(universe.atoms, attribute):
+            setattr(universe.atoms, attribute, ts.data[key])
+    if number:
+        writer.CRYST1((1, 1, 1, 90, 90, 90) if ts.dimensions is None else ts.dimensions)

@@ -9,7 +9,7 @@ from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.keys import RAGGED
 from molrec_bridge.codec.observables import ObservableSection
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.source import Job, Source
+from molrec_bridge.formats.contract import OWN, Format, InputFile, Job, Source
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.record.host import host_module
 from molrec_bridge.record.reader import read_contents
@@ -26,9 +26,9 @@ class RecordSource(Source):
     #: False where `reader` may fail, so that frames must come through `read`.
     is_intact = True
 
-    def __init__(self, path: str, job: Job) -> None:
-        location = Location.of(path)
-        super().__init__(path, location.name, "mrec", job)
+    def __init__(self, file: InputFile) -> None:
+        location, job = Location.of(file.path), file.job
+        super().__init__(file._replace(name=location.name))
         self.contents = contents = self._open(location, job)
         job.cleanup.callback(contents.close)
         job.consulted |= {"units", "section"}
@@ -142,3 +142,6 @@ class RecordSource(Source):
                     f"cannot select atoms: {node} of {self.name} refers to rows that would be "
                     "renumbered"
                 )
+
+
+RECORD = Format(OWN, "mrec", "MolRec record", suffixes=("mrec",), reader=RecordSource)

@@ -1,44 +1,125 @@
-"""The one table of formats, and the calls that read and write through a row of it."""
+"""The table of formats: the rows that their modules declare, and those that only a host knows.
+
+Each host takes a second to import, so it is imported when it is asked about a format.
+"""
 
 from __future__ import annotations
 
+import fnmatch
 import importlib
-import importlib.util
-import inspect
-from collections.abc import Callable
-from typing import Any
+import pkgutil
 
-from molrec_bridge.errors import InputError, how_to_install
-from molrec_bridge.formats import others
-from molrec_bridge.formats.amber import rows as amber
+from molrec_bridge import formats
+from molrec_bridge.errors import InputError
+from molrec_bridge.formats.ase_files import AseSource, write_with_ase
 from molrec_bridge.formats.checks import announce_omissions
-from molrec_bridge.formats.databases import rows as databases
-from molrec_bridge.formats.energies import rows as energies
-from molrec_bridge.formats.gromacs import rows as gromacs
-from molrec_bridge.formats.lammps import rows as lammps
-from molrec_bridge.formats.molecules import rows as molecules
-from molrec_bridge.formats.row import OWN, Format
-from molrec_bridge.formats.simulations import rows as simulations
-from molrec_bridge.formats.source import Job, Source, Stream
-from molrec_bridge.formats.vasp import rows as vasp
-from molrec_bridge.formats.xyz import rows as xyz
+from molrec_bridge.formats.contract import ASE, MDANALYSIS, Format, InputFile, Job, Sample, Source
+from molrec_bridge.formats.mdanalysis_files import MDAnalysisSource, write_with_mdanalysis
+from molrec_bridge.formats.mrec import RECORD
 
-RECORD = Format(OWN, "mrec", "MolRec record", suffixes=("mrec",), reader="mrec:RecordSource")
+
+def _declared_rows() -> set[Format]:
+    """Every `Format` at the top level of a module in a package of `formats`."""
+    rows = set()
+    for found in pkgutil.walk_packages(formats.__path__, f"{formats.__name__}."):
+        if found.name.rpartition(".")[0] != formats.__name__:
+            values = vars(importlib.import_module(found.name)).values()
+            rows |= {value for value in values if isinstance(value, Format)}
+    return rows
+
 
 #: Where two rows claim a file or a name, the earlier one has it.
-TABLE: tuple[Format, ...] = (
-    RECORD,
-    *lammps.ROWS,
-    *gromacs.ROWS,
-    *xyz.ROWS,
-    *vasp.ROWS,
-    *amber.ROWS,
-    *simulations.ROWS,
-    *molecules.ROWS,
-    *energies.ROWS,
-    *databases.ROWS,
-    *others.ROWS,
-)
+TABLE = tuple(sorted({RECORD, *_declared_rows()}, key=lambda row: (-row.precedence, row.name)))
+
+#: Both hosts know these. ASE keeps more: cells and properties, symmetry, constraints.
+_BETTER_IN_ASE = {"xyz", "extxyz", "cif", "in", "config", "history"}
+_ASE_NAMES = {
+    "xyz": "extxyz",
+    "pdb": "proteindatabank",
+    "gro": "gromacs",
+    "history": "dlp-history",
+    "nc": "netcdftrajectory",
+    "ncdf": "netcdftrajectory",
+    "aselmdb": "db",
+}
+_MDANALYSIS_NAMES = {"h5": "H5MD"}
+_NOT_FILES = {"CHAIN", "MEMORY", "MINIMAL", "NULL", "IMD", "PARMED", "RDKIT", "MREC"}
+# Neither host says which of its formats are text. The last may be any kind of file.
+_BINARY = {"abinit-gsr", "cp2k-dcd", "db", "gpw", "lammps-dump-binary", "netcdftrajectory", "traj"}
+_BINARY |= {"COOR", "DMS", "NAMDBIN", "NC", "TNG", "TRR", "TRZ", "CHEMFILES"}
+
+
+def ase_row(word: str) -> Format | None:
+    from ase.io.formats import extension2format, ioformats
+
+    name = _ASE_NAMES.get(word, word)
+    known = ioformats.get(name) or extension2format.get(name)
+    if known is None:
+        return None
+    return Format(
+        ASE,
+        known.name,
+        title=known.description,
+        reader=AseSource if known.can_read else None,
+        writer=write_with_ase if known.can_write else None,
+        binary=known.name in _BINARY,
+    )
+
+
+def mdanalysis_row(word: str) -> Format | None:
+    from molrec_bridge.mdanalysis.internals import format_tables
+
+    readers, parsers, single, multi = format_tables()
+    name = _MDANALYSIS_NAMES.get(word, word.upper())
+    if name in _NOT_FILES or name not in readers | parsers | single | multi:
+        return None
+    return Format(
+        MDANALYSIS,
+        name,
+        reader=MDAnalysisSource if name in readers | parsers else None,
+        writer=write_with_mdanalysis if name in single | multi else None,
+        binary=name in _BINARY,
+        bare=name not in parsers,
+    )
+
+
+def host_row(word: str, engine: str | None, writing: bool) -> Format | None:
+    """The row of the first host that can do the job. `word` is a name or a suffix."""
+    order = (ASE, MDANALYSIS) if word in _BETTER_IN_ASE else (MDANALYSIS, ASE)
+    for host in [engine] if engine else order:
+        row = ase_row(word) if host == ASE else mdanalysis_row(word)
+        if row is not None and row.can(writing):
+            return row
+    return None
+
+
+def ase_by_file_name(base: str) -> Format | None:
+    from ase.io.formats import ioformats
+
+    for name, known in ioformats.items():
+        matches = (fnmatch.fnmatchcase(base.upper(), glob.upper()) for glob in known.globs)
+        if name != "bundletrajectory" and any(matches):
+            return ase_row(name)
+    return None
+
+
+def ase_by_content(sample: Sample) -> Format | None:
+    from ase.io.formats import ioformats
+
+    starts = {sample.start, sample.text.encode()}
+    for name, known in ioformats.items():
+        if any(map(known.match_magic, starts)):
+            return ase_row(name)
+    return None
+
+
+def host_words() -> set[str]:
+    """The name of every format that either host knows."""
+    from ase.io.formats import ioformats
+
+    from molrec_bridge.mdanalysis.internals import format_tables
+
+    return {*ioformats, *(name.lower() for table in format_tables() for name in table)}
 
 
 def open_source(
@@ -50,68 +131,10 @@ def open_source(
     frames: bool = True,
     topology: Source | None = None,
 ) -> Source:
-    """Open a file with its row's reader.
-
-    Parameters
-    ----------
-    path, name
-        Where the file is, and what messages call it.
-    row
-        Its format.
-    job
-        The conversion that it is opened for.
-    atoms, topology
-        The number of atoms and the source that says what they are, if that is another file.
-    frames
-        False if only the topology is wanted.
-    """
+    """Open a file with its row's reader. `InputFile` describes the arguments."""
     if row.reader is None:
         raise InputError(f"{name}: the format {row.name} can be written but not read")
-    reader = _imported(row, row.reader, f"reading {name}")
-    offered = {
-        "path": path,
-        "name": name,
-        "format_name": row.name,
-        "job": job,
-        "atoms": atoms,
-        "frames": frames,
-        "topology": topology,
-    }
-    taken = inspect.signature(reader).parameters
-    source: Source = reader(**{key: value for key, value in offered.items() if key in taken})
-    source.format = row
+    row.check_installed(f"reading {name}")
+    source = row.reader(InputFile(path, name, row, job, atoms, topology, frames))
     announce_omissions(source)
     return source
-
-
-def write_format(path: str, row: Format, stream: Stream, name: str, job: Job) -> None:
-    """Write a stream of frames with its row's writer.
-
-    Parameters
-    ----------
-    path
-        The file to make.
-    row
-        Its format.
-    stream
-        The frames, each in the units of its source.
-    name
-        What messages call the input.
-    job
-        The conversion that it is written for.
-    """
-    if row.writer is None:
-        raise InputError(f"the format {row.name} can be read but not written")
-    _imported(row, row.writer, f"writing {row.name}")(path, row.name, stream, name, job)
-
-
-def _imported(row: Format, reference: str, purpose: str) -> Callable[..., Any]:
-    if row.extra is not None and importlib.util.find_spec(row.extra.module) is None:
-        raise InputError(
-            f"{purpose} needs the package {row.extra.module}, which is not installed; "
-            + how_to_install(row.extra.name)
-        )
-    module, _, name = reference.partition(":")
-    module = module if module.startswith("molrec_bridge.") else f"{__package__}.{module}"
-    found: Callable[..., Any] = getattr(importlib.import_module(module), name)
-    return found

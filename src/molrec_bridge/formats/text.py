@@ -1,9 +1,12 @@
-"""Input files as parsers want them: uncompressed, with plain line ends, and not cut short."""
+"""Files as parsers want them: uncompressed, decoded, and not cut short."""
 
 from __future__ import annotations
 
 import bz2
+import codecs
+import contextlib
 import gzip
+import io
 import itertools
 import lzma
 import os
@@ -14,7 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.source import Job
+from molrec_bridge.formats.contract import InputFile, Job
 
 COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 #: What reading a text file can fail with, decompression included.
@@ -22,6 +25,26 @@ READ_ERRORS = (ValueError, OverflowError, EOFError, OSError, zlib.error, lzma.LZ
 #: How much of a file is handled at a time.
 PIECE = 1 << 20
 _START = 50_000
+_LATIN_1 = "molrec-bridge.latin-1"
+
+
+def _rest_of_line_in_latin_1(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    end = error.object.find(b"\n", error.start)
+    end = len(error.object) if end < 0 else end
+    return error.object[error.start : end].decode("latin-1"), end
+
+
+codecs.register_error(_LATIN_1, _rest_of_line_in_latin_1)
+
+
+def _as_text(stream: IO[bytes]) -> IO[str]:
+    """The one place where bytes become text: UTF-8 with or without its mark, or else Latin-1."""
+    return io.TextIOWrapper(stream, "utf-8-sig", _LATIN_1)
+
+
+def decoded(data: bytes) -> str:
+    return _as_text(io.BytesIO(data)).read()
 
 
 def split_compression(path: str) -> tuple[str, str]:
@@ -35,10 +58,7 @@ def open_bytes(path: str, mode: str = "rb") -> IO[bytes]:
 
 
 def open_text(path: str) -> IO[str]:
-    """Bytes that are not UTF-8, as in a comment from an old editor, pass through as they are."""
-    opener = COMPRESSORS.get(split_compression(path)[1], open)
-    stream: IO[str] = opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape")
-    return stream
+    return _as_text(open_bytes(path))
 
 
 def first_bytes(path: str) -> bytes:
@@ -51,35 +71,44 @@ def first_bytes(path: str) -> bytes:
         # An archive that is cut short still shows its format, and may have whole frames.
         if not (start and isinstance(error, EOFError)):
             raise InputError(f"{path} cannot be read ({error})") from error
-    return bytes(start).removeprefix(b"\xef\xbb\xbf")
+    return bytes(start)
 
 
-def plain_copy(
-    path: str, job: Job, blank_lines: int = 0, encoding: str | None = None
-) -> tuple[str, bool]:
-    """The path of a copy, and whether the file stops in the middle of its last number.
-
-    Text keeps at most `blank_lines` at its end. An uncompressed binary file needs no copy.
-    The hosts open text in the locale's encoding, which is the default here. A character that it
-    lacks becomes a question mark, so that a remark cannot stop a file and columns keep their place.
-    """
-    stem, compression = split_compression(path)
-    is_text = b"\0" not in first_bytes(path)
-    if not (compression or is_text):
-        return path, False
-    copy = os.path.join(job.scratch_folder(), os.path.basename(stem))
+@contextlib.contextmanager
+def _copying(path: str, job: Job) -> Iterator[str]:
+    """Gives the path for a copy, and reports what keeps the file from being read."""
     try:
-        if is_text:
-            return copy, _copy_text(path, copy, blank_lines, encoding)
-        with open_bytes(path) as packed, open(copy, "wb") as plain:
-            shutil.copyfileobj(packed, plain)
+        yield os.path.join(job.scratch_folder(), os.path.basename(split_compression(path)[0]))
     except EOFError:
         raise InputError(
             f"{path} is cut short; decompress what there is of it, and convert that"
         ) from None
     except Exception as error:  # each decompressor fails in a way of its own
-        raise InputError(f"{path} cannot be copied to {copy} for reading ({error})") from error
-    return copy, False
+        raise InputError(f"{path} cannot be read ({error})") from error
+
+
+def decompressed(path: str, job: Job) -> str:
+    """The path of a binary file's own bytes, which are a copy only if it is compressed."""
+    if not split_compression(path)[1]:
+        return path
+    with _copying(path, job) as copy, open_bytes(path) as packed, open(copy, "wb") as plain:
+        shutil.copyfileobj(packed, plain)
+    return copy
+
+
+def plain_copy(
+    file: InputFile, blank_lines: int = 0, encoding: str | None = None
+) -> tuple[str, bool]:
+    """A path for a library's parser, and whether the file stops in the middle of its last number.
+
+    Text is copied with plain line ends, and at most `blank_lines` at its end. The hosts open text
+    in the locale's encoding, which is the default here. A character that it lacks becomes a
+    question mark, so that a remark cannot stop a file and columns keep their place.
+    """
+    if file.format.binary:
+        return decompressed(file.path, file.job), False
+    with _copying(file.path, file.job) as copy:
+        return copy, _copy_text(file.path, copy, blank_lines, encoding)
 
 
 def _copy_text(path: str, copy: str, blank_lines: int, encoding: str | None) -> bool:

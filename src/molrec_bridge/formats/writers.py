@@ -4,18 +4,28 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.source import Job, Source, Stream
+from molrec_bridge.formats.contract import Format, Job, OutputFile, Source, Stream
 from molrec_bridge.model import Block, Frame, Parts
 from molrec_bridge.model.quantities import unescaped
 from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import REDUCED, Units
 from molrec_bridge.record.reader import parts_with_aligned_joined
 
+Item = TypeVar("Item")
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+
+
+def write_format(path: str, row: Format, stream: Stream, name: str, job: Job) -> None:
+    """Write frames with a row's writer. `OutputFile` describes the arguments."""
+    if row.writer is None:
+        raise InputError(f"the format {row.name} can be read but not written")
+    row.check_installed(f"writing {row.name}")
+    row.writer(OutputFile(path, row, name, job), stream)
 
 
 def in_units(stream: Stream, units: Units, job: Job) -> Iterator[Parts]:
@@ -76,3 +86,12 @@ def _flattened(frame: Frame, job: Job) -> Frame:
 
 def _has_break(value: object) -> bool:
     return isinstance(value, str) and _LINE_BREAK.search(value) is not None
+
+
+def only_one(frames: Iterator[Item], format_name: str) -> Item:
+    first = next(frames)
+    if next(frames, None) is not None:
+        raise InputError(
+            f"{format_name} holds one frame, and there are more; pick one with -n, such as -n -1"
+        )
+    return first

@@ -24,7 +24,7 @@ from molrec_bridge.conversion.collecting.finding import Calculation, Found
 from molrec_bridge.conversion.plan import Plan
 from molrec_bridge.conversion.request import Request
 from molrec_bridge.errors import InputError, MolRecError, Notices, likely_meant
-from molrec_bridge.formats.source import Job
+from molrec_bridge.formats.contract import Job
 from molrec_bridge.formats.writers import in_units
 from molrec_bridge.model import Parts
 from molrec_bridge.record.host import ASE

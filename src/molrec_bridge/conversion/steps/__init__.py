@@ -6,7 +6,7 @@ import pkgutil
 
 from molrec_bridge.conversion.request import Request
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.source import Job, Source, Stream, StreamFrame
+from molrec_bridge.formats.contract import Job, Source, Stream, StreamFrame
 from molrec_bridge.model import Parts
 
 #: The field of the request that asks for each step, and its class in this package, in the order

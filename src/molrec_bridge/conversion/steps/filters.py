@@ -15,7 +15,7 @@ from molrec_bridge.conversion.request import Request
 from molrec_bridge.conversion.steps import Filter, Step
 from molrec_bridge.conversion.steps.rename import Rename
 from molrec_bridge.errors import InputError, suggestion
-from molrec_bridge.formats.source import Job, Source, Stream, StreamFrame
+from molrec_bridge.formats.contract import Job, Source, Stream, StreamFrame
 from molrec_bridge.model import Parts
 from molrec_bridge.model.transforms import rescaler_for_host
 from molrec_bridge.model.units import ASE_UNITS, Units

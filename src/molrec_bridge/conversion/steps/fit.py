@@ -7,7 +7,7 @@ import numpy as np
 from molrec_bridge.conversion.steps import geometry
 from molrec_bridge.conversion.steps.selection import MovesByGroup
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.source import Source
+from molrec_bridge.formats.contract import Source
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.quantities import FITTED_KEY
 from molrec_bridge.model.transforms import Motion

@@ -12,7 +12,7 @@ import numpy as np
 
 from molrec_bridge.conversion.steps import Step
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.source import Source, Stream
+from molrec_bridge.formats.contract import Source, Stream
 from molrec_bridge.model import Array, Block, Box, Parts
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import IMAGE, POSITION

@@ -15,7 +15,7 @@ from molrec_bridge.conversion.steps.geometry import (
     stacked,
 )
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.source import Source, Stream
+from molrec_bridge.formats.contract import Source, Stream
 from molrec_bridge.model import Array, Block, Parts, same_array
 from molrec_bridge.model.frame import block_of, columns_of
 from molrec_bridge.model.quantities import IMAGE, RESIDUE_INDEX

@@ -8,10 +8,10 @@ from molrec_bridge.ase.labelled import FIXED, Label, LabelledFrame
 from molrec_bridge.conversion.request import Request
 from molrec_bridge.conversion.steps import Step
 from molrec_bridge.errors import InputError, suggestion
+from molrec_bridge.formats.contract import Job, Source, Stream
 from molrec_bridge.formats.labels import CUSTOMARY_UNITS, standard_name
-from molrec_bridge.formats.lammps.common import UNIT_STYLE
-from molrec_bridge.formats.source import Job, Source, Stream
-from molrec_bridge.formats.table import RECORD
+from molrec_bridge.formats.lammps.units import UNIT_STYLE
+from molrec_bridge.formats.mrec import RECORD
 from molrec_bridge.model import Box, Frame, Parts
 from molrec_bridge.model.quantities import COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.model.transforms import FROM_VOIGT

@@ -13,9 +13,9 @@ from molrec_bridge.conversion.request import Request
 from molrec_bridge.conversion.steps import Step, geometry
 from molrec_bridge.conversion.steps.geometry import MovesAtoms
 from molrec_bridge.errors import InputError, MolRecError, Notices
+from molrec_bridge.formats.contract import Job, Source, Stream
 from molrec_bridge.formats.labels import standard_name
-from molrec_bridge.formats.mdanalysis_writer import universe_of
-from molrec_bridge.formats.source import Job, Source, Stream
+from molrec_bridge.formats.mdanalysis_files import universe_of
 from molrec_bridge.mdanalysis.fields import ROTATION
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.frame import columns_of

@@ -14,8 +14,7 @@ from molrec_bridge.conversion.request import Request
 from molrec_bridge.conversion.steps import Filter, Step
 from molrec_bridge.conversion.timeline import picoseconds
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.row import ASE
-from molrec_bridge.formats.source import Job, Source, Stream, StreamFrame
+from molrec_bridge.formats.contract import ASE, Job, Source, Stream, StreamFrame
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.series import within
 from molrec_bridge.model.units import REDUCED, Units, factor

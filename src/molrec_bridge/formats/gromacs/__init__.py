@@ -1,1 +1,1 @@
-"""The trajectory files of GROMACS."""
+"""GROMACS's files."""

@@ -1,1 +1,1 @@
-"""LAMMPS dumps and data files, which both hosts misread."""
+"""LAMMPS's files, which both hosts misread."""

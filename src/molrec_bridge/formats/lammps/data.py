@@ -4,36 +4,106 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from molrec_bridge.errors import MALFORMED
-from molrec_bridge.formats.lammps import common as lammps
-from molrec_bridge.formats.lammps import dimensions
-from molrec_bridge.formats.lammps.atom_styles import (
+from molrec_bridge.formats.contract import OWN, Format, Job, Sample, Source
+from molrec_bridge.formats.lammps import units as lammps
+from molrec_bridge.formats.lammps.data_writer import write_data_file
+from molrec_bridge.formats.lammps.log import is_log
+from molrec_bridge.formats.lammps.styles import (
     ATOM_STYLE,
+    COEFFICIENTS,
     ELLIPSOID,
     INTEGER_COLUMNS,
+    KINDS,
+    MOST_TYPES,
+    RELATIONS,
+    TITLE,
+    TYPES,
     AtomStyle,
+    Types,
+    as_text,
     atom_style,
     names_a_style,
 )
-from molrec_bridge.formats.lammps.common import UNIT_STYLE
-from molrec_bridge.formats.lammps.data_text import DataText
-from molrec_bridge.formats.lammps.declared import (
-    COEFFICIENTS,
-    KINDS,
-    RELATIONS,
-    TYPES,
-    Types,
-    as_text,
-)
-from molrec_bridge.formats.source import Job, Source
-from molrec_bridge.formats.text import READ_ERRORS, check_unended_table, open_text
+from molrec_bridge.formats.lammps.units import UNIT_STYLE
+from molrec_bridge.formats.text import check_unended_table, open_text
+from molrec_bridge.limits import Limits
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.quantities import ENDPOINTS, IMAGE, POSITION
 from molrec_bridge.model.units import PRESETS, Units
+
+_HEADER_LINE = re.compile(r"((?:[-+.\d][-+.\deE]*\s+){1,3})([a-z][a-z\s]*)", re.IGNORECASE)
+
+
+class DataText:
+    def __init__(self, lines: Iterator[str], name: str, limits: Limits) -> None:
+        first_line = next(lines, "")
+        style = re.search(r"units\s*=\s*(\w+)", first_line.lower())
+        step = re.search(r"timestep\s*=\s*(\d{1,18})\b(?!\.)", first_line.lower())
+        # The first line is free text, so what is no unit style is no statement of one.
+        self.unit_style = style[1] if style and style[1] in PRESETS else None
+        self.step = int(step[1]) if step else None
+        self.header: dict[str, Array] = {}
+        #: By title in lower case, the rows of each section that has not been taken.
+        self.sections: dict[str, list[str]] = {}
+        #: By title, the comment after it.
+        self.remarks: dict[str, str] = {}
+        self.coefficients: list[str] = []
+        self._name, self._limits = name, limits
+        title = line = ""
+        for line in lines:
+            text, _, remark = (part.strip() for part in line.partition("#"))
+            if is_title := TITLE.fullmatch(text):
+                title = " ".join(text.lower().split())
+                self.remarks[title] = remark
+            if title.endswith("coeffs"):
+                self.coefficients.append(line.strip())
+            elif is_title:
+                self.sections.setdefault(title, [])
+            elif text and title:
+                self.sections[title].append(text)
+            elif text:
+                self._read_header_line(text)
+        is_unended = not line[-1:].isspace() and "#" not in line
+        self.unended_table = self.sections.get(title, []) if is_unended else []
+
+    def _read_header_line(self, text: str) -> None:
+        match = _HEADER_LINE.fullmatch(text)
+        if match is None:
+            raise ValueError(f"{text[:40]!r} is not a header line")
+        keyword = " ".join(match[2].lower().split())
+        self.header[keyword] = np.array(match[1].split(), float)
+        if keyword == "atoms":
+            self._limits.check("rows", self.count(keyword), f"{self._name}: a frame")
+        elif keyword.endswith(" types") and self.count(keyword) > MOST_TYPES:
+            raise ValueError(f"it announces more than {MOST_TYPES:,} {keyword}")
+
+    def count(self, keyword: str) -> int:
+        number = float(self.header.get(keyword, [0])[0])
+        if number < 0 or not number.is_integer():
+            raise ValueError(f"it announces {number:g} {keyword}")
+        return int(number)
+
+    def take(self, title: str, counted_as: str, widths: tuple[int, ...] = ()) -> Array:
+        """Take a section out. It must have as many rows as the header announces."""
+        is_last = title not in self.remarks or title == list(self.remarks)[-1]
+        rows, count = self.sections.pop(title, []), self.count(counted_as)
+        if len(rows) != count:
+            fault = EOFError if is_last and len(rows) < count else ValueError
+            raise fault(f"it announces {count} {counted_as}, and {title.title()} has {len(rows)}")
+        words = [row.split() for row in rows]
+        found = set(map(len, words))
+        if len(found) > 1:
+            raise ValueError(f"the rows of {title.title()} differ in length")
+        if widths and found - set(widths):
+            expected = " or ".join(map(str, widths))
+            raise ValueError(f"{title.title()} has {found.pop()} columns, not {expected}")
+        return np.array(words, object).reshape(count, -1 if count else 0)
+
 
 # What a file that names no style may be taken for.
 _PLAIN_STYLES = ("atomic", "charge", "molecular", "full")
@@ -42,35 +112,30 @@ _PLAIN_STYLES = ("atomic", "charge", "molecular", "full")
 class DataSource(Source):
     length = 1
 
-    def __init__(self, path: str, name: str, format_name: str, job: Job, frames: bool) -> None:
-        """Without `frames` only the topology is wanted, so the velocities need no units."""
-        super().__init__(path, name, format_name, job)
-        self.is_topology = not frames
-        try:
-            with open_text(path) as stream:
-                text = DataText(stream, name, job.options.limits)
-            if text.unended_table:
-                check_unended_table(text.unended_table, job, name)
-            frame = _DataFile(text, name, job).frame()
-        except (*MALFORMED, *READ_ERRORS) as error:
-            raise self.unreadable(0, error) from error
+    def _set_up(self) -> None:
+        """Where only the topology is wanted, the velocities need no units."""
+        with open_text(self.path) as stream:
+            text = DataText(stream, self.name, self.job.options.limits)
+        if text.unended_table:
+            check_unended_table(text.unended_table, self.job, self.name)
+        frame = _DataFile(text, self.name, self.job).frame()
         for title, rows in text.sections.items():
             if rows:
-                job.notices.lost(f"{name}: the section {title.title()} is not read")
+                self.job.notices.lost(f"{self.name}: the section {title.title()} is not read")
         for keyword, numbers in text.header.items():
             if keyword.startswith("extra ") and numbers.any():
-                job.notices.lost(f"{name}: the header line '{keyword}' is not kept")
-        style = lammps.known_style(name, text.unit_style, job)
+                self.job.notices.lost(f"{self.name}: the header line '{keyword}' is not kept")
+        style = lammps.known_style(self.name, text.unit_style, self.job)
         if style is not None:
             frame.meta[UNIT_STYLE] = style
         self._parts = Parts.split(frame, Frame(meta=frame.meta))
-        if frames:
-            style = style or lammps.assumed_style(name, lammps.velocities_in(frame), job)
-            dimensions.to_stored_units(self._parts.state["atoms"], style)
-            self._parts = lammps.rescaler(style, name, job)(self._parts)
+        if self.file.frames:
+            style = style or lammps.assumed_style(self.name, lammps.velocities_in(frame), self.job)
+            lammps.to_stored_units(self._parts.state["atoms"], style)
+            self._parts = lammps.rescaler(style, self.name, self.job)(self._parts)
             self.units = lammps.stored_units(style)
         else:
-            lammps.share_style(name, style, job)
+            lammps.share_style(self.name, style, self.job)
         self.system = self._parts.system
 
     # A topology stays in the file's own units, which a dump that is opened later may name.
@@ -233,3 +298,22 @@ def _add_masses_from_density(atoms: Block) -> None:
     else:
         return
     atoms["mass"] = atoms["density"] * np.where(volume > 0, volume, 1)
+
+
+def _is_data_file(file: Sample) -> bool:
+    counts = (r"(?m)^\s*\d+\s+atom types", r"(?m)^\s*\d+\s+atoms")
+    # A log reports the same counts as it reads a data or restart file.
+    return not is_log(file) and all(re.search(count, file.text) for count in counts)
+
+
+LAMMPS_DATA = Format(
+    OWN,
+    "lammps-data",
+    "LAMMPS data file",
+    suffixes=("data", "lmp"),
+    recognises=_is_data_file,
+    precedence=1,
+    reader=DataSource,
+    writer=write_data_file,
+    checked_by="tests/engines/test_lammps_data_files.py::test_samples_have_the_same_energies",
+)

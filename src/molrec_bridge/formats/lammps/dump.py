@@ -1,4 +1,4 @@
-"""LAMMPS text dumps."""
+"""LAMMPS text dumps, which may go on with the atoms of a data file, a record or an earlier dump."""
 
 from __future__ import annotations
 
@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from molrec_bridge.errors import MALFORMED, InputError
-from molrec_bridge.formats.energies.lammps_log import history_of
-from molrec_bridge.formats.lammps import common as lammps
-from molrec_bridge.formats.lammps import continuing, dimensions
-from molrec_bridge.formats.lammps.clock import DumpClock
-from molrec_bridge.formats.source import Job, Source
-from molrec_bridge.formats.text import READ_ERRORS, open_text, take_rows
+from molrec_bridge.errors import InputError
+from molrec_bridge.formats.contract import OWN, Format, Job, Source
+from molrec_bridge.formats.lammps import units as lammps
+from molrec_bridge.formats.lammps.data import LAMMPS_DATA
+from molrec_bridge.formats.lammps.log import DumpClock, history_of
+from molrec_bridge.formats.lammps.styles import ATOM_STYLE, COEFFICIENTS, TYPES, declared_types
+from molrec_bridge.formats.mrec import RECORD
+from molrec_bridge.formats.text import open_text, take_rows
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
+from molrec_bridge.model.checks import different_element
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import COLUMN_DTYPES, FORCE, IMAGE, POSITION, VELOCITY
 from molrec_bridge.model.transforms import Rescaler
@@ -36,33 +38,25 @@ Items = dict[str, tuple[list[str], list[str]]]
 
 
 class DumpSource(Source):
-    def __init__(
-        self, path: str, name: str, format_name: str, job: Job, topology: Source | None = None
-    ) -> None:
-        """If `topology` has the dump's atoms, they keep its bonds, masses and unit style."""
-        super().__init__(path, name, format_name, job)
-        try:
-            first = next(self._snapshots())
-            own = Parts.split(Frame({"atoms": self._atoms(first)[0]})).system or Frame()
-        except InputError:
-            raise
-        except (*MALFORMED, *READ_ERRORS, StopIteration) as error:
-            raise self.unreadable(0, error) from error
-        known = continuing.known_system(own, topology) if topology else None
+    def _set_up(self) -> None:
+        """If the topology has the dump's atoms, they keep its bonds, masses and unit style."""
+        topology, first = self.file.topology, next(self._snapshots())
+        own = Parts.split(Frame({"atoms": self._atoms(first)[0]})).system or Frame()
+        known = _known_system(own, topology) if topology else None
         style = self._settle_style(first, topology if known else None, known)
-        self._style = style or lammps.assumed_style(name, _needing_units(first), job)
+        self._style = style or lammps.assumed_style(self.name, _needing_units(first), self.job)
         self.units = lammps.stored_units(self._style)
-        self._rescale = lammps.rescaler(self._style, name, job)
+        self._rescale = lammps.rescaler(self._style, self.name, self.job)
         self._clock = None
-        if job.lammps_logs and style and "TIME" not in first:
-            self._clock = DumpClock.of(name, history_of(job), job.notices)
+        if self.job.lammps_logs and style and "TIME" not in first:
+            self._clock = DumpClock.of(self.name, history_of(self.job), self.job.notices)
         self._meta = {lammps.UNIT_STYLE: style} if style else {}
         self._known = None
         if topology and known:
-            rescale = Rescaler(topology.units, self.units, topology.name, job.notices)
+            rescale = Rescaler(topology.units, self.units, topology.name, self.job.notices)
             self._known = rescale(Parts(None, known)).state
             # A system that earlier frames already have must stay as it is.
-            added = self._meta if continuing.is_given_data_file(topology) else {}
+            added = self._meta if _is_given_data_file(topology) else {}
             self._meta = self._known.meta = added | known.meta
         #: The last system as the file has it, and as it is passed on.
         self._systems: tuple[Frame | None, Frame | None] = None, None
@@ -74,7 +68,7 @@ class DumpSource(Source):
         job = self.job
         stated = first["UNITS"][1][0].strip() if "UNITS" in first else None
         style = lammps.known_style(self.name, stated, job) or lammps.kept_style(known)
-        if earlier and (job.lammps_logs or continuing.is_given_data_file(earlier)):
+        if earlier and (job.lammps_logs or _is_given_data_file(earlier)):
             # Neither a data file nor a restart's log need say its units, or the log its timestep.
             lammps.share_style(self.name if stated else earlier.name, style, job)
         if earlier and job.lammps_logs and earlier not in job.lammps_logs:
@@ -141,7 +135,7 @@ class DumpSource(Source):
         if "UNITS" in items and items["UNITS"][1][0].strip().lower() != self._style:
             raise InputError(f"{self.name} changes its unit style from {self._style} part way")
         atoms, box = self._atoms(items)
-        dimensions.to_stored_units(atoms, self._style)
+        lammps.to_stored_units(atoms, self._style)
         step = int(items["TIMESTEP"][1][0])
         time = float(items["TIME"][1][0]) if "TIME" in items else None
         if time is None and self._clock is not None:
@@ -154,8 +148,8 @@ class DumpSource(Source):
     def _completed(self, own: Frame | None) -> Frame:
         system = self._rescale(Parts(None, own or Frame())).state
         if self._known is not None:
-            if continuing.has_same_atoms(system, self._known):
-                return continuing.continued(system, self._known)
+            if _has_same_atoms(system, self._known):
+                return _continued(system, self._known)
             missing = [*self._known, *self._known["atoms"].keys() - columns_of(system).keys()]
             if missing := sorted(set(missing) - {"atoms"}):
                 self.job.notices.lost(
@@ -234,3 +228,111 @@ def _coordinate_suffixes(columns: dict[str, Array]) -> dict[str, str]:
     present = {axis: kinds for axis, kinds in present.items() if kinds}
     shared = [s for s in _COORDINATE_SUFFIXES if all(s in kinds for kinds in present.values())]
     return {axis: (shared or kinds)[0] for axis, kinds in present.items()}
+
+
+_LASTING = Frame(meta=dict.fromkeys((lammps.UNIT_STYLE, ATOM_STYLE, TYPES, COEFFICIENTS)))
+# A dump prints six digits unless it is told otherwise.
+_PRINTED = 1e-5
+
+
+def _known_system(own: Frame, source: Source) -> Frame | None:
+    """The system of `source`, if it came from LAMMPS and has the atoms of a dump's `own`."""
+    if source.format_name not in (RECORD.name, LAMMPS_DATA.name, LAMMPS_DUMP.name):
+        return None
+    known = _last_system(source)
+    if "type_id" not in columns_of(known) or not _has_same_atoms(own, known):
+        return None
+    # Ids run from 1 in most systems, so the types must agree too, unless the user vouches for it.
+    return known if _is_given_data_file(source) or _has_same_types(own, known) else None
+
+
+def _is_given_data_file(source: Source) -> bool:
+    """Whether `source` is a data file that was named as the topology."""
+    return source.format == LAMMPS_DATA and not source.file.frames
+
+
+def offer_record_to_logs(record: Source, job: Job) -> None:
+    """Logs that come without dumps go on with the unit style and the clock of their record."""
+    style = lammps.kept_style(_last_system(record)) if record.length else None
+    if style and job.lammps_units in (None, style):
+        lammps.share_style(record.name, style, job)
+        job.lammps_logs.append(record)
+
+
+def _last_system(source: Source) -> Frame:
+    """A source that cannot seek is judged by its first frame."""
+    number = max(0, (source.length or 0) - 1)
+    parts = next(source.read(slice(number, number + 1)), Parts(source.system, Frame()))
+    if parts.system is None:
+        parts = Parts.split(parts.state, _LASTING)
+    assert parts.system is not None
+    system = parts.system.shallow_copy()
+    system.meta |= {key: value for key, value in parts.state.meta.items() if key in _LASTING.meta}
+    return system
+
+
+def _has_same_atoms(own: Frame, known: Frame) -> bool:
+    ours, theirs = columns_of(own), known["atoms"]
+    key = "id" if "id" in ours else "type_id"
+    if key not in ours or key not in theirs or not np.array_equal(ours[key], theirs[key]):
+        return False
+    return different_element(ours, theirs) is None
+
+
+def _has_same_types(own: Frame, known: Frame) -> bool:
+    ours = columns_of(own)
+    key = "type_id" if "type_id" in ours else "type"
+    return key not in ours or np.array_equal(ours[key], known["atoms"].get(key, ()))
+
+
+def _continued(own: Frame, known: Frame) -> Frame:
+    """The `known` system, changed where the dump's `own` differs, as its charges or types may."""
+    ours, atoms = own["atoms"], Block.of(dict(known["atoms"]), own["atoms"].count, known["atoms"])
+    if "type_id" in ours and not np.array_equal(ours["type_id"], atoms["type_id"]):
+        _change_types(atoms, ours, known)
+    for name, values in ours.items():
+        if name not in atoms:
+            atoms[name] = values
+        elif name == "type" and "type_id" in ours:
+            continue  # the dump has the number, and the known system may have its label
+        elif values.dtype.kind == "f":
+            if not np.allclose(values, atoms[name], rtol=_PRINTED, atol=0):
+                atoms[name] = values
+        elif not np.array_equal(values, atoms[name]):
+            atoms[name] = values
+    return known.with_blocks(known.blocks | {"atoms": atoms})
+
+
+def _change_types(atoms: Block, ours: Block, known: Frame) -> None:
+    """Give each atom the label, mass and element of the type that it has in the dump."""
+    before, after = atoms["type_id"].astype(int), ours["type_id"].astype(int)
+    declared = declared_types(known)["atom"]
+    atoms["type_id"], atoms["type"] = ours["type_id"], ours["type"]
+    if declared.labels:
+        atoms["type"] = np.array(declared.labels, object)[after - 1]
+    # In a hybrid style, atoms may have masses of their own beside those of the types.
+    if declared.masses and "mass" in atoms and "hybrid" not in str(known.meta.get(ATOM_STYLE)):
+        masses = np.array(declared.masses)
+        to_stored_unit = atoms["mass"][0] / masses[before[0] - 1]
+        atoms["mass"] = masses[after - 1] * to_stored_unit
+    for name in atoms.keys() & {"element", "atomic_number"}:
+        by_type = dict(zip(before.tolist(), atoms[name].tolist(), strict=True))
+        if by_type.keys() >= set(after.tolist()):
+            values = [by_type[number] for number in after.tolist()]
+            atoms[name] = np.array(values, atoms[name].dtype)
+        else:
+            del atoms[name]
+
+
+LAMMPS_DUMP = Format(
+    OWN,
+    "lammps-dump",
+    "LAMMPS dump",
+    aliases=("lammps-dump-text",),
+    suffixes=("lammpstrj", "lammpsdump", "dump"),
+    recognises=lambda file: file.text.lstrip().startswith("ITEM:"),
+    precedence=1,
+    reader=DumpSource,
+    checked_by="tests/engines/test_lammps_runs.py::"
+    "test_a_joined_restart_has_lammps_own_thermo_and_displacements",
+)

@@ -1,1 +1,1 @@
-"""Structure files that may hold several models or molecules."""
+"""Structure files that no program owns, which may hold several models or molecules."""

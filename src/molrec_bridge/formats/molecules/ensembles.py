@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import MDAnalysis
 import numpy as np
-from MDAnalysis import AtomGroup
-from MDAnalysis.core.topologyattrs import Bonds
 
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.contract import MDANALYSIS, Extra, Format, Omission, Sample, Source
 from molrec_bridge.formats.mdanalysis_files import MDAnalysisSource
-from molrec_bridge.formats.molecules.models import parsed, stream_of
-from molrec_bridge.formats.source import Job, Source
-from molrec_bridge.mdanalysis import internals
+from molrec_bridge.formats.molecules.models import ANISOTROPY, SYMMETRY, parsed, stream_of
 from molrec_bridge.model import Frame, Parts
+
+if TYPE_CHECKING:
+    from MDAnalysis import AtomGroup
 
 #: These columns number the atoms and the models through the whole file.
 _RUNNING_NUMBERS = {"id", "models"}
@@ -26,8 +26,9 @@ _RUNNING_NUMBERS = {"id", "models"}
 class _EnsembleSource(MDAnalysisSource):
     """A file of one model is left to MDAnalysis."""
 
-    def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
-        super().__init__(path, name, format_name, job, atoms=None, frames=True)
+    def _set_up(self) -> None:
+        self.file = self.file._replace(atoms=None, frames=True)
+        super()._set_up()
         self.length = self._count_models()
         self.system = next(self.read(slice(1))).system
 
@@ -80,6 +81,7 @@ class MmtfSource(_EnsembleSource):
     def _add_chemistry(self) -> None:
         """MDAnalysis passes over the bond orders, and gives the elements only as types."""
         import mmtf
+        from MDAnalysis.core.topologyattrs import Bonds
 
         universe = self._universe
         elements = [symbol.capitalize() for symbol in universe.atoms.types]
@@ -108,13 +110,17 @@ def _bond_orders(decoded: Any) -> Iterator[tuple[tuple[int, int], int | None]]:
 
 
 class MmcifSource(_EnsembleSource):
-    def __init__(self, path: str, name: str, format_name: str, job: Job) -> None:
-        if format_name not in internals.format_tables()[0]:
+    def _set_up(self) -> None:
+        import MDAnalysis
+
+        from molrec_bridge.mdanalysis import internals
+
+        if self.format_name not in internals.format_tables()[0]:
             raise InputError(
-                f"{name} is an mmCIF file, which MDAnalysis {MDAnalysis.__version__} cannot read; "
-                "get a newer one with: pip install --upgrade MDAnalysis"
+                f"{self.name} is an mmCIF file, which MDAnalysis {MDAnalysis.__version__} "
+                "cannot read; get a newer one with: pip install --upgrade MDAnalysis"
             )
-        super().__init__(path, name, format_name, job)
+        super()._set_up()
 
     def _count_models(self) -> int:
         import gemmi
@@ -124,6 +130,8 @@ class MmcifSource(_EnsembleSource):
 
     def _atoms_of(self, number: int) -> AtomGroup:
         import gemmi
+
+        from molrec_bridge.mdanalysis import internals
 
         if number == 0:
             return self._universe.atoms
@@ -135,3 +143,37 @@ class MmcifSource(_EnsembleSource):
         universe = parsed(parsers[self.format_name], text)
         universe.trajectory = readers[self.format_name](stream_of(text))
         return universe.atoms
+
+
+def _is_mmcif(file: Sample) -> bool:
+    return file.suffix == "cif" and bool(re.search(r"(?m)^_(entry\.id|atom_site\.)", file.text))
+
+
+MMCIF = Format(
+    MDANALYSIS,
+    "MMCIF",
+    "PDBx/mmCIF",
+    suffixes=("mmcif",),
+    recognises=_is_mmcif,
+    reader=MmcifSource,
+    extra=Extra("mmcif", "gemmi"),
+    omissions=(
+        Omission(ANISOTROPY, rb"_atom_site_anisotrop\."),
+        Omission(SYMMETRY, rb"[._]name_H-M(?:_alt)? +['\"]?(?!P ?1(?:['\"]|\s*$))[A-Z]"),
+        Omission("bonds", rb"_struct_conn\.id|_chem_comp_bond\."),
+    ),
+    checked_by="tests/formats/molecules/test_molecules.py::test_mmcif_models_are_frames",
+    note="A `.cif` file is told from a small-molecule CIF by its content. "
+    "It needs MDAnalysis 2.11.",
+)
+MMTF = Format(
+    MDANALYSIS,
+    "MMTF",
+    "MMTF",
+    suffixes=("mmtf",),
+    reader=MmtfSource,
+    binary=True,
+    # In MessagePack, a short string follows a byte that is 0xA0 plus its length.
+    omissions=(Omission(SYMMETRY, rb"spaceGroup(?!\xa2P1|\xa3P 1)[\xa2-\xbf][ABCFHIPR]"),),
+    checked_by="tests/formats/molecules/test_molecules.py::test_mmtf_models_are_frames",
+)

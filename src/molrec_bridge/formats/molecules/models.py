@@ -1,26 +1,31 @@
-"""Text files of models, each of which may have its own atoms and bonds.
+"""Text files of models, each with its own atoms and bonds, and finding those of a PDB file.
 
 MDAnalysis takes the first model's atoms for those of every other, so it gets one model at a time.
 """
 
 from __future__ import annotations
 
+import hashlib
 import io
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Generic, TypeVar
-
-from MDAnalysis import Universe
-from MDAnalysis.coordinates.base import ProtoReader
-from MDAnalysis.lib.util import NamedStream
-from MDAnalysis.topology.base import TopologyReaderBase
+import re
+import sys
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from molrec_bridge.errors import MolRecError
-from molrec_bridge.formats.source import Job
+from molrec_bridge.formats.mdanalysis_files import IndexedSource
 from molrec_bridge.formats.text import plain_copy
-from molrec_bridge.formats.timesteps import TimestepSource
-from molrec_bridge.mdanalysis.encoder import GroupEncoder
 from molrec_bridge.model import Block, Frame, Parts
+
+if TYPE_CHECKING:
+    from MDAnalysis import Universe
+    from MDAnalysis.coordinates.base import ProtoReader
+    from MDAnalysis.lib.util import NamedStream
+    from MDAnalysis.topology.base import TopologyReaderBase
+
+ANISOTROPY = "anisotropic displacements"
+SYMMETRY = "a space group, and so symmetry copies of its atoms"
 
 
 @dataclass
@@ -38,34 +43,29 @@ class Model:
 M = TypeVar("M", bound=Model)
 
 
-class ModelSource(TimestepSource, Generic[M]):
+class ModelSource(IndexedSource, Generic[M]):
     """Subclasses find the models, and give MDAnalysis the topology and the coordinates of one."""
 
-    def __init__(
-        self, path: str, name: str, format_name: str, job: Job, atoms: int | None = None
-    ) -> None:
-        """With a number of `atoms` from another topology, the file's own is not parsed."""
-        super().__init__(path, name, format_name, job)
-        self._encoder = GroupEncoder(job.notices)
-        self._is_bare = atoms is not None
+    def _set_up(self) -> None:
+        """Given another topology, the file's own is not parsed."""
+        self._is_bare = self.file.atoms is not None
         self._identity: Hashable = None
-        with self.parsing():
-            self.path, stops_early = plain_copy(path, job, encoding="utf-8")
-            with open(self.path, "rb") as lines:
-                self._models = self._find_models(lines)
-            self.length = len(self._models)
-            if not self._models:
-                raise ValueError("it has no atoms")
-            if stops_early:
-                self._models[-1].cut = "its last line stops early"
+        self.path, stops_early = plain_copy(self.file, encoding="utf-8")
+        with open(self.path, "rb") as lines:
+            self._models = self._find_models(lines)
+        self.length = len(self._models)
+        if not self._models:
+            raise ValueError("it has no atoms")
+        if stops_early:
+            self._models[-1].cut = "its last line stops early"
         if not self._is_bare and not self._models[0].cut:
             try:
                 self.system = self._parts(0).system
             except MolRecError:
                 raise
-            except Exception as error:  # reading that model reports it, if it is asked for
+            except Exception:  # reading that model reports it, if it is asked for
                 if self.length == 1:
-                    raise self.unreadable(0, error) from error
+                    raise
 
     def _find_models(self, lines: Iterable[bytes]) -> list[M]:
         raise NotImplementedError
@@ -78,24 +78,14 @@ class ModelSource(TimestepSource, Generic[M]):
         """A reader that is at the model's coordinates."""
         raise NotImplementedError
 
-    def read(self, frames: slice) -> Iterator[Parts]:
-        for number in range(len(self._models))[frames]:
-            try:
-                parts = self._parts(number)
-            except MolRecError:
-                raise
-            except Exception as error:  # each of the host's parsers fails in a way of its own
-                is_last = number == len(self._models) - 1
-                explain = self.unreadable if is_last else self.damaged
-                raise explain(number, error) from error
-            yield parts
-
     def _lines_of(self, model: M) -> list[str]:
         with open(self.path, "rb") as file:
             file.seek(model.start)
             return io.StringIO(file.read(model.stop - model.start).decode()).readlines()
 
     def _parts(self, number: int) -> Parts:
+        from MDAnalysis import Universe
+
         model = self._models[number]
         if model.cut:
             raise EOFError(model.cut)
@@ -116,9 +106,186 @@ class ModelSource(TimestepSource, Generic[M]):
 
 def stream_of(lines: Iterable[str]) -> NamedStream:
     """Lines as a file that MDAnalysis's parsers and readers take."""
+    from MDAnalysis.lib.util import NamedStream
+
     return NamedStream(io.StringIO("".join(lines)), "model")
 
 
 def parsed(parser: type[TopologyReaderBase], lines: Iterable[str]) -> Universe:
     """The Universe that one of MDAnalysis's parsers makes of some lines, with nothing guessed."""
+    from MDAnalysis import Universe
+
     return Universe(parser(stream_of(lines)).parse(), to_guess=())
+
+
+def clock_in(title: str) -> dict[str, float | int]:
+    """The `time`, in ps, and `step` that GROMACS puts in the title of a GRO frame or PDB model."""
+    clock: dict[str, float | int] = {}
+    if found := re.search(r"\bt=\s*(-?\d+\.?\d*(?:[eE][-+]?\d+)?)", title):
+        clock["time"] = float(found[1])
+    if found := re.search(r"\bstep=\s*(\d+)", title):
+        clock["step"] = int(found[1])
+    return clock
+
+
+_ATOM_RECORDS = (b"ATOM", b"HETATM")
+_END_OF_NUMBERS, _END_OF_ELEMENT = 66, 78
+_DECIMAL_POINTS = slice(34, 51, 8)
+_NAME_WIDTH, _SERIAL_WIDTH = 6, 5
+
+
+@dataclass
+class PdbModel(Model):
+    """`start` and `stop` enclose its atoms."""
+
+    atoms: int = 0
+    #: What its lines say the atoms are: a digest of all but the last, and then the last.
+    labels: bytes = b""
+    #: Its CRYST1 record, or else the last one before it.
+    cell: str = ""
+    conect: tuple[str, ...] = ()
+    #: The model whose serial numbers `conect` uses, if that is another.
+    bonds_of: PdbModel | None = None
+    clock: dict[str, float | int] = field(default_factory=dict)
+
+
+class PdbIndex:
+    """A model ends at ENDMDL, at END as VMD writes it, or where the next MODEL begins.
+
+    `label` gives the part of an atom's line that says what the atom is. `may_end_early` is False
+    for a file that is known to end with a line end.
+    """
+
+    def __init__(
+        self, lines: Iterable[bytes], label: Callable[[bytes], bytes], may_end_early: bool
+    ) -> None:
+        self.models: list[PdbModel] = []
+        #: The number of models that the file says it has.
+        self.announced = 0
+        #: Whether the last model has no end, and no earlier one shows if it is whole.
+        self.may_be_cut = False
+        #: Whether the file stops in the middle of a CONECT record, which is left out.
+        self.has_cut_bonds = False
+        #: Whether it ends in an atom that lacks its last columns, as some whole files do too.
+        self.has_short_atom = False
+        self._open: PdbModel | None = None
+        self._cells: list[str] = []
+        self._clock: dict[str, float | int] = {}
+        self._conect: list[str] = []
+        self._last_label = self._last_line = self._line_before = b""
+        self._begun = 0
+        self._inside_model = self._conect_is_outside = False
+        offset, line = 0, b""
+        for line in lines:
+            if line.startswith(_ATOM_RECORDS):
+                model = self._open or self._begin(offset)
+                model.atoms += 1
+                model.stop = offset + len(line)
+                self._digest.update(self._last_label + b"\n")
+                self._line_before = self._last_line
+                self._last_label, self._last_line = label(line), line
+            else:
+                self._other_record(line.decode())
+            offset += len(line)
+        if self.models:
+            self._finish(line.rstrip() if may_end_early else b"")
+
+    def _begin(self, offset: int) -> PdbModel:
+        if self.models:
+            self.models[-1].conect, self._conect = tuple(self._conect), []
+        self._open = PdbModel(offset, clock=self._clock)
+        self._clock, self._digest = {}, hashlib.blake2b(digest_size=16)
+        self._last_label = b""
+        self.models.append(self._open)
+        return self._open
+
+    def _close(self) -> None:
+        if self._open is not None:
+            self._open.labels = self._digest.digest() + self._last_label
+            self._open.cell = self._cells[-1] if self._cells else ""
+            self._open = None
+
+    def _other_record(self, line: str) -> None:
+        kind = line[:6].rstrip()
+        if kind == "CRYST1":
+            self._cells.append(line)
+        elif kind == "CONECT":
+            self._conect.append(sys.intern(line))  # some programs repeat them in every model
+            self._conect_is_outside = self._begun > 0 and not self._inside_model
+        elif kind == "TITLE":
+            self._clock |= clock_in(line)
+        elif kind == "NUMMDL" and line[6:].strip().isdecimal():
+            self.announced = int(line[6:])
+        elif line.startswith("MODEL"):
+            self._close()
+            self._begun += 1
+            self._inside_model = True
+        elif kind in ("END", "ENDMDL"):
+            self._close()
+            self._inside_model = False
+
+    def _finish(self, fragment: bytes) -> None:
+        """`fragment` is the file's last line, if that may not be whole."""
+        last, is_unended = self.models[-1], self._open is not None
+        self._close()
+        self.has_cut_bonds = _is_cut_conect(fragment)
+        if self.has_cut_bonds and fragment.startswith(b"CONECT"):
+            self._conect.pop()
+        last.conect = tuple(self._conect)
+        if len(self._cells) == len(self.models):  # one for each, whether before it or after it
+            for model, cell in zip(self.models, self._cells, strict=True):
+                model.cell = cell
+        if is_unended and len(self.models) > 1:
+            self._check_unended(last, self.models[-2])
+        is_new = all(model.labels != last.labels for model in self.models[:-1])
+        stops_in_atom = _is_cut_word(fragment, *_ATOM_RECORDS)
+        stops_after_atom = _is_cut_word(fragment, b"ANISOU", b"TER")
+        if is_unended and (stops_in_atom or (is_new and stops_after_atom)):
+            last.cut = last.cut or "its last line stops early"
+        self.has_short_atom = is_new and not last.cut and self._is_short_atom(fragment)
+        self.may_be_cut = is_unended and self._inside_model and is_new and not last.cut
+        self._share_bonds()
+        if self._inside_model and not is_unended:
+            self.models.append(PdbModel(0, cut="it ends after a MODEL record"))
+        elif (stops_in_atom and not is_unended) or fragment in (b"MO", b"MOD", b"MODE"):
+            self.models.append(PdbModel(0, cut="its last line stops early"))
+        self.announced = max(self.announced, self._begun)
+
+    def _is_short_atom(self, fragment: bytes) -> bool:
+        """Whether it stops before the last of the columns that the atom above it fills."""
+        above = self._line_before.rstrip()
+        has_same_columns = fragment[_DECIMAL_POINTS] == above[_DECIMAL_POINTS] == b"..."
+        is_shorter = len(fragment) < min(len(above), _END_OF_ELEMENT)
+        return fragment.startswith(_ATOM_RECORDS) and has_same_columns and is_shorter
+
+    def _check_unended(self, last: PdbModel, before: PdbModel) -> None:
+        has_its_numbers = len(self._last_line.rstrip()) >= _END_OF_NUMBERS
+        if has_its_numbers and before.labels.startswith(last.labels):
+            last.labels = before.labels  # at most the last atom's element is gone
+        elif last.atoms <= before.atoms and last.labels != before.labels:
+            last.cut = f"it ends after {last.atoms} atoms, without END or ENDMDL"
+
+    def _share_bonds(self) -> None:
+        """CONECT records are usually written once, for all the models that have those atoms."""
+        first, last = self.models[0], self.models[-1]
+        if self._conect_is_outside and not any(model.conect for model in self.models[:-1]):
+            for model in self.models:
+                model.conect = last.conect
+                model.bonds_of = None if model is first else first
+        bonded = {model.labels: model for model in self.models if model.conect}
+        for model in self.models:
+            if not model.conect and model.labels in bonded:
+                model.bonds_of = bonded[model.labels]
+                model.conect = model.bonds_of.conect
+            model.identity = model.labels, model.conect
+
+
+def _is_cut_word(fragment: bytes, *words: bytes) -> bool:
+    return any(0 < len(fragment) < len(word) and word.startswith(fragment) for word in words)
+
+
+def _is_cut_conect(fragment: bytes) -> bool:
+    if not fragment.startswith(b"CONECT"):
+        return _is_cut_word(fragment, b"CONECT") and fragment != b"C"  # which also begins CRYST1
+    serials, rest = divmod(len(fragment) - _NAME_WIDTH, _SERIAL_WIDTH)
+    return serials < 2 or rest > 0

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from MDAnalysis import Universe
-from MDAnalysis.coordinates.base import ProtoReader
-from MDAnalysis.coordinates.MOL2 import MOL2Reader
-from MDAnalysis.topology.MOL2Parser import MOL2Parser
+from molrec_bridge.formats.contract import MDANALYSIS, Format, Omission
+from molrec_bridge.formats.molecules.models import SYMMETRY, Model, ModelSource, parsed, stream_of
 
-from molrec_bridge.formats.molecules.models import Model, ModelSource, parsed, stream_of
+if TYPE_CHECKING:
+    from MDAnalysis import Universe
+    from MDAnalysis.coordinates.base import ProtoReader
 
 #: The words of each line of each section of one molecule.
 Sections = dict[str, list[list[str]]]
@@ -35,6 +36,8 @@ class Mol2Source(ModelSource[Model]):
         return models
 
     def _reader_of(self, model: Model, lines: list[str]) -> ProtoReader:
+        from MDAnalysis.coordinates.MOL2 import MOL2Reader
+
         texts = _section_lines(lines)
         sections = _words(texts)
         _check_counts(lines, sections, is_last=model is self._models[-1])
@@ -53,6 +56,8 @@ class Mol2Source(ModelSource[Model]):
 
     def _universe_of(self, model: Model, lines: list[str]) -> Universe:
         """MDAnalysis gets a molecule whose header fits its atoms, with bonds that go by row."""
+        from MDAnalysis.topology.MOL2Parser import MOL2Parser
+
         sections = _words(_section_lines(lines))
         atoms = sections["ATOM"]
         charges = [float(words[_CHARGE]) for words in atoms if len(words) > _CHARGE]
@@ -106,3 +111,19 @@ def _check_counts(lines: list[str], sections: Sections, is_last: bool) -> None:
             ends_there = is_last and (name not in sections or name == list(sections)[-1])
             fault = EOFError if ends_there else ValueError
             raise fault(f"the molecule has {whole} of its {stated} {name.lower()}s")
+
+
+MOL2 = Format(
+    MDANALYSIS,
+    "MOL2",
+    "Tripos MOL2",
+    suffixes=("mol2",),
+    reader=Mol2Source,
+    omissions=(
+        Omission("formal charges", rb"@<TRIPOS>UNITY_ATOM_ATTR"),
+        Omission("docking scores", rb"^#{10} .*Score"),
+        Omission(SYMMETRY, rb"@<TRIPOS>CRYSIN\s+(?:\S+[ \t]+){6}(?![01]\b)\d"),
+    ),
+    checked_by="tests/formats/molecules/test_molecules.py::"
+    "test_mol2_molecules_have_their_own_atoms_and_bonds",
+)

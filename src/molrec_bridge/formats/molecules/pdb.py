@@ -3,46 +3,48 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
-from MDAnalysis import Universe
-from MDAnalysis.coordinates.base import ProtoReader
-from MDAnalysis.coordinates.PDB import PDBReader
-from MDAnalysis.coordinates.PDBQT import PDBQTReader
-from MDAnalysis.coordinates.PQR import PQRReader
-from MDAnalysis.topology.base import TopologyReaderBase
-from MDAnalysis.topology.ExtendedPDBParser import ExtendedPDBParser
-from MDAnalysis.topology.PDBParser import PDBParser
-from MDAnalysis.topology.PDBQTParser import PDBQTParser
-from MDAnalysis.topology.PQRParser import PQRParser
 
-from molrec_bridge.formats.molecules.models import ModelSource, parsed, stream_of
-from molrec_bridge.formats.molecules.numbering import outgrown_numbers
-from molrec_bridge.formats.molecules.pdb_models import PdbIndex, PdbModel
-from molrec_bridge.formats.source import may_end_early
+from molrec_bridge.formats.ase_files import AseSource
+from molrec_bridge.formats.contract import ASE, MDANALYSIS, Format, Omission, may_end_early
+from molrec_bridge.formats.molecules.models import (
+    ANISOTROPY,
+    SYMMETRY,
+    ModelSource,
+    PdbIndex,
+    PdbModel,
+    parsed,
+    stream_of,
+)
 from molrec_bridge.model import Array
+
+if TYPE_CHECKING:
+    from MDAnalysis import Universe
+    from MDAnalysis.coordinates.base import ProtoReader
 
 _SERIAL, _ATOM_LABEL, _RESIDUE_NUMBER = slice(6, 11), slice(12, 27), slice(22, 26)
 _WIDE_RESIDUE_NUMBER = slice(22, 27)
 _OCCUPANCY, _B_FACTOR = slice(54, 60), slice(60, 66)
 _CELL_COLUMNS = (6, 15, 24, 33, 40, 47, 54)
 _END_OF_COORDINATES = 54
+_CRYST1_SYMMETRY = Omission(SYMMETRY, rb"CRYST1.{49}(?!P ?1(?: {2}| ?$))[ABCFHIPR] ?-?\d")
+_PDB_OMISSIONS = (Omission(ANISOTROPY, rb"\nANISOU"), _CRYST1_SYMMETRY)
 
 
 class _PdbLikeSource(ModelSource[PdbModel]):
-    _parser: type[TopologyReaderBase]
-    _reader: type[ProtoReader]
-
     @staticmethod
     def _label(line: bytes) -> bytes:
         """The part of an atom's line that says what the atom is."""
         raise NotImplementedError
 
     def _find_models(self, lines: Iterable[bytes]) -> list[PdbModel]:
-        index = PdbIndex(lines, self._label, may_end_early(self._given_path))
+        index = PdbIndex(lines, self._label, may_end_early(self.file))
         if index.announced > len(index.models) > 0:
             self.job.notices.assumed(
                 f"{self.name} announces {index.announced} models, and has atoms for "
@@ -64,26 +66,27 @@ class _PdbLikeSource(ModelSource[PdbModel]):
         return index.models
 
     def _universe_of(self, model: PdbModel, lines: list[str]) -> Universe:
-        return parsed(self._parser, _atom_lines(lines))
+        from molrec_bridge.mdanalysis.internals import format_tables
+
+        return parsed(format_tables()[1][self.format_name], _atom_lines(lines))
 
     def _reader_of(self, model: PdbModel, lines: list[str]) -> ProtoReader:
-        reader = self._reader(stream_of(_atom_lines(lines)), n_atoms=model.atoms)
+        from molrec_bridge.mdanalysis.internals import format_tables
+
+        kind = format_tables()[0][self.format_name]
+        reader = kind(stream_of(_atom_lines(lines)), n_atoms=model.atoms)
         reader.ts.dimensions = _cell(model.cell)
         reader.ts.data.update(model.clock)
         return reader
 
 
 class PdbqtSource(_PdbLikeSource):
-    _parser, _reader = PDBQTParser, PDBQTReader
-
     @staticmethod
     def _label(line: bytes) -> bytes:
         return line[:30] + line[_END_OF_COORDINATES:].rstrip()
 
 
 class PqrSource(_PdbLikeSource):
-    _parser, _reader = PQRParser, PQRReader
-
     @staticmethod
     def _label(line: bytes) -> bytes:
         return re.sub(rb"(\s*-?\d+\.\d+){3}", b"", line.rstrip(), count=1)
@@ -98,6 +101,8 @@ class PdbSource(_PdbLikeSource):
         return line[:6] + line[_ATOM_LABEL] + line[72:80].rstrip()
 
     def _reader_of(self, model: PdbModel, lines: list[str]) -> ProtoReader:
+        from MDAnalysis.coordinates.PDB import PDBReader
+
         if model is self._models[-1] and len(lines[-1].rstrip()) < _END_OF_COORDINATES:
             raise EOFError("its last atom's coordinates stop early")
         atoms = _atom_lines(lines)
@@ -117,6 +122,9 @@ class PdbSource(_PdbLikeSource):
         return self._held
 
     def _universe_of(self, model: PdbModel, lines: list[str]) -> Universe:
+        from MDAnalysis.topology.ExtendedPDBParser import ExtendedPDBParser
+        from MDAnalysis.topology.PDBParser import PDBParser
+
         atoms = _atom_lines(lines)
         serials = outgrown_numbers([line[_SERIAL] for line in atoms], 5)
         if self.format_name == "XPDB" or _has_wide_residue_numbers(atoms):
@@ -223,3 +231,95 @@ def _cell(cryst1: str) -> list[float] | None:
         raise ValueError(f"{cryst1.strip()!r} is not a cell") from None
     # A cube of 1 Å is the format's way to say that there is no cell, and VMD's is one of 0 Å.
     return None if cell[:3] in ([1, 1, 1], [0, 0, 0]) else cell
+
+
+#: How far a number may be ahead of the one before it, and still be taken to continue its scheme.
+_LARGEST_GAP = 1000
+
+
+def outgrown_numbers(fields: list[str], width: int) -> list[int] | None:
+    """The numbers that fields of one width stand for, or None if they are all decimal.
+
+    After 9999, VMD writes 2710 (hexadecimal), OpenMM writes A000 to FFFF (hexadecimal, shifted),
+    and cctbx and others A000 to zzzz (hybrid-36). Only the number before a field tells them apart.
+    """
+    last_decimal, first_hex = "9" * width, f"{10**width:x}"
+    turns_hex = (last_decimal, first_hex) in itertools.pairwise(fields)
+    if not (turns_hex or re.search("[A-Za-z]", "".join(fields))):
+        return None
+    numbers, previous = [], 0
+    for field in fields:
+        readings = _readings(field, width, previous)
+        if not readings:
+            return None
+        near = [number for number in readings if 0 <= number - previous <= _LARGEST_GAP]
+        previous = min(near) if near else readings[0]
+        numbers.append(previous)
+    return numbers
+
+
+def _readings(field: str, width: int, previous: int) -> list[int]:
+    """What a field may stand for, the likeliest first."""
+    readings, limit = [], 10**width
+    with contextlib.suppress(ValueError):
+        readings.append(int(field))
+    if re.fullmatch(rf"[A-Z][0-9A-Z]{{{width - 1}}}", field):
+        readings.append(int(field, 36) - 10 * 36 ** (width - 1) + limit)
+    if re.fullmatch("[0-9a-f]+", field) and int(field, 16) >= limit:
+        readings.append(int(field, 16))
+    if re.fullmatch(rf"[a-z][0-9a-z]{{{width - 1}}}", field):
+        readings.append(int(field, 36) + 16 * 36 ** (width - 1) + limit)
+    if re.fullmatch(" *[0-9A-F]+", field) and previous >= limit - 1:
+        # OpenMM's numbers go round again after FFFF.
+        shifted = int(field, 16) - 10 * 16 ** (width - 1) + limit
+        readings.append(previous + (shifted - previous) % 16**width)
+    return readings
+
+
+PDB = Format(
+    MDANALYSIS,
+    "PDB",
+    "Protein Data Bank",
+    suffixes=("pdb", "ent"),
+    reader=PdbSource,
+    omissions=_PDB_OMISSIONS,
+    checked_by="tests/formats/molecules/test_molecules.py::"
+    "test_pdb_models_have_their_own_atoms_cells_and_bonds",
+    note="Models may differ in their atoms, and may end in END, as VMD writes them. "
+    "Numbers may be hexadecimal or hybrid-36, and residue numbers may have five digits.",
+)
+XPDB = Format(
+    MDANALYSIS,
+    "XPDB",
+    "PDB with five-digit residue numbers",
+    suffixes=("xpdb",),
+    reader=PdbSource,
+    omissions=_PDB_OMISSIONS,
+    checked_by="tests/formats/molecules/test_molecules.py::test_residue_numbers_of_five_digits",
+)
+PDBQT = Format(
+    MDANALYSIS,
+    "PDBQT",
+    "AutoDock PDBQT",
+    suffixes=("pdbqt",),
+    reader=PdbqtSource,
+    omissions=(Omission("docking scores", rb"REMARK VINA RESULT"), _CRYST1_SYMMETRY),
+    checked_by="tests/formats/molecules/test_molecules.py::test_docking_poses_are_frames",
+)
+PQR = Format(
+    MDANALYSIS,
+    "PQR",
+    "PQR",
+    suffixes=("pqr",),
+    reader=PqrSource,
+    omissions=(_CRYST1_SYMMETRY,),
+    checked_by="tests/formats/molecules/test_molecules.py::test_pqr_models_have_their_own_charges",
+)
+PDB_BY_ASE = Format(
+    ASE,
+    "proteindatabank",
+    "PDB, with `--engine ase`",
+    reader=AseSource,
+    omissions=(Omission("bonds", rb"\nCONECT"),),
+    frame_marker=rb"^MODEL ",
+)

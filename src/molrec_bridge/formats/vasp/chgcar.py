@@ -7,19 +7,20 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from ase import Atoms
-from ase.io.vasp import write_vasp
 
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.source import Job, Stream
+from molrec_bridge.formats.contract import OWN, Format, OutputFile, Stream
+from molrec_bridge.formats.quantum.cube import add_grids, frame_and_atoms, per_length
 from molrec_bridge.formats.text import has_short_last_number, open_text
-from molrec_bridge.formats.vasp.structures import VaspSource, atoms_of, read_header
-from molrec_bridge.formats.volumetric import add_grids, frame_and_atoms, per_length
+from molrec_bridge.formats.vasp.poscar import VaspSource, atoms_of, read_header
 from molrec_bridge.model import Array, Parts
 from molrec_bridge.model.frame import DENSITY, SPIN_DENSITY, the_grid
+
+if TYPE_CHECKING:
+    from ase import Atoms
 
 _UNIT = "e/angstrom^3"
 _COMPONENTS = [f"{SPIN_DENSITY}_{axis}" for axis in "xyz"]
@@ -140,9 +141,12 @@ class ChgcarSource(VaspSource):
         return parts
 
 
-def write_chgcar(path: str, format_name: str, stream: Stream, name: str, job: Job) -> None:
-    """Write one frame's density and magnetisation, with the arguments that `Format` describes."""
-    frame, atoms = frame_and_atoms(stream, format_name, name, job)
+def write_chgcar(file: OutputFile, stream: Stream) -> None:
+    """Write one frame's density and magnetisation."""
+    from ase.io.vasp import write_vasp
+
+    name, job = file.input_name, file.job
+    frame, atoms = frame_and_atoms(file, stream)
     assert frame.box is not None
     if not len(atoms):
         raise InputError(f"{name} has no atoms, and a CHGCAR needs some; write a .cube file")
@@ -154,15 +158,15 @@ def write_chgcar(path: str, format_name: str, stream: Stream, name: str, job: Jo
     if max((int(ion) for ion, _ in _OCCUPANCIES.findall(texts[0])), default=0) > len(atoms):
         job.notices.lost(f"{name}: the augmentation is for more atoms, and is not written")
         texts = [""] * len(texts)
-    with open(path, "w", encoding="utf-8") as file:
-        write_vasp(file, atoms, direct=True)
-        file.write("\n")
+    with open(file.path, "w", encoding="utf-8") as text:
+        write_vasp(text, atoms, direct=True)
+        text.write("\n")
         for column, augmentation in zip([None, *magnetisation], texts, strict=True):
             _, _, values, unit = the_grid(frame, name, column)
             if unit:
                 values = per_length(values, unit, "angstrom") * atoms.get_volume()
-            _write_grid(file, values)
-            file.write(augmentation)
+            _write_grid(text, values)
+            text.write(augmentation)
 
 
 def _write_grid(file: IO[str], values: Array) -> None:
@@ -172,3 +176,18 @@ def _write_grid(file: IO[str], values: Array) -> None:
     for rows in (flat[:whole_rows].reshape(-1, 5), flat[None, whole_rows:]):
         if rows.size:
             np.savetxt(file, rows, fmt=" %17.10E", delimiter="")
+
+
+CHGCAR = Format(
+    OWN,
+    "chgcar",
+    "VASP charge density",
+    suffixes=("chgcar", "chg"),
+    patterns=("*CHGCAR*", "*PARCHG*", "*AECCAR*", "CHG", "CHG[._-]*"),
+    precedence=4,
+    reader=ChgcarSource,
+    writer=write_chgcar,
+    checked_by="tests/formats/vasp/test_vasp.py::"
+    "test_a_non_collinear_density_keeps_each_grid_and_its_augmentation",
+    note="With collinear or non-collinear magnetisation, and the augmentation of each grid.",
+)

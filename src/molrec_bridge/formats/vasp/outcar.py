@@ -1,25 +1,96 @@
-"""OUTCAR files. They are cut into ionic steps here, and ASE's parsers read each step."""
+"""OUTCAR files, and what vasprun.xml shares with them: a run's settings, clock and learned steps.
+
+A file is cut into ionic steps here, and ASE's parsers read each step.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import itertools
+import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
-
-from ase import Atoms
-from ase.constraints import FixConstraint
-from ase.io.vasp_parsers.vasp_outcar_parsers import OutcarChunkParser, OutcarHeaderParser
+from typing import TYPE_CHECKING, Any
 
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.contract import ASE, Format, Sample
 from molrec_bridge.formats.text import has_short_last_number, open_text
-from molrec_bridge.formats.vasp.runs import RunSource, Setting, dynamics_in, setting
-from molrec_bridge.formats.vasp.structures import atoms_of, neighbours, read_header
+from molrec_bridge.formats.vasp.poscar import VaspSource, atoms_of, neighbours, read_header
 from molrec_bridge.model import Parts
+
+if TYPE_CHECKING:
+    from ase import Atoms
+    from ase.constraints import FixConstraint
+
+#: The key that is true in frames whose results are the force field's, and not first principles.
+MACHINE_LEARNED = "machine_learned"
+
+Setting = bool | int | float | str
+
+
+def setting(word: str) -> Setting:
+    """The value of an INCAR tag."""
+    for number in (int, float):
+        if word[-1:].isdecimal() or word.endswith("."):
+            try:
+                return number(word)
+            except ValueError:
+                continue
+    return {"T": True, "TRUE": True, "F": False, "FALSE": False}.get(word.strip(".").upper(), word)
+
+
+def dynamics_in(text: str, patterns: Mapping[str, str]) -> dict[str, float]:
+    """The number that each pattern finds. One too wide for its field is printed as stars."""
+    found = {key: re.search(pattern, text) for key, pattern in patterns.items()}
+    words = {key: match[1] for key, match in found.items() if match}
+    return {key: math.nan if "*" in word else float(word) for key, word in words.items()}
+
+
+class RunSource(VaspSource):
+    """A file with the results of each ionic step."""
+
+    #: INCAR tags, in lower case.
+    _settings: Mapping[str, Setting] = {}
+    _version: str | None = None
+
+    def _skips_steps(self) -> bool:
+        """Whether counting the steps in the file would miss some of those that were run."""
+        strides = (self._settings.get(tag, 1) for tag in ("ml_outblock", "nblock"))
+        return self._settings.get("ml_lmlff") is True and any(stride != 1 for stride in strides)
+
+    def _parts(self, atoms: Atoms, step: int | None, is_learned: bool | None) -> Parts:
+        """`is_learned` is None in a run without a machine-learned force field."""
+        if is_learned is not None:
+            atoms.info[MACHINE_LEARNED] = is_learned
+        if is_learned:
+            self.job.notices.assumed(
+                f"{self.name} has steps whose energy, forces and stress come from VASP's "
+                f"machine-learned force field; {MACHINE_LEARNED} is true in those frames"
+            )
+        if step is None and self._skips_steps():
+            self.job.notices.assumed(
+                f"{self.name} leaves out steps (NBLOCK or ML_OUTBLOCK) and does not number the "
+                "others, so its frames are counted from 0 and have no times"
+            )
+        if self._settings.get("nsw") == 0:
+            step = None
+        femtoseconds = self._settings.get("potim")
+        if step and self._settings.get("ibrion") == 0 and isinstance(femtoseconds, int | float):
+            # The first step is the POSCAR's own structure.
+            time = (step - 1) * femtoseconds / 1000
+            atoms.info |= {"step": step, "time": time, "time_unit": "ps"}
+        parts = self._encoder.encode(atoms)
+        if step is not None:
+            parts.state.step = step
+        if self.method is None and self._encoder.method is not None:
+            engine = {"name": "vasp"} | ({"version": self._version} if self._version else {})
+            stated = {"parameters": dict(self._settings)} if self._settings else {}
+            self.method = stated | self._encoder.method | {"engine": engine}
+        return parts
+
 
 _ENERGY = "FREE ENERGIE OF THE ION-ELECTRON SYSTEM"
 _POSITIONS = " POSITION          "
@@ -149,6 +220,8 @@ class OutcarSource(RunSource):
             yield from self._frames(top, itertools.chain([line], stream), header)
 
     def _header(self, top: list[str]) -> dict[str, Any]:
+        from ase.io.vasp_parsers.vasp_outcar_parsers import OutcarHeaderParser
+
         text = "".join(top)
         counts = re.search(r"ions per type *=([ \d]*)", text)
         atoms = sum(map(int, counts[1].split())) if counts else 0
@@ -164,6 +237,8 @@ class OutcarSource(RunSource):
     def _frames(
         self, top: list[str], lines: Iterator[str], header: dict[str, Any]
     ) -> Iterator[Callable[[], Parts]]:
+        from ase.io.vasp_parsers.vasp_outcar_parsers import OutcarChunkParser
+
         parser = OutcarChunkParser(header)
         cells = [top[at : at + 4] for at, line in enumerate(top) if _CELL in line]
         cell = cells[-1] if cells else []
@@ -225,3 +300,22 @@ class OutcarSource(RunSource):
                 "beside it cannot be read or is of other atoms"
             )
         return None
+
+
+def _is_outcar(file: Sample) -> bool:
+    """VASP's standard output names the version too, but not on its first line."""
+    return re.match(r"\s*vasp\.\d", file.text) is not None and "POTCAR:" in file.text
+
+
+OUTCAR = Format(
+    ASE,
+    "vasp-out",
+    "VASP OUTCAR",
+    patterns=("*OUTCAR*",),
+    recognises=_is_outcar,
+    precedence=3,
+    reader=OutcarSource,
+    checked_by="tests/formats/vasp/test_vasp.py::test_a_calculated_step_replaces_its_prediction",
+    note="Steps of a machine-learned force field are marked `machine_learned`. "
+    "Constraints come from the CONTCAR or POSCAR beside it.",
+)

@@ -10,15 +10,16 @@ import functools
 import io
 import re
 from collections.abc import Callable, Iterator
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 from xml.parsers import expat
 
-from ase import Atoms
-from ase.io.vasp import read_vasp_xml
-
-from molrec_bridge.formats.text import PIECE, open_bytes
-from molrec_bridge.formats.vasp.runs import RunSource, dynamics_in, setting
+from molrec_bridge.formats.contract import ASE, Format
+from molrec_bridge.formats.text import PIECE, decoded, open_bytes
+from molrec_bridge.formats.vasp.outcar import RunSource, dynamics_in, setting
 from molrec_bridge.model import Parts
+
+if TYPE_CHECKING:
+    from ase import Atoms
 
 _TAGS = re.compile(rb"(</?(?:calculation|structure|energy)\b[^<>]*>)")
 _SETTING = re.compile(
@@ -75,6 +76,8 @@ def _batches(steps: Iterator[_Step], size: int) -> Iterator[list[_Step]]:
 
 
 def _as_ase_reads(header: bytes, steps: list[_Step]) -> Iterator[Atoms]:
+    from ase.io.vasp import read_vasp_xml
+
     document = b"".join([header, *(step.xml for step in steps), b"</modeling>"])
     images: Iterator[Atoms] = read_vasp_xml(io.BytesIO(document), slice(None))
     return images
@@ -88,7 +91,7 @@ class VasprunSource(RunSource):
         with open_bytes(self.path) as stream:
             pieces = _pieces(stream)
             header = _header(pieces)
-            stated = dict(_SETTING.findall(header.decode("latin-1")))
+            stated = dict(_SETTING.findall(decoded(header)))
             self._version = stated.pop("version", None)
             self._settings = {tag.lower(): setting(word) for tag, word in stated.items()}
             # The header is parsed again for each batch, so a batch is much the larger.
@@ -96,7 +99,7 @@ class VasprunSource(RunSource):
                 for step, atoms in zip(batch, _as_ase_reads(header, batch), strict=True):
                     number += 1
                     if b'name="kinetic"' in step.xml:
-                        atoms.info |= dynamics_in(step.xml.decode("latin-1"), _DYNAMICS)
+                        atoms.info |= dynamics_in(decoded(step.xml), _DYNAMICS)
                     counted = None if self._skips_steps() else number
                     yield functools.partial(self._parts, atoms, counted, step.is_learned)
         if not number:
@@ -143,3 +146,17 @@ class VasprunSource(RunSource):
         if is_outside or self._settings.get("ml_lmlff") is True:
             return _Step(xml, not has_iterations)
         return _Step(xml, None)
+
+
+VASPRUN = Format(
+    ASE,
+    "vasp-xml",
+    "VASP vasprun.xml",
+    recognises=lambda file: (
+        re.search(r"(?m)^\s*<modeling>", file.text[:200]) is not None
+        or (file.suffix == "xml" and "<modeling>" in file.text)
+    ),
+    reader=VasprunSource,
+    checked_by="tests/formats/vasp/test_vasp.py::test_vasprun_has_its_machine_learned_steps",
+    note="Steps of a machine-learned force field are marked `machine_learned`.",
+)

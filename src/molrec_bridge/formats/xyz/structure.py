@@ -3,56 +3,43 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from ase import Atoms
-from ase.calculators.calculator import all_properties
-from ase.constraints import FixAtoms, FixCartesian, FixConstraint
-from ase.data import atomic_masses, atomic_numbers, chemical_symbols
 
-from molrec_bridge.ase.elements import guess_symbol
-from molrec_bridge.ase.encoder import AtomsEncoder
-from molrec_bridge.ase.fields import VELOCITY_TO_ANGSTROM_PER_PS
-from molrec_bridge.formats.source import Source
-from molrec_bridge.formats.xyz.header import Header
+from molrec_bridge.formats.contract import Source
+from molrec_bridge.formats.xyz.comments import Comment
 from molrec_bridge.formats.xyz.units import convert_stated, unit_keys
 from molrec_bridge.model import Array, Parts
 from molrec_bridge.model.frame import subset
 from molrec_bridge.model.quantities import POSITION
 from molrec_bridge.model.transforms import VOIGT
 
-_RESULTS = frozenset(all_properties)
+if TYPE_CHECKING:
+    from ase.constraints import FixConstraint
+
 _WHOLE_SYSTEM = {"energy", "free_energy", "magmom", "stress"}
 _WHOLE_SYSTEM |= {"dipole", "polarization", "dielectric_tensor"}
 _KEPT_AS_READ = {"energy", "free_energy", "magmom"}
 #: The mirror images of the components in `VOIGT`.
 _VOIGT_BELOW = np.array([0, 4, 8, 7, 6, 3])
-_ELEMENTS = {
-    spelling: number
-    for symbol, number in atomic_numbers.items()
-    for spelling in (symbol, symbol.upper(), symbol.lower())
-}
-# Without `Properties`, a CA is more likely a protein's carbon than calcium.
-_SURE_ELEMENTS = {
-    label: number
-    for label, number in _ELEMENTS.items()
-    if guess_symbol(label, None, "") == chemical_symbols[number]
-}
 _NO_CELL, _NO_ORIGIN = np.zeros((3, 3)), np.zeros((3, 1))
 
 
 class Structures:
     """Fills one `Atoms` again and again, since making one costs more than parsing a frame."""
 
-    def __init__(self, source: Source, has_topology: bool) -> None:
-        self._has_topology = has_topology
+    def __init__(self, source: Source) -> None:
+        from ase import Atoms
+
+        from molrec_bridge.ase.encoder import AtomsEncoder
+
         self._source, self._notices = source, source.job.notices
         self._encoder = AtomsEncoder(self._notices)
         self._atoms = Atoms()
         self._origin: Array | None = None
 
-    def frame(self, header: Header, arrays: dict[str, Array]) -> Parts:
+    def frame(self, header: Comment, arrays: dict[str, Array]) -> Parts:
         if stated := unit_keys(tuple(header.info)):
             convert_stated(header, arrays, stated, self._source)
         atoms = self._atoms
@@ -86,7 +73,7 @@ class Structures:
         if labels is None and numbers is None:
             labels = next((a for n, a in arrays.items() if n.lower() == "element"), None)
         if labels is not None and (labels.dtype.kind, labels.ndim) == ("O", 1):
-            words, known = labels.tolist(), _SURE_ELEMENTS if is_plain else _ELEMENTS
+            words, known = labels.tolist(), _element_numbers(is_plain)
             try:
                 spelled = np.fromiter(map(known.__getitem__, words), np.int64, len(words))
             except KeyError:
@@ -106,7 +93,7 @@ class Structures:
             identity["type"] = np.array(list(map(int, words)), np.int64)
         if numbers is not None:
             return {"numbers": numbers.astype(np.int64), **identity}, True
-        if self._has_topology:  # it says what the atoms are, better than any guess
+        if self._source.file.topology:  # it says what the atoms are, better than any guess
             return {"numbers": np.zeros(len(words), np.int64)}, False
         if is_numbered:
             self._notices.assumed(
@@ -120,7 +107,11 @@ class Structures:
         )
         return {"numbers": np.array(list(map(_guessed_number, words)), np.int64), **identity}, True
 
-    def _place_vector(self, header: Header, arrays: dict[str, Array]) -> None:
+    def _place_vector(self, header: Comment, arrays: dict[str, Array]) -> None:
+        from ase.data import atomic_masses
+
+        from molrec_bridge.ase.fields import VELOCITY_TO_ANGSTROM_PER_PS
+
         own, vector = self._atoms.arrays, arrays.pop("positions")
         if header.scale != 1:
             vector = vector * header.scale
@@ -134,8 +125,10 @@ class Structures:
 
     def _results(self, info: dict[str, Any], arrays: dict[str, Array]) -> dict[str, Any]:
         """Take the calculator's results out of the arrays and the keys."""
+        from ase.calculators.calculator import all_properties
+
         results = {}
-        for name in [name for name in arrays if name in _RESULTS]:
+        for name in [name for name in arrays if name in all_properties]:
             is_also_key = name in _WHOLE_SYSTEM and name in info
             if arrays[name].dtype.kind != "O" and not is_also_key:
                 values = arrays.pop(name)
@@ -171,12 +164,33 @@ def is_symmetric(tensors: Array) -> bool:
     return not (abs(above - below).max(axis=1) > 1e-3 * abs(above).max(axis=1)).any()
 
 
+@lru_cache
+def _element_numbers(is_plain: bool) -> dict[str, int]:
+    """By each spelling. Without `Properties`, a CA is likelier a protein's carbon than calcium."""
+    from ase.data import atomic_numbers
+
+    from molrec_bridge.ase.elements import guess_symbol
+
+    return {
+        spelling: number
+        for symbol, number in atomic_numbers.items()
+        for spelling in (symbol, symbol.upper(), symbol.lower())
+        if not is_plain or guess_symbol(spelling, None, "") == symbol
+    }
+
+
 @lru_cache(maxsize=4096)
 def _guessed_number(label: str) -> int:
+    from ase.data import atomic_numbers
+
+    from molrec_bridge.ase.elements import guess_symbol
+
     return int(atomic_numbers[guess_symbol(label, None, "")])
 
 
 def _constraints(move_mask: Array | None) -> list[FixConstraint]:
+    from ase.constraints import FixAtoms, FixCartesian
+
     if move_mask is None:
         return []
     fixed = ~move_mask.astype(bool)

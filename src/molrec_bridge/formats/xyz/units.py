@@ -1,20 +1,21 @@
-"""Units that a comment line states, such as `energy-unit=hartree`."""
+"""The units of an XYZ frame: stated in keys, or in the comments of i-PI, CP2K and LAMMPS."""
 
 from __future__ import annotations
 
+import os
 import re
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from ase import units as constants
 
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.contract import Source
 from molrec_bridge.formats.labels import CUSTOMARY_UNITS, standard_name
-from molrec_bridge.formats.source import Source
-from molrec_bridge.formats.xyz.header import Header
+from molrec_bridge.formats.lammps.units import known_style
+from molrec_bridge.formats.xyz.comments import Comment
 from molrec_bridge.model import Array
-from molrec_bridge.model.units import factor
+from molrec_bridge.model.units import PRESETS, REDUCED, factor
 
 _STANDARD = {
     "positions": "angstrom",
@@ -26,20 +27,6 @@ _STANDARD = {
     "masses": "amu",
     "time": "ps",
 }
-_ATOMIC_TIME = constants.AUT / (1000 * constants.fs)
-_ELECTRON_MASS = constants._me / constants._amu
-_ATOMIC = {
-    "positions": constants.Bohr,
-    "energy": constants.Hartree,
-    "virial": constants.Hartree,
-    "forces": constants.Hartree / constants.Bohr,
-    "stress": constants.Hartree / constants.Bohr**3,
-    "velocities": constants.Bohr / _ATOMIC_TIME,
-    "masses": _ELECTRON_MASS,
-    "time": _ATOMIC_TIME,
-    "momenta": _ELECTRON_MASS * constants.Bohr / constants.AUT,
-}
-_OF_ASE: dict[str, float] = {"velocities": 1000 * constants.fs, "time": 1e-3 / constants.fs}
 _ATOMIC_NAMES = {"atomic_unit", "atomic_units", "atomic", "automatic", "au", "a.u."}
 # Only these words may follow `unit_`, since `unit_cell` states no unit.
 _UNIT_KEY = re.compile(r"(?i)(?:(.+)[-_])?units?|units?[-_](energy|forces?|stress|length|time)")
@@ -48,13 +35,33 @@ _SUBJECTS = dict.fromkeys(_LENGTHS, "positions") | dict.fromkeys(("cell", "latti
 _SUBJECTS |= {"free_energy": "energy", "energies": "energy", "stresses": "stress"}
 
 
+def _atomic_unit(quantity: str) -> float:
+    from ase import units
+
+    time, mass = units.AUT / (1000 * units.fs), units._me / units._amu
+    sizes = {
+        "positions": units.Bohr,
+        "energy": units.Hartree,
+        "virial": units.Hartree,
+        "forces": units.Hartree / units.Bohr,
+        "stress": units.Hartree / units.Bohr**3,
+        "velocities": units.Bohr / time,
+        "masses": mass,
+        "time": time,
+        "momenta": mass * units.Bohr / units.AUT,
+    }
+    return float(sizes[quantity])
+
+
 @lru_cache(maxsize=256)
 def to_standard(quantity: str, unit: str) -> float:
     """The factor from `unit` to Å, eV and ps. Momenta go to ASE's own unit."""
+    from ase.units import fs
+
     if unit.lower() in _ATOMIC_NAMES:
-        return float(_ATOMIC[quantity])
+        return _atomic_unit(quantity)
     if unit.lower() == "ase":
-        return _OF_ASE.get(quantity, 1.0)
+        return float({"velocities": 1000 * fs, "time": 1e-3 / fs}.get(quantity, 1))
     try:
         return factor(unit.replace("³", "^3").replace("electronvolt", "eV"), _STANDARD[quantity])
     except (InputError, KeyError):
@@ -74,7 +81,7 @@ def unit_keys(keys: tuple[str, ...]) -> dict[str, str]:
 
 
 def convert_stated(
-    header: Header, arrays: dict[str, Array], keys: dict[str, str], source: Source
+    header: Comment, arrays: dict[str, Array], keys: dict[str, str], source: Source
 ) -> None:
     """Bring values to Å and eV. A key that would then lie becomes `original_` and its name."""
     info = header.info
@@ -138,7 +145,7 @@ def _is_unit_of(quantity: str, unit: str) -> bool:
         return False
 
 
-def _set_time(header: Header, value: Any, unit: str) -> None:
+def _set_time(header: Comment, value: Any, unit: str) -> None:
     if not np.ndim(value) and _is_unit_of("time", unit):
         header.time = float(value) * to_standard("time", unit)
 
@@ -151,3 +158,111 @@ def _announce_unstated(names: list[str], stated: dict[str, str], source: Source)
                 f"{source.name} states other units, but none for {name}, "
                 f"which is taken to be in {_STANDARD[quantity]}"
             )
+
+
+_NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
+_CP2K = re.compile(rf"i *= *(\d++),(?: *time *= *({_NUMBER}|\*++),)? *E *= *({_NUMBER}|\*++)")
+_LAMMPS = re.compile(rf"Atoms\. Timestep: *(\d+)(?: +Time: *({_NUMBER}))?")
+_IPI_CELL = re.compile(r"CELL[(\[{](abcABC|H|GENH)[)\]}]:([-+\d.eE\s]*)")
+_IPI_UNIT = re.compile(r"(?<![\w=])(?!CELL)(\w++)(?:\([^()]*+\))?\{([\w/]*+)\}")
+_IPI_COUNTER = re.compile(r"\b(Step|Bead):\s*(\d+)", re.IGNORECASE)
+_IPI_VECTORS = {
+    **dict.fromkeys(("positions", "x_centroid"), "positions"),
+    **dict.fromkeys(("velocities", "v_centroid"), "velocities"),
+    **dict.fromkeys(("forces", "f_centroid"), "forces"),
+    **dict.fromkeys(("momenta", "p_centroid"), "momenta"),
+}
+_CP2K_VECTORS = {
+    **dict.fromkeys(("pos", "positions"), "positions"),
+    **dict.fromkeys(("vel", "velocity", "velocities"), "velocities"),
+    **dict.fromkeys(("frc", "force", "forces"), "forces"),
+}
+
+
+def program_header(line: str, source: Source) -> Comment | None:
+    """None for a line that is in none of these programs' styles."""
+    if "roperties=" in line:
+        return None
+    if found := _CP2K.fullmatch(line):
+        return _cp2k(found, source)
+    if found := _LAMMPS.fullmatch(line):
+        return _lammps(found, source)
+    units = dict(_IPI_UNIT.findall(line)) if "{" in line else {}
+    cell = _IPI_CELL.search(line)
+    if cell or units.keys() & _IPI_VECTORS.keys():
+        return _ipi(line, cell, units, source)
+    return None
+
+
+def _cp2k(found: re.Match[str], source: Source) -> Comment:
+    """Positions, velocities and forces have the same comment. Only the file's name tells."""
+    step, time, energy = found.groups()
+    header = Comment({"step": int(step)})
+    # Fortran writes stars for a number that does not fit.
+    if time and "*" not in time:
+        header.info |= {"time": float(time) / 1000, "time_unit": "ps"}
+    if "*" not in energy:
+        header.info["energy"] = np.float64(energy) * to_standard("energy", "hartree")
+    words = re.findall("[a-z]+", os.path.basename(source.name).lower())
+    header.vector = next((_CP2K_VECTORS[w] for w in words[::-1] if w in _CP2K_VECTORS), "positions")
+    if header.vector != "positions":
+        header.scale = to_standard(header.vector, "atomic_unit")
+        source.job.notices.assumed(
+            f"{source.name} is taken, by its name, for CP2K's {header.vector} in atomic units"
+        )
+    return header
+
+
+def _lammps(found: re.Match[str], source: Source) -> Comment:
+    step, time = found.groups()
+    header, style = Comment({"step": int(step)}), known_style(source.name, None, source.job)
+    if style not in (None, REDUCED):
+        header.scale = to_standard("positions", PRESETS[str(style)]["length"])
+        if time:
+            scale = to_standard("time", PRESETS[str(style)]["time"])
+            header.info |= {"time": float(time) * scale, "time_unit": "ps"}
+    elif time:
+        header.info["Time"] = float(time)
+        source.job.notices.assumed(
+            f"{source.name} does not give the unit of its times, so they are kept as the key "
+            "Time; name the unit style with --lammps-units"
+        )
+    return header
+
+
+def _ipi(line: str, cell: re.Match[str] | None, units: dict[str, str], source: Source) -> Comment:
+    header = Comment({name.lower(): int(number) for name, number in _IPI_COUNTER.findall(line)})
+    cell_unit = units.pop("cell", None)
+    if not units or (cell and cell_unit is None):
+        source.job.notices.assumed(
+            f"{source.name} does not give the unit of its {'cell' if units else 'numbers'}; "
+            "it is taken to be the bohr, as i-PI does"
+        )
+    name, unit = next(iter(units.items()), ("positions", ""))
+    header.vector = _IPI_VECTORS.get(name, name)
+    if name in _IPI_VECTORS:
+        header.scale = to_standard(header.vector, unit or "atomic_unit")
+    else:
+        header.info[f"{name}_unit"] = unit or "atomic_unit"
+    if cell and (vectors := _ipi_cell(*cell.groups())) is not None:
+        header.cell = vectors * to_standard("positions", cell_unit or "atomic_unit")
+        header.pbc = True, True, True
+    return header
+
+
+def _ipi_cell(form: str, text: str) -> Array | None:
+    from ase.geometry import cellpar_to_cell
+
+    wanted = 6 if form == "abcABC" else 9
+    numbers = np.array([float(word) for word in text.split()[:wanted]])
+    if len(numbers) < wanted:
+        raise ValueError(f"its CELL({form}) has {len(numbers)} of its {wanted} numbers")
+    if form != "abcABC":
+        # H has the lattice vectors as columns, and GENH as rows.
+        return numbers.reshape(3, 3).T if form == "H" else numbers.reshape(3, 3)
+    if (numbers[:3] <= 0).all():
+        return None
+    try:
+        return np.asarray(cellpar_to_cell(numbers))
+    except (AssertionError, ZeroDivisionError):
+        raise ValueError(f"the angles {numbers[3:].tolist()} of its CELL make no cell") from None

@@ -1,0 +1,1 @@
+"""CHARMM's files, which NAMD, OpenMM and others write too."""

@@ -1,0 +1,1 @@
+"""Binary containers that no simulation program owns."""

@@ -1,1 +1,0 @@
-"""ASE's databases: SQLite, JSON and LMDB."""

@@ -1,0 +1,1 @@
+"""DL_POLY's files."""

@@ -1,1 +1,0 @@
-"""Files of energies and other series, without coordinates."""

@@ -1,0 +1,113 @@
+"""GROMACS energy files, through the class behind pyedr's public functions.
+
+Those give no steps, and pass over a cut end in silence.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import warnings
+from array import array
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from molrec_bridge.errors import InputError
+from molrec_bridge.formats.contract import OWN, Extra, Format
+from molrec_bridge.formats.methods import method_document
+from molrec_bridge.formats.series import EnergySource, series, unused_name
+from molrec_bridge.formats.text import decompressed
+from molrec_bridge.model.series import Observable
+from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
+
+_PYEDR_ERRORS = (EOFError, ValueError, RuntimeError, AssertionError, ArithmeticError, IndexError)
+_EDR_MAGIC = (-55555).to_bytes(4, "big", signed=True)
+
+
+class EdrSource(EnergySource):
+    units = Units(MDANALYSIS_UNITS)
+
+    def _set_up(self) -> None:
+        try:
+            self._energies = energies = _read(decompressed(self.path, self.job))
+        except _PYEDR_ERRORS as error:
+            raise InputError(
+                f"{self.name} does not begin with the list of terms that a GROMACS energy file has"
+            ) from error
+        if not energies.times:
+            raise InputError(f"{self.name} has no whole frame of energies")
+        end = f"{energies.times[-1]:g} ps"
+        if energies.is_damaged:
+            self.job.notices.lost(f"{self.name} is damaged after {end}; its series end there")
+        elif energies.is_cut:
+            self._announce_cut(end)
+        if energies.has_blocks:
+            self.job.notices.lost(
+                f"{self.name}: its blocks of restraint or free-energy data are not read; "
+                "gmx energy and gmx nmr write them as .xvg files, which are"
+            )
+        self.method = method_document("GROMACS")
+
+    def observables(self) -> dict[str, Observable]:
+        energies = self._energies
+        times, steps = np.array(energies.times), np.array(energies.steps)
+        columns = np.reshape(energies.values, (len(times), -1)).T
+        found: dict[str, Observable] = {}
+        for (term, unit), values in zip(energies.terms, columns, strict=True):
+            found[unused_name(term, found)] = series(
+                values, f"GROMACS energy term {term}", unit, times=times, steps=steps
+            )
+        return found
+
+
+@dataclass
+class _Energies:
+    #: The name and unit of each.
+    terms: list[tuple[str, str]]
+    values: array[float] = field(default_factory=lambda: array("d"))
+    times: list[float] = field(default_factory=list)
+    steps: list[int] = field(default_factory=list)
+    has_blocks: bool = False
+    is_cut: bool = False
+    is_damaged: bool = False
+
+
+def _read(path: str) -> _Energies:
+    from pyedr.pyedr import EDRFile
+
+    # pyedr prints when it meets damage, and warns of old versions that it reads well.
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Note: enx file_version")
+        file = EDRFile(path)
+        energies = _Energies([(term.name, term.unit) for term in file.nms])
+        end_of_whole_frames = file.data.get_position()
+        try:
+            for frame in file:
+                if len(frame.ener) not in (0, len(energies.terms)):
+                    raise ValueError("the frame has other terms than the file")
+                if frame.ener:
+                    energies.values.extend(term.e for term in frame.ener)
+                    energies.times.append(frame.t)
+                    energies.steps.append(frame.step)
+                energies.has_blocks |= bool(frame.block)
+                end_of_whole_frames = file.data.get_position()
+        except _PYEDR_ERRORS:
+            energies.is_damaged = True
+    energies.is_cut = end_of_whole_frames < os.path.getsize(path)
+    return energies
+
+
+EDR = Format(
+    OWN,
+    "edr",
+    "GROMACS energy file",
+    suffixes=("edr",),
+    recognises=lambda file: file.start.startswith(_EDR_MAGIC),
+    reader=EdrSource,
+    binary=True,
+    extra=Extra("edr", "pyedr"),
+    checked_by="tests/engines/test_gromacs_energies.py::test_edr_and_xvg_agree_with_gmx_energy",
+    note="Observables only.",
+)

@@ -1,0 +1,1 @@
+"""The files of electronic-structure programs that have no package of their own."""

@@ -1,1 +1,0 @@
-"""Trajectories and restarts of other simulation programs."""

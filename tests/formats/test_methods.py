@@ -1,0 +1,66 @@
+"""The `method` document, from the files that say how a run was made."""
+
+from pathlib import Path
+
+import pytest
+from MDAnalysisTests import datafiles as md
+
+from molrec_bridge.formats.detection import stated_method
+from molrec_bridge.formats.methods import merged_methods
+
+pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("error::UserWarning")]
+
+
+def method_of(name, text):
+    Path(name).write_text(text)
+    return stated_method(name)
+
+
+def test_method_from_an_mdp_and_a_tpr():
+    text = "integrator = md ; leap-frog\nDT=0.002\nnsteps = 500\ntcoupl = V-rescale\n"
+    text += "ref_t = 300  310\npcoupl = no\nref-p = 1\n;rvdw = 9\n"
+    method = merged_methods([None, method_of("md.MDP", text), stated_method(md.TPR2021)])
+    assert method["engine"]["name"] == "GROMACS" and method["engine"]["version"].startswith("2021")
+    assert method["parameters"] == {
+        "integrator": "md",
+        "timestep": "0.002 ps",
+        "steps": 500,
+        "thermostat": "V-rescale",
+        "temperature": "300 310 K",
+        "barostat": "no",
+        "precision": "mixed",
+    }
+    minimization = method_of("em.mdp", "integrator = steep\ndt = 0.002\n")
+    assert minimization["parameters"] == {"integrator": "steep"}
+
+
+def test_method_from_a_lammps_script():
+    text = """units metal
+variable dt equal 0.002
+variable T index 300
+pair_style pace # learned
+timestep ${dt}
+fix 1 all langevin 10 10 1 5
+run 100
+unfix 1
+fix 2 all npt temp $T $T 0.1 &
+    iso 0 10 1
+run 100
+unfix 2
+"""
+    method = method_of("in.melt", text)
+    assert method["type"] == "ml" and method["engine"] == {"name": "LAMMPS"}
+    assert method["parameters"] == {
+        "units": "metal",
+        "pair_style": "pace",
+        "timestep": "0.002 ps",
+        "integrator": "npt",
+        "thermostat": "Nose-Hoover",
+        "barostat": "Nose-Hoover",
+        "pressure": "0 to 10 bar",
+    }
+
+
+def test_other_files_state_no_method():
+    assert method_of("notes.txt", "units are a nuisance\n") is None
+    assert stated_method(md.XTC) is None and stated_method(md.GRO) is None
