@@ -141,14 +141,8 @@ class Inputs:
             return None
         # These two describe the inputs.
         options = replace(self.job.options, section=None, units=None)
-        return RecordSource(
-            InputFile(
-                output.name,
-                output.name,
-                RECORD,
-                replace(self.job, options=options, consulted=set()),
-            )
-        )
+        job = replace(self.job, options=options, consulted=set())
+        return RecordSource(InputFile(output.name, output.name, RECORD, job))
 
     def _open(
         self, path: str, row: Format, own: Topology | None = None, earlier: Source | None = None

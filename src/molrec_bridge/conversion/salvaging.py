@@ -8,7 +8,7 @@ from molrec_bridge.codec import documents
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.conversion.steps import Step
 from molrec_bridge.formats.contract import Job, Stream
-from molrec_bridge.formats.mrec import RECORD, RecordSource
+from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.record.inspection import salvaged
 from molrec_bridge.record.reader import store_to_read
@@ -23,7 +23,6 @@ class SalvagedSource(RecordSource):
     """Frames keep their numbers, so that ranges and observables go by those of the record."""
 
     is_intact = False
-    format = RECORD
 
     def _open(self, location: Location, job: Job) -> Contents:
         self._survey = survey = salvaged(store_to_read(location, job.options))
