@@ -16,7 +16,7 @@ from ase.units import kB
 from scipy import sparse
 
 from molrec_bridge.ase.sets.chain import Chain
-from molrec_bridge.ase.sets.labels import Wish
+from molrec_bridge.ase.sets.labels import Lookup
 from molrec_bridge.ase.sets.query import FORCES, FREE, OTHER_CONSTRAINTS, Rows, fmax, single
 from molrec_bridge.errors import InputError, LossWarning, suggestion
 from molrec_bridge.model import Array
@@ -24,11 +24,11 @@ from molrec_bridge.model.frame import columns_of
 from molrec_bridge.record.host import ASE, host_module
 from molrec_bridge.record.reader import FrameSource
 
-ENERGY: Wish = ("energy", None)
-NUMBERS: Wish = ("numbers", None)
-_MASSES: Wish = ("masses", None)
-_OWN_MASSES: Wish = ("masses", "arrays")
-_MOMENTA: Wish = ("momenta", "arrays")
+ENERGY: Lookup = ("energy", None)
+NUMBERS: Lookup = ("numbers", None)
+_MASSES: Lookup = ("masses", None)
+_OWN_MASSES: Lookup = ("masses", "arrays")
+_MOMENTA: Lookup = ("momenta", "arrays")
 _MOTION = (_MOMENTA, _MASSES, _OWN_MASSES, NUMBERS, ("ke", None))
 _FRAMES_PER_STEP = 4096
 #: None stands for the frames that lack the label.
@@ -114,7 +114,7 @@ class Measure(NamedTuple):
     quantity: str | None
     #: What a frame must have for it, as a message says it.
     needs: str
-    wishes: tuple[Wish, ...]
+    lookups: tuple[Lookup, ...]
     #: Gives None for frames that lack what it needs.
     of: Callable[[Rows], Array | None]
 
@@ -138,7 +138,7 @@ MEASURES = {
 def measured(chain: Chain, name: str) -> Array:
     """One of `MEASURES` for every frame, with NaN where a frame lacks what it takes."""
     measure, values, is_found = MEASURES[name], np.full(chain.length, np.nan), False
-    for rows in chain.rows(range(chain.length), measure.wishes):
+    for rows in chain.rows(range(chain.length), measure.lookups):
         try:
             found = measure.of(rows)
         except InputError as error:

@@ -9,9 +9,8 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from molrec_bridge.ase import fields
-from molrec_bridge.ase.sets import labels as repeats
 from molrec_bridge.ase.sets.chain import AtomsSource, Chain
-from molrec_bridge.ase.sets.labels import Label, Wish
+from molrec_bridge.ase.sets.labels import GEOMETRY, FlatLabel, Lookup, digests_of
 from molrec_bridge.ase.sets.query import Rows, single
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of
@@ -28,7 +27,7 @@ from molrec_bridge.views.measures import (
     squared_forces,
 )
 
-_NOT_LABELS = {*repeats.NAMES, "pbc", "natoms", "time_unit", fields.RELATIONS, fields.LABELS}
+_NOT_LABELS = {*GEOMETRY, "pbc", "natoms", "time_unit", fields.RELATIONS, fields.LABELS}
 _NOT_LABELS |= {field.key for field in fields.FIELDS if field.is_identity}
 
 
@@ -72,14 +71,13 @@ class _Survey:
         self._is_not_finite: dict[str, Array] = {}
         self._is_repeat = np.zeros(length, bool)
         compositions, digests = Compositions(length), np.zeros(length, "V16")
-        wishes: tuple[Wish, ...] = tuple((name, None) for name in (*self._has, *repeats.NAMES))
-        for rows in chain.rows(range(length), wishes):
+        lookups: tuple[Lookup, ...] = tuple((name, None) for name in (*self._has, *GEOMETRY))
+        for rows in chain.rows(range(length), lookups):
             self._note_labels(rows)
             self._note_values(rows)
             compositions.add(rows)
             if ("positions", None) in rows.group.labels:
-                batch = {name: rows.group.labels[name, None].values for name in repeats.NAMES}
-                digests[rows.group.slots] = repeats.digests(batch | {"natoms": rows.group.counts})
+                digests[rows.group.slots] = digests_of(rows.group)
                 self._is_repeat[rows.group.slots] = True
         self._compositions = compositions.table()
         self._formulas = np.array(formulas(self._compositions), object)
@@ -155,7 +153,7 @@ class _Survey:
         }
 
 
-def _not_finite(rows: Rows, label: Label) -> Array | None:
+def _not_finite(rows: Rows, label: FlatLabel) -> Array | None:
     """Which frames have a NaN or an infinity in the label. None if none has."""
     values, is_per_atom = label
     if values.dtype.kind not in "fc":

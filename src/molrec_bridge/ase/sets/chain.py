@@ -15,7 +15,7 @@ from ase import Atoms
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.fields import RENAMED
 from molrec_bridge.ase.sets import labels
-from molrec_bridge.ase.sets.labels import BOX_NAMES, Group, Label, Wish
+from molrec_bridge.ase.sets.labels import BOX_NAMES, FlatLabel, Group, Lookup
 from molrec_bridge.ase.sets.query import Query, Rows
 from molrec_bridge.ase.sets.stacks import AtomsReader
 from molrec_bridge.codec.frames import Wanted
@@ -66,7 +66,7 @@ class Chain:
         self.length = self._starts[-1]
         others = f" and {len(sources) - 1} more" if len(sources) > 1 else ""
         self.name = sources[0].frames.name + others
-        self._examples: dict[Wish, Label] = {}
+        self._examples: dict[Lookup, FlatLabel] = {}
 
     def __reduce__(self) -> tuple[type[Chain], tuple[object, ...]]:
         return Chain, (self.sources, self._versions)
@@ -156,56 +156,60 @@ class Chain:
             sizes[slots] = source.reader.sizes(numbers)
         return sizes
 
-    def _groups(self, frames: Array, wishes: tuple[Wish, ...]) -> Iterator[Group]:
+    def _groups(self, frames: Array, lookups: tuple[Lookup, ...]) -> Iterator[Group]:
         for source, slots, numbers in self._split(frames):
-            for group in source.whole.groups(numbers, wishes):
+            for group in source.whole.groups(numbers, lookups):
                 yield Group(slots[group.slots], group.counts, group.labels)
 
-    def scan(self, frames: range | Array, wishes: tuple[Wish, ...]) -> Iterator[Group]:
+    def scan(self, frames: range | Array, lookups: tuple[Lookup, ...]) -> Iterator[Group]:
         """The frames in groups that have the same labels, with few atoms in memory at a time."""
         for first in range(0, len(frames), _FRAMES_PER_SCAN):
             numbers = frame_numbers(frames[first : first + _FRAMES_PER_SCAN])
             portions = self._sizes(numbers).cumsum() // _ATOMS_PER_SCAN
             for slots in np.split(np.arange(len(numbers)), np.flatnonzero(np.diff(portions)) + 1):
-                for group in self._groups(numbers[slots], wishes):
+                for group in self._groups(numbers[slots], lookups):
                     yield group._replace(slots=first + slots[group.slots])
 
-    def rows(self, frames: range | Array, wishes: tuple[Wish, ...]) -> Iterator[Rows]:
+    def rows(self, frames: range | Array, lookups: tuple[Lookup, ...]) -> Iterator[Rows]:
         """What `scan` gives, as rows of a database of these frames."""
 
         def atoms(slots: Array, row: int) -> Atoms:
             source, number = self._locate(int(frames[slots[row]]))
             return source.whole.read(number)
 
-        for group in self.scan(frames, wishes):
+        for group in self.scan(frames, lookups):
             yield Rows(group, group.slots + 1, functools.partial(atoms, group.slots))
 
     def where(self, frames: range | Array, query: Query) -> Array:
         """Those of the frames that match."""
         is_match = np.zeros(len(frames), bool)
-        for rows in self.rows(frames, query.wishes):
+        for rows in self.rows(frames, query.lookups):
             is_match[rows.group.slots] = query.matches(rows)
         for doubt in query.doubts(lambda: self.known_names) if len(frames) else ():
             self.sources[0].frames.notices.assumed(doubt)
         return np.asarray(frame_numbers(frames)[is_match])
 
-    def gather(self, frames: Array, names: Sequence[str]) -> dict[str, Label]:
-        wishes = tuple((name, None) for name in dict.fromkeys(names) if name != "natoms")
-        groups = list(self._groups(frames, wishes))
+    def gather(self, frames: Array, names: Sequence[str]) -> dict[str, FlatLabel]:
+        lookups = tuple((name, None) for name in dict.fromkeys(names) if name != "natoms")
+        groups = list(self._groups(frames, lookups))
         natoms = labels.natoms_of(groups, len(frames))
-        found = {wish[0]: labels.joined(groups, natoms, wish, self._example) for wish in wishes}
-        return found | {"natoms": Label(natoms, False)}
+        found = {
+            lookup[0]: labels.joined(groups, natoms, lookup, self._example) for lookup in lookups
+        }
+        return found | {"natoms": FlatLabel(natoms, False)}
 
-    def _example(self, wish: Wish) -> Label:
+    def _example(self, lookup: Lookup) -> FlatLabel:
         """The label as the first frame that has it gives it."""
-        if wish in self._examples:
-            return self._examples[wish]
-        name = wish[0]
+        if lookup in self._examples:
+            return self._examples[lookup]
+        name = lookup[0]
         if name in self.known_names or any(_may_have_rare_keys(s.frames) for s in self.sources):
-            for group in self.scan(range(self.length), (wish,)):
-                if wish in group.labels:
-                    values, is_per_atom = group.labels[wish]
-                    return self._examples.setdefault(wish, Label(values[:0].copy(), is_per_atom))
+            for group in self.scan(range(self.length), (lookup,)):
+                if lookup in group.labels:
+                    values, is_per_atom = group.labels[lookup]
+                    return self._examples.setdefault(
+                        lookup, FlatLabel(values[:0].copy(), is_per_atom)
+                    )
         advice = suggestion(name, self.known_names - {name})
         raise InputError(f"no frame of {self.name} has {name!r}; {advice}")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,14 +17,16 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.model import Array, Box
 from molrec_bridge.model.block import concatenated, object_array
 
+#: What makes a frame an exact repeat of another.
+GEOMETRY = "numbers", "positions", "cell"
 #: The part of the box that each name needs.
 BOX_NAMES = {"cell": "vectors", "pbc": "boundary"}
 
 #: A name, and the only place in which to look for it, if there is one. The place "own" has
 #: ``calculator``, ``free`` (the atoms that no `FixAtoms` holds) and ``other constraints``.
-Wish = tuple[str, PlaceName | Literal["own"] | None]
+Lookup = tuple[str, PlaceName | Literal["own"] | None]
 
-CALCULATOR: Wish = "calculator", "own"
+CALCULATOR: Lookup = "calculator", "own"
 
 _OWN_ENTRIES: dict[str, tuple[PlaceName, Entry]] = {
     "free": ("arrays", Entry("free", "free", Form.COLUMN)),
@@ -33,7 +35,7 @@ _OWN_ENTRIES: dict[str, tuple[PlaceName, Entry]] = {
 _DEFAULT_MASSES = Entry("masses", "mass", Form.FOREIGN_COLUMN)
 
 
-class Label(NamedTuple):
+class FlatLabel(NamedTuple):
     """A row for each atom of some frames, or else a row for each frame."""
 
     values: Array
@@ -46,17 +48,19 @@ class Group(NamedTuple):
     #: Where in the batch they are, ascending.
     slots: Array
     counts: Array
-    labels: dict[Wish, Label]
+    labels: dict[Lookup, FlatLabel]
 
 
-def group_of_one(opened: OpenFrame, wishes: Iterable[Wish], slot: int = 0) -> Group:
+def group_of_one(opened: OpenFrame, lookups: Iterable[Lookup], slot: int = 0) -> Group:
     """One frame, with those of the labels that it has."""
-    found = {wish: label for wish in wishes if (label := _frame_label(opened, wish)) is not None}
+    found = {
+        lookup: label for lookup in lookups if (label := _frame_label(opened, lookup)) is not None
+    }
     return Group(np.array([slot]), np.array([opened.frame["atoms"].count]), found)
 
 
-def entry_for(opened: OpenFrame, wish: Wish) -> tuple[PlaceName, Entry] | None:
-    name, only = wish
+def entry_for(opened: OpenFrame, lookup: Lookup) -> tuple[PlaceName, Entry] | None:
+    name, only = lookup
     if only == "own":
         found = _OWN_ENTRIES.get(name)
         return found if found and found[1].is_in(opened.frame) else None
@@ -66,7 +70,7 @@ def entry_for(opened: OpenFrame, wish: Wish) -> tuple[PlaceName, Entry] | None:
         for entry in opened.getters.placement.entries[place]:
             if entry.key == name:
                 return place, entry
-    return ("arrays", _DEFAULT_MASSES) if wish == ("masses", None) else None
+    return ("arrays", _DEFAULT_MASSES) if lookup == ("masses", None) else None
 
 
 def calculator_name(opened: OpenFrame) -> str | None:
@@ -74,26 +78,28 @@ def calculator_name(opened: OpenFrame) -> str | None:
     return placement.calculator or (UNNAMED if placement.entries["results"] else None)
 
 
-def _frame_label(opened: OpenFrame, wish: Wish) -> Label | None:
-    name, only = wish
+def _frame_label(opened: OpenFrame, lookup: Lookup) -> FlatLabel | None:
+    name, only = lookup
     if only is None and name in BOX_NAMES:
         box = opened.frame.box or ABSENT_BOX
         return box_label(name, Box.of(box.vectors[None], box.origin[None], box.boundary[None]))
-    if found := entry_for(opened, wish):
+    if found := entry_for(opened, lookup):
         place, entry = found
         value = opened.value(place, entry)
         if entry.is_per_step:
-            return Label(as_given(place, name, as_row(value)), False)
-        return Label(value, True)
-    if wish == CALCULATOR and (calculator := calculator_name(opened)):
-        return Label(as_row(calculator), False)
+            return FlatLabel(as_given(place, name, as_row(value)), False)
+        return FlatLabel(value, True)
+    if lookup == CALCULATOR and (calculator := calculator_name(opened)):
+        return FlatLabel(as_row(calculator), False)
     if only in (None, "info") and name in (clock := opened.clock()):
-        return Label(as_row(clock[name]), False)
+        return FlatLabel(as_row(clock[name]), False)
     return None
 
 
-def box_label(name: str, boxes: Box) -> Label:
-    return Label((boxes.vectors.swapaxes(1, 2) if name == "cell" else boxes.boundary).copy(), False)
+def box_label(name: str, boxes: Box) -> FlatLabel:
+    return FlatLabel(
+        (boxes.vectors.swapaxes(1, 2) if name == "cell" else boxes.boundary).copy(), False
+    )
 
 
 def as_given(place: PlaceName, name: str, rows: Array) -> Array:
@@ -125,28 +131,28 @@ def natoms_of(groups: Sequence[Group], length: int) -> Array:
 
 
 def joined(
-    groups: Sequence[Group], natoms: Array, wish: Wish, example: Callable[[Wish], Label]
-) -> Label:
+    groups: Sequence[Group], natoms: Array, lookup: Lookup, example: Callable[[Lookup], FlatLabel]
+) -> FlatLabel:
     """One label of a whole batch. `example` shows its form, if none of these frames has it."""
-    having = [group for group in groups if wish in group.labels]
-    if len(having) == len(groups) == 1 and type(having[0].labels[wish].values) is np.ndarray:
-        return having[0].labels[wish]
+    having = [group for group in groups if lookup in group.labels]
+    if len(having) == len(groups) == 1 and type(having[0].labels[lookup].values) is np.ndarray:
+        return having[0].labels[lookup]
     if not having:
-        values, is_per_atom = example(wish)
+        values, is_per_atom = example(lookup)
         nothing = np.empty(0, np.int64)
-        having = [Group(nothing, nothing, {wish: Label(values[:0], is_per_atom)})]
-    values, is_per_atom = _end_to_end(having, wish)
+        having = [Group(nothing, nothing, {lookup: FlatLabel(values[:0], is_per_atom)})]
+    values, is_per_atom = _end_to_end(having, lookup)
     slots = np.concatenate([group.slots for group in having])
     if not is_per_atom:
-        return Label(_placed(values, slots, len(natoms)), False)
+        return FlatLabel(_placed(values, slots, len(natoms)), False)
     counts = natoms[slots]
     shifts = natoms.cumsum()[slots] - counts.cumsum()
     rows = np.arange(len(values)) + shifts.repeat(counts)
-    return Label(_placed(values, rows, natoms.sum()), True)
+    return FlatLabel(_placed(values, rows, natoms.sum()), True)
 
 
-def _end_to_end(groups: Sequence[Group], wish: Wish) -> Label:
-    labels = [group.labels[wish] for group in groups]
+def _end_to_end(groups: Sequence[Group], lookup: Lookup) -> FlatLabel:
+    labels = [group.labels[lookup] for group in groups]
     arrays = [label.values for label in labels]
     if not all(label.is_per_atom for label in labels):
         # A result that happens to be as long as its frame has atoms was stored as a column.
@@ -156,16 +162,16 @@ def _end_to_end(groups: Sequence[Group], wish: Wish) -> Label:
             for part in (_by_frame(values, group.counts) if is_per_atom else [values])
         ]
         if _go_together(arrays):
-            return Label(np.concatenate(arrays), False)
+            return FlatLabel(np.concatenate(arrays), False)
         values = [row for a in arrays for row in (a.tolist() if a.ndim == 1 else a)]
-        return Label(object_array(values), False)
+        return FlatLabel(object_array(values), False)
     if not _go_together(arrays):
         forms = sorted({f"{a.dtype} of shape {a.shape[1:]}" for a in arrays})
         raise InputError(
-            f"{wish[0]!r} does not make one array: for each atom, some frames have {forms[0]} "
+            f"{lookup[0]!r} does not make one array: for each atom, some frames have {forms[0]} "
             f"and others {forms[-1]}"
         )
-    return Label(concatenated(arrays), True)
+    return FlatLabel(concatenated(arrays), True)
 
 
 def _by_frame(values: Array, counts: Array) -> list[Array]:
@@ -204,17 +210,14 @@ def _placed(values: Array, rows: Array, length: int) -> Array:
     return np.ma.MaskedArray(data, mask, fill_value=np.nan if data.dtype.kind == "f" else None)
 
 
-#: What `digests` needs to have been gathered.
-NAMES = ("numbers", "positions", "cell")
-
-
-def digests(batch: Mapping[str, Array]) -> list[bytes]:
+def digests_of(group: Group) -> list[bytes]:
     """16 bytes for each frame, equal for repeats. The order of the atoms counts."""
-    numbers = np.ascontiguousarray(batch["numbers"], np.int64)
+    numbers, *places = (group.labels[name, None].values for name in GEOMETRY)
+    numbers = np.ascontiguousarray(numbers, np.int64)
     # Adding zero turns -0.0 into 0.0, which is the same place.
-    positions, cells = (np.ascontiguousarray(batch[name], float) + 0.0 for name in NAMES[1:])
+    positions, cells = (np.ascontiguousarray(values, float) + 0.0 for values in places)
     found, start = [], 0
-    for cell, stop in zip(cells, batch["natoms"].cumsum().tolist(), strict=True):
+    for cell, stop in zip(cells, group.counts.cumsum().tolist(), strict=True):
         data = cell.tobytes() + numbers[start:stop].tobytes() + positions[start:stop].tobytes()
         found.append(hashlib.blake2b(data, digest_size=16).digest())
         start = stop

@@ -13,19 +13,19 @@ import numpy as np
 from ase import Atoms
 
 from molrec_bridge.ase.internals import ops, parse_selection, reserved_keys
-from molrec_bridge.ase.sets.labels import CALCULATOR, Group, Wish
+from molrec_bridge.ase.sets.labels import CALCULATOR, Group, Lookup
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Array
 
-_NUMBERS: Wish = ("numbers", None)
-FORCES: Wish = ("forces", None)
-_STRESS: Wish = ("stress", None)
-_CELL: Wish = ("cell", None)
-_PBC: Wish = ("pbc", None)
-_MASSES: Wish = ("masses", None)
-_CHARGES: Wish = ("initial_charges", "arrays")
-FREE: Wish = ("free", "own")
-OTHER_CONSTRAINTS: Wish = ("other constraints", "own")
+_NUMBERS: Lookup = ("numbers", None)
+FORCES: Lookup = ("forces", None)
+_STRESS: Lookup = ("stress", None)
+_CELL: Lookup = ("cell", None)
+_PBC: Lookup = ("pbc", None)
+_MASSES: Lookup = ("masses", None)
+_CHARGES: Lookup = ("initial_charges", "arrays")
+FREE: Lookup = ("free", "own")
+OTHER_CONSTRAINTS: Lookup = ("other constraints", "own")
 
 
 class Rows(NamedTuple):
@@ -37,8 +37,8 @@ class Rows(NamedTuple):
     #: Builds the `Atoms` of one of them, which only ASE's rarer constraints need.
     atoms: Callable[[int], Atoms]
 
-    def get(self, wish: Wish) -> Array | None:
-        label = self.group.labels.get(wish)
+    def get(self, lookup: Lookup) -> Array | None:
+        label = self.group.labels.get(lookup)
         return None if label is None else label.values
 
     def reduced(self, how: np.ufunc, values: Array, empty: float) -> Array:
@@ -49,9 +49,9 @@ class Rows(NamedTuple):
         result[counts > 0] = how.reduceat(values, starts, dtype=float)
         return result
 
-    def numbers(self, wish: Wish, is_per_atom: bool) -> Array | None:
+    def numbers(self, lookup: Lookup, is_per_atom: bool) -> Array | None:
         """A label as floats, unless it is something else than its name promises."""
-        label = self.group.labels.get(wish)
+        label = self.group.labels.get(lookup)
         if label is None or label.is_per_atom != is_per_atom or label[0].dtype.kind not in "biuf":
             return None
         return np.asarray(np.ma.filled(label.values.astype(float, copy=False), np.nan))
@@ -87,8 +87,8 @@ def _volume(rows: Rows) -> Array:
     return np.asarray(np.where(volume == 0, np.nan, volume))
 
 
-def _total(rows: Rows, wish: Wish) -> Array:
-    values = rows.numbers(wish, True)
+def _total(rows: Rows, lookup: Lookup) -> Array:
+    values = rows.numbers(lookup, True)
     return np.zeros(len(rows.ids)) if values is None else rows.reduced(np.add, values, 0)
 
 
@@ -114,7 +114,7 @@ def _calculator(rows: Rows) -> Array | None:
 class _DbColumn(NamedTuple):
     """A column of the database. None, or NaN in a row, is its NULL, which matches nothing."""
 
-    wishes: tuple[Wish, ...]
+    lookups: tuple[Lookup, ...]
     values: Callable[[Rows], Array | None]
 
 
@@ -160,14 +160,14 @@ def _compared(values: Array | None, op: str, value: str | float) -> Array | bool
 
 
 class Query:
-    """A parsed selection. `wishes` are the labels that `matches` needs."""
+    """A parsed selection. `lookups` are the labels that `matches` needs."""
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
             raise InputError(f"a selection is a string such as 'Cu>0,fmax<10', not {text!r:.60}")
         self._text = text
         self._tests: list[Callable[[Rows], Array | bool]] = []
-        self.wishes: tuple[Wish, ...] = ()
+        self.lookups: tuple[Lookup, ...] = ()
         #: The `info` keys that it names, and that no frame so far has had.
         self._unseen: set[str] = set()
         try:
@@ -183,7 +183,7 @@ class Query:
         return InputError(f"the selection {self._text!r} cannot be used: {problem}")
 
     def _add(self, column: _DbColumn, test: Callable[[Array | None], Array | bool]) -> None:
-        self.wishes = tuple(dict.fromkeys([*self.wishes, *column.wishes]))
+        self.lookups = tuple(dict.fromkeys([*self.lookups, *column.lookups]))
         self._tests.append(lambda rows: test(column.values(rows)))
 
     def _info_column(self, key: str) -> _DbColumn:

@@ -26,7 +26,7 @@ from molrec_bridge.ase.decoder import (
 from molrec_bridge.ase.fields import PLACES, PlaceName
 from molrec_bridge.ase.identity import IdentityArrays
 from molrec_bridge.ase.sets import labels
-from molrec_bridge.ase.sets.labels import BOX_NAMES, CALCULATOR, Group, Label, Wish
+from molrec_bridge.ase.sets.labels import BOX_NAMES, CALCULATOR, FlatLabel, Group, Lookup
 from molrec_bridge.codec.keys import BOX_PARTS
 from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
@@ -65,10 +65,10 @@ class _LabelRecipe(NamedTuple):
     """Kinds that differ only in what is not asked for get equal recipes, and are read together."""
 
     fetch: _Fetch
-    per_atom: tuple[tuple[Wish, Getter], ...]
+    per_atom: tuple[tuple[Lookup, Getter], ...]
     #: With each one's place, its stored name, and its dtype and shape in an `Atoms`.
-    per_step: tuple[tuple[Wish, PlaceName, str, np.dtype[Any], tuple[int, ...]], ...]
-    of_box: tuple[Wish, ...]
+    per_step: tuple[tuple[Lookup, PlaceName, str, np.dtype[Any], tuple[int, ...]], ...]
+    of_box: tuple[Lookup, ...]
     calculator: str | None
 
 
@@ -133,15 +133,17 @@ class AtomsReader:
             images |= dict.fromkeys(slots.tolist(), some)
         return (next(images[slot]) for slot in range(len(frames)))
 
-    def groups(self, frames: Array, wishes: tuple[Wish, ...]) -> Iterator[Group]:
+    def groups(self, frames: Array, lookups: tuple[Lookup, ...]) -> Iterator[Group]:
         """The frames in groups that have the same labels, without building any `Atoms`."""
-        for recipe, slots in self._sorted(frames, wishes, lambda n: self._label_recipe(n, wishes)):
+        for recipe, slots in self._sorted(
+            frames, lookups, lambda n: self._label_recipe(n, lookups)
+        ):
             with self.decoder.reporting():
                 if recipe and (stack := self._stack(frames[slots], recipe.fetch)):
                     yield Group(slots, stack.counts, _labels(stack, recipe))
                     continue
                 for slot in slots.tolist():
-                    yield labels.group_of_one(self.open(frames.item(slot)), wishes, slot)
+                    yield labels.group_of_one(self.open(frames.item(slot)), lookups, slot)
 
     def _sorted(
         self, frames: Array, purpose: Hashable, make: Callable[[int], _Recipe | None]
@@ -210,21 +212,21 @@ class AtomsReader:
         identity = IdentityArrays(frame, source.name, source.notices, False, numbers)
         return _AtomsStack(stack.counts, frame, identity)
 
-    def _label_recipe(self, number: int, wishes: tuple[Wish, ...]) -> _LabelRecipe | None:
+    def _label_recipe(self, number: int, lookups: tuple[Lookup, ...]) -> _LabelRecipe | None:
         assert self._reader is not None
         sample, is_typical = self.open(number), self._reader.is_typical(number)
         with self.decoder.reporting():
-            examples = labels.group_of_one(sample, wishes).labels
-        of_box = tuple((name, only) for name, only in wishes if not only and name in BOX_NAMES)
+            examples = labels.group_of_one(sample, lookups).labels
+        of_box = tuple((name, only) for name, only in lookups if not only and name in BOX_NAMES)
         entries, per_atom, per_step = [], [], []
-        for wish in (wish for wish in wishes if wish not in of_box):
-            found = labels.entry_for(sample, wish)
-            if not is_typical and not _is_settled_by_kind(sample, wish, found):
+        for lookup in (lookup for lookup in lookups if lookup not in of_box):
+            found = labels.entry_for(sample, lookup)
+            if not is_typical and not _is_settled_by_kind(sample, lookup, found):
                 return None
             # Which frames have a time is no part of their kind.
-            if found is None and wish[0] in CLOCK_KEYS and not sample.getters.placement.is_listed:
+            if found is None and lookup[0] in CLOCK_KEYS and not sample.getters.placement.is_listed:
                 return None
-            if wish not in examples or wish == CALCULATOR:
+            if lookup not in examples or lookup == CALCULATOR:
                 continue
             if found is None or (found[1].is_per_step and found[1].packing == "json"):
                 return None
@@ -232,13 +234,13 @@ class AtomsReader:
             entries.append(entry)
             if entry.is_per_step:
                 row = labels.as_row(sample.value(place, entry))
-                per_step.append((wish, place, entry.name, row.dtype, row.shape[1:]))
+                per_step.append((lookup, place, entry.name, row.dtype, row.shape[1:]))
             else:
-                per_atom.append((wish, getter(place, entry, sample.is_reduced)))
+                per_atom.append((lookup, getter(place, entry, sample.is_reduced)))
         fetch = self._fetch(number, sample, entries, [BOX_NAMES[name] for name, _ in of_box])
         if fetch is None or fetch.plan.has_json:
             return None
-        calculator = labels.calculator_name(sample) if CALCULATOR in wishes else None
+        calculator = labels.calculator_name(sample) if CALCULATOR in lookups else None
         return _LabelRecipe(fetch, tuple(per_atom), tuple(per_step), of_box, calculator)
 
     def _atoms_recipe(self, number: int) -> _AtomsRecipe | None:
@@ -294,17 +296,17 @@ class AtomsReader:
         return images()
 
 
-def _labels(stack: _AtomsStack, recipe: _LabelRecipe) -> dict[Wish, Label]:
+def _labels(stack: _AtomsStack, recipe: _LabelRecipe) -> dict[Lookup, FlatLabel]:
     frame = stack.frame
-    found = {wish: Label(get(frame, stack.identity), True) for wish, get in recipe.per_atom}
-    for wish, place, name, dtype, shape in recipe.per_step:
+    found = {lookup: FlatLabel(get(frame, stack.identity), True) for lookup, get in recipe.per_atom}
+    for lookup, place, name, dtype, shape in recipe.per_step:
         rows = frame.meta[name].astype(dtype).reshape(-1, *shape)
-        found[wish] = Label(labels.as_given(place, wish[0], rows), False)
-    for wish in recipe.of_box:
+        found[lookup] = FlatLabel(labels.as_given(place, lookup[0], rows), False)
+    for lookup in recipe.of_box:
         assert frame.box is not None
-        found[wish] = labels.box_label(wish[0], frame.box)
+        found[lookup] = labels.box_label(lookup[0], frame.box)
     if recipe.calculator:
-        found[CALCULATOR] = Label(np.full(len(stack.counts), recipe.calculator, object), False)
+        found[CALCULATOR] = FlatLabel(np.full(len(stack.counts), recipe.calculator, object), False)
     return found
 
 
@@ -323,13 +325,13 @@ def _columns_for(entry: Entry) -> tuple[str, ...]:
 
 
 def _is_settled_by_kind(
-    sample: OpenFrame, wish: Wish, found: tuple[PlaceName, Entry] | None
+    sample: OpenFrame, lookup: Lookup, found: tuple[PlaceName, Entry] | None
 ) -> bool:
     """Whether frames that differ in their rare keys must still agree in having this label."""
     if not sample.getters.placement.is_listed:
         return False
     if found is None:
-        return wish in (CALCULATOR, ("free", "own"))
+        return lookup in (CALCULATOR, ("free", "own"))
     return found[1].form not in (Form.FOREIGN_VALUE, Form.FOREIGN_COLUMN)
 
 

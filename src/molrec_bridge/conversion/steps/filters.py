@@ -9,7 +9,7 @@ import numpy as np
 
 from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.sets import labels
-from molrec_bridge.ase.sets.labels import Group, Wish
+from molrec_bridge.ase.sets.labels import Group, Lookup
 from molrec_bridge.ase.sets.query import Query, Rows
 from molrec_bridge.conversion.request import Request
 from molrec_bridge.conversion.steps import Filter, Step
@@ -54,9 +54,9 @@ class _AsAse:
     def _converted(self, parts: Parts) -> Parts:
         return self._rescale(parts_with_aligned_joined(parts))
 
-    def group(self, parts: Parts, wishes: Iterable[Wish]) -> Group:
+    def group(self, parts: Parts, lookups: Iterable[Lookup]) -> Group:
         with self._decoder.reporting():
-            return labels.group_of_one(self._decoder.open(self._converted(parts)), wishes)
+            return labels.group_of_one(self._decoder.open(self._converted(parts)), lookups)
 
     def row(self, parts: Parts, group: Group, number: int) -> Rows:
         return Rows(
@@ -75,9 +75,9 @@ class Where(Filter):
         super().__init__(request, job)
         self._query, self._view = Query(request.where or ""), _views(job)
         self._rename = Rename(request, job, exporting=False)
-        new_names, wishes = (request.rename or {}).values(), self._query.wishes
-        self._renamed = [wish for wish in wishes if wish[0] in new_names]
-        self._as_given = [wish for wish in wishes if wish not in self._renamed]
+        new_names, lookups = (request.rename or {}).values(), self._query.lookups
+        self._renamed = [lookup for lookup in lookups if lookup[0] in new_names]
+        self._as_given = [lookup for lookup in lookups if lookup not in self._renamed]
         self._known: set[str] = set()
 
     def __call__(self, stream: Stream) -> Stream:
@@ -113,12 +113,11 @@ class Unique(Step):
 
     def __call__(self, stream: Stream) -> Stream:
         seen: set[bytes] = set()
-        view, wishes = _views(self.job), [(name, None) for name in labels.NAMES]
+        view, lookups = _views(self.job), [(name, None) for name in labels.GEOMETRY]
         for frame in stream:
-            group = view(frame.source).group(frame.parts, wishes)
-            batch = {name: label.values for (name, _), label in group.labels.items()}
-            if "positions" in batch:
-                (digest,) = labels.digests(batch | {"natoms": group.counts})
+            group = view(frame.source).group(frame.parts, lookups)
+            if ("positions", None) in group.labels:
+                (digest,) = labels.digests_of(group)
                 if digest in seen:
                     continue
                 seen.add(digest)
