@@ -73,7 +73,7 @@ class Fit(MovesByGroup):
         state.box = state.box or (box and motion.box(box))
         state.meta[FITTED_KEY] = True
         for name in motion.unturned:
-            self._job.notices.lost(
+            self.job.notices.lost(
                 f"--fit does not turn {name!r}, as it is not known to be a vector or a tensor"
             )
         return state
