@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from molrec_bridge.adapter.packing import vectors
+from molrec_bridge.adapter.packing import vector_columns, vectors
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.contract import Job, OutputFile, Source, Stream
 from molrec_bridge.formats.lammps import units as lammps
@@ -31,6 +31,7 @@ from molrec_bridge.formats.writers import in_units, only_one
 from molrec_bridge.model import Array, Block, Frame
 from molrec_bridge.model.box import standard_form
 from molrec_bridge.model.quantities import ENDPOINTS, IMAGE, POSITION
+from molrec_bridge.model.transforms import Motion
 from molrec_bridge.model.units import PRESETS, REDUCED, Units, factor
 
 # These agree on lengths, masses and charges.
@@ -178,10 +179,6 @@ def coefficient_sections(text: str) -> list[Coefficients]:
     return sections
 
 
-_VECTORS = [
-    *(tuple(name + axis for axis in POSITION) for name in ("", "v", "mu", "sp", "omega", "angmom")),
-    ("x0", "y0", "z0"),
-]
 _STYLES_IN_AMU = (None, "real", "metal", "electron")
 # The shapes of these particles are in sections that are not read.
 _FLAGS_OF_UNREAD = ("bodyflag", "lineflag", "triangleflag")
@@ -204,7 +201,7 @@ class DataWriter:
         self._frame, self._declared, self._style, self._notices = frame, declared, style, notices
         # LAMMPS's cells are right-handed.
         self._signs = (1, 1, 1 if np.linalg.det(box.vectors) > 0 else -1)
-        self._rotation, upper = standard_form(box.vectors * self._signs)
+        self._rotation, upper = standard_form(box.vectors)
         self._cell, self._low = (upper + 0.0).tolist(), (box.origin @ self._rotation).tolist()
         self._coefficients = coefficient_sections(str(frame.meta.get(COEFFICIENTS, "")))
         for section in self._coefficients:  # a record may have these and no table of types
@@ -238,14 +235,14 @@ class DataWriter:
 
     def _atom_columns(self) -> dict[str, Array]:
         atoms = self._frame["atoms"]
-        columns = dict(atoms) | {"type": self._types["atom"].numbers}
+        # In full width, so that turning them rounds nothing.
+        columns = {n: c.astype(float) if c.dtype.kind == "f" else c for n, c in atoms.items()}
+        columns |= vector_columns(POSITION, vectors(atoms, POSITION))
+        columns = Motion(self._rotation.T).columns(columns) | {"type": self._types["atom"].numbers}
         ids = atoms.get("id")
         if ids is None or ids.min() < 1 or len(np.unique(ids)) < atoms.count:
             columns["id"] = _from_one(atoms.count)
         columns.setdefault("mol_id", np.ones(atoms.count, int))
-        for names in _VECTORS:
-            if names == POSITION or set(names) <= atoms.keys():
-                columns |= zip(names, (vectors(atoms, names) @ self._rotation).T, strict=True)
         if not atoms.keys().isdisjoint(IMAGE):
             for name, sign in zip(IMAGE, self._signs, strict=True):
                 columns[name] = atoms.get(name, np.zeros(atoms.count)).astype(int) * sign
