@@ -75,7 +75,7 @@ class RecordSink:
                     source.carry_attachments(writer)
             attach_files(writer, request.attach)
             if request.access == "series":
-                writer.tile()
+                writer.frames.tile()
             if request.verify:
                 self._verify(writer)
             contents = writer.contents()
@@ -109,8 +109,10 @@ class RecordSink:
         if is_alone and first.length == 0 and (copied or first.system):
             if copied is None and first.system is not None:
                 changed = plan.change(first, Parts(first.system, Frame()))
-                writer.put_frame("system", changed.system or Frame())
-        elif is_alone and copied and copied.section == "frame" and writer.may_write_structure:
+                writer.sections.put_frame("system", changed.system or Frame())
+        elif (
+            is_alone and copied and copied.section == "frame" and writer.frames.may_write_structure
+        ):
             for _ in plan.frames():
                 pass  # counted here, and written with the copy's other sections
         else:
@@ -120,25 +122,25 @@ class RecordSink:
         # The first frame decides where a record that is continued must be cut.
         stream = itertools.chain(list(itertools.islice(stream, 1)), stream)
         if self._plan.untouched < len(writer):
-            writer.keep_first_frames(self._plan.untouched)
+            writer.frames.keep_first(self._plan.untouched)
         current, hint = None, Hint((self._request.rename or {}).values())
         for source, parts, _ in stream:
             if not isinstance(source, RecordSource):
                 hint.note(source, parts)
             if source is not current:
                 current = source
-                writer.switch_host(host_of(source.host, source.units))
+                writer.frames.switch_host(host_of(source.host, source.units))
             if parts.system is None and (writer.continues or source is not self._first):
                 parts = Parts.split(parts.state)
             writer.add(parts if source.names_atoms else _with_earlier_atoms(writer, source, parts))
         if message := hint.message():
             self._job.notices.assumed(message, kind="labels")
-        writer.end_frames()
+        writer.frames.end()
 
     def _write_observables(self, writer: Writer, base: RecordSource | None) -> None:
         output = OutputObservables(self._plan, base, writer.units, self._job.notices)
         if observables := output.observables():
-            writer.put_observables(observables)
+            writer.sections.put_observables(observables)
         for name, given in observables.items() if self._request.verify else ():
             stored = writer.sections.observables()[name]
             if not all(same_value(getattr(given, a), getattr(stored, a)) for a in _SERIES_ARRAYS):
@@ -182,15 +184,15 @@ class RecordSink:
             return
 
         def expected(frame: StreamFrame) -> Frame:
-            writer.switch_host(host_of(frame.source.host, frame.source.units))
-            return writer.fitted(frame.parts).joined()
+            writer.frames.switch_host(host_of(frame.source.host, frame.source.units))
+            return writer.frames.fitted(frame.parts).joined()
 
         verify_exact(map(expected, plan.frames()), found, precisions, name)
 
 
 def _with_earlier_atoms(writer: Writer, source: Source, parts: Parts) -> Parts:
     """Bare coordinates continue the atoms of the frames before them."""
-    earlier = None if columns_of(parts.system) else writer.system_to_inherit()
+    earlier = None if columns_of(parts.system) else writer.frames.system_to_inherit()
     if earlier is None or "atoms" not in earlier:
         return parts
     if earlier["atoms"].count != parts.atom_count():

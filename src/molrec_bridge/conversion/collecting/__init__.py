@@ -267,7 +267,7 @@ class Ledger:
     def save(self) -> None:
         columns = {"source": list(self._digests), "sha256": list(self._digests.values())}
         block = {name: np.array(texts, object) for name, texts in columns.items()}
-        self._writer.put_frame(SECTION, Frame({_BLOCK: block}))
+        self._writer.sections.put_frame(SECTION, Frame({_BLOCK: block}))
 
 
 def _unpacked_digest(path: Path) -> str:

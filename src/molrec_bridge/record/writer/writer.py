@@ -111,15 +111,6 @@ class Writer:
     def check_open(self) -> None:
         self._transaction.check_open()
 
-    def __getattr__(self, name: str) -> object:
-        """The converter's calls, until it makes them on `frames` and `sections`."""
-        if name in ("put_frame", "put_observables"):
-            return getattr(self.sections, name)
-        if name == "frames":
-            raise AttributeError(name)
-        moved = {"end_frames": "end", "keep_first_frames": "keep_first"}
-        return getattr(self.frames, moved.get(name, name))
-
     def __len__(self) -> int:
         """The number of frames, which is 1 for a record of one structure."""
         return len(self.frames)
