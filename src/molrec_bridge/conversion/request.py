@@ -149,7 +149,7 @@ def _parse_renames(renames: Mapping[str, str] | str) -> dict[str, str]:
 
 
 #: For the arguments that come in several forms. A step parses the value that only it reads.
-_PARSERS: dict[str, Callable[[Any], object]] = {
+_PARSERS: dict[str, Callable[[Any], Any]] = {
     "inputs": parse_paths,
     "output": Location.of,
     "options": Options.of,

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import operator
 import os
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Unpack
+from typing import Unpack, cast
 
 import numpy as np
 from tqdm import tqdm
@@ -272,4 +273,4 @@ class Ledger:
 
 def _unpacked_digest(path: Path) -> str:
     with open_bytes(str(path)) as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(cast(io.BufferedIOBase, stream), "sha256").hexdigest()
