@@ -84,7 +84,7 @@ class MdoutSource(EnergySource):
 
 
 @dataclass
-class _Sample:
+class _EnergyBlock:
     #: Tells apart the regions of a thermodynamic integration, which print the same terms.
     suffix: str
     #: The heading above it: of statistics, of a minimization's final results, or none.
@@ -104,7 +104,7 @@ class _Output:
         self._thermostat: str | None = None
         self._barostat = "Berendsen"  # unless a heading names another
 
-    def samples(self, lines: Iterable[str]) -> Iterator[_Sample]:
+    def samples(self, lines: Iterable[str]) -> Iterator[_EnergyBlock]:
         texts = (line.strip() for line in lines)
         for text in texts:
             words = text.replace("=", " = ").split()
@@ -114,7 +114,7 @@ class _Output:
             if is_echo or not (is_minimization or words[:2] == [_STEP, "="]):
                 self._note(text)
                 continue
-            sample = _Sample(self._suffix, self._heading)
+            sample = _EnergyBlock(self._suffix, self._heading)
             self._heading = ""
             read_block = self._minimization if is_minimization else self._dynamics
             is_whole = read_block(sample, text, texts)
@@ -122,7 +122,7 @@ class _Output:
                 yield sample
         self.is_cut |= self._section == "4"  # a finished run goes on to its timings
 
-    def _dynamics(self, sample: _Sample, first: str, texts: Iterator[str]) -> bool:
+    def _dynamics(self, sample: _EnergyBlock, first: str, texts: Iterator[str]) -> bool:
         sample.terms |= self._terms(first)
         for text in texts:
             if text.startswith("---"):
@@ -133,7 +133,7 @@ class _Output:
         self.is_cut = True
         return False
 
-    def _minimization(self, sample: _Sample, titles: str, texts: Iterator[str]) -> bool:
+    def _minimization(self, sample: _EnergyBlock, titles: str, texts: Iterator[str]) -> bool:
         # The further columns name the atom with the largest gradient.
         columns = zip(titles.split()[:4], next(filter(None, texts), "").split(), strict=False)
         sample.terms |= {title: self._number(word) for title, word in columns}
@@ -210,7 +210,7 @@ class _Output:
         return stated
 
 
-def _without_repeats(samples: Iterator[_Sample]) -> Iterator[_Sample]:
+def _without_repeats(samples: Iterator[_EnergyBlock]) -> Iterator[_EnergyBlock]:
     """A minimization's final results repeat its last step, if that step was printed."""
     held = None
     for sample in samples:

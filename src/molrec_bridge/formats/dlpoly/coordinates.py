@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -116,7 +116,7 @@ class _DlPolySource(EncodedAtoms):
             atoms.info |= {"time": snapshot.time, "time_unit": "ps"}
         return self._encoder.encode(atoms)
 
-    def _symbols(self, names: list[str], masses: list[float | None]) -> list[str]:
+    def _symbols(self, names: list[str], masses: Sequence[float | None]) -> list[str]:
         """Names are the user's own, and may or may not be symbols."""
         from ase.data import atomic_numbers
 
