@@ -154,7 +154,7 @@ def _summary(done: Conversion, appended: bool) -> str:
 
 
 def _remarks(done: Conversion, inputs: tuple[str, ...], given: dict[str, Any]) -> Iterator[str]:
-    from molrec_bridge.conversion import pipeline, readback
+    from molrec_bridge.conversion import RECORD_LAYOUTS, readback, size_on_disk
 
     dropped = {"frame": done.dropped, "sample": done.dropped_samples}
     if any(dropped.values()):
@@ -162,13 +162,13 @@ def _remarks(done: Conversion, inputs: tuple[str, ...], given: dict[str, Any]) -
         yield f"dropped {amounts} where a later part overlaps"
     if given["salvage"] and not done.left_out:
         yield "nothing was left out"
-    is_record = done.layout in pipeline.RECORD_LAYOUTS
+    is_record = done.layout in RECORD_LAYOUTS
     if given["verify"]:
         compared = readback.COMPARED_IN_RECORD if is_record else readback.COMPARED_IN_EXPORT
         yield f"verified: {compared}"
     if is_record and given["compression"] != "pcodec" and not given["append"]:
         paths = filter(os.path.exists, {*inputs, *given["attach"], given["topology"] or ""})
-        read = sum(map(pipeline.size_on_disk, paths))
+        read = sum(map(size_on_disk, paths))
         if done.size_bytes > max(2 * read, _WORTH_SHRINKING) and read:
             yield (
                 f"that is {done.size_bytes / read:.1f} times the size of the input; "

@@ -17,7 +17,7 @@ STEPS = {
     "time": "times:TimeRange",
     "where": "filters:Where",
     "rename": "rename:Rename",
-    "having": "filters:Having",
+    "having": "having:Having",
     "unique": "filters:Unique",
     "whole": "images:Whole",
     "center": "selection:Center",

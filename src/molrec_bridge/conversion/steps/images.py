@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph
 
 from molrec_bridge.conversion.steps.geometry import (
     UNWRAPPED,
@@ -126,17 +125,19 @@ class BondTree:
         return images
 
 
-def _graph(pairs: Array, count: int) -> coo_array:
-    return coo_array((np.ones(pairs.shape[1], bool), pairs.astype(np.int32)), shape=(count, count))
-
-
 def _depth_first(bonds: Array, count: int) -> tuple[Array, Array]:
     """The atoms in that order, and the parent of each. A molecule's first atom is its own."""
-    molecules = csgraph.connected_components(_graph(bonds, count), directed=False)[1]
+    # SciPy is slow to import, and --unwrap has no need of it.
+    from scipy.sparse import coo_array, csgraph
+
+    def graph(pairs: Array) -> coo_array:
+        return coo_array((np.ones(pairs.shape[1], bool), pairs.astype(np.int32)), (count, count))
+
+    molecules = csgraph.connected_components(graph(bonds), directed=False)[1]
     firsts = np.unique(molecules, return_index=True)[1]
     # With their first atoms tied together, one search covers all molecules.
-    graph = _graph(np.hstack([bonds, [firsts[:-1], firsts[1:]]]), count)
-    order, parents = csgraph.depth_first_order(graph, firsts[0], directed=False)
+    tied = graph(np.hstack([bonds, [firsts[:-1], firsts[1:]]]))
+    order, parents = csgraph.depth_first_order(tied, firsts[0], directed=False)
     parents[firsts] = firsts
     return order, parents.astype(np.intp)
 
