@@ -28,7 +28,8 @@ def _text(holder: netcdf_file | netcdf_variable, attribute: str) -> str:
 def in_unit(variable: netcdf_variable, usual: str, unit: str) -> Array:
     """A variable's values, which are in the `usual` unit unless it states another."""
     scale = factor(_text(variable, "units") or usual, unit)
-    return np.array(variable.data, np.float64) * scale * float(getattr(variable, "scale_factor", 1))
+    values = np.array(variable.data, np.float64)
+    return np.asarray(values * scale * getattr(variable, "scale_factor", 1))
 
 
 def method_in(file: netcdf_file) -> dict[str, object] | None:
