@@ -78,18 +78,21 @@ def format_notes(row):
         sentences.append("Atoms from `-t`.")
     if row.extra:
         sentences.append(f"Extra `{row.extra.name}`.")
-    if row.checked_by is None:
-        sentences.append("Unchecked.")
     return " ".join(filter(None, sentences))
 
 
 def formats():
     rows = [
-        [row.title, code([row.name.lower(), *(f".{s}" for s in row.suffixes)]), format_notes(row)]
+        [
+            row.title,
+            code([row.name.lower(), *(f".{suffix}" for suffix in row.suffixes)]),
+            row.checked_against or ("samples with known values" if row.checked_by else "nothing"),
+            format_notes(row),
+        ]
         for row in sorted(TABLE, key=lambda row: row.title.lower())
         if row.name != "mrec"
     ]
-    return table(["format", "name and suffixes", "notes"], rows)
+    return table(["format", "name and suffixes", "checked against", "notes"], rows)
 
 
 TABLES = {each.__name__: each for each in (ase, mdanalysis, dtypes, dimensions, labels, formats)}

@@ -1,4 +1,4 @@
-"""The sample inputs, against the values that `expected.json` gives for their last frames."""
+"""The sample inputs, against the values that an `expected.json` gives for their last frames."""
 
 import json
 import re
@@ -17,7 +17,12 @@ from molrec_bridge.model import Parts
 from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import ASE_UNITS, Units, expand
 
-ENTRIES = json.loads((INPUTS / "expected.json").read_text())
+# A folder's own list names its files without the folder.
+ENTRIES = [
+    entry | {"input": (listing.parent / entry["input"]).relative_to(INPUTS).as_posix()}
+    for listing in sorted(INPUTS.rglob("expected.json"))
+    for entry in json.loads(listing.read_text(encoding="utf-8"))
+]
 NOT_VALUES = {"input", "why", "flags", "or_message"}
 
 pytestmark = pytest.mark.filterwarnings("default::molrec_bridge.LossWarning")

@@ -33,7 +33,8 @@ def test_rows_name_what_exists():
     assert len(set(TABLE)) == len(TABLE)
     for row in TABLE:
         assert row.title
-        assert callable(row.reader)
+        assert callable(row.reader or row.writer)
+        assert row.checked_by or not row.checked_against
         if row.extra:
             assert row.extra.name in extras and row.extra.name in extras["all"][0]
 

@@ -97,9 +97,10 @@ class Format:
     frame_marker
         A regular expression, in multi-line mode, that matches once in each frame. Reading fewer
         frames than the file has matches is an error.
+    checked_against
+        The independent values that it agrees with, in a few words for the manual.
     checked_by
-        The test that compares what is read with independent values, as
-        ``tests/formats/program/test_x.py::test_y``.
+        The test that compares them, as ``tests/formats/program/test_x.py::test_y``.
     note
         A sentence for the manual's list of formats.
     """
@@ -119,6 +120,7 @@ class Format:
     bare: bool = False
     omissions: tuple[Omission, ...] = ()
     frame_marker: bytes | None = None
+    checked_against: str = ""
     checked_by: str | None = None
     note: str = ""
 

@@ -71,6 +71,7 @@ NETCDF = Format(
     reader=NetcdfSource,
     binary=True,
     bare=True,
+    checked_against="SciPy's NetCDF reader",
     checked_by="tests/formats/amber/test_coordinates.py::"
     "test_a_netcdf_trajectory_named_like_a_text_one",
     note="Told by its content.",

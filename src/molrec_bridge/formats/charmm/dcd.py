@@ -271,6 +271,7 @@ LAMMPS_DCD = Format(
     reader=DcdSource,
     binary=True,
     bare=True,
+    checked_against="a LAMMPS dump of the same run",
     checked_by="tests/engines/test_lammps_outputs.py::test_a_dcd_agrees_with_the_dump",
     note="It needs the unit style, in which its time step is given.",
 )
@@ -283,6 +284,7 @@ DCD = Format(
     reader=DcdSource,
     binary=True,
     bare=True,
+    checked_against="samples with known values",
     checked_by="tests/formats/charmm/test_dcd.py::test_each_byte_order_and_marker",
     note="Steps follow from the header. CHARMM's cell keeps the file's own axes.",
 )

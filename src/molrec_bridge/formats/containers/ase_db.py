@@ -192,6 +192,7 @@ DATABASE = Format(
     reader=DatabaseSource,
     writer=write_database,
     binary=True,
+    checked_against="a round trip through ASE",
     checked_by="tests/formats/test_exports.py::test_a_database_comes_back_whole",
     note="Single values are key-value pairs, and the rest is in `data`.",
 )

@@ -108,6 +108,7 @@ EDR = Format(
     reader=EdrSource,
     binary=True,
     extra=Extra("edr", "pyedr"),
+    checked_against="`gmx energy`",
     checked_by="tests/engines/test_gromacs_energies.py::test_edr_and_xvg_agree_with_gmx_energy",
     note="Observables only.",
 )

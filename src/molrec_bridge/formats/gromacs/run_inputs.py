@@ -130,6 +130,7 @@ TPR = Format(
     suffixes=("tpr",),
     reader=TprSource,
     binary=True,
+    checked_against="`gmx dump`",
     checked_by="tests/engines/test_tpr.py::test_a_tpr_has_the_state_that_gmx_dump_shows",
     note="Its coordinates need MDAnalysis 2.10.",
 )

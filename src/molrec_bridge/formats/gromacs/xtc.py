@@ -178,5 +178,6 @@ XTC = Format(
     writer=write_with_mdanalysis,
     binary=True,
     bare=True,
+    checked_against="MDAnalysis's reader",
     checked_by="tests/formats/gromacs/test_xtc.py::test_the_frames_are_those_of_mdanalysis",
 )

@@ -315,5 +315,6 @@ LAMMPS_DATA = Format(
     precedence=1,
     reader=DataSource,
     writer=write_data_file,
+    checked_against="LAMMPS's energies",
     checked_by="tests/engines/test_lammps_data_files.py::test_samples_have_the_same_energies",
 )

@@ -333,6 +333,7 @@ LAMMPS_DUMP = Format(
     recognises=lambda file: file.text.lstrip().startswith("ITEM:"),
     precedence=1,
     reader=DumpSource,
+    checked_against="LAMMPS's own thermo and displacements",
     checked_by="tests/engines/test_lammps_runs.py::"
     "test_a_joined_restart_has_lammps_own_thermo_and_displacements",
 )

@@ -382,6 +382,7 @@ LAMMPS_LOG = Format(
     patterns=("LOG.LAMMPS*",),
     recognises=is_log,
     reader=LogSource,
+    checked_against="values that LAMMPS computes",
     checked_by="tests/engines/test_lammps_runs.py::"
     "test_each_thermo_style_gives_what_lammps_computed",
     note="Thermo output as observables. Gives its unit style and times to dumps beside it.",
