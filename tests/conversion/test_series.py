@@ -166,7 +166,9 @@ def test_the_sample_run_keeps_the_energies_of_the_restart(command):
 
 
 def test_the_summary_names_pcodec_only_for_a_record_that_has_grown(command):
-    assert "--compression pcodec" in command("convert", datafiles.XTC, "run.mrec", "-n", ":8")
+    assert "--compression pcodec" in command(
+        "convert", datafiles.XTC, "run.mrec", "--compression", "none"
+    )
     assert "pcodec" not in command("convert", "run.mrec", "copy.mrec")
 
 

@@ -1,18 +1,14 @@
 """The codec pcodec: exact, small, bounded, and readable without this package."""
 
 import json
-import sys
 
 import ase.io
-import MDAnalysis as mda
 import numpy as np
 import pytest
-from MDAnalysisTests.datafiles import XTC_sub_sol
 from pcodec import standalone
 from plain_zarr import files_in, read_plain
 
 import molrec_bridge as mrec
-import molrec_bridge.mdanalysis as bridge
 from molrec_bridge.options import CHOICES
 from molrec_bridge.storage.arrays import compressors
 from molrec_bridge.storage.arrays.codecs import COMPRESSIONS
@@ -31,19 +27,6 @@ def uses_pcodec(path, key):
 
 def test_the_option_offers_what_the_table_has():
     assert CHOICES["compression"] == tuple(COMPRESSIONS) == ("none", "zstd", "pcodec")
-
-
-def test_numbers_from_xtc_take_little_more_than_there(tmp_path):
-    reader = mda.coordinates.XTC.XTCReader(XTC_sub_sol)
-    positions = reader.timeseries(order="fac")
-    universe = mda.Universe.empty(reader.n_atoms).load_new(positions)
-    bridge.save(universe, tmp_path / "a.mrec", compression="pcodec")
-    for axis, name in enumerate("xyz"):
-        stored = read_plain(tmp_path / "a.mrec", f"trajectory/atoms/{name}")
-        assert stored.tobytes() == positions[..., axis].tobytes()
-    with open(XTC_sub_sol, "rb") as xtc:
-        limit = 1.3 * len(xtc.read())
-    assert sum(map(len, files_in(tmp_path / "a.mrec/trajectory/atoms").values())) < limit + 13_000
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
@@ -101,17 +84,3 @@ def test_info_says_who_can_read_it(command):
     assert (facts["packages_needed"], facts["molrs_readable"]) == (["pcodec"], False)
     assert "zarr-python, with the package pcodec" in command("info", "a.mrec")
     assert len(ase.io.read("a.mrec", ":")) == 40
-
-
-def test_without_the_package(tmp_path, monkeypatch):
-    path = write(tmp_path / "a.mrec", [[1.0, 2.0]], compression="pcodec")
-    before = files_in(tmp_path)
-    monkeypatch.setitem(sys.modules, "pcodec", None)
-    advice = r"needs pcodec; .*pip install '\.\[pcodec\]'"
-    with pytest.raises(mrec.FormatError, match=advice):
-        mrec.open(path).trajectory[0]
-    with pytest.raises(mrec.InputError, match=advice):
-        write(path, [[3.0, 4.0]], compression="pcodec")
-    with pytest.raises(mrec.MolRecError, match=advice):
-        write(path, [[3.0, 4.0]], "a")
-    assert files_in(tmp_path) == before

@@ -16,6 +16,7 @@ from molrec_bridge.storage import files, seals
 from molrec_bridge.storage.arrays.codecs import (
     BYTES,
     CRC32C,
+    Compression,
     at_least_zstd,
     chunk_encoder,
     codecs_for,
@@ -127,7 +128,7 @@ def write_array(
     values: NDArray[Any],
     attributes: Document | None = None,
     dimensions: Sequence[str | None] | None = None,
-    compression: str = "none",
+    compression: Compression = "none",
 ) -> None:
     """Write an array in chunks along its first axis."""
     rows = np.atleast_1d(values)

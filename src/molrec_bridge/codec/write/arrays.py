@@ -12,6 +12,7 @@ import numpy as np
 from molrec_bridge.storage import nodes
 from molrec_bridge.storage.arrays.appender import Appender
 from molrec_bridge.storage.arrays.array import StoredArray
+from molrec_bridge.storage.arrays.codecs import Compression
 from molrec_bridge.storage.arrays.forms import ArraySpec
 from molrec_bridge.storage.commit.workspace import Workspace
 from molrec_bridge.storage.parallel import SYNCING_THREADS, map_in_threads
@@ -42,6 +43,8 @@ class GrowingArrays:
 
     def __init__(self, workspace: Workspace, key: str, compression: str, packed: bool) -> None:
         self.key, self.compression, self._packed = key, compression, packed
+        #: How the atoms' positions are stored, if not as other floats are.
+        self.positions: Compression | None = None
         self._workspace, self._store = workspace, workspace.view()
         self._appenders: list[Appender] = []
         self._groups: dict[str, Document] = {}
@@ -57,7 +60,7 @@ class GrowingArrays:
         attributes: Document | None = None,
         dimensions: Sequence[str | None] | None = None,
         fill: nodes.Fill = None,
-        compression: str | None = None,
+        compression: Compression | None = None,
         rows_per_chunk: int | None = None,
     ) -> Appender:
         """A new array whose first `start` rows have no chunks, and so read as `fill`."""

@@ -19,6 +19,7 @@ from molrec_bridge.codec.write.tracks import BlockWriter, BoxWriter, SeriesWrite
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import block_of
 from molrec_bridge.storage.arrays.appender import Appender
+from molrec_bridge.storage.arrays.codecs import Compression
 from molrec_bridge.storage.arrays.forms import is_appendable
 from molrec_bridge.storage.commit.workspace import Workspace
 from molrec_bridge.storage.seals import OURS, Document
@@ -63,6 +64,10 @@ class SequenceWriter:
         self._box = BoxWriter(self._arrays, self._packed, short_forms)
         self._steps = SeriesWriter(self._arrays, "step", int, short_forms)
         self._times = SeriesWriter(self._arrays, "time", float, short_forms)
+
+    def store_positions_as(self, compression: Compression | None) -> None:
+        """Before the first frame. None stores them as other floats are."""
+        self._arrays.positions = compression
 
     def inherit(self, attributes: Document) -> None:
         """Keep what an empty sequence says besides its layout."""

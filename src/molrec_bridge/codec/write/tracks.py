@@ -17,6 +17,7 @@ from molrec_bridge.codec.storable import NO_CELL, quantize, valid_rows, with_nul
 from molrec_bridge.codec.write.arrays import GrowingArrays, chunk_rows
 from molrec_bridge.codec.write.schema import BlockSpec, ColumnSpec
 from molrec_bridge.model import Array, Box, same_array
+from molrec_bridge.model.quantities import POSITION
 from molrec_bridge.storage.arrays.appender import Appender
 from molrec_bridge.storage.arrays.codecs import at_least_zstd
 from molrec_bridge.storage.seals import OURS, Document
@@ -188,7 +189,8 @@ class BlockWriter:
         if spec.target:
             self.declaration.setdefault("targets", {})[spec.stored] = spec.target
         row, dimensions = self._form(spec, spec.trailing)
-        compression = self._arrays.compression
+        is_position = self._name == "atoms" and spec.name in (*POSITION, "xyz")
+        compression = (is_position and self._arrays.positions) or self._arrays.compression
         if spec.precision:
             compression = at_least_zstd(compression)
         rows = chunk_rows(spec.dtype, row, compression != "none")

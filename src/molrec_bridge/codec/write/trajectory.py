@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.frames import read_frame, write_frame
 from molrec_bridge.codec.keys import LEGACY, PACKED, RAGGED
@@ -24,12 +26,14 @@ from molrec_bridge.codec.write.copying import (
 from molrec_bridge.codec.write.schema import ANY_LAYOUT, Outgrown, Schema, coordinates_of
 from molrec_bridge.codec.write.sequence import SequenceWriter, can_resume
 from molrec_bridge.errors import InputError
-from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import conform
+from molrec_bridge.model.quantities import POSITION
 from molrec_bridge.options import Options
 from molrec_bridge.storage import files
 from molrec_bridge.storage.arrays.array import StoredArray
-from molrec_bridge.storage.arrays.codecs import COMPRESSIONS
+from molrec_bridge.storage.arrays.codecs import COMPRESSIONS, Compression, compression_of
+from molrec_bridge.storage.arrays.xtc_grid import XtcGrid
 from molrec_bridge.storage.commit.workspace import Workspace, scratch_key
 from molrec_bridge.storage.seals import OURS, Document
 from molrec_bridge.storage.stores.store import is_chunk_name
@@ -46,12 +50,19 @@ class SequenceForm:
     short_forms: bool = True
     #: The keys that are tagged `json`, whatever their values are.
     json_keys: frozenset[str] = frozenset()
+    #: For positions that came from an XTC file: its grid, or pcodec once a frame has left that.
+    xtc: Compression | None = None
+    #: Whether the first frame may show that they did.
+    looks_for_xtc: bool = True
 
     @classmethod
     def of(cls, layout: Layout) -> SequenceForm:
         """The form that keeps a stored sequence as it is."""
         atoms = layout.tracks.get("atoms")
         compression = layout.notes.get("compression")
+        columns = atoms.columns if atoms else {}
+        position = columns.get("x") or columns.get("xyz")
+        own = compression_of(position.array.codecs) if position else None
         return cls(
             PACKED if layout.kind == PACKED else RAGGED,
             None if atoms is None else coordinates_of(atoms.columns),
@@ -59,7 +70,41 @@ class SequenceForm:
             layout.precisions(),
             not has_annotated_short_forms(layout),
             frozenset(key.column.name for key in layout.keys.values() if key.tag == "json"),
+            own if own not in ("none", "zstd", compression) else None,
+            not layout.length,
         )
+
+    @property
+    def _allows_xtc(self) -> bool:
+        """Other MolRec readers lack the codecs, and take the ragged layout."""
+        return self.kind == PACKED and ("atoms", "x") not in self.precisions
+
+    @property
+    def positions(self) -> Compression | None:
+        """How the atoms' positions are stored, if not as other floats are."""
+        return self.xtc if self._allows_xtc and self.xtc != self.compression else None
+
+    def taking(self, state: Frame, is_first: bool) -> SequenceForm:
+        """The form that keeps every bit of this frame's positions: mostly this very one."""
+        if isinstance(grid := self.positions, XtcGrid):
+            columns = _narrow_positions(state)
+            return self if columns and grid.holds(columns) else replace(self, xtc="pcodec")
+        if is_first and self.looks_for_xtc and self._allows_xtc:
+            columns = _narrow_positions(state)
+            if columns and (grid := XtcGrid.of(columns)):
+                return replace(self, xtc=grid)
+        return self
+
+
+def _narrow_positions(state: Frame) -> list[Array]:
+    """The columns of positions, if they are complete and float32. Otherwise none."""
+    atoms = state.blocks.get("atoms")
+    if atoms is None or atoms.shape is not None or atoms.aligned_with:
+        return []
+    columns = [atoms.columns[name] for name in (*POSITION, "xyz") if name in atoms.columns]
+    whole = [(atoms.count, 3)] if "xyz" in atoms.columns else [(atoms.count,)] * 3
+    is_narrow = all(type(column) is np.ndarray and column.dtype == np.float32 for column in columns)
+    return columns if is_narrow and [column.shape for column in columns] == whole else []
 
 
 class SectionKeys(NamedTuple):
@@ -109,14 +154,16 @@ def _sequence_writer(
     workspace: Workspace, key: str, form: SequenceForm, system: Frame | None
 ) -> SequenceWriter:
     schema = Schema(form.kind, system, form.coordinates, form.precisions, form.json_keys)
-    return SequenceWriter(workspace, key, schema, form.compression, form.short_forms)
+    writer = SequenceWriter(workspace, key, schema, form.compression, form.short_forms)
+    writer.store_positions_as(form.positions)
+    return writer
 
 
 class GrowingTrajectory:
     """Takes frames, and rewrites those before in a more general form when one does not fit.
 
-    It moves one way only: from packed to ragged, and from having a `system` to having none.
-    A frame that is refused changes nothing.
+    It moves one way only: from XTC's integers to floats, from packed to ragged, and from having
+    a `system` to having none. A frame that is refused changes nothing.
     """
 
     def __init__(
@@ -154,6 +201,7 @@ class GrowingTrajectory:
             self.form = replace(self.form, kind=RAGGED)
         current = SequenceForm.of(stored)
         is_same_form = (stored.kind, current.compression) == (self.form.kind, self.form.compression)
+        is_same_form &= current.positions == self.form.positions
         if is_same_form and can_resume(stored):
             self._continue(stored)
             return
@@ -196,7 +244,7 @@ class GrowingTrajectory:
     def queue(self, parts: Parts) -> bool:
         """Take a frame if that needs no work on files. Otherwise return False, and use `add`."""
         state = self._state_of(parts)
-        if state is None:
+        if state is None or self.form.taking(state, not self.length) is not self.form:
             return False
         try:
             self.is_full = self._writer.add(state)
@@ -236,8 +284,17 @@ class GrowingTrajectory:
         if state is None:
             self._generalize(parts.joined(), "the atoms or their topology change", False)
             return
+        form = self.form.taking(state, not self.length)
+        if not self.length:
+            self.form = form
+            self._writer.store_positions_as(form.positions)
         try:
-            self.is_full = self._writer.add(state)
+            if form is self.form:
+                self.is_full = self._writer.add(state)
+            else:
+                # A Zarr array has one pipeline, so the frames before become floats too.
+                check_storable(state, self.system)
+                self._rewrite(self.snapshot(), form, True, [state])
         except Outgrown as reason:
             self._generalize(state, str(reason), keep_system=True)
 

@@ -19,7 +19,6 @@ from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.units import Units, factor, is_same_unit
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import Host, host_module
-from molrec_bridge.storage.arrays import codecs
 
 
 class AppendPolicy:
@@ -37,7 +36,6 @@ class AppendPolicy:
         if stored is not None and not self.length:
             self.structure = stored.frame("frame")
         self.form = self._form(stored, layout)
-        codecs.require(self.form.compression)
 
         #: The module of the host that made the record. Others add only conventional fields.
         self.module = None if host is None else host.module
@@ -91,6 +89,10 @@ class AppendPolicy:
         asked = {("atoms", name): value for name, value in options.column_precisions().items()}
         compression = options.compression or form.compression
         precisions = form.precisions | asked
+        if options.compression == "pcodec":
+            form = replace(form, looks_for_xtc=True)
+        elif options.compression is not None:
+            form = replace(form, xtc=None, looks_for_xtc=False)
         return replace(
             form, kind=kind, coordinates=coordinates, compression=compression, precisions=precisions
         )

@@ -18,6 +18,7 @@ from molrec_bridge.storage.arrays.forms import ArraySpec
 from molrec_bridge.storage.arrays.metadata import Written, chunk_key, fill_value, is_all
 from molrec_bridge.storage.arrays.shard_writer import LargeAppender
 from molrec_bridge.storage.arrays.shards import CHUNKS_PER_SMALL_SHARD
+from molrec_bridge.storage.arrays.xtc_grid import XtcGrid
 from molrec_bridge.storage.commit.workspace import Workspace
 from molrec_bridge.storage.files import replacing
 from molrec_bridge.storage.seals import Document
@@ -108,8 +109,13 @@ class Appender:
         name = chunk_key(self._small_document, (0,) * len(self._spec.chunks))
         return self._workspace.path(f"{self.key}/{name}")
 
+    @property
+    def _padding(self) -> Rows | int:
+        """What follows the last row in its chunk. No integer stands for NaN."""
+        return 0 if isinstance(self._spec.compression, XtcGrid) else self._fill
+
     def _blank_chunk(self) -> Rows:
-        return np.full(self._spec.chunks, self._fill, self._spec.dtype)
+        return np.full(self._spec.chunks, self._padding, self._spec.dtype)
 
     def _rows_in_memory(self) -> list[Rows]:
         tail = [] if self._tail is None else [self._tail[: self._tail_rows]]
@@ -166,7 +172,7 @@ class Appender:
         document = self._spec.document(small=False, padded=is_padded, constant=self._constant())
         large = self._start_large(document, self._skipped_chunks)
         if self._tail is not None:
-            self._tail[self._tail_rows :] = self._fill
+            self._tail[self._tail_rows :] = self._padding
         large.add(self._whole_chunks)
         self._whole_chunks, self._encoded_chunks = [], []
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from molrec_bridge.errors import DamageError, FormatError, LimitError, MolRecError, StorageError
 from molrec_bridge.storage.arrays import shards
-from molrec_bridge.storage.arrays.codecs import BYTES, CRC32C, chunk_decoder, missing_package
+from molrec_bridge.storage.arrays.codecs import BYTES, CRC32C, chunk_decoder
 from molrec_bridge.storage.arrays.compressors import Oversized, checksum, is_intact
 from molrec_bridge.storage.arrays.metadata import (
     FILL_CHECKSUM,
@@ -166,8 +166,7 @@ class StoredArray(ArrayMetadata):
             self._check("chunk_bytes", error.args[0], "a decoded chunk")
             reason = "it decodes to more than a chunk holds"
         except ImportError as error:
-            advice = missing_package(self.codec_names) or f"fails: {error}"
-            raise FormatError(f"{self.store.name}: reading {self.key} {advice}") from None
+            raise FormatError(f"{self.store.name}: reading {self.key} fails: {error}") from None
         except MemoryError:
             raise LimitError(f"{self.store.name}: a chunk of {self.key} exceeds memory") from None
         except OSError as error:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import json
 import math
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,13 +15,17 @@ import numpy as np
 from numcodecs import VLenUTF8
 from numpy.typing import NDArray
 
-from molrec_bridge.errors import InputError, how_to_install
 from molrec_bridge.storage.arrays import compressors
 from molrec_bridge.storage.arrays.compressors import Buffer
+from molrec_bridge.storage.arrays.xtc_grid import FILTERS, XtcGrid
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.store import METADATA
 
+#: How floats are stored: as a value of the option `compression` says, or as XTC's integers.
+Compression = str | XtcGrid
+
 _VLEN = VLenUTF8()
+_INTEGER = np.dtype(np.int32)
 
 
 class Context(NamedTuple):
@@ -49,7 +52,7 @@ class Codec:
     #: and the codecs that come before it there.
     compression: str | None = None
     after: tuple[str, ...] = ()
-    #: The optional package that it needs, which is also the name of the extra.
+    #: The package that zarr-python needs for it.
     package: str | None = None
 
 
@@ -140,11 +143,19 @@ def describe(name: str, dtype: np.dtype[Any]) -> Document:
     return {"name": name, "configuration": settings} if settings else {"name": name}
 
 
-def codecs_for(dtype: np.dtype[Any], compression: str, padded: bool = False) -> list[Document]:
+def transposing(order: Sequence[int]) -> Document:
+    return {"name": "transpose", "configuration": {"order": list(order)}}
+
+
+def codecs_for(
+    dtype: np.dtype[Any], compression: Compression, padded: bool = False
+) -> list[Document]:
     """The pipeline that this package writes. Only floats are a matter of choice.
 
     `padded` chunks hold many fill values, which are not worth their room even uncompressed.
     """
+    if isinstance(compression, XtcGrid):
+        return [*compression.filters(), *codecs_for(dtype, "pcodec")]
     names: tuple[str, ...]
     if dtype.kind == "O":
         names = ("vlen-utf8", "zstd")
@@ -157,37 +168,23 @@ def codecs_for(dtype: np.dtype[Any], compression: str, padded: bool = False) -> 
     return [describe(name, dtype) for name in (*names, "crc32c")]
 
 
-def compression_of(codecs: list[Document]) -> str:
-    """The value of the option `compression` that gave this pipeline of floats."""
-    names = tuple(codec["name"] for codec in codecs if codec["name"] != "crc32c")
-    return next((option for option, own in COMPRESSIONS.items() if own == names), "none")
+def compression_of(codecs: list[Any]) -> Compression:
+    """What gave this pipeline of floats."""
+    own = [codec for codec in codecs if named(codec)[0] not in ("transpose", "crc32c")]
+    names = tuple(named(codec)[0] for codec in own)
+    options = (option for option, pipeline in COMPRESSIONS.items() if pipeline == names)
+    return XtcGrid.in_pipeline(own) or next(options, "none")
 
 
-def at_least_zstd(compression: str) -> str:
+def at_least_zstd(compression: Compression) -> Compression:
     """The compression for values that were rounded or tiled, which is pointless without one."""
     return "zstd" if compression == "none" else compression
 
 
 def packages_of(names: Iterable[str]) -> list[str]:
-    """The optional packages that these codecs need."""
+    """The packages that zarr-python needs for these codecs."""
     packages = (CODECS[name].package for name in names if name in CODECS)
     return [package for package in packages if package is not None]
-
-
-def missing_package(names: Iterable[str]) -> str | None:
-    """What to tell someone who needs these codecs, if the package of one is not installed."""
-    for package in packages_of(names):
-        if importlib.util.find_spec(package) is None:
-            return f"needs {package}; {how_to_install(package)}"
-    return None
-
-
-def require(compression: str) -> None:
-    """Refuse a value of the option `compression` that cannot be written here."""
-    if compression not in COMPRESSIONS:
-        raise InputError(f"this release of molrec-bridge cannot write compression={compression!r}")
-    if advice := missing_package(COMPRESSIONS[compression]):
-        raise InputError(f"compression={compression!r} {advice}")
 
 
 STRING = np.dtype(object)
@@ -217,6 +214,14 @@ def data_type(dtype: np.dtype[Any]) -> str:
 
 def chunk_encoder(codecs: list[Document], shape: tuple[int, ...], dtype: np.dtype[Any]) -> Encoder:
     """A function from a whole chunk to its bytes and, apart to spare a copy, their checksum."""
+    first, settings = named(codecs[0])
+    if first == "transpose":
+        order = settings["order"]
+        inner = chunk_encoder(codecs[1:], tuple(shape[axis] for axis in order), dtype)
+        return lambda values: inner(values.transpose(order))
+    if grid := XtcGrid.in_pipeline(codecs):
+        inner = chunk_encoder(codecs[FILTERS:], shape, _INTEGER)
+        return lambda values: inner(_exact_integers(grid, values))
     steps = [
         (CODECS[name].encode, Context(settings, shape, dtype))
         for name, settings in map(named, codecs)
@@ -230,6 +235,13 @@ def chunk_encoder(codecs: list[Document], shape: tuple[int, ...], dtype: np.dtyp
         return data, compressors.checksum(data)
 
     return encode
+
+
+def _exact_integers(grid: XtcGrid, values: NDArray[Any]) -> NDArray[Any]:
+    integers = grid.integers(values)
+    if integers is None:
+        raise ValueError("a chunk of coordinates would not return exactly from XTC's integers")
+    return integers
 
 
 def named(codec: Any) -> tuple[str, Document]:
@@ -306,12 +318,20 @@ def _array_decoder(
     if not isinstance(type_name, str) or type_name not in DATA_TYPES:
         return None
     name, settings = named(codecs[0])
-    if name == "transpose" and len(codecs) == 2:
+    if name == "transpose" and len(codecs) > 1:
         order = settings["order"]
         inner = _array_decoder(type_name, codecs[1:], tuple(shape[axis] for axis in order), dtype)
         back = np.argsort(order).tolist()
         return None if inner is None else lambda data: inner(data).transpose(back)
+    if type_name == "float32" and len(codecs) > FILTERS and (grid := XtcGrid.in_pipeline(codecs)):
+        inner = _array_decoder(_INTEGER.name, codecs[FILTERS:], shape, _INTEGER)
+        return None if inner is None else lambda data: _read_only(grid.floats(inner(data)))
     if len(codecs) > 1 or name not in CODECS or dtype.kind not in CODECS[name].kinds:
         return None
     decode, context = CODECS[name].decode, Context(settings, shape, dtype)
     return lambda data: decode(data, context)
+
+
+def _read_only(values: NDArray[Any]) -> NDArray[Any]:
+    values.flags.writeable = False
+    return values

@@ -16,6 +16,7 @@ import numpy as np
 import zstandard
 from numcodecs import LZ4, Blosc
 from numpy.typing import NDArray
+from pcodec import ChunkConfig, DeltaSpec, ModeSpec, standalone
 
 if sys.version_info >= (3, 14):
     from compression.zstd import ZstdDecompressor
@@ -155,20 +156,24 @@ _GRIDS = np.array(sorted({*10.0 ** -np.arange(11), *2.0 ** -np.arange(17)}, reve
 
 def pcodec(values: NDArray[Any]) -> bytes:
     """Encode exactly. What is guessed here about the numbers bears only on size and speed."""
-    from pcodec import ChunkConfig, DeltaSpec, ModeSpec, standalone
-
     flat = values.ravel()
     # pcodec's own search takes a third of its time, and settles for a worse spacing than ours.
-    mode, delta = ModeSpec.auto(), DeltaSpec.auto()
+    mode, delta = ModeSpec.classic(), DeltaSpec.auto()
+    if flat.dtype.kind == "f":
+        mode, delta = _float_hints(flat)
+    config = ChunkConfig(compression_level=PCODEC_LEVEL, mode_spec=mode, delta_spec=delta)
+    return bytes(standalone.simple_compress(flat, config))
+
+
+def _float_hints(flat: NDArray[Any]) -> tuple[ModeSpec, DeltaSpec]:
     with np.errstate(all="ignore"):
         sample, following = _neighbours(flat)
         spacing = _spacing(sample)
-        if spacing is not None:
-            mode = ModeSpec.try_float_mult(spacing)
-            if _is_smooth(sample, following, spacing):
-                delta = DeltaSpec.try_consecutive(1)
-    config = ChunkConfig(compression_level=PCODEC_LEVEL, mode_spec=mode, delta_spec=delta)
-    return bytes(standalone.simple_compress(flat, config))
+        if spacing is None:
+            return ModeSpec.auto(), DeltaSpec.auto()
+        is_smooth = _is_smooth(sample, following, spacing)
+    delta = DeltaSpec.try_consecutive(1) if is_smooth else DeltaSpec.auto()
+    return ModeSpec.try_float_mult(spacing), delta
 
 
 def _neighbours(flat: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -208,8 +213,6 @@ def _is_smooth(sample: NDArray[Any], following: NDArray[Any], spacing: float) ->
 
 def unpcodec(data: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Decode into an array of the chunk's size, so that the stream cannot ask for more."""
-    from pcodec import standalone
-
     values = np.empty(math.prod(shape), dtype)
     progress = standalone.simple_decompress_into(bytes(data), values)
     if progress.n_processed != values.size or not progress.finished:

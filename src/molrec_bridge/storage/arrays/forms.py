@@ -20,11 +20,12 @@ from molrec_bridge.storage import files, nodes
 from molrec_bridge.storage.arrays import shards
 from molrec_bridge.storage.arrays.array import StoredArray
 from molrec_bridge.storage.arrays.codecs import (
-    COMPRESSIONS,
+    Compression,
     at_least_zstd,
     chunk_encoder,
     codecs_for,
     compression_of,
+    transposing,
 )
 from molrec_bridge.storage.arrays.metadata import (
     FILL_CHECKSUM,
@@ -38,6 +39,7 @@ from molrec_bridge.storage.arrays.metadata import (
     with_gap,
 )
 from molrec_bridge.storage.arrays.shards import CHUNKS_PER_SHARD, CHUNKS_PER_SMALL_SHARD
+from molrec_bridge.storage.arrays.xtc_grid import XtcGrid
 from molrec_bridge.storage.parallel import map_in_threads
 from molrec_bridge.storage.seals import OURS, Document
 
@@ -49,6 +51,8 @@ _FILL_SHARE_TOLERATED = 0.1
 _SMALL_KEYS = {"name": "v2", "configuration": {"separator": "."}}
 _TILE_FRAMES, _TILE_ROWS = 32, 1024
 _SHARD_BYTES = 32 << 20
+# For [frame][row][axis]. Neighbouring atoms are alike, where x, y and z are not.
+_ROWS_FASTEST = (0, 2, 1)
 _MOST_BANDS_PER_SHARD = 64
 
 
@@ -57,7 +61,7 @@ class ArraySpec(NamedTuple):
 
     dtype: np.dtype[Any]
     chunks: tuple[int, ...]
-    compression: str
+    compression: Compression
     #: What rows without data read as, in Zarr's JSON.
     fill: nodes.Fill
     attributes: Document
@@ -93,6 +97,8 @@ class ArraySpec(NamedTuple):
             notes = attributes.get(OURS, {}) | {FILL_CHECKSUM: fill_checksum(constant)}
             fill, attributes = constant.item(), attributes | {OURS: notes}
         codecs = codecs_for(self.dtype, self.compression, padded)
+        if isinstance(self.compression, XtcGrid) and len(self.chunks) == 3:
+            codecs.insert(0, transposing(_ROWS_FASTEST))
         shape = (0, *self.chunks[1:])
         document = nodes.array_document(
             shape, self.dtype, self.chunks, codecs, attributes, self.dimensions, fill
@@ -115,13 +121,9 @@ def is_appendable(array: StoredArray) -> bool:
         return False
     if not small and array.document["chunk_key_encoding"]["name"] != "default":
         return False
-    for compression in COMPRESSIONS:
-        spec = ArraySpec(array.dtype, array.chunks, compression, None, {})
-        for padded in (False, True):
-            ours = spec.document(small, padded)
-            if all(array.document[key] == ours[key] for key in ("chunk_grid", "codecs")):
-                return True
-    return False
+    spec = ArraySpec(array.dtype, array.chunks, compression_of(array.codecs), None, {})
+    ours = (spec.document(small, padded) for padded in (False, True))
+    return any(all(array.document[k] == own[k] for k in ("chunk_grid", "codecs")) for own in ours)
 
 
 def constant_of(pieces: Sequence[NDArray[Any]]) -> NDArray[Any] | None:
@@ -150,6 +152,20 @@ def is_padded(pieces: Sequence[NDArray[Any]], fill: NDArray[Any]) -> bool:
     return bool(wasted > _FILL_SHARE_TOLERATED * sum(piece.size for piece in stored))
 
 
+def _tile_codecs(sample: NDArray[Any], compression: Compression) -> list[Document]:
+    """With time as the fastest axis, unless an atom is nearer to the next than to where it was."""
+    others = range(2, sample.ndim)
+    pipelines = (
+        [transposing(order), *codecs_for(sample.dtype, compression)]
+        for order in ([1, *others, 0], [0, *others, 1])
+    )
+
+    def size(codecs: list[Document]) -> int:
+        return len(chunk_encoder(codecs, sample.shape, sample.dtype)(sample)[0])
+
+    return min(pipelines, key=size)
+
+
 def _write_tiled(source: StoredArray, folder: str) -> None:
     """Write the floats of `source` to `folder`. A band is the tiles of one run of frames."""
     spec = ArraySpec.of(source)
@@ -161,20 +177,16 @@ def _write_tiled(source: StoredArray, folder: str) -> None:
     bands = min(_SHARD_BYTES // band_bytes, -(-frames // _TILE_FRAMES), _MOST_BANDS_PER_SHARD)
     shard = (_TILE_FRAMES * max(1, bands), tile[1] * across, *trailing)
 
-    # With time as the fastest axis, neighbouring values are alike and compress well.
-    order = [*range(1, len(tile)), 0]
-    transpose = {"name": "transpose", "configuration": {"order": order}}
-    codecs = codecs_for(source.dtype, at_least_zstd(spec.compression))
-    encode = chunk_encoder(codecs, tuple(tile[axis] for axis in order), source.dtype)
-    document = nodes.array_document(
-        source.shape, source.dtype, tile, [transpose, *codecs], {}, spec.dimensions
-    )
+    first_tile = source.read((0, min(frames, tile[0])), (0, tile[1]))
+    codecs = _tile_codecs(first_tile, at_least_zstd(spec.compression))
+    encode = chunk_encoder(codecs, tile, source.dtype)
+    document = nodes.array_document(source.shape, source.dtype, tile, codecs, {}, spec.dimensions)
     fill = fill_value(document["fill_value"], source.dtype)
 
     def encode_tile(values: NDArray[Any]) -> bytes:
         padding = [(0, full - length) for full, length in zip(tile, values.shape, strict=True)]
         # Repeating the edge costs less room than a jump to the fill value.
-        return b"".join(encode(np.pad(values, padding, "edge").transpose(order)))
+        return b"".join(encode(np.pad(values, padding, "edge")))
 
     gaps: tuple[Span, ...] = ()
     for number, start in enumerate(range(0, frames, shard[0])):
