@@ -29,8 +29,8 @@ def peak_megabytes(action):
 
 
 class Bench:
-    def __init__(self, folder, rounds):
-        self.folder, self.rounds = Path(folder), rounds
+    def __init__(self, folder, rounds, clock=time.perf_counter):
+        self.folder, self.rounds, self.clock = Path(folder), rounds, clock
 
     def race(self, contestants, before=lambda name: None):
         """Each contestant's seconds in each round. `before` runs outside the clock."""
@@ -41,22 +41,25 @@ class Bench:
                 # Otherwise whoever syncs next waits for what the others left unwritten.
                 os.sync()
                 gc.collect()
-                start = time.perf_counter()
+                start = self.clock()
                 action()
-                seconds[name].append(time.perf_counter() - start)
+                seconds[name].append(self.clock() - start)
         return seconds
 
     def row(self, workload, measure, result, detail=""):
         print(f"| {workload} | {measure} | {result} | {detail} |", flush=True)
 
-    def ratio(self, workload, measure, seconds, ours, peer, count):
+    def ratio(self, workload, measure, seconds, ours, peer, count, target=None):
         """The median, over the rounds, of the peer's time over ours."""
         ratio = statistics.median(b / a for a, b in zip(seconds[ours], seconds[peer], strict=True))
         each = [
             f"{statistics.median(seconds[name]) / count * 1e6:,.1f} µs" for name in (ours, peer)
         ]
         label = "" if ours == "mrec" else f", {ours}"
-        self.row(workload, f"{measure}{label}, against {peer}", f"{ratio:.3g}x", " vs ".join(each))
+        detail = " vs ".join(each)
+        if target is not None:
+            detail += f"; at least {target}: {'met' if ratio >= target else 'MISSED'}"
+        self.row(workload, f"{measure}{label}, against {peer}", f"{ratio:.3g}x", detail)
 
     def scaling(self, workload, measure, action, frames):
         """`action(n)` handles n frames. Compares ten times the frames with the usual number."""

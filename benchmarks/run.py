@@ -5,6 +5,7 @@ import importlib.metadata
 import os
 import platform
 import tempfile
+import time
 import warnings
 
 import append_cases
@@ -13,11 +14,13 @@ import mdanalysis_cases
 import run_cases
 import set_cases
 import size_cases
+import target_cases
 import workloads
 import xyz_cases
 from measuring import Bench
 
 GROUPS = {
+    "targets": target_cases.CASES,
     "mdanalysis": [(mdanalysis_cases.against_peers, name) for name in workloads.MD],
     "ase": [(ase_cases.against_traj, name) for name in ase_cases.WORKLOADS],
     "molrs": [(mdanalysis_cases.against_molrs, name) for name in workloads.MD],
@@ -43,7 +46,10 @@ def main():
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--folder", help="where to write; by default the temporary folder")
+    parser.add_argument("--only", metavar="NAME", help="run only the cases whose name has this")
+    parser.add_argument("--cpu", action="store_true", help="time the processor, on a busy machine")
     arguments = parser.parse_args()
+    clock = time.process_time if arguments.cpu else time.perf_counter
     if unknown := set(arguments.groups) - GROUPS.keys():
         parser.error(f"unknown groups {sorted(unknown)}")
     warnings.simplefilter("ignore")
@@ -54,8 +60,10 @@ def main():
     print("| workload | measure | result | ours vs the peer |\n|---|---|---|---|")
     for group in arguments.groups or GROUPS:
         for case, *workload in GROUPS[group]:
+            if arguments.only and arguments.only not in case.__name__:
+                continue
             with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-                case(Bench(folder, arguments.rounds), *workload)
+                case(Bench(folder, arguments.rounds, clock), *workload)
 
 
 if __name__ == "__main__":

@@ -29,43 +29,21 @@ def from_xtc(path, atoms):
     return universe
 
 
-def assert_same_positions(record, universe):
-    stored = reader_of(record, len(universe.atoms)).timeseries(order="fac")
-    assert np.array_equal(stored, universe.trajectory.timeseries(order="fac"))
-
-
 def pcodec_against_xtc(bench):
     name, source = "large MD", workloads.md_universe("large MD")
     atoms, frames = len(source.atoms), len(source.trajectory)
-    paths = {"pcodec": bench.folder / "run.mrec", "XTC": bench.folder / "run.xtc"}
+    paths = {"mrec": bench.folder / "run.mrec", "XTC": bench.folder / "run.xtc"}
     write(source, paths["XTC"])
     write(source, bench.folder / "lossy.mrec", compression="pcodec", precision=0.01)
     universe = from_xtc(paths["XTC"], atoms)
     writes = {
-        "pcodec": lambda: write(universe, paths["pcodec"], compression="pcodec"),
+        "mrec": lambda: write(universe, paths["mrec"]),
         "XTC": lambda: write(universe, paths["XTC"]),
     }
     seconds = bench.race(writes, before=lambda label: remove(paths[label]))
-    bench.ratio(name, "write", seconds, "pcodec", "XTC", frames)
-    assert_same_positions(paths["pcodec"], universe)
-    readers = {label: reader_of(path, atoms) for label, path in paths.items()}
-    seconds = bench.race({n: lambda r=r: read_in_order(r) for n, r in readers.items()})
-    bench.ratio(name, "read in order", seconds, "pcodec", "XTC", frames)
-    compare_sizes(bench, name, "XTC's numbers with pcodec, against XTC", *paths.values())
+    bench.ratio(name, "write XTC's numbers", seconds, "mrec", "XTC", frames)
     measure = "precision=0.01 with pcodec, against XTC"
     compare_sizes(bench, name, measure, bench.folder / "lossy.mrec", paths["XTC"])
-
-
-def series_against_xtc(bench):
-    universe = workloads.water_universe()
-    xtc, plain, tiled = (bench.folder / name for name in ("w.xtc", "w.mrec", "series.mrec"))
-    write(universe, xtc)
-    universe = from_xtc(xtc, len(universe.atoms))
-    write(universe, plain)
-    mrec.convert(plain, tiled, access="series", compression="pcodec")
-    assert_same_positions(tiled, universe)
-    measure = "XTC's numbers with pcodec and access=series, against XTC"
-    compare_sizes(bench, "water every 0.1 ps", measure, tiled, xtc)
 
 
 def converting_xtc(bench, name):
@@ -131,7 +109,6 @@ def small_records(bench):
 
 CASES = [
     (pcodec_against_xtc,),
-    (series_against_xtc,),
     *((converting_xtc, name) for name in workloads.MD),
     (set_from_text,),
     (mixed_intervals, 20_000),

@@ -1,0 +1,116 @@
+"""The figures that a release must reach with default settings, each beside its target."""
+
+import ase.io
+import numpy as np
+import set_cases
+import workloads
+from mdanalysis_cases import read_at, read_in_order, reader_of, write
+from MDAnalysisTests import datafiles
+from measuring import size
+
+import molrec_bridge as mrec
+from molrec_bridge.ase import Trajectory
+
+LABELS, STRUCTURES, BATCH = set_cases.LABELS, set_cases.STRUCTURES, set_cases.BATCH
+
+
+def assert_same_positions(record, xtc, atoms):
+    ours, theirs = (reader_of(path, atoms).timeseries(order="fac") for path in (record, xtc))
+    assert ours.tobytes() == theirs.tobytes()
+
+
+def compare_sizes(bench, workload, measure, record, xtc, most):
+    ratio, detail = (
+        size(record) / size(xtc),
+        f"{size(record) / 1e3:,.0f} vs {size(xtc) / 1e3:,.0f} kB",
+    )
+    verdict = "met" if ratio <= most else "MISSED"
+    bench.row(workload, measure, f"{ratio:.3g}x", f"{detail}; at most {most}: {verdict}")
+
+
+def run_from_xtc(bench):
+    name, universe = "large MD", workloads.md_universe("large MD")
+    atoms, frames = len(universe.atoms), len(universe.trajectory)
+    paths = {"mrec": bench.folder / "run.mrec", "XTC": bench.folder / "run.xtc"}
+    write(universe, paths["XTC"])
+    mrec.convert(paths["XTC"], paths["mrec"], topology=datafiles.GRO)
+    assert_same_positions(*paths.values(), atoms)
+    compare_sizes(bench, name, "size, converted from XTC", *paths.values(), most=1.15)
+    readers = {label: reader_of(path, atoms) for label, path in paths.items()}
+    seconds = bench.race({n: lambda r=r: read_in_order(r) for n, r in readers.items()})
+    bench.ratio(name, "read that in order", seconds, "mrec", "XTC", frames, target=2)
+
+
+def series_from_xtc(bench):
+    universe, xtc, record = (
+        workloads.water_universe(),
+        bench.folder / "w.xtc",
+        bench.folder / "w.mrec",
+    )
+    write(universe, xtc)
+    mrec.convert(xtc, record, access="series")
+    assert_same_positions(record, xtc, len(universe.atoms))
+    measure = "size, converted from XTC with access=series"
+    compare_sizes(bench, "water every 0.1 ps", measure, record, xtc, most=0.9)
+
+
+def small_frames(bench):
+    """With a cell that changes, as at constant pressure, which costs us more than the peers."""
+    name, universe = "small MD", workloads.md_universe("small MD")
+    atoms, frames = len(universe.atoms), len(universe.trajectory)
+    for number, ts in enumerate(universe.trajectory):
+        ts.dimensions = [*np.full(3, 80 + np.sin(number)), 90, 90, 90]
+    files = {"mrec": "a.mrec", "xyz": "b.mrec", "XTC": "a.xtc", "NCDF": "a.ncdf"}
+    readers = {}
+    for label, file in files.items():
+        write(universe, bench.folder / file, **({"coordinates": "xyz"} if label == "xyz" else {}))
+        readers[label] = reader_of(bench.folder / file, atoms)
+    order = np.random.default_rng(0).permutation(frames).tolist()
+    seconds = bench.race({n: lambda n=n: read_at(readers[n], order) for n in ("mrec", "XTC")})
+    bench.ratio(name, "read at random", seconds, "mrec", "XTC", frames, target=6)
+    seconds = bench.race({n: lambda n=n: read_in_order(readers[n]) for n in ("xyz", "NCDF")})
+    bench.ratio(name, "read in order", seconds, "xyz", "NCDF", frames, target=0.9)
+
+
+def shuffled_batches(bench):
+    import atompack
+
+    name, images = "training set", set_cases.structures(STRUCTURES)
+    record, peer = bench.folder / "set.mrec", str(bench.folder / "set.atp")
+    ase.io.write(record, images)
+    writer = atompack.Database(peer)
+    writer.add_molecules([atompack.from_ase(atoms) for atoms in images])
+    writer.flush()
+    del images
+    epoch = set_cases.batches(STRUCTURES, STRUCTURES // BATCH)
+
+    def epoch_of(frames):
+        return set_cases.each(lambda batch: frames.gather(batch, LABELS), epoch)
+
+    def their_epoch(database):
+        return set_cases.each(database.get_molecules_flat, epoch)
+
+    frames, database = Trajectory(record), atompack.Database.open(peer)
+    contestants = {"mrec": epoch_of(frames), "atompack": their_epoch(database)}
+    for first_epoch in contestants.values():
+        first_epoch()
+    count = len(epoch) * BATCH
+    seconds = bench.race(contestants)
+    bench.ratio(name, "shuffled batches, later epochs", seconds, *contestants, count, target=1)
+
+    contestants = {
+        "mrec": lambda: epoch_of(Trajectory(record))(),
+        "atompack": lambda: their_epoch(atompack.Database.open(peer))(),
+    }
+    seconds = bench.race(contestants)
+    bench.ratio(name, "opening and the first epoch", seconds, *contestants, count, target=0.3)
+
+    contestants = {
+        "mrec": set_cases.each(Trajectory(record).__getitems__, epoch[:50]),
+        "atompack": set_cases.each(database.to_ase_batch, epoch[:50]),
+    }
+    seconds = bench.race(contestants)
+    bench.ratio(name, "shuffled Atoms", seconds, *contestants, 50 * BATCH, target=1.7)
+
+
+CASES = [(run_from_xtc,), (series_from_xtc,), (small_frames,), (shuffled_batches,)]
