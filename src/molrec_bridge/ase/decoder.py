@@ -153,6 +153,8 @@ class AtomsDecoder:
             atoms.info[key] = get(frame, identity)
         if relations:
             atoms.info[fields.RELATIONS] = relations
+        if self._is_reduced:
+            atoms.info[fields.UNITS] = REDUCED
         if not placement.is_listed:
             clock = opened.clock()
             atoms.info.update({k: clock[k] for k in clock if self.is_wanted(CLOCK_KEYS[k])})

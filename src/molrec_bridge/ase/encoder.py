@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -25,8 +26,8 @@ from molrec_bridge.limits import remember
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.quantities import VELOCITY
 from molrec_bridge.model.tagged import PLAIN, dump_json
-from molrec_bridge.model.units import REDUCED
-from molrec_bridge.record.host import ASE
+from molrec_bridge.model.units import PRESETS, REDUCED, Units
+from molrec_bridge.record.host import ASE, Host
 
 # Their length may happen to equal the number of atoms.
 _NEVER_PER_ATOM = {
@@ -47,9 +48,23 @@ _FLOAT64 = np.dtype(np.float64)
 _NO_NUMBERS = np.empty((0, 0, 0))
 # Making an entry for every field of every frame would slow down writing.
 _entry = cache(Entry)
+_REDUCED_ASE = replace(ASE, units=Units(PRESETS[REDUCED]))
+_MIXED_UNITS = (
+    "atoms in reduced (lj) units cannot be taken for, or go with, atoms in Å and eV; "
+    f"info[{fields.UNITS!r}] = {REDUCED!r} is what marks them as reduced"
+)
 
 
 Meta = dict[str, Any]
+
+
+def _is_marked_reduced(info: Mapping[Any, object]) -> bool:
+    return fields.UNITS in info and info[fields.UNITS] == REDUCED
+
+
+def host_for(atoms: object) -> Host:
+    """ASE, with the units that these atoms are in."""
+    return _REDUCED_ASE if _is_marked_reduced(getattr(atoms, "info", {})) else ASE
 
 
 class AtomsEncoder:
@@ -81,6 +96,8 @@ class AtomsEncoder:
         if not isinstance(atoms, Atoms):
             raise InputError(f"expected ase.Atoms, not {type(atoms).__name__}")
         info = atoms.info if info is None else info
+        if _is_marked_reduced(info) != self._is_reduced:
+            raise InputError(_MIXED_UNITS)
         block = Block.of({}, len(atoms))
         meta: Meta = {}
         identity = self._identity_of(atoms, info, meta)
@@ -108,15 +125,9 @@ class AtomsEncoder:
         step, time = info.get("timestep", info.get("step")), info.get("time")
         if isinstance(step, int | np.integer) and type(step) is not bool and abs(int(step)) < 2**62:
             state.step = int(step)
-        if not isinstance(unit := info.get("time_unit"), str):
-            return
-        if unit == "ps" and isinstance(time, float):
+        unit, own_unit = info.get("time_unit"), REDUCED if self._is_reduced else "ps"
+        if isinstance(unit, str) and unit == own_unit and isinstance(time, float):
             state.time = time
-        elif unit == REDUCED and not self._is_reduced:
-            self._notices.assumed(
-                "the atoms were read in reduced (lj) units, and are stored as if in Å, eV "
-                "and amu; to keep reduced units, copy the frames with mrec convert"
-            )
 
     def _identity_of(self, atoms: Atoms, info: Mapping[Hashable, object], meta: Meta) -> Identity:
         """`FixAtoms` is part of the identity. Other constraints go into `meta`."""
@@ -148,6 +159,10 @@ class AtomsEncoder:
             return fields.UNNAMED if results else None, results
         name = str(getattr(calculator, "name", None) or type(calculator).__name__.lower())
         own = current_results(atoms, calculator)
+        if own and own_results and len(own) < len(calculator.results):
+            self._notices.lost(
+                "the dipole of wrapped atoms is not stored, since wrapping has changed it"
+            )
         if own_results:
             results = {**own, **results} if results else own
         if parameters := _packed_parameters(calculator, self._notices):
@@ -175,7 +190,7 @@ class AtomsEncoder:
             raise InputError(f"arrays[{key!r}] needs one row for each of the {block.count} atoms")
         field, entry = fields.ARRAYS.get(key), None
         if key == "momenta":
-            entry = _store_momenta(values, block, identity.masses)
+            entry = _store_momenta(values, block, identity.masses, self._is_reduced)
         elif field is not None and field.holds in _STORE:
             entry = _STORE[field.holds](field, values, block, meta)
         return entry or PLACES["arrays"].add_column(block.columns, key, values, self._notices)
@@ -187,6 +202,8 @@ class AtomsEncoder:
             return entry
         if key == fields.RELATIONS:
             return None  # it is part of the identity
+        if self._is_reduced and key == fields.UNITS:
+            return None  # the record's units say it
         field = fields.INFO.get(key)
         if field and (entry := _STORE[field.holds](field, value, block, meta)):
             return entry
@@ -300,10 +317,13 @@ def _store_tensor(field: Field, value: object, atoms: Block, meta: Meta) -> Entr
     return _entry(field.key, name, Form.VALUE, packing) if is_exact else None
 
 
-def _store_momenta(momenta: Array, atoms: Block, masses: Masses) -> Entry | None:
+def _store_momenta(momenta: Array, atoms: Block, masses: Masses, is_reduced: bool) -> Entry | None:
     if momenta.shape[1:] != (3,) or momenta.dtype.kind not in "fiu":
         return None
     velocities, correction = masses.velocities(np.ascontiguousarray(momenta, np.float64))
+    if is_reduced:
+        # ASE's unit of time follows from its length, energy and mass, as the reduced one does.
+        velocities, correction = velocities / fields.VELOCITY_TO_ANGSTROM_PER_PS, None
     atoms.columns |= vector_columns(VELOCITY, velocities)
     if correction is None or momenta.dtype != _FLOAT64 or type(momenta) is not np.ndarray:
         return None
@@ -335,8 +355,9 @@ def to_frame(atoms: Atoms, *, strict: bool = False) -> Frame:
     Returns
     -------
     Frame
-        In Å, ps and eV, as its `units` say.
+        In Å, ps and eV, or in the reduced units that the atoms were read in, as its `units` say.
     """
-    frame = AtomsEncoder(Notices(strict)).encode(atoms).joined()
-    frame.units = ASE.units
+    units = host_for(atoms).units
+    frame = AtomsEncoder(Notices(strict), units.is_reduced).encode(atoms).joined()
+    frame.units = units
     return frame

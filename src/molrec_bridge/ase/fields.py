@@ -132,6 +132,8 @@ ELECTRONIC, MOMENTA_CORRECTION = "ase_electronic", "ase_momenta_ulp"
 
 #: The `info` entry that holds bonds and other relations, and the array of labels that it refers to.
 RELATIONS, LABELS = "mrec_relations", "mrec_label"
+#: The `info` entry that marks atoms whose numbers are in reduced units, and not in ASE's.
+UNITS = "mrec_units"
 
 
 #: The name of a calculator that has none.

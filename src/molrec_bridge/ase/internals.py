@@ -40,6 +40,8 @@ from molrec_bridge.model.tagged import Tag, TaggedJson, dump_json
 Thing = TypeVar("Thing")
 
 _STATE_ARRAYS = [name for name in all_changes if name not in ("cell", "pbc")]
+# Of a position, relative to the size of the system, by going to fractions of the cell and back.
+_ROUNDING = 1e-13
 _ELECTRONIC = ("eFermi", "bz_kpts", "ibz_kpts", "bz2ibz", "kpts")
 
 CONSTRAINT_NAMES = (
@@ -122,14 +124,29 @@ def single_point(
 
 
 def current_results(atoms: Atoms, calculator: BaseCalculator) -> Mapping[str, object]:
-    """The raw results, unless they are for another state of the atoms."""
+    """The raw results that hold for the atoms as they are now, wrapped or not."""
     results: Mapping[str, object] | None = getattr(calculator, "results", None)
     if not results:
         return {}
     if _has_same_bits(atoms, getattr(calculator, "atoms", None)):
         return results
-    is_current = hasattr(calculator, "check_state") and not calculator.check_state(atoms)
-    return results if is_current else {}
+    if not hasattr(calculator, "check_state"):
+        return {}
+    changes = calculator.check_state(atoms)
+    if not changes:
+        return results
+    shifts = _cell_shifts(atoms, calculator.atoms) if list(changes) == ["positions"] else None
+    if shifts is None:
+        return {}
+    return {k: v for k, v in results.items() if not (k == "dipole" and shifts.any())}
+
+
+def _cell_shifts(atoms: Atoms, known: Atoms) -> Array | None:
+    """The whole periods by which each atom has moved, as in `wrap()`. None for any other move."""
+    cell, moves = atoms.cell.array, atoms.positions - known.positions
+    shifts: Array = np.rint(moves @ np.linalg.pinv(cell)) * atoms.pbc
+    size = np.abs(cell).max() + np.abs(known.positions).max(initial=0)
+    return shifts if (np.abs(moves - shifts @ cell) <= _ROUNDING * size).all() else None
 
 
 def _has_same_bits(atoms: Atoms, known: Atoms | None) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
@@ -10,7 +11,7 @@ from ase import Atoms
 from ase.parallel import world
 
 from molrec_bridge.adapter.packing import vectors
-from molrec_bridge.ase.encoder import AtomsEncoder, plain_json
+from molrec_bridge.ase.encoder import AtomsEncoder, host_for, plain_json
 from molrec_bridge.ase.fields import (
     MANIFEST,
     PARAMETERS,
@@ -22,8 +23,9 @@ from molrec_bridge.model import Frame, Parts, same_array
 from molrec_bridge.model.checks import different_element
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import POSITION, VELOCITY
+from molrec_bridge.model.units import REDUCED
 from molrec_bridge.options import OptionArguments, Options
-from molrec_bridge.record.host import ASE
+from molrec_bridge.record.host import ASE, Host
 from molrec_bridge.record.writer import LiveWriter, writing
 from molrec_bridge.storage.stores.locations import Location, PathLike
 
@@ -56,10 +58,23 @@ class TrajectoryWriter:
         self._is_described = False
         self._dynamics: Any = None
         self._offsets = 0, 0.0
+        self._location, self._options = location, options
+        self._host = host_for(atoms if atoms is not None else getattr(dynamics, "atoms", None))
         if self.master:
-            self._writer = LiveWriter(location, mode, options, ASE, owner=self, reports_status=True)
-            self._encoder = AtomsEncoder(self._writer.notices)
+            self._open(mode, self._host)
         self.dynamics = dynamics
+
+    def _open(self, mode: str, host: Host) -> None:
+        self._writer = LiveWriter(
+            self._location, mode, self._options, host, owner=self, reports_status=True
+        )
+        self._host = host
+        self._encoder = AtomsEncoder(self._writer.notices, host.units.is_reduced)
+
+    @property
+    def _time_unit(self) -> tuple[str, float]:
+        """That of the frames, and its size in ASE's."""
+        return (REDUCED, 1) if self._host.units.is_reduced else ("ps", VELOCITY_TO_ANGSTROM_PER_PS)
 
     @property
     def dynamics(self) -> Dynamics | None:
@@ -85,7 +100,7 @@ class TrajectoryWriter:
         step = self._dynamics.nsteps + self._offsets[0]
         if not hasattr(self._dynamics, "get_time"):
             return step, None
-        return step, self._dynamics.get_time() / VELOCITY_TO_ANGSTROM_PER_PS + self._offsets[1]
+        return step, self._dynamics.get_time() / self._time_unit[1] + self._offsets[1]
 
     def set_description(self, description: Mapping[str, Any]) -> None:
         """Say what the dynamics is. It is stored in `method` with the first frame.
@@ -113,9 +128,17 @@ class TrajectoryWriter:
         for image in atoms.iterimages():
             # Every rank takes part in a calculation, so this comes before the test for the master.
             asked = {name: image.calc.get_property(name, image) for name in self.properties or ()}
+            if self._writer is not None and not self._is_described:
+                self._take_units_of(image, self._writer)
             if self._writer is not None:
                 with self._writer.frame_lock:
                     self._add(self._writer, image, asked | results)
+
+    def _take_units_of(self, first: Atoms, writer: LiveWriter) -> None:
+        """Only the first atoms may show that they are in reduced units."""
+        if (host := host_for(first)) is not self._host:
+            writer.check_open()
+            self._open("a" if writer.continues else "w", host)
 
     def _add(self, writer: LiveWriter, image: Atoms, results: dict[str, object]) -> None:
         parts = self._encode(image, results)
@@ -135,16 +158,17 @@ class TrajectoryWriter:
         if self._dynamics is None:
             return self._encoder.encode(image, results, self.properties is None)
         (step, time), info = self._clock(), image.info
-        if isinstance(unit := info.get("time_unit"), str) and unit == "ps" and "step" in info:
+        unit = self._time_unit[0]
+        if isinstance(info.get("time_unit"), str) and info["time_unit"] == unit and "step" in info:
             # The clock of the record that the atoms were read from, which this run has left behind.
             info = {key: value for key, value in info.items() if key not in _CLOCK_KEYS}
-            info |= {"step": step} | ({} if time is None else {"time": time, "time_unit": "ps"})
+            info |= {"step": step} | ({} if time is None else {"time": time, "time_unit": unit})
         parts = self._encoder.encode(image, results, self.properties is None, info)
         parts.state.step, parts.state.time = step, time
         return parts
 
     def _move_clock_on(self) -> None:
-        interval = getattr(self._dynamics, "dt", 0.0) / VELOCITY_TO_ANGSTROM_PER_PS
+        interval = getattr(self._dynamics, "dt", 0.0) / self._time_unit[1]
         self._offsets = self._offsets[0] + 1, self._offsets[1] + float(np.real(interval))
 
     def _describe(self, writer: LiveWriter) -> None:
@@ -211,9 +235,12 @@ def write(
     **options: Unpack[OptionArguments],
 ) -> None:
     mode, settings = "a" if append else "w", Options.of(options)
-    with writing(Location.of(path), mode, settings, ASE) as writer:
-        encoder = AtomsEncoder(writer.notices)
-        for atoms in [images] if isinstance(images, Atoms) else images:
+    given = iter([images] if isinstance(images, Atoms) else images)
+    first = list(islice(given, 1))
+    host = host_for(first[0]) if first else ASE
+    with writing(Location.of(path), mode, settings, host) as writer:
+        encoder = AtomsEncoder(writer.notices, host.units.is_reduced)
+        for atoms in chain(first, given):
             writer.add(encoder.encode(atoms))
         if encoder.method is not None:
             writer.describe("method", encoder.method)

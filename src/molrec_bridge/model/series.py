@@ -187,6 +187,58 @@ def for_frames(series: Observable, origins: Array) -> Observable:
     return replace(series, values=rows)
 
 
+def for_edited_run(series: Observable, old: Ticks, new: Ticks, origins: Array) -> Observable | None:
+    """A series on a clock of its own, after an edit of the frames. None if it stays as it is.
+
+    `origins` is as for `for_frames`. Rows that were all taken at frames go where those go. A
+    series with rows between the frames keeps its order, and is cut where their span is.
+    """
+    if old.times is not None and np.isnan(old.times).any():
+        old = Ticks(None, old.steps)
+    if (shared := old.shared_with(series)) is None or not len(series.values):
+        return None
+    (samples, ticks), (places,) = shared, (origins >= 0).nonzero()
+    kept = origins[places]
+    if (rows := _row_at_each_tick(samples, ticks, samples is series.times)) is not None:
+        is_sampled = rows[kept] >= 0
+        places, kept = places[is_sampled], kept[is_sampled]
+        moved = rows_of(series, rows[kept])
+        times, steps = (
+            own
+            if own is None or then is None or now is None
+            else own + np.nan_to_num(now[places] - then[kept])
+            for own, then, now in zip((moved.times, moved.steps), old, new, strict=True)
+        )
+        return replace(moved, times=times, steps=steps)
+    if np.array_equal(origins, np.arange(len(origins))) and len(origins) < len(ticks):
+        inside = rows_up_to(series, old, len(origins))
+    elif len(kept) and not _part_numbers(samples)[-1]:
+        span = Ticks(*(None if clock is None else clock[kept] for clock in old))
+        cuts = ticks[kept].min() > ticks.min(), ticks[kept].max() < ticks.max()
+        inside = rows_among(series, span, *cuts)
+    else:
+        return None
+    return None if inside is None or inside.all() else rows_of(series, inside)
+
+
+def _row_at_each_tick(samples: Array, ticks: Array, are_times: bool) -> Array | None:
+    """The row taken at each frame, or -1. None unless each row is the only one of one frame."""
+
+    def coincide(first: Array, second: Array) -> bool:
+        return bool(np.allclose(first, second, rtol=TIME_TOLERANCE if are_times else 0, atol=0))
+
+    if len(samples) == len(ticks) and coincide(samples, ticks):
+        return np.arange(len(ticks))
+    distinct, frames = np.unique(ticks, return_index=True)
+    nearest = frames[np.searchsorted((distinct[1:] + distinct[:-1]) / 2, samples)]
+    is_ambiguous = len(distinct) < len(ticks) or len(np.unique(nearest)) < len(samples)
+    if is_ambiguous or not coincide(samples, ticks[nearest]):
+        return None
+    rows = np.full(len(ticks), -1)
+    rows[nearest] = np.arange(len(samples))
+    return rows
+
+
 def is_numeric(series: Observable) -> bool:
     return np.asarray(series.values).dtype.kind in "biufc"
 

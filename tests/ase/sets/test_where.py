@@ -171,3 +171,10 @@ def test_unique_drops_only_exact_repeats(here):
     ase.io.write("b.traj", images[5:])
     molrec_bridge.convert(["a.mrec", "b.traj"], "out.mrec", unique=True, verify=True)
     assert Trajectory("out.mrec").values("number").tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("query", ["(" * 5000 + "H" + ")" * 5000, "energy<" + "9" * 400])
+def test_a_query_beyond_reason_is_refused(tmp_path, query):
+    ase.io.write(tmp_path / "a.mrec", Atoms("H"))
+    with pytest.raises(InputError, match=r"too deeply|too large"):
+        Trajectory(tmp_path / "a.mrec").where(query)

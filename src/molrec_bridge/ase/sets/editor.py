@@ -13,20 +13,18 @@ from ase import Atoms
 
 from molrec_bridge.adapter.packing import pack_column, pack_value
 from molrec_bridge.ase import fields
-from molrec_bridge.ase.decoder import AtomsDecoder
-from molrec_bridge.ase.encoder import AtomsEncoder
 from molrec_bridge.ase.fields import Holds
-from molrec_bridge.ase.internals import TAGGED, current_results
+from molrec_bridge.ase.internals import TAGGED
 from molrec_bridge.ase.labelled import Label, place_of
-from molrec_bridge.ase.sets.edits import Edits, Lineage, fitted_with_labels
+from molrec_bridge.ase.sets.assigning import Assigner
+from molrec_bridge.ase.sets.edits import Edits
 from molrec_bridge.errors import InputError, LossWarning, warn
-from molrec_bridge.model import Parts
 from molrec_bridge.model.quantities import TENSOR_SHAPES, Shape
 from molrec_bridge.model.transforms import rescaler_for_host
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
-from molrec_bridge.record.host import ASE, host_module
-from molrec_bridge.record.reader import parts_with_aligned_joined, read_contents
+from molrec_bridge.record.host import ASE
+from molrec_bridge.record.reader import read_contents
 from molrec_bridge.record.sequence import pick_frames
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.stores.locations import Location
@@ -39,7 +37,8 @@ class TrajectoryEditor:
 
     Edits apply in order, and reading shows them. They reach the record all at once when the
     `with` block ends without an error, or on `close`. Until then other writers are kept out.
-    Each `Atoms` is a copy, so a change to one counts only once it is assigned back.
+    Each `Atoms` is a copy, so a change to one counts only once it is assigned back. Wherever it
+    goes in the list, its step, its time and its rows of the observables go with it.
     """
 
     def __init__(self, location: Location, options: Options) -> None:
@@ -49,14 +48,12 @@ class TrajectoryEditor:
         host = replace(ASE, units=units) if units.is_reduced else ASE
         self._writer = writer = Writer(location, "a", options, host, owner=self)
         try:
-            self._is_from_ase = host_module(writer.contents().modules) == ASE.module
-            self._to_ase = rescaler_for_host(writer.units, ASE.units, name, writer.notices)
-            self._edits = Edits(writer, self._to_ase)
+            to_ase = rescaler_for_host(writer.units, ASE.units, name, writer.notices)
+            self._edits = Edits(writer, to_ase)
+            self._assigner = Assigner(writer, self._edits, to_ase)
         except BaseException:
             writer.close(failed=True)
             raise
-        self._encoder = AtomsEncoder(writer.notices, writer.units.is_reduced)
-        self._decoder = AtomsDecoder(name, writer.notices, None, writer.units.is_reduced)
         self._reminder = weakref.finalize(self, _warn_if_unsaved, self._edits, name)
 
     def __len__(self) -> int:
@@ -76,8 +73,7 @@ class TrajectoryEditor:
 
     def _read(self, number: int) -> Atoms:
         self._writer.check_open()
-        parts = parts_with_aligned_joined(self._edits.frame(self._edits.slots[number]))
-        return self._decoder.decode(self._to_ase(parts))
+        return self._assigner.read(number)
 
     def __setitem__(self, index: SupportsIndex | slice, given: Atoms | Iterable[Atoms]) -> None:
         self._writer.check_open()
@@ -88,24 +84,10 @@ class TrajectoryEditor:
             index, given = slice(number, number + 1), [given]
         elif isinstance(given, Atoms):
             raise InputError("a slice of frames takes a list of Atoms, not one Atoms")
-        frames = [self._encoded(atoms) for atoms in given]
-        # Each frame takes over the lineage of the one that it replaces.
-        lineages = [self._edits.lineage(n) for n in range(len(self))[index][: len(frames)]]
-        self._edits.assign(index, frames, lineages + [Lineage()] * (len(frames) - len(lineages)))
-
-    def _encoded(self, atoms: Atoms) -> Parts:
-        parts = self._encoder.encode(atoms)
-        results = getattr(atoms.calc, "results", None)
-        if results and not current_results(atoms, atoms.calc):
-            self._writer.notices.lost(
-                f"{self._name}: an assigned frame loses its {', '.join(results)}, since the atoms "
-                "have changed since those were calculated; if they still hold, as after wrap(), "
-                "set atoms.calc = SinglePointCalculator(atoms, **atoms.calc.results) first",
-                kind="outdated results",
-            )
-        if self._is_from_ase:
-            return self._writer.frames.fitted(parts)
-        return fitted_with_labels(parts, self._writer)
+        images, replaced = list(given), range(len(self))[index]
+        # Only among equally many does each frame take the place of a certain other.
+        places = replaced if len(replaced) == len(images) else [None] * len(images)
+        self._edits.assign(index, list(map(self._assigner.taken, images, places)))
 
     def __delitem__(self, index: Index) -> None:
         self._writer.check_open()
@@ -183,7 +165,7 @@ def _warn_if_unsaved(edits: Edits, name: str) -> None:
 
 # Other fields depend on these, so they change only with a whole `Atoms`.
 _STATE = {"cell", "pbc", "velocities", "step", "timestep", "time", "time_unit", fields.RELATIONS}
-_STATE |= {"numbers", "positions", "momenta", "masses"}
+_STATE |= {fields.UNITS, "numbers", "positions", "momenta", "masses"}
 #: The shapes of a vector or tensor that belongs to a whole frame.
 _FRAME_SHAPES = (3,), *TENSOR_SHAPES
 

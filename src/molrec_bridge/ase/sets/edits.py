@@ -6,52 +6,35 @@ Nothing that is not edited passes through an `Atoms`, so it keeps its bits.
 from __future__ import annotations
 
 import array
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from molrec_bridge.adapter.field_list import Entry
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.fields import PlaceName, placement_of
-from molrec_bridge.ase.internals import TAGGED
 from molrec_bridge.ase.labelled import Label, LabelledFrame, place_of
-from molrec_bridge.errors import InputError
+from molrec_bridge.errors import FormatError, InputError
 from molrec_bridge.model import Array, Frame, Parts
-from molrec_bridge.model.checks import conform_column
-from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import (
-    COLUMN_DTYPES,
     COLUMN_QUANTITIES,
-    IMAGE,
     KEY_QUANTITIES,
-    QUANTITY_OF,
-    SCALAR,
-    VELOCITY,
 )
-from molrec_bridge.model.series import for_frames
+from molrec_bridge.model.series import Observable, Ticks, for_edited_run, for_frames
 from molrec_bridge.model.transforms import Rescaler
-from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import Writer
+from molrec_bridge.record.writer.sections import ticks_of
 
 _QUANTITIES = COLUMN_QUANTITIES | KEY_QUANTITIES
-_CONVENTIONAL = {*COLUMN_DTYPES, *_QUANTITIES}
-#: Conventional columns that are plain arrays to ASE: image flags, dipoles and orientations.
-_COLUMNS_WITHOUT_FIELD = set(IMAGE) | {
-    name for name in COLUMN_DTYPES.keys() - _QUANTITIES if QUANTITY_OF[name].nature is not SCALAR
-}
-# What `info` gets from the clock of another program's frame, and gives back to it.
-_CLOCK_KEYS = ("time_unit", *map(fields.PLACES["info"].escaped, ("step", "time", "dt")))
 
 
 class Lineage(NamedTuple):
-    """What belongs to a frame of a run, and is not in its `Atoms`. A new frame has none of it."""
+    """A frame as it is stored, and the frame of the record that it stands for."""
 
-    #: The stored frame whose row of the observables it has, or -1.
-    row: int = -1
-    step: int | None = None
-    time: float | None = None
-    dt: float | None = None
+    #: That frame's number, by which it has its rows of the observables. -1 for a new frame.
+    row: int
+    parts: Parts
 
 
 class Edits:
@@ -68,29 +51,41 @@ class Edits:
         self._reader = contents.sequence() if writer.frames.in_trajectory else None
         #: The record's one frame, if it has no trajectory.
         self._structure = None if self._reader else next(writer.frames.stored(), None)
-        self._stored_length = self._next_slot = len(writer)
+        self.stored_length = self._next_slot = len(writer)
         #: The slots in order. An array is edited as a list is, at eight bytes a frame.
-        self.slots = array.array("q", range(self._stored_length))
-        self._assigned: dict[int, Parts] = {}
-        #: The `Lineage.row` of each assigned frame.
-        self._rows: dict[int, int] = {}
+        self.slots = array.array("q", range(self.stored_length))
+        self._assigned: dict[int, Lineage] = {}
         #: By name and place, since `info` and `arrays` can both have a name, and then by slot.
         self._labels: dict[tuple[str, PlaceName], dict[int, Label]] = {}
-        rows = writer.sections.observables().without_clock()
-        self._following = [name for name in rows if rows[name] == self._stored_length]
+        observables = writer.sections.observables()
+        rows = observables.without_clock()
+        self._following = [name for name in rows if rows[name] == self.stored_length]
+        self._clocked = list(observables.with_own_clock())
+
+    @functools.cached_property
+    def _ticks(self) -> Ticks:
+        return Ticks(None, None) if self._reader is None else ticks_of(self._reader)
+
+    @functools.cached_property
+    def is_a_run(self) -> bool:
+        """Whether the stored frames have steps, times or observables that tell them apart."""
+        times, steps = self._ticks
+        has_times = times is not None and not np.isnan(times).all()
+        has_steps = steps is not None and not np.array_equal(steps, np.arange(len(steps)))
+        return has_times or has_steps or bool(self._following or self._clocked)
 
     def __bool__(self) -> bool:
         """Whether there is anything to save."""
-        return bool(self._assigned or self._labels) or len(self.slots) != self._stored_length
+        return bool(self._assigned or self._labels) or len(self.slots) != self.stored_length
 
     def frame(self, slot: int) -> Parts:
-        parts = self._assigned.get(slot) or self._stored(slot)
+        parts = self._assigned[slot].parts if slot in self._assigned else self.stored(slot)
         for (name, _), labels in self._labels.items():
             if slot in labels:
                 parts = _with_label(parts, name, labels[slot], self._to_ase)
         return parts
 
-    def _stored(self, slot: int) -> Parts:
+    def stored(self, slot: int) -> Parts:
         stored = self._reader.read(slot) if self._reader else self._structure
         assert stored is not None
         return stored
@@ -98,41 +93,37 @@ class Edits:
     def atom_counts(self) -> list[int]:
         if self._reader is None:
             return [self.frame(slot).atom_count() or 0 for slot in self.slots]
-        stored = self._reader.counts(np.arange(self._stored_length))
-        assigned = {slot: parts.atom_count() or 0 for slot, parts in self._assigned.items()}
+        stored = self._reader.counts(np.arange(self.stored_length))
+        assigned = {slot: new.parts.atom_count() or 0 for slot, new in self._assigned.items()}
         return [assigned[slot] if slot in assigned else int(stored[slot]) for slot in self.slots]
 
-    def lineage(self, place: int) -> Lineage:
-        slot = self.slots[place]
-        if slot in self._assigned or self._reader is None:
-            state = self.frame(slot).state
-        else:
-            # With no columns asked for, a frame that is damaged can be replaced.
-            clocks = self._writer.contents().sequence(wanted=lambda block, name: name == "dt")
-            assert clocks is not None
-            state = clocks.read(slot).state
-        return Lineage(self._rows.get(slot, slot), state.step, state.time, state.meta.get("dt"))
+    def _row(self, slot: int) -> int:
+        return self._assigned[slot].row if slot in self._assigned else slot
 
-    def assign(self, places: slice, frames: Sequence[Parts], lineages: Sequence[Lineage]) -> None:
+    def lineage(self, place: int, may_be_damaged: bool = False) -> Lineage:
+        """Of a damaged frame, which is to be replaced, it has only the clock."""
+        slot = self.slots[place]
+        try:
+            return Lineage(self._row(slot), self.frame(slot))
+        except FormatError:
+            if not may_be_damaged or self._reader is None:
+                raise
+            clocks = self._reader.limited_to(lambda block, name: name == "dt")
+            return Lineage(slot, clocks.read(slot))
+
+    def assign(self, places: slice, frames: Sequence[Lineage]) -> None:
         """As `list[places] = frames`, or after an error not at all."""
         old = self.slots[places]
         if places.step not in (None, 1) and len(frames) != len(old):
             raise InputError(f"a slice with a step takes {len(old)} frames, not {len(frames)}")
-        if self._following and any(lineage.row < 0 for lineage in lineages):
+        if self._following and any(frame.row < 0 for frame in frames):
             raise InputError(
                 f"{self._writer.location.name} cannot gain frames, because these observables "
                 f"would have no value for them: {', '.join(self._following)}"
             )
         self._forget(old)
         slots = range(self._next_slot, self._next_slot + len(frames))
-        for slot, parts, lineage in zip(slots, frames, lineages, strict=True):
-            # The `Atoms` of a run do not all carry its step and time, which would then be lost.
-            state = parts.state
-            state.step = lineage.step if state.step is None else state.step
-            state.time = lineage.time if state.time is None else state.time
-            if lineage.dt is not None:
-                state.meta["dt"] = lineage.dt
-            self._assigned[slot], self._rows[slot] = parts, lineage.row
+        self._assigned.update(zip(slots, frames, strict=True))
         self.slots[places], self._next_slot = array.array("q", slots), slots.stop
 
     def delete(self, places: slice) -> None:
@@ -151,7 +142,6 @@ class Edits:
     def _forget(self, slots: Sequence[int]) -> None:
         for slot in slots:
             self._assigned.pop(slot, None)
-            self._rows.pop(slot, None)
             for labels in self._labels.values():
                 labels.pop(slot, None)
 
@@ -172,12 +162,32 @@ class Edits:
         if self._structure is not None and len(self.slots) == 1:
             writer.frames.replace_structure(self.frame(self.slots[0]))
             return
-        rows = np.fromiter((self._rows.get(slot, slot) for slot in self.slots), np.int64)
-        moved = [] if np.array_equal(rows, np.arange(self._stored_length)) else self._following
-        section = writer.sections.observables()
-        aligned = {name: for_frames(section[name], rows) for name in moved}
+        observables = self._observables()
         writer.frames.replace(self._frames())
-        writer.sections.put_observables(aligned)
+        writer.sections.put_observables(observables)
+
+    def _observables(self) -> dict[str, Observable]:
+        """Those that change with the frames."""
+        rows = np.fromiter(map(self._row, self.slots), np.int64)
+        section, changed = self._writer.sections.observables(), {}
+        if not np.array_equal(rows, np.arange(self.stored_length)):
+            changed = {name: for_frames(section[name], rows) for name in self._following}
+        if self._clocked and self._reader is not None:
+            ticks = self._new_ticks(rows)
+            for name in self._clocked:
+                if edited := for_edited_run(section[name], self._ticks, ticks, rows):
+                    changed[name] = edited
+        return changed
+
+    def _new_ticks(self, rows: Array) -> Ticks:
+        times, steps = (None if ticks is None else ticks[rows] for ticks in self._ticks)
+        for place, slot in enumerate(self.slots):
+            if slot in self._assigned:
+                state = self._assigned[slot].parts.state
+                for ticks, tick in (times, state.time), (steps, state.step):
+                    if ticks is not None and tick is not None:
+                        ticks[place] = tick
+        return Ticks(times, steps)
 
     def _frames(self) -> Iterator[Parts]:
         for slot in self.slots:
@@ -207,50 +217,3 @@ def _with_label(parts: Parts, name: str, label: Label, to_ase: Rescaler) -> Part
     else:
         frame.put(name, label)
     return frame.parts()
-
-
-def fitted_with_labels(parts: Parts, writer: Writer) -> Parts:
-    """A frame from ASE for another program's record, with the labels that need no list of fields.
-
-    Otherwise a frame that is read and assigned back would lose its own arrays and `info`.
-    """
-
-    def is_plain(name: str) -> bool:
-        return name not in _CONVENTIONAL and not name.startswith(ASE.prefix)
-
-    frame = parts.joined().shallow_copy()
-    placement = placement_of(frame)
-    meta, columns = frame.meta, columns_of(frame)
-    for key in _CLOCK_KEYS:
-        meta.pop(key, None)
-    plain_meta = {key: meta.pop(key) for key in list(meta) if is_plain(key)}
-    plain_columns = {name: columns.pop(name) for name in list(columns) if is_plain(name)}
-    _restore_columns(columns, placement.entries["arrays"], writer.units.is_reduced)
-    # Without the list, nothing would say how to unpack an array.
-    for entry in placement.entries["info"]:
-        if entry.name in plain_meta:
-            value = entry.unpacker(TAGGED)(plain_meta[entry.name])
-            if isinstance(value, np.ndarray):
-                plain_meta[entry.name] = value
-    fitted = writer.frames.fitted(Parts.split(frame))
-    fitted.state.meta |= plain_meta
-    lasting = columns_of(fitted.system)
-    for name, values in plain_columns.items():
-        if name not in lasting:
-            fitted.state["atoms"].columns[name] = values
-        elif not np.array_equal(values, lasting[name]):
-            raise InputError(
-                f"arrays[{name!r}] is the same in every frame of {writer.location.name}, "
-                "so one frame cannot have its own"
-            )
-    return fitted
-
-
-def _restore_columns(columns: dict[str, Array], arrays: list[Entry], is_reduced: bool) -> None:
-    """Undo what the encoder does to columns that ASE was given as they are stored."""
-    for entry in arrays:
-        if entry.key in _COLUMNS_WITHOUT_FIELD and entry.name in columns:
-            columns[entry.key] = conform_column(entry.key, columns.pop(entry.name))
-    if is_reduced:
-        for name in columns.keys() & VELOCITY:
-            columns[name] = columns[name] / fields.VELOCITY_TO_ANGSTROM_PER_PS

@@ -6,6 +6,7 @@ The columns of that database are worked out from labels, for a group of frames a
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -174,13 +175,15 @@ class Query:
             keys, comparisons = parse_selection(text)
         except (ValueError, KeyError, IndexError, AssertionError) as error:
             raise self._mistake(f"ase.db cannot parse it ({error})") from None
+        except RecursionError:
+            raise self._mistake("its brackets are nested too deeply") from None
         for key in keys:
             self._add_having(key)
         for key, op, value in comparisons:
             self._add_comparison(key, op, value)
 
     def _mistake(self, problem: str) -> InputError:
-        return InputError(f"the selection {self._text!r} cannot be used: {problem}")
+        return InputError(f"the selection {self._text!r:.200} cannot be used: {problem}")
 
     def _add(self, column: _DbColumn, test: Callable[[Array | None], Array | bool]) -> None:
         self.lookups = tuple(dict.fromkeys([*self.lookups, *column.lookups]))
@@ -209,6 +212,8 @@ class Query:
             value = sum(2**axis for axis, flag in enumerate(str(value)) if flag == "T")
         elif key in _COLUMNS and key != "calculator" and isinstance(value, str):
             raise self._mistake(f"{key} is compared with a number, not with {value!r}")
+        if isinstance(value, int) and abs(value) > sys.float_info.max:
+            raise self._mistake("a number in it is too large")
         if isinstance(key, int):
             column = _element_column(key)
         else:

@@ -179,7 +179,7 @@ class Sections:
             )
         if not section.with_own_clock():
             return cut
-        ticks = _ticks_of(frames)
+        ticks = ticks_of(frames)
         for name in section.with_own_clock():
             series = section[name]
             rows = rows_up_to(series, ticks, length)
@@ -219,7 +219,7 @@ def _replacing_meta(old: Document, new: Document) -> Document:
     return kept | new | ({"modules": modules} if modules else {})
 
 
-def _ticks_of(frames: SequenceReader) -> Ticks:
+def ticks_of(frames: SequenceReader) -> Ticks:
     """Each frame's time or NaN, and its step as it was given, which need not rise."""
     layout, numbers = frames.layout, np.arange(frames.length)
     times = layout.times.at_all(numbers) if layout.times else np.full(frames.length, np.nan)
