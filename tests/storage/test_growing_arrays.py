@@ -230,15 +230,14 @@ def test_a_hexadecimal_complex_fill(tmp_path, dtype, fill):
 def test_reading_into_a_given_array(tmp_path):
     frames = run(0, 3, 1000)
     path = write(tmp_path / "a.mrec", frames, coordinates="xyz")
-    reader = mrec.open(path).trajectory._reader
-    assert reader.plain_column("atoms", "xyz") and not reader.plain_column("atoms", "x")
+    column = mrec.open(path).trajectory._reader.stored_column("atoms", "xyz")
     for dtype in ("f8", "f4"):
         target = np.zeros((1000, 3), dtype)
         for number, frame in enumerate(frames):
-            reader.read_into(number, "atoms", "xyz", target)
+            column.read_into(1000 * number, 1000 * (number + 1), target)
             assert np.array_equal(target.T, [frame["atoms"][axis] for axis in "xyz"])
     with open(path / "trajectory/atoms/xyz/c.0.0.0", "r+b") as file:
         file.seek(30_000)
         file.write(b"damage")
     with pytest.raises(mrec.DamageError, match="frame 1 .checksum mismatch"):
-        reader.read_into(1, "atoms", "xyz", np.zeros((1000, 3)))
+        column.read_into(1000, 2000, np.zeros((1000, 3)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,22 @@ class TimestepLayout(NamedTuple):
     clock: dict[Hashable, str] | None
     #: Whether the frame brings its own copy of the topology, which may differ from the first.
     has_topology: bool
+
+    @property
+    def step_names(self) -> set[str]:
+        """The keys that `ts.data` is made from."""
+        return {"dt", fields.SOURCE_FRAME, *(datum.name for datum in self.values)}
+
+
+class StepValues(NamedTuple):
+    """What some frames of one layout have besides atoms and a box, each as a list."""
+
+    #: In the Universe.
+    numbers: list[int]
+    steps: list[int | None]
+    #: NaN where a frame has none.
+    times: list[float]
+    meta: dict[str, list[Any]]
 
 
 def _layout_of(frame: Frame, topology_columns: set[str]) -> TimestepLayout:
@@ -132,26 +148,50 @@ class TimestepDecoder:
                 f"{self._where}: frame {number} does not make a Timestep ({error!r})"
             ) from error
 
+    def _layout(self, frame: Frame) -> TimestepLayout:
+        meta = frame.meta
+        signature = meta.get(fields.MANIFEST), *columns_of(frame), None, *meta, len(frame.blocks)
+        layout = self._layouts.get(signature)
+        return layout or remember(
+            self._layouts, signature, _layout_of(frame, self._topology_columns)
+        )
+
+    def plain_layout(self, parts: Parts) -> TimestepLayout | None:
+        """The layout, if such frames need only their motion, their box and `step_data`."""
+        frame = parts.state
+        if self._needs_join or self._unwraps or fields.RAW_DIMENSIONS in frame.meta:
+            return None
+        layout = self._layout(frame)
+        # Any other value must be made anew each time, since the user may change it.
+        are_single = all(
+            np.isscalar(frame.meta[name]) and np.isscalar(unpack(frame.meta[name]))
+            for _, name, unpack in layout.values
+        )
+        return layout if are_single and not (layout.columns or layout.has_topology) else None
+
+    def step_data(self, layout: TimestepLayout, frames: StepValues, stride: int) -> list[Data]:
+        """Each frame's `ts.data`, as far as its keys and its clock give that."""
+        rows = [self._constants.copy() for _ in frames.numbers]
+        for key, name, unpack in layout.values:
+            _put(rows, key, map(unpack, frames.meta[name]))
+        _put_clock(rows, frames, layout.clock, stride)
+        return rows
+
     def _fill(self, ts: Timestep, parts: Parts, number: int, stride: int) -> None:
         needs_join = self._needs_join or parts.system is not self._system
         frame = parts.joined() if needs_join else parts.state
-        columns, meta = columns_of(frame), frame.meta
-        signature = meta.get(fields.MANIFEST), *columns, None, *meta, len(frame.blocks)
-        layout = self._layouts.get(signature)
-        if layout is None:
-            layout = _layout_of(frame, self._topology_columns)
-            remember(self._layouts, signature, layout)
+        columns, layout = columns_of(frame), self._layout(frame)
+        meta = {name: [value] for name, value in frame.meta.items()}
+        time = math.nan if frame.time is None else frame.time
+        values = StepValues([number], [frame.step], [time], meta)
 
         data = ts.data
         data.clear()
-        data.update(self._constants)
-        for key, name, unpack in layout.values:
-            data[key] = unpack(meta[name])
+        data.update(*self.step_data(layout, values, stride))
         for key, name, unpack in layout.columns:
             data[key] = unpack(columns[name])
         if layout.has_topology:
             self._note_changes(parts.joined(), data)
-        _set_clock(data, frame, layout.clock, number, stride)
 
         if self._unwraps and fields.POSITIONS in layout.motion:
             columns = columns | self._unwrapped(frame, data, number)
@@ -253,34 +293,41 @@ def _turn_data(data: Data, motion: Motion, layout: TimestepLayout) -> None:
     data[fields.ROTATION] = motion.rotation
 
 
-def _as_given(value: Any, packing: str) -> Any:
-    if not packing:
-        return value
-    return int(value) if packing == fields.AS_INTEGER else unpack_value(value, packing)
+def _put(rows: list[Data], key: Hashable, values: Iterable[Any]) -> None:
+    for row, value in zip(rows, values, strict=True):
+        row[key] = value
 
 
-def _set_clock(
-    data: Data, frame: Frame, packings: dict[Hashable, str] | None, number: int, stride: int
+def _as_given(values: list[Any], packing: str) -> list[Any]:
+    if packing == fields.AS_INTEGER:
+        return list(map(int, values))
+    return [unpack_value(value, packing) for value in values] if packing else values
+
+
+def _put_clock(
+    rows: list[Data], frames: StepValues, packings: dict[Hashable, str] | None, stride: int
 ) -> None:
     if packings is None:
-        if frame.step is not None:
-            data["step"] = frame.step
-        if frame.time is not None:
-            data["time"] = frame.time
+        for row, step, time in zip(rows, frames.steps, frames.times, strict=True):
+            if step is not None:
+                row["step"] = step
+            if not math.isnan(time):
+                row["time"] = time
         return
-    interval = frame.meta.get("dt")
+    intervals = frames.meta.get("dt") or [1.0] * len(rows)
     if "step" in packings:
-        data["step"] = _as_given(frame.step, packings["step"])
+        _put(rows, "step", _as_given(frames.steps, packings["step"]))
     if "dt" in packings:
-        interval = _as_given(interval, packings["dt"])
-        data["dt"] = interval if stride == 1 else interval * stride
+        intervals = _as_given(frames.meta["dt"], packings["dt"])
+        _put(rows, "dt", intervals if stride == 1 else [each * stride for each in intervals])
     if "time" in packings:
-        data["time"] = _as_given(math.nan if frame.time is None else frame.time, packings["time"])
-    elif "time" not in data:
+        _put(rows, "time", _as_given(frames.times, packings["time"]))
+    elif "time" not in rows[0]:
         # The source had no time, and MDAnalysis made one from a frame number that may differ here.
-        source = frame.meta.get(fields.SOURCE_FRAME, number)
-        if source != number:
-            data["time"] = (1.0 if interval is None else interval) * source
+        sources = frames.meta.get(fields.SOURCE_FRAME, frames.numbers)
+        for row, source, number, dt in zip(rows, sources, frames.numbers, intervals, strict=True):
+            if source != number:
+                row["time"] = dt * source
 
 
 def _orient(

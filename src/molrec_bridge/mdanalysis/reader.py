@@ -20,11 +20,11 @@ from molrec_bridge.codec.frames import Wanted
 from molrec_bridge.errors import InputError, Notices, warn
 from molrec_bridge.mdanalysis import fields
 from molrec_bridge.mdanalysis.decoder import TimestepDecoder
+from molrec_bridge.mdanalysis.tables import FrameTables, can_tabulate
 from molrec_bridge.mdanalysis.topology import decode_topology, is_for_frames
 from molrec_bridge.mdanalysis.writer import MRECWriter
 from molrec_bridge.model import Array, Parts
 from molrec_bridge.model.quantities import POSITION
-from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import MDANALYSIS_UNITS
 from molrec_bridge.options import OPTION_NAMES, Options
 from molrec_bridge.record.reader import FrameSource
@@ -61,39 +61,6 @@ class MemorySource:
 
     def close(self) -> None:
         """Nothing is open."""
-
-
-class DirectPositions:
-    """Reads the frames of a record that has `xyz`, putting those straight into the Timestep."""
-
-    def __init__(self, reader: SequenceReader, rescaler: Rescaler) -> None:
-        self._rescale = rescaler
-        self._reader = reader.limited_to(lambda block, name: (block, name) != ("atoms", "xyz"))
-
-    @classmethod
-    def of(cls, source: FrameSource | MemorySource) -> DirectPositions | None:
-        """None unless every frame has its positions as a float32 `xyz` column."""
-        if isinstance(source, MemorySource) or source.reader is None:
-            return None
-        if any(track.template.aligned_with for track in source.reader.layout.tracks.values()):
-            return None
-        column = source.reader.plain_column("atoms", "xyz")
-        # Wider numbers would be rounded before any rotation or unwrapping, and not after it.
-        is_narrow = column is not None and column.rows(0, 0).dtype == np.float32
-        return cls(source.reader, source.rescaler) if is_narrow else None
-
-    def read(self, number: int, ts: Timestep) -> Parts:
-        """The frame, whose `xyz` is the Timestep's own array. NumPy skips a copy onto itself."""
-        parts = self._reader.read(number)
-        ts.has_positions = True
-        positions = ts.positions
-        try:
-            self._reader.read_into(number, "atoms", "xyz", positions)
-        except BaseException:
-            positions[...] = np.nan  # what was read may have failed its checksum
-            raise
-        parts.state.blocks["atoms"].columns["xyz"] = positions
-        return self._rescale(parts)
 
 
 def _stored_positions(
@@ -240,12 +207,14 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
         self._source, self._frames = source, frames
         self.n_frames, self.n_atoms = len(frames), first.atom_count() or 0
         self._decoder = TimestepDecoder(first, source.name, source.notices, self._unwraps)
-        self._direct = DirectPositions.of(source)
         self._is_reduced = isinstance(source, FrameSource) and source.units.is_reduced
         self._stride = 1
         self._interval: float | None = None
         if len(frames) > 1:
             self._measure_spacing(first, source.read(frames[1]))
+        self._tables = None
+        if isinstance(source, FrameSource) and can_tabulate(source):
+            self._tables = FrameTables(source, frames, self._decoder, self.n_atoms, self._stride)
 
     def _measure_spacing(self, first: Parts, second: Parts) -> None:
         """Frames written or read with a stride are further apart than their source's `dt` says."""
@@ -272,10 +241,10 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
             return int(reader.n_atoms)
 
     def _read_frame(self, frame: int) -> Timestep:
-        assert self._source is not None
-        ts, number = self.ts, self._frames[frame]
-        parts = self._source.read(number) if self._direct is None else self._direct.read(number, ts)
-        self._decoder.fill(ts, parts, frame, self._stride)
+        ts = self.ts
+        if self._tables is None or not self._tables.fill(ts, frame):
+            assert self._source is not None
+            self._decoder.fill(ts, self._source.read(self._frames[frame]), frame, self._stride)
         self._frame = frame
         if self._interval is not None:
             ts.data.setdefault("dt", self._interval)
@@ -284,6 +253,13 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
                 ts.data.pop("time", None)
             ts.data.update(self._overrides)
         return ts
+
+    def __getitem__(self, frame: Any) -> Any:
+        # MDAnalysis's own checks of an index take a tenth of the time of a small frame.
+        is_simple = type(frame) is int and not (self.aux_list or self.transformations)
+        if is_simple and 0 <= frame < self.n_frames:
+            return self._read_frame(frame)
+        return super().__getitem__(frame)
 
     def _read_next_timestep(self, ts: Timestep | None = None) -> Timestep:
         if self._frame + 1 >= self.n_frames:
@@ -336,7 +312,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         # These hold the topology's arrays and open files; a worker gets those from the path.
-        return {k: value for k, value in vars(self).items() if k not in ("_decoder", "_direct")}
+        return {k: value for k, value in vars(self).items() if k not in ("_decoder", "_tables")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)

@@ -61,6 +61,7 @@ class Column:
         self._is_plain = bool(
             self._is_one_chunk and self.row_bytes and array.plain_chunks_per_shard
         )
+        self._reads_plainly = self._is_plain
         self._fill_chunks: set[int] = set()
         self._maps: MappedChunks | None = None
         # One tuple, so that threads never see the bounds of one slab with the rows of another.
@@ -69,6 +70,7 @@ class Column:
     def map_files(self) -> None:
         """Read through memory maps, where the chunks are uncompressed. Earlier maps are let go."""
         self._maps = MappedChunks.of(self.array) if self._is_plain else None
+        self._reads_plainly = False
         self._last = 0, 0, self._last[2][:0].copy()
         if self._kept is not None:
             self._kept.clear()
@@ -111,11 +113,10 @@ class Column:
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     def read_into(self, start: int, stop: int, target: Array) -> None:
-        """Put the rows in `target`, straight from the file where they are one plain chunk."""
-        number, rest = divmod(start, self._slab_rows or 1)
-        is_a_chunk = self._is_direct and not rest and stop == start + self._slab_rows <= self.length
-        can_skip_copy = target.shape == self._slab_shape and self._maps is None
-        if not (is_a_chunk and can_skip_copy and self.array.read_slab_into(number, target)):
+        """Put the rows in `target`. A frame is often one plain chunk, which needs no cache."""
+        size = self._slab_rows
+        is_a_chunk = self._reads_plainly and stop - start == size and not start % size
+        if not (is_a_chunk and stop <= self.length and self.array.read_into(start // size, target)):
             target[...] = self.rows(start, stop)
 
     def item(self, row: int) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from molrec_bridge.codec import keys
 from molrec_bridge.codec.frames import Wanted, read_frame
-from molrec_bridge.codec.keys import LEGACY, PACKED
+from molrec_bridge.codec.keys import LEGACY
 from molrec_bridge.codec.read.columns import Column
 from molrec_bridge.codec.read.foreign import legacy_parts
 from molrec_bridge.codec.read.layouts import Key, Layout
@@ -101,23 +101,6 @@ class FrameReader:
         step, time = self.clock(frame)
         state = Frame.of(blocks, meta, box, step, time)
         return Parts(self.system, state) if plan.is_plain else self._finish(plan, state, frame)
-
-    def plain_column(self, block: str, name: str) -> Column | None:
-        """The column of this name, if every frame has it just as it is stored.
-
-        A host can then leave it out of `wanted`, and fetch it with `read_into`.
-        """
-        track = self.layout.tracks.get(block)
-        if track is None or track.is_padded or self.layout.kind != PACKED:
-            return None
-        column = track.columns.get(name)
-        return column if column and column.name == name and column.validity is None else None
-
-    def read_into(self, frame: int, block: str, name: str, target: Array) -> None:
-        """Put a frame's rows of a `plain_column` in `target`, with no copy where it can."""
-        track = self.layout.tracks[block]
-        rows = track.rows or 0
-        track.columns[name].read_into(frame * rows, (frame + 1) * rows, target)
 
     def clock(self, frame: int) -> tuple[int | None, float | None]:
         time = self._time(frame) if self._time else None

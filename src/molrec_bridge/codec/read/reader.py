@@ -199,6 +199,14 @@ class SequenceReader(FrameReader):
         has_key: Array = np.array([stored in plan.stored_keys for plan in plans], bool)
         return has_key[kind_of_frame]
 
+    def clocks(self, frames: Array) -> tuple[list[int | None], list[float]]:
+        """The stored steps, and the times, which are NaN for frames without one."""
+        steps, times = self.layout.steps, self.layout.times
+        return (
+            steps.at_all(frames).tolist() if steps else [None] * len(frames),
+            times.at_all(frames).tolist() if times else [np.nan] * len(frames),
+        )
+
     def boxes(self, frames: Array) -> tuple[Array, Array, Array]:
         """Vectors, origins and boundaries as stored: the open identity stands for no cell."""
         default = (self.system and self.system.box) or NO_CELL

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from molrec_bridge.errors import DamageError, FormatError, LimitError, MolRecError, StorageError
 from molrec_bridge.storage.arrays import shards
 from molrec_bridge.storage.arrays.codecs import BYTES, CRC32C, chunk_decoder
-from molrec_bridge.storage.arrays.compressors import Oversized, checksum, is_intact
+from molrec_bridge.storage.arrays.compressors import CRC_RESIDUE, Oversized, crc32c, is_intact
 from molrec_bridge.storage.arrays.metadata import (
     FILL_CHECKSUM,
     ArrayMetadata,
@@ -61,14 +61,6 @@ class StoredArray(ArrayMetadata):
         self._shards.clear()
         self._successor = None
 
-    def _plain_chunk(self, number: int) -> tuple[Blob, int] | None:
-        """Where a chunk of uncompressed numbers is, if its shard is open and in order."""
-        shard = self._shards.get(number // self._stacked) if self._plain_length else None
-        if shard is None or shard.lacks_from is not None:
-            return None
-        offset, length = _read_entry(shard.entries, 16 * (number % self._stacked))
-        return (shard.blob, offset) if length == self._plain_length else None
-
     @property
     def plain_chunks_per_shard(self) -> int:
         """0 unless the chunks are uncompressed numbers, along the first axis of their shards."""
@@ -82,20 +74,27 @@ class StoredArray(ArrayMetadata):
         shard = self._shards.pop(chunk // self._stacked, None)
         return shard if shard is not None and shard.lacks_from is None else None
 
+    def _plain_bytes(self, number: int) -> bytes | None:
+        """A chunk of uncompressed numbers, with its checksum, if its shard is open.
+
+        These are most of all reading. If anything about one is amiss, `_load` says what.
+        """
+        shard = self._shards.get(number // self._stacked) if self._plain_length else None
+        if shard is None or (start := shard.plain_starts[number % self._stacked]) is None:
+            return None
+        try:
+            data = shard.blob.read(start, self._plain_length)
+        except (OSError, OverflowError, MolRecError):
+            return None
+        return data if len(data) == self._plain_length and crc32c(data) == CRC_RESIDUE else None
+
     def slab(self, number: int, shape: tuple[int, ...]) -> NDArray[Any]:
         """Chunk `number` of an array that is one chunk wide, in the given shape.
 
         It is cut short where an outdated shard ends; `chunk` raises the error for that.
-        Uncompressed numbers in an open shard are most of all reading, so they take a short cut.
-        If anything about them is amiss, the long way says what.
         """
-        if place := self._plain_chunk(number):
-            try:
-                data = place[0].read(place[1], self._plain_length)
-            except (OSError, OverflowError, MolRecError):
-                data = b""
-            if len(data) == self._plain_length and is_intact(data):
-                return np.ndarray(shape, self.dtype, data)
+        if data := self._plain_bytes(number):
+            return np.ndarray(shape, self.dtype, data)
         values, lacks_from = self._load((number, *self._zeros))
         if lacks_from is None:
             return values.reshape(shape)
@@ -108,36 +107,39 @@ class StoredArray(ArrayMetadata):
 
         None if one of them is absent or amiss, so that `slab` must give it or say why not.
         """
-        pieces, length, last, data = [], self._plain_length, -1, b""
+        pieces, last, data = [], -1, None
         for number, low, high in zip(chunks.tolist(), lows.tolist(), highs.tolist(), strict=True):
             if number != last:
-                place = self._plain_chunk(number)
-                if place is None:
-                    self.slab(number, self.chunks)  # opens its shard
-                    if (place := self._plain_chunk(number)) is None:
-                        return None
-                try:
-                    last, data = number, place[0].read(place[1], length)
-                except (OSError, OverflowError, MolRecError):
-                    return None
-                if len(data) != length or not is_intact(data):
+                last, data = number, self._plain_bytes(number)
+            if data is None:
+                self.slab(number, self.chunks)  # opens its shard
+                if (data := self._plain_bytes(number)) is None:
                     return None
             pieces.append(data[low:high])
         return np.frombuffer(bytearray().join(pieces), self.dtype)
 
-    def read_slab_into(self, number: int, target: NDArray[Any]) -> bool:
-        """Like `slab`, with no copy. False means that `slab` is needed, and `target` is spoilt."""
-        place = self._plain_chunk(number)
-        is_alike = target.dtype == self.dtype and target.nbytes + 4 == self._plain_length
-        if not (place and is_alike and target.flags.c_contiguous):
+    def read_into(self, number: int, target: NDArray[Any]) -> bool:
+        """Put a chunk of uncompressed numbers in `target`, which has a row for each of its rows.
+
+        False means that `slab` must give it or say why not, and that `target` is spoilt.
+        """
+        shard = self._shards.get(number // self._stacked)
+        if shard is None or (start := shard.plain_starts[number % self._stacked]) is None:
             return False
-        blob, offset = place
-        data, stored_checksum = target.reshape(-1).view(np.uint8), bytearray(4)
-        return (
-            isinstance(blob, FileBlob)
-            and blob.read_into(offset, data.data, stored_checksum) == self._plain_length
-            and checksum(data) == stored_checksum
-        )
+        blob, length = shard.blob, self._plain_length
+        try:
+            # A single axis of vectors has gaps, but whole vectors need no copy.
+            if target.ndim > 1 and target.dtype == self.dtype and type(blob) is FileBlob:
+                stored = bytearray(4)
+                is_whole = blob.read_into(start, (target, stored)) == length
+                return is_whole and crc32c(target) == int.from_bytes(stored, "little")
+            data = blob.read(start, length)
+        except (OSError, OverflowError, MolRecError):
+            return False
+        if len(data) != length or crc32c(data) != CRC_RESIDUE:
+            return False
+        target[...] = np.ndarray(target.shape, self.dtype, data)
+        return True
 
     def chunk(self, coordinates: Coordinates, until: int | None = None) -> NDArray[Any]:
         """One whole chunk, with its padding. Rows of the array from `until` are not needed."""
@@ -224,8 +226,10 @@ class StoredArray(ArrayMetadata):
         if stamped_rows is not None and self._per_shard:
             end = (place[0] + 1) * self._per_shard[0] * self.chunks[0]
             if stamped_rows < min(end, self.written.last):
-                return Shard(blob, index, stamped_rows)
-        return Shard(blob, index, None)
+                return Shard(blob, index, stamped_rows, [None] * self._stacked)
+        entries = shards.ENTRY.iter_unpack(index if self._plain_length else b"")
+        starts = [start if length == self._plain_length else None for start, length in entries]
+        return Shard(blob, index, None, starts)
 
     def _stored_bytes(self, coordinates: Coordinates) -> tuple[bytes | None, Shard | None]:
         """A chunk's bytes unless it is absent, and its shard if it has one that exists."""

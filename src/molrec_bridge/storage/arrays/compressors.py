@@ -29,8 +29,9 @@ _Coder = TypeVar("_Coder")
 # Making a zstd context costs more than coding a small chunk. Each serves one caller at a time.
 _idle_compressors: list[zstandard.ZstdCompressor] = []
 _idle_decompressors: list[zstandard.ZstdDecompressor] = []
-# The CRC of any bytes followed by their own CRC.
-_CRC_RESIDUE = 0x48674BC7
+crc32c: Callable[[Buffer], int] = google_crc32c.value
+#: The CRC of any bytes followed by their own CRC.
+CRC_RESIDUE = 0x48674BC7
 
 
 class Oversized(Exception):
@@ -38,12 +39,12 @@ class Oversized(Exception):
 
 
 def checksum(data: Buffer) -> bytes:
-    return int(google_crc32c.value(data)).to_bytes(4, "little")
+    return crc32c(data).to_bytes(4, "little")
 
 
 def is_intact(data: Buffer) -> bool:
     """Whether the bytes end in their own checksum."""
-    return bool(google_crc32c.value(data) == _CRC_RESIDUE)
+    return crc32c(data) == CRC_RESIDUE
 
 
 def zstd(data: Buffer) -> bytes:

@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -55,12 +56,9 @@ class FileBlob:
         except (OSError, ValueError):
             return None
 
-    def read_into(self, offset: int, *targets: memoryview | bytearray) -> int:
+    def read_into(self, offset: int, targets: Sequence[Any]) -> int:
         """Fill the targets in turn, and return how many bytes that took: 0 if it cannot be done."""
-        try:
-            return os.preadv(self._descriptor, targets, offset) if hasattr(os, "preadv") else 0
-        except (OSError, OverflowError):
-            return 0
+        return _read_into(self._descriptor, targets, offset)
 
 
 _SEEKING = threading.Lock()
@@ -74,6 +72,7 @@ def seek_and_read(descriptor: int, length: int, offset: int) -> bytes:
 
 
 _read_at = getattr(os, "pread", seek_and_read)
+_read_into: Callable[..., int] = getattr(os, "preadv", lambda *_: 0)
 
 
 class ClosableBlob:
