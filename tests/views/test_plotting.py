@@ -5,8 +5,10 @@ import matplotlib.image
 import MDAnalysis as mda
 import numpy as np
 import pytest
-from ase import constraints
+from ase import Atoms, constraints
+from ase.build import molecule
 from ase.calculators.singlepoint import SinglePointCalculator
+from ase.constraints import FixBondLengths
 from click.testing import CliRunner
 from generators import water
 from places import FIXTURES
@@ -118,8 +120,7 @@ def test_derived_values_of_a_run_from_mdanalysis_are_in_its_units(tmp_path):
     with mda.Writer(str(tmp_path / "a.mrec"), 3) as writer:
         for _ in range(2):
             writer.write(universe)
-    with pytest.warns(mrec.AssumptionWarning, match="whether bonds were held rigid"):
-        got = drawn(tmp_path / "a.mrec", "ke", "temp", "fmax")
+    got = drawn(tmp_path / "a.mrec", "ke", "temp", "fmax")
     # One amu (Å/ps)² is 0.01 kJ/mol, and the atom without mass has no freedom.
     assert got["ke (kJ/mol)"] == pytest.approx([12, 12])
     assert got["temp (K)"] == pytest.approx([2 * 12 / (6 * 0.008314462618)] * 2, rel=1e-5)
@@ -150,6 +151,28 @@ def test_a_run_whose_frames_hold_different_things(command):
     found = statistics("run.mrec")
     assert (found["frames"], found["repeats"]) == (8, 0)
     assert found["labels"]["forces"] == np.isfinite(largest).sum()
+
+
+@pytest.mark.parametrize("is_rigid", [True, False])
+def test_the_temperature_allows_for_rigid_bonds(tmp_path, is_rigid):
+    """ASE counts the freedom that a constraint leaves, and the record is not told of it."""
+    rng, images, expected = np.random.default_rng(0), [], []
+    for _ in range(6):
+        atoms = Atoms(cell=[[9.3, 0, 0], [3.1, 9.3, 0], [0, 0, 9.3]], pbc=True)
+        for place in np.ndindex(3, 3, 3):
+            water = molecule("H2O")
+            water.euler_rotate(*rng.uniform(0, 180, 3))
+            water.translate(np.dot(place, atoms.cell) / 3)
+            atoms += water
+        atoms.wrap()
+        pairs = [(n + i, n + (i + 1) % 3) for n in range(0, 81, 3) for i in range(3)]
+        atoms.constraints = [FixBondLengths(pairs, tolerance=1e-4)] * is_rigid
+        atoms.set_momenta(rng.normal(size=(81, 3)) * np.sqrt(0.026 * atoms.get_masses())[:, None])
+        expected.append(atoms.get_temperature())
+        atoms.constraints = []
+        images.append(atoms)
+    ase.io.write(tmp_path / "a.mrec", images)
+    assert drawn(tmp_path / "a.mrec", "temp")["temp (K)"] == pytest.approx(expected)
 
 
 def test_a_stored_value_is_never_derived(tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from molrec_bridge._version import __version__
-from molrec_bridge.cli import converting, records
+from molrec_bridge.cli import comparing, converting, records
 
 COMMANDS = [
     converting.convert,
@@ -13,6 +13,7 @@ COMMANDS = [
     records.info,
     records.validate,
     records.stats,
+    comparing.compare,
     records.plot,
     records.attach,
     records.extract,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import math
 import warnings
 from collections import defaultdict
@@ -15,14 +17,15 @@ from ase.formula import Formula
 from ase.units import kB
 from scipy import sparse
 
+from molrec_bridge.ase.fields import UNNAMED
 from molrec_bridge.ase.sets.chain import Chain
-from molrec_bridge.ase.sets.labels import Lookup
+from molrec_bridge.ase.sets.labels import CALCULATOR, Lookup
 from molrec_bridge.ase.sets.query import FORCES, FREE, OTHER_CONSTRAINTS, Rows, fmax, single
 from molrec_bridge.errors import InputError, LossWarning, suggestion
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of
-from molrec_bridge.record.host import ASE, host_module
 from molrec_bridge.record.reader import FrameSource
+from molrec_bridge.views.rigid import rigid_distances
 
 ENERGY: Lookup = ("energy", None)
 NUMBERS: Lookup = ("numbers", None)
@@ -30,7 +33,9 @@ _MASSES: Lookup = ("masses", None)
 _OWN_MASSES: Lookup = ("masses", "arrays")
 _MOMENTA: Lookup = ("momenta", "arrays")
 _MOTION = (_MOMENTA, _MASSES, _OWN_MASSES, NUMBERS, ("ke", None))
+_POSITIONS: Lookup = ("positions", None)
 _FRAMES_PER_STEP = 4096
+_FRAMES_FOR_RIGIDITY = 8
 #: None stands for the frames that lack the label.
 Value = str | int | float | bool | None
 
@@ -85,11 +90,11 @@ def _total_energy(rows: Rows) -> Array | None:
     return np.asarray(total)
 
 
-def _temperature(rows: Rows) -> Array | None:
+def _temperature(rows: Rows, rigid: int = 0) -> Array | None:
     kinetic = _kinetic_energy(rows)
     if kinetic is None:
         return None
-    freedoms = _degrees_of_freedom(rows)
+    freedoms = _degrees_of_freedom(rows) - rigid
     return np.asarray(2 * kinetic / (kB * np.where(freedoms > 0, freedoms, np.nan)))
 
 
@@ -101,12 +106,44 @@ def _degrees_of_freedom(rows: Rows) -> Array:
             return np.array([atoms.get_number_of_degrees_of_freedom() for atoms in images])
         except NotImplementedError:
             raise InputError("ASE cannot tell how much freedom a constraint removes") from None
-    moves = rows.group.labels[_MASSES].values > 0
+    return 3 * rows.reduced(np.add, _moves(rows), 0)
+
+
+def _moves(rows: Rows) -> Array:
+    moves: Array = rows.group.labels[_MASSES].values > 0
     if rows.get(_OWN_MASSES) is None:
         moves &= rows.group.labels[NUMBERS].values > 0
     if (free := rows.get(FREE)) is not None:
         moves &= np.ma.filled(free, True).astype(bool)
-    return 3 * rows.reduced(np.add, moves, 0)
+    return moves
+
+
+def _rigid_distances(chain: Chain) -> int:
+    """Those that no constraint of ASE's speaks for, by some frames from all over the run."""
+    frames, sizes, moves = [], set(), np.zeros(0, bool)
+    for rows in chain.rows(
+        range(chain.length), (*MEASURES["temp"].lookups, _POSITIONS, CALCULATOR)
+    ):
+        labels = rows.group.labels
+        if OTHER_CONSTRAINTS in labels or _is_from_a_calculator(rows):
+            return 0
+        if _MOMENTA in labels and _POSITIONS in labels:
+            frames += rows.group.slots.tolist()
+            sizes |= set(rows.group.counts.tolist())
+            moves = _moves(rows)[: rows.group.counts[0]]
+    if len(sizes) != 1:
+        return 0
+    chosen = np.unique(np.linspace(0, len(frames) - 1, _FRAMES_FOR_RIGIDITY).astype(int))
+    images = list(chain.read_many(np.sort(frames)[chosen]))
+    is_finite = [np.isfinite([atoms.positions, atoms.get_momenta()]).all() for atoms in images]
+    images = list(itertools.compress(images, is_finite))
+    return rigid_distances(images, moves) if images else 0
+
+
+def _is_from_a_calculator(rows: Rows) -> bool:
+    """In a run of ASE's, the constraints are all stored."""
+    names = rows.get(CALCULATOR)
+    return names is not None and names[0] != UNNAMED
 
 
 class Measure(NamedTuple):
@@ -138,13 +175,15 @@ MEASURES = {
 def measured(chain: Chain, name: str) -> Array:
     """One of `MEASURES` for every frame, with NaN where a frame lacks what it takes."""
     measure, values, is_found = MEASURES[name], np.full(chain.length, np.nan), False
-    for rows in chain.rows(range(chain.length), measure.lookups):
-        try:
-            found = measure.of(rows)
-        except InputError as error:
-            raise InputError(f"{chain.name}: {name} cannot be derived: {error}") from None
-        if found is not None:
-            values[rows.group.slots], is_found = found, True
+    try:
+        of = measure.of
+        if name == "temp":
+            of = functools.partial(_temperature, rigid=_rigid_distances(chain))
+        for rows in chain.rows(range(chain.length), measure.lookups):
+            if (found := of(rows)) is not None:
+                values[rows.group.slots], is_found = found, True
+    except InputError as error:
+        raise InputError(f"{chain.name}: {name} cannot be derived: {error}") from None
     if not is_found:
         raise InputError(f"{chain.name} has no {name!r}, nor {measure.needs} to derive it from")
     return values * _temperature_scale(chain.sources[0].frames) if name == "temp" else values
@@ -154,11 +193,6 @@ def _temperature_scale(source: FrameSource) -> float:
     """From kelvin with three directions for each atom to what this record needs."""
     columns = columns_of(source.read(0).joined())
     directions = 2 if "vx" in columns and "vz" not in columns else 3
-    if host_module(source.contents.modules) != ASE.module:
-        source.notices.assumed(
-            f"temp is derived with {directions} degrees of freedom for each free atom; "
-            f"{source.name} does not say whether bonds were held rigid, which would make it too low"
-        )
     return 3 / directions * (kB if source.units.is_reduced else 1.0)
 
 
@@ -281,6 +315,10 @@ def _plain(value: object) -> Value:
     if isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value)):
         return value
     return str(value)
+
+
+def pretty_unit(unit: object) -> str:
+    return str(unit).replace("angstrom", "Å").replace("^3", "³").replace("^2", "²")
 
 
 def name_of(value: Value) -> str:

@@ -25,12 +25,14 @@ from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.reader import read_contents
 from molrec_bridge.storage import files
 from molrec_bridge.storage.stores.locations import Location, PathLike
+from molrec_bridge.views.comparison import Comparison, shown_unit
 from molrec_bridge.views.measures import (
     MEASURES,
     groups_by,
     ignoring_losses,
     measured,
     name_of,
+    pretty_unit,
     residuals_of,
 )
 
@@ -58,9 +60,8 @@ class Curve(NamedTuple):
 
 
 def _label(name: str, unit: object) -> str:
-    pretty = str(unit).replace("angstrom", "Å").replace("^3", "³").replace("^2", "²")
     # Matplotlib would read text between dollars as mathematics.
-    return printable(f"{name} ({pretty})" if unit else name).replace("$", r"\$")
+    return printable(f"{name} ({pretty_unit(unit)})" if unit else name).replace("$", r"\$")
 
 
 class Curves:
@@ -274,17 +275,61 @@ def draw_histograms(source: Curves, keys: Sequence[str], by: str | None = None) 
         panel.set_xlabel(curve.label)
         panel.set_ylabel("frames" if curve.follows_frames and values.shape[1] == 1 else "values")
     if by is not None:
-        figure.legend(
-            [Patch(color=color) for color in _COLORS[: len(groups)]],
-            # Older Matplotlib would leave out a name that starts with an underscore.
-            [" " + _label(name, None) for name in names],
-            title=_label(by, None),
-            loc="outside right center",
-            frameon=False,
-            fontsize="small",
-        )
+        _add_legend(figure, by, names)
     figure.align_ylabels()
     figure.suptitle(_label(os.path.basename(source.name), None))
+    return figure
+
+
+def _add_legend(figure: Figure, by: str, names: Sequence[str]) -> None:
+    figure.legend(
+        [Patch(color=color) for color in _COLORS[: len(names)]],
+        # Older Matplotlib would leave out a name that starts with an underscore.
+        [" " + _label(name, None) for name in names],
+        title=_label(by, None),
+        loc="outside right center",
+        frameon=False,
+        fontsize="small",
+    )
+
+
+def draw_parity(comparison: Comparison) -> Figure:
+    """One panel for each label, of the predicted values against the set's own."""
+    summary = comparison.summary
+    groups = _fewer_groups([(name_of(v), frames) for v, frames in comparison.groups.items()])
+    names = [_shortened(name) for name, _ in groups]
+    legend_width = 0.8 + 0.07 * max(map(len, names)) if names else 0
+    width = 4 * len(comparison.errors) + legend_width
+    figure = Figure(figsize=(width, 4.3), layout="constrained")
+    panels = figure.subplots(1, len(comparison.errors), squeeze=False)[0]
+    for (name, errors), panel in zip(comparison.errors.items(), panels, strict=True):
+        frames, reference, predicted = errors.points()
+        size = 4 if len(frames) < 2000 else 1.5
+        members = [np.isin(frames, group) for _, group in groups] or [np.full(len(frames), True)]
+        # The smaller groups go on top.
+        for is_member, color in sorted(
+            zip(members, _COLORS, strict=False), key=lambda pair: -pair[0].sum()
+        ):
+            x, y = reference[is_member], predicted[is_member]
+            panel.plot(x, y, "o", color=color, ms=size, mew=0, alpha=0.7, rasterized=True)
+        ends = *panel.get_xlim(), *panel.get_ylim()
+        span = min(ends), max(ends)
+        panel.plot(span, span, color="black", linewidth=0.7, zorder=1)
+        panel.set(xlim=span, ylim=span, aspect="equal")
+        figures = summary[name]
+        panel.set_xlabel(_label(name, figures["unit"]))
+        panel.set_ylabel(_label(f"predicted {name}", figures["unit"]))
+        panel.locator_params(nbins=5)
+        panel.ticklabel_format(useOffset=False)
+        panel.grid(alpha=0.3)
+        if figures["frames"]:
+            unit, scale = shown_unit(figures["unit"])
+            mae, rmse = scale * figures["mae"], scale * figures["rmse"]
+            panel.set_title(f"MAE {mae:.4g}, RMSE {rmse:.4g} {unit}", fontsize="medium")
+    if groups:
+        _add_legend(figure, summary["by"], names)
+    ours, theirs = (os.path.basename(summary[key]) for key in ("path", "against"))
+    figure.suptitle(_label(f"{ours} against {theirs}", None))
     return figure
 
 
@@ -301,6 +346,12 @@ def plot(
     by: str | None = None,
     **options: Unpack[OptionArguments],
 ) -> None:
+    source = Curves(Location.of(path), Options.of(options))
+    is_histogram = histogram or by is not None
+    save(draw_histograms(source, keys, by) if is_histogram else draw(source, keys), output)
+
+
+def save(figure: Figure, output: PathLike) -> None:
     kind = os.path.splitext(output)[1][1:].lower()
     kinds = FigureCanvasBase.get_supported_filetypes()
     if kind not in kinds:
@@ -308,9 +359,6 @@ def plot(
             f"{output}: the suffix names no kind of picture; {suggestion(kind, kinds)}"
         )
     picture = io.BytesIO()
-    source = Curves(Location.of(path), Options.of(options))
-    is_histogram = histogram or by is not None
-    figure = draw_histograms(source, keys, by) if is_histogram else draw(source, keys)
     figure.savefig(picture, format=kind, dpi=150)
     with files.reporting(os.fspath(output), "write it"):
         files.replace(os.path.abspath(output), picture.getvalue())

@@ -198,20 +198,26 @@ class Chain:
         }
         return found | {"natoms": FlatLabel(natoms, False)}
 
-    def _example(self, lookup: Lookup) -> FlatLabel:
-        """The label as the first frame that has it gives it."""
-        if lookup in self._examples:
-            return self._examples[lookup]
-        name = lookup[0]
-        if name in self.known_names or any(_may_have_rare_keys(s.frames) for s in self.sources):
+    def has(self, name: str) -> bool:
+        """Whether any frame has this label."""
+        return self._first_with((name, None)) is not None
+
+    def _first_with(self, lookup: Lookup) -> FlatLabel | None:
+        """The label, without its rows, as the first frame that has it gives it."""
+        may_have_rare_keys = any(_may_have_rare_keys(source.frames) for source in self.sources)
+        if lookup not in self._examples and (lookup[0] in self.known_names or may_have_rare_keys):
             for group in self.scan(range(self.length), (lookup,)):
                 if lookup in group.labels:
                     values, is_per_atom = group.labels[lookup]
-                    return self._examples.setdefault(
-                        lookup, FlatLabel(values[:0].copy(), is_per_atom)
-                    )
-        advice = suggestion(name, self.known_names - {name})
-        raise InputError(f"no frame of {self.name} has {name!r}; {advice}")
+                    self._examples[lookup] = FlatLabel(values[:0].copy(), is_per_atom)
+                    break
+        return self._examples.get(lookup)
+
+    def _example(self, lookup: Lookup) -> FlatLabel:
+        if (example := self._first_with(lookup)) is None:
+            advice = suggestion(lookup[0], self.known_names - {lookup[0]})
+            raise InputError(f"no frame of {self.name} has {lookup[0]!r}; {advice}")
+        return example
 
 
 class AtomsSource:
