@@ -6,6 +6,7 @@ import sys
 
 import aiohttp
 import ase.io
+import fsspec
 import MDAnalysis as mda
 import numpy as np
 import pytest
@@ -87,6 +88,37 @@ def test_a_bad_response_is_an_error_and_not_the_end(server, fault):
             pass
     server.fault = None
     assert trajectory[100].positions[0, 0] == 100 / 8
+
+
+@pytest.mark.parametrize("fault", ["reset", "reset late"])
+def test_a_reset_connection_is_tried_again(server, fault):
+    trajectory = mrec.open(server.url).trajectory
+    server.next_faults = [fault] * 2
+    assert trajectory[150] == water(150, ATOMS)
+    assert not server.next_faults
+    server.fault = fault
+    with pytest.raises(mrec.StorageError, match="cannot read the zip"):
+        trajectory[50]
+
+
+@pytest.mark.parametrize("cache", ["filecache", "simplecache", "blockcache"])
+def test_http_through_a_local_cache(server, cache):
+    assert mrec.open(f"{cache}::{server.url}").trajectory[150] == water(150, ATOMS)
+    with pytest.raises(mrec.RecordNotFoundError):
+        mrec.open(f"{cache}::{server.url.replace('a.mrec', 'b.mrec')}")
+
+
+@pytest.mark.parametrize("cache", ["", "filecache::"])
+def test_a_folder_in_memory_is_replaced_only_when_it_is(folder, request, cache):
+    system = fsspec.filesystem("memory")
+    system.pipe({f"/runs/{key}": data for key, data in files_in(folder / "a.mrec").items()})
+    request.addfinalizer(lambda: system.rm("/runs", recursive=True))
+    trajectory = mrec.open(f"{cache}memory://runs").trajectory
+    assert trajectory[150] == water(150, ATOMS)
+    shard = "/runs/trajectory/atoms/x/c.0.0"
+    system.pipe(shard, system.cat(shard))
+    with pytest.raises(mrec.StorageError, match="was replaced"):
+        trajectory[50]
 
 
 def test_a_server_that_is_down_is_not_a_missing_record(server):

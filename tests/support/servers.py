@@ -3,7 +3,9 @@
 import contextlib
 import http.server
 import re
+import socket
 import socketserver
+import struct
 import threading
 import time
 import zlib
@@ -38,6 +40,9 @@ class _Ranges(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         fault = server.next_faults.pop(0) if server.next_faults else server.fault
+        if fault == "reset":
+            self.reset()
+            return
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         status, body = 200, server.data
         if asked and fault != "whole":
@@ -46,7 +51,15 @@ class _Ranges(http.server.BaseHTTPRequestHandler):
             body = body[:-9]
         server.lengths.append(len(body))
         self.answer(500 if fault == "error" else status, len(body), fault)
-        self.wfile.write(body[: len(body) // 2] if fault == "dropped" else body)
+        self.wfile.write(body[: len(body) // 2] if fault in ("dropped", "reset late") else body)
+        if fault == "reset late":
+            self.reset()
+
+    def reset(self):
+        """Closing without lingering sends TCP's reset."""
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.rfile.close()
+        self.connection.close()
 
     def answer(self, status, length, fault):
         if fault == "silent":

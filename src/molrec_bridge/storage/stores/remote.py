@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import os
 import re
 from collections import deque
@@ -83,6 +84,15 @@ class Connection:
         self._system.invalidate_cache()
         return self._system
 
+    def _origin(self) -> AbstractFileSystem:
+        """The server behind any local caches, which describe files in ways of their own."""
+        from fsspec.implementations.cached import CachingFileSystem
+
+        system = self._fresh_system()
+        while isinstance(system, CachingFileSystem):
+            system = system.fs
+        return system
+
     @contextlib.contextmanager
     def _asking(self, doing: str) -> Iterator[None]:
         try:
@@ -100,7 +110,7 @@ class Connection:
         """The file at `path`, or None if there is nothing or a folder."""
         with self._asking(f"look up {what}"):
             try:
-                info = self._fresh_system().info(path)
+                info = self._origin().info(path)
             except FileNotFoundError as error:
                 # fsspec's HTTP backend reports every failure as a missing file.
                 cause = error.__cause__
@@ -111,7 +121,7 @@ class Connection:
 
     def files_under(self, path: str) -> list[RemoteFile]:
         with self._asking("list its files"):
-            found = self._fresh_system().find(path, detail=True)
+            found = self._origin().find(path, detail=True)
             return [_described(name, info) for name, info in found.items()]
 
     def fetch(self, file: RemoteFile, start: int, end: int, what: str) -> bytes:
@@ -138,6 +148,9 @@ def _described(path: str, info: Mapping[str, Any]) -> RemoteFile:
     if info["size"] is None:
         raise OSError("the server does not give its size")
     version = next((info[key] for key in _VERSION_KEYS if key in info), None)
+    # A backend may give a time in one form when it lists a file, and in another when asked.
+    if isinstance(version, datetime.datetime):
+        version = version.timestamp()
     return RemoteFile(path, int(info["size"]), version)
 
 
@@ -152,19 +165,30 @@ def _with_retries(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 async def _retry(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
-    """An aiohttp middleware that rides out a busy server or a dropped connection."""
+    """An aiohttp middleware that rides out a busy server or a dropped or reset connection."""
     import asyncio
 
-    from aiohttp import ClientPayloadError, ServerDisconnectedError
+    from aiohttp import (
+        ClientConnectorError,
+        ClientOSError,
+        ClientPayloadError,
+        ServerDisconnectedError,
+    )
 
     for delay in RETRY_DELAYS:
-        with contextlib.suppress(ClientPayloadError, ServerDisconnectedError):
+        try:
             response = await send(request)
             if response.status == _PARTIAL_CONTENT:
                 await response.read()  # here, so that a body that breaks off is tried again
             if response.status not in _PASSING_STATUSES:
                 return response
             response.release()
+        except ClientConnectorError as error:
+            # A wrong address or certificate stays wrong.
+            if not isinstance(error.os_error, ConnectionResetError):
+                raise
+        except (ClientOSError, ClientPayloadError, ServerDisconnectedError, ConnectionError):
+            pass
         await asyncio.sleep(delay)
     return await send(request)
 
