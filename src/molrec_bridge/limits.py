@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import sys
+import weakref
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -24,6 +27,9 @@ class Limits:
         The chunks of one array that are handled at once.
     chunk_bytes, frame_bytes : int
         What one chunk, and one frame, may decode to.
+    cache_bytes : int
+        The memory in which shuffled reading holds labels and columns, for all of a process's
+        readers together. The workers of a data loader each get an equal part.
     """
 
     metadata_bytes: int = 64 << 20
@@ -33,6 +39,7 @@ class Limits:
     chunks: int = 1_000_000
     chunk_bytes: int = 512 << 20
     frame_bytes: int = 2 << 30
+    cache_bytes: int = 2 << 30
 
     def check(self, limit: str, asked: int, what: str) -> None:
         allowed = getattr(self, limit)
@@ -44,6 +51,34 @@ class Limits:
 
 
 DEFAULT_LIMITS = Limits()
+
+#: By the id of what holds the memory: the process that reserved it, and how many bytes.
+_reserved: dict[int, tuple[int, int]] = {}
+
+
+def cache_room(limits: Limits) -> int:
+    """What this process may still hold. What it inherited is shared with its fellow workers."""
+    reserved, process = list(_reserved.values()), os.getpid()
+    own = sum(size for owner, size in reserved if owner == process)
+    inherited = sum(size for _, size in reserved) - own
+    return (limits.cache_bytes - inherited) // _workers() - own
+
+
+def reserve_cache(holder: object, size: int, limits: Limits) -> bool:
+    """Count `size` bytes for as long as `holder` lives, if there is room for them."""
+    if size > cache_room(limits):
+        return False
+    _reserved[id(holder)] = os.getpid(), size
+    weakref.finalize(holder, _reserved.pop, id(holder)).atexit = False
+    return True
+
+
+def _workers() -> int:
+    """How many processes share the limit. Only PyTorch tells; other pools fill the processors."""
+    torch, pools = sys.modules.get("torch.utils.data"), sys.modules.get("multiprocessing")
+    if worker := torch and torch.get_worker_info():
+        return int(worker.num_workers)
+    return (os.cpu_count() or 1) if pools and pools.parent_process() else 1
 
 
 Value = TypeVar("Value")

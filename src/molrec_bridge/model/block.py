@@ -56,6 +56,13 @@ def side_by_side(columns: Sequence[Array]) -> Array:
     return stacked
 
 
+def expanded(stops: Array, counts: Array) -> Array:
+    """The `counts[i]` numbers below `stops[i]`, for each i in turn."""
+    numbers: Array = (stops - counts.cumsum()).repeat(counts)
+    numbers += np.arange(len(numbers))
+    return numbers
+
+
 def repeated(values: Array, times: int) -> Array:
     """All the rows, again and again."""
     return np.tile(values, (times,) + (1,) * (values.ndim - 1))

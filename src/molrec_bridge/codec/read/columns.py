@@ -9,16 +9,17 @@ from typing import Any, NoReturn
 import numpy as np
 
 from molrec_bridge.codec.frames import given_name
-from molrec_bridge.codec.read.row_cache import Allowance, Coded, HeldRows, Runs
+from molrec_bridge.codec.read.row_cache import Coded, HeldRows, Runs
 from molrec_bridge.errors import DamageError, damaged
+from molrec_bridge.limits import reserve_cache
 from molrec_bridge.model import Array
 from molrec_bridge.storage.arrays.array import MappedChunks, StoredArray
 
 _LARGEST_SLAB = 256 << 20
 _KEPT_SLABS = 256
 _KEPT_TEXT_SLABS = 48
-# Floats would soon use up the allowance, which saves more time when it is spent on strings.
-_MOST_HELD_FLOAT_BYTES = 6 << 20
+# How often a column's chunks are read, on average, before it is held. One pass never gets there.
+_READS_BEFORE_HOLDING = 2
 
 
 class Column:
@@ -28,17 +29,8 @@ class Column:
     Rows come back as read-only views of the last slab, which is all chunks of one row range.
     """
 
-    def __init__(
-        self,
-        array: StoredArray,
-        lead: int = 1,
-        keep: bool = False,
-        allowance: Allowance | None = None,
-    ) -> None:
-        """With `keep`, many slabs are cached: for the small arrays that every frame consults.
-
-        Within the `allowance`, what `pick` has decoded is held for the next time.
-        """
+    def __init__(self, array: StoredArray, lead: int = 1, keep: bool = False) -> None:
+        """With `keep`, many slabs are cached: for the small arrays that every frame consults."""
         if len(array.shape) < lead:
             raise ValueError(f"{array.key} needs at least {lead} axes, and has {array.shape}")
         self.array, self.name, self.trailing = array, given_name(array), array.shape[lead:]
@@ -56,7 +48,8 @@ class Column:
             self._is_one_chunk and self._kept is None and self._slab_rows * self.row_bytes > 0
         )
         self._furthest = 0
-        self._allowance = allowance
+        #: How many more chunks `pick` reads for scattered rows, before it holds what it decodes.
+        self._reads_left: float = _READS_BEFORE_HOLDING * array.shape[0] / array.chunks[0]
         self._held: HeldRows | None = None
         self._is_plain = bool(
             self._is_one_chunk and self.row_bytes and array.plain_chunks_per_shard
@@ -159,25 +152,28 @@ class Column:
         return Coded(codes, self._held.vocabulary.words())
 
     def _held_rows(self, runs: Runs) -> Array | None:
-        # Numbers that are read in order are decoded only once as it is.
-        if self._allowance and runs.total and (self.array.dtype == object or not runs.is_one_run):
-            allowance, self._allowance = self._allowance, None
-            self._held = self._new_held(allowance)
+        if runs.total and self._reads_left < math.inf and self._is_worth_holding(runs):
+            self._reads_left = math.inf
+            self._held = self._new_held()
         if self._held is None or runs.end > self.length:
             return None
         return self._held.take(runs, self._chunk_rows)
 
-    def _new_held(self, allowance: Allowance) -> HeldRows | None:
-        dtype, is_text = self.array.dtype, self.array.dtype.kind == "O"
-        if is_text:
+    def _is_worth_holding(self, runs: Runs) -> bool:
+        if self.array.dtype.kind == "O":
+            return True  # codes take little room, and spare making the strings
+        if runs.is_one_run or not self.row_bytes or (self._maps and self._kept is None):
+            return False
+        chunks = runs.pieces(self._slab_rows).chunks
+        self._reads_left -= 1 + np.count_nonzero(chunks[1:] != chunks[:-1])
+        return self._reads_left < 0
+
+    def _new_held(self) -> HeldRows | None:
+        dtype, shape = self.array.dtype, (self.length, *self.trailing)
+        if dtype.kind == "O":
             dtype = np.dtype(np.uint8 if self._kept is None else np.uint16)
-        shape = self.length, *self.trailing
         size = math.prod(shape) * dtype.itemsize
-        is_worth_it = dtype.kind not in "fc" or size <= _MOST_HELD_FLOAT_BYTES
-        if self._is_plain:
-            # Reading a whole chunk for one row of it is slow, even with nothing to decode.
-            is_worth_it = self._kept is not None and (is_worth_it or not self.trailing)
-        if not (size and is_worth_it and allowance.grants(size)):
+        if not size or not reserve_cache(self, size, self.array.store.limits):
             return None
         return HeldRows(self.array, shape, dtype, self._slab_rows)
 

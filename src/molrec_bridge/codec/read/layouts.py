@@ -14,7 +14,6 @@ from molrec_bridge.codec.frames import arrays_in, described, given_name
 from molrec_bridge.codec.keys import BOX_PARTS, LEGACY, PACKED, RAGGED
 from molrec_bridge.codec.read.columns import Column
 from molrec_bridge.codec.read.foreign import Padding, Unmarked
-from molrec_bridge.codec.read.row_cache import Allowance
 from molrec_bridge.codec.read.tracks import BoxTrack, Series, Span, Track, Updates, damaged_frames
 from molrec_bridge.codec.storable import ABSENT_BOX
 from molrec_bridge.errors import DamageError
@@ -51,7 +50,6 @@ class Layout:
         self.tracks: dict[str, Track] = {}
         self.keys: dict[str, Key] = {}
         self.box: BoxTrack | None = None
-        self._allowance = Allowance()
         self._is_mapped = False
         with parsing(store, key):
             self._open()
@@ -119,7 +117,7 @@ class Layout:
         if array is not None:
             size = math.prod(array.shape[1:]) * array.dtype.itemsize
             self.store.limits.check("chunk_bytes", size, f"{self.store.name}: a row of {array.key}")
-        return None if array is None else Column(array, 1, True, self._allowance)
+        return None if array is None else Column(array, keep=True)
 
     def _describer(self, frames_of: Callable[[int, int], Span]) -> Callable[[int, int], str]:
         length = getattr(self, "length", 0)  # not known while the frames are being counted
@@ -175,7 +173,7 @@ class Layout:
                 lead = 1 + len(template.shape or ()) if is_grid else 2
                 if math.prod(array.shape[1:lead]) != track.rows:
                     raise ValueError(f"{array.key} is {array.shape}, not [frame][{track.rows}]")
-            column = track.columns[stored] = Column(array, lead, False, self._allowance)
+            column = track.columns[stored] = Column(array, lead)
             if not _is_as_declared(column, facts):
                 raise ValueError(f"{array.key} is not stored as it is declared")
             if facts.get("nullable"):
@@ -247,7 +245,7 @@ class Layout:
                 if array is not None and len(array.shape) == getattr(ABSENT_BOX, name).ndim:
                     parts[name] = array.read_whole()
                 elif array is not None:
-                    parts[name], columns[name] = None, Column(array, 1, True, self._allowance)
+                    parts[name], columns[name] = None, Column(array, keep=True)
             if self.kind == RAGGED:
                 index = self._column("box", "step_index", required=complete, whole=True)
         elif parts["vectors"] is None:

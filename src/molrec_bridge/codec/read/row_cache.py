@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from molrec_bridge.model import Array
+from molrec_bridge.model.block import expanded
 from molrec_bridge.storage.arrays import compressors, shards
 from molrec_bridge.storage.arrays.array import StoredArray
 
 # Among more runs than this, it pays to join those that adjoin.
 _FEW_RUNS = 256
-# Enough for the elements, offsets and kinds of a million structures of 50 atoms.
-_BYTES_PER_SEQUENCE = 72 << 20
 _MOST_CHARACTERS = 1 << 20
 _STRING_CODECS = ["vlen-utf8", "zstd", "crc32c"]
 # In `vlen-utf8`, a chunk starts with its number of strings, and each string with its length.
@@ -55,7 +54,7 @@ class Runs:
         """The number of every row."""
         if self._rows is None:
             assert self._counts is not None
-            self._rows = _expanded(self._stops, self._counts)
+            self._rows = expanded(self._stops, self._counts)
         return self._rows
 
     @property
@@ -82,30 +81,10 @@ class Runs:
             return Pieces(chunks, lows, lows + 1)
         ends = (stops + (chunk_rows - 1)) // chunk_rows
         touched = ends - starts // chunk_rows
-        chunks = _expanded(ends, touched)
+        chunks = expanded(ends, touched)
         first_rows = chunks * chunk_rows
         lows = np.maximum(starts.repeat(touched) - first_rows, 0)
         return Pieces(chunks, lows, np.minimum(stops.repeat(touched) - first_rows, chunk_rows))
-
-
-def _expanded(stops: Array, counts: Array) -> Array:
-    """The `counts[i]` numbers below `stops[i]`, for each i in turn."""
-    numbers: Array = (stops - counts.cumsum()).repeat(counts)
-    numbers += np.arange(len(numbers))
-    return numbers
-
-
-class Allowance:
-    """The memory that the columns of one sequence may hold between them."""
-
-    def __init__(self) -> None:
-        self._left = _BYTES_PER_SEQUENCE
-
-    def grants(self, size: int) -> bool:
-        if size > self._left:
-            return False
-        self._left -= size
-        return True
 
 
 class Coded(NamedTuple):

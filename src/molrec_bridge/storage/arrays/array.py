@@ -80,10 +80,11 @@ class StoredArray(ArrayMetadata):
         These are most of all reading. If anything about one is amiss, `_load` says what.
         """
         shard = self._shards.get(number // self._stacked) if self._plain_length else None
-        if shard is None or (start := shard.plain_starts[number % self._stacked]) is None:
+        if shard is None or shard.lacks_from is not None:
             return None
+        start, length = _read_entry(shard.entries, 16 * (number % self._stacked))
         try:
-            data = shard.blob.read(start, self._plain_length)
+            data = shard.blob.read(start, length) if length == self._plain_length else b""
         except (OSError, OverflowError, MolRecError):
             return None
         return data if len(data) == self._plain_length and crc32c(data) == CRC_RESIDUE else None
@@ -124,9 +125,12 @@ class StoredArray(ArrayMetadata):
         False means that `slab` must give it or say why not, and that `target` is spoilt.
         """
         shard = self._shards.get(number // self._stacked)
-        if shard is None or (start := shard.plain_starts[number % self._stacked]) is None:
+        if shard is None:
             return False
-        blob, length = shard.blob, self._plain_length
+        blob, entries, lacks_from = shard
+        start, length = _read_entry(entries, 16 * (number % self._stacked))
+        if length != self._plain_length or lacks_from is not None:
+            return False
         try:
             # A single axis of vectors has gaps, but whole vectors need no copy.
             if target.ndim > 1 and target.dtype == self.dtype and type(blob) is FileBlob:
@@ -226,10 +230,8 @@ class StoredArray(ArrayMetadata):
         if stamped_rows is not None and self._per_shard:
             end = (place[0] + 1) * self._per_shard[0] * self.chunks[0]
             if stamped_rows < min(end, self.written.last):
-                return Shard(blob, index, stamped_rows, [None] * self._stacked)
-        entries = shards.ENTRY.iter_unpack(index if self._plain_length else b"")
-        starts = [start if length == self._plain_length else None for start, length in entries]
-        return Shard(blob, index, None, starts)
+                return Shard(blob, index, stamped_rows)
+        return Shard(blob, index, None)
 
     def _stored_bytes(self, coordinates: Coordinates) -> tuple[bytes | None, Shard | None]:
         """A chunk's bytes unless it is absent, and its shard if it has one that exists."""

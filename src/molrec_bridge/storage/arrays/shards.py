@@ -38,8 +38,6 @@ class Shard(NamedTuple):
     entries: bytes
     #: If it is older than its array's metadata: the first row that it lacks.
     lacks_from: int | None
-    #: Where each chunk starts, if it is uncompressed numbers and up to date. Otherwise None.
-    plain_starts: list[int | None]
 
 
 OpenShards = dict[Hashable, Shard]
