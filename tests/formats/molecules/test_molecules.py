@@ -20,7 +20,7 @@ import molrec_bridge as mrec
 from molrec_bridge.errors import Notices
 from molrec_bridge.formats.contract import WHOLE, Job
 from molrec_bridge.formats.detection import input_format
-from molrec_bridge.formats.molecules.pdb import outgrown_numbers
+from molrec_bridge.formats.molecules.atoms import counted
 from molrec_bridge.formats.table import open_source
 from molrec_bridge.options import Options
 
@@ -116,19 +116,30 @@ def test_bonds_are_not_given_to_other_atoms_with_the_same_serials():
         ("9999 A000 A00F A010", [9999, 10000, 10015, 10016]),
         ("9999 A000 A00F A00G A00Z A010", [9999, 10000, 10015, 10016, 10035, 10036]),
         ("ZZZZ a000", [10000 + 26 * 36**3 - 1, 10000 + 26 * 36**3]),
-        ("9998 9999 0 1", None),
+        ("9998 9999 0 1", [9998, 9999, 10000, 10001]),
+        ("9999 **** ****", [9999, 10000, 10001]),
+        ("-1 0 9001 10 9999 1", [-1, 0, 9001, 10, 9999, 1]),
     ],
-    ids=["VMD", "VMD with letters", "OpenMM", "hybrid-36", "its lower case", "decimal"],
+    ids=[
+        "VMD",
+        "VMD with letters",
+        "OpenMM",
+        "hybrid-36",
+        "its lower case",
+        "wrap",
+        "stars",
+        "none",
+    ],
 )
 def test_numbers_that_outgrow_their_columns(fields, numbers):
-    assert outgrown_numbers([field.rjust(4) for field in fields.split()], 4) == numbers
+    assert counted(fields.split(), 4).tolist() == numbers
 
 
 def test_numbers_as_openmm_writes_them():
     from openmm.app.pdbfile import _formatIndex
 
     numbers = list(range(1, 80_000))
-    assert outgrown_numbers([_formatIndex(number, 4) for number in numbers], 4) == numbers
+    assert counted([_formatIndex(number, 4) for number in numbers], 4).tolist() == numbers
 
 
 @pytest.mark.parametrize("serials", [("186a0", "186a1"), ("A0000", "A0001")])
@@ -217,7 +228,6 @@ loop_
 )
 
 
-@pytest.mark.skipif("MMCIF" not in mda._READERS, reason="this MDAnalysis does not read mmCIF")
 @pytest.mark.parametrize(("element", "layout"), [("C", "packed"), ("N", "ragged")])
 def test_mmcif_models_are_frames(element, layout):
     rows = [("C", 0.5, 1), ("O", 1.5, 1), (element, 2.5, 2), ("O", 3.5, 2)]

@@ -1,29 +1,53 @@
-"""GRO and GROMOS-96 files, frame by frame.
-
-MDAnalysis reads only the first frame of a GRO file, and takes a cut box as it is. ASE would make
-one structure of all the atoms of a GROMOS-96 file.
-"""
+"""GRO and GROMOS-96 files, frame by frame. Both count in nm and ps."""
 
 from __future__ import annotations
 
 import functools
-import io
 import itertools
+import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from molrec_bridge.adapter.packing import vectors
+from molrec_bridge.errors import InputError
 from molrec_bridge.formats.ase_files import AseSource
-from molrec_bridge.formats.contract import ASE, MDANALYSIS, Format, InputFile, Omission, Source
-from molrec_bridge.formats.mdanalysis_files import MDAnalysisSource, TimestepSource
-from molrec_bridge.formats.molecules.models import clock_in, parsed, stream_of
+from molrec_bridge.formats.contract import ASE, MDANALYSIS, Format, Omission, OutputFile, Stream
+from molrec_bridge.formats.mdanalysis_files import as_timestep
+from molrec_bridge.formats.molecules.atoms import (
+    Attributes,
+    NamedAtomsSource,
+    by_column,
+    clock_in,
+    elements_in,
+    labels,
+    state_of,
+    words,
+)
 from molrec_bridge.formats.text import (
     check_unended_table,
     has_short_last_number,
     open_text,
     take_rows,
 )
-from molrec_bridge.model import Parts
+from molrec_bridge.formats.writers import in_units
+from molrec_bridge.model import Array, Box, Frame, Parts
+from molrec_bridge.model.box import standard_form
+from molrec_bridge.model.quantities import FITTED_KEY, POSITION, VELOCITY
+
+_ANGSTROMS_PER_NM = 10
+#: The axis and the lattice vector of each of a box's nine numbers.
+_BOX_ORDER = (0, 1, 2, 1, 2, 0, 2, 0, 1), (0, 1, 2, 0, 0, 1, 1, 2, 2)
+_LABEL_END, _FIRST_POINT, _USUAL_WIDTH = 20, 24, 8
+_OUT_OF_COLUMNS = re.compile(r"(.{15}.*?[\d*])((?:(?:\s+|\s*-)\d*\.\d+){3,6})\s*")
+
+
+def _box(numbers: list[str]) -> Box | None:
+    if len(numbers) not in (3, 9):
+        raise ValueError(f"{' '.join(numbers)!r} is not a box, which has three numbers or nine")
+    cell = np.zeros((3, 3))
+    cell[_BOX_ORDER] = np.array(numbers + ["0"] * (9 - len(numbers)), np.float64)
+    return Box(cell * _ANGSTROMS_PER_NM, boundary=cell.any(axis=0)) if cell.any() else None
 
 
 def _is_cut_box(row: str) -> bool:
@@ -34,95 +58,114 @@ def _is_cut_box(row: str) -> bool:
     return len(numbers) not in (3, 9) or has_short_last_number(numbers)
 
 
-def _is_one_whole_frame(path: str) -> bool:
-    try:
-        with open_text(path) as lines:
-            _, count = itertools.islice(lines, 2)
-            rest = itertools.islice(lines, int(count), None)
-            box, _title, next_count = (next(rest, "\n") for _ in range(3))
-            return not (_is_cut_box(box) or next_count.strip().isdecimal())
-    except (ValueError, EOFError, OSError):  # reading it as one frame says what is wrong
-        return True
-
-
-def open_gro(file: InputFile) -> Source:
-    return _OneFrame(file) if _is_one_whole_frame(file.path) else GroSource(file)
-
-
-class _OneFrame(MDAnalysisSource):
-    def read(self, frames: slice) -> Iterator[Parts]:
-        if self.length:
-            with open_text(self.path) as lines:
-                self._universe.trajectory.ts.data.update(clock_in(next(lines)))
-        return super().read(frames)
-
-
-class GroSource(TimestepSource):
-    _labels: list[str] | None = None
-
+class GroSource(NamedAtomsSource):
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         box = ""
         with open_text(self.path) as lines:
-            for title in lines:
-                count = next(lines, "")
-                if count.strip():
-                    rows = take_rows(lines, int(count), self.job, self.name)
+            for number, title in enumerate(lines):
+                count = next(lines, "").strip()
+                if number == 1 and not count.isdecimal() and not clock_in(title):
+                    return  # a remark after a single structure, which GROMACS passes over too
+                if count:
+                    rows = take_rows(lines, int(count.split()[0]), self.job, self.name)
                     earlier, box = box, next(lines, "")
                     if _is_cut_box(box):
                         raise EOFError("its box is missing or stops early")
                     if earlier and not box.endswith("\n"):
                         check_unended_table([earlier, box], self.job, self.name)
-                    yield functools.partial(self._parts, [title, count, *rows, box])
+                    yield functools.partial(self._parts, title, rows, box, number)
                 elif title.strip() or any(map(str.strip, lines)):
                     raise EOFError("its title is not followed by the number of atoms")
 
-    def _parts(self, rows: list[str]) -> Parts:
-        from MDAnalysis.coordinates.GRO import GROReader
-        from MDAnalysis.topology.GROParser import GROParser
+    def _parts(self, title: str, rows: list[str], box: str, number: int) -> Parts:
+        # The distance between two decimal points gives the precision.
+        second_point = rows[0].find(".", _FIRST_POINT + 1) if rows else 0
+        width = max(_USUAL_WIDTH, second_point - _FIRST_POINT)
+        split = [_split(row.rstrip(), width) for row in rows]
+        names, numbers = [name for name, _ in split], [fields for _, fields in split]
+        size = max(map(len, numbers), default=3)
+        if size == 6:  # an atom without a velocity is at rest
+            numbers = [
+                fields if len(fields) == 6 else [*fields, "0", "0", "0"] for fields in numbers
+            ]
+        dtype = np.float32 if width == _USUAL_WIDTH else np.float64
+        table = np.array(numbers, dtype).reshape(len(rows), size) * _ANGSTROMS_PER_NM
+        # The numbers of a very large box touch.
+        cell = box.split() if box.count(".") <= len(box.split()) else re.findall(".{10}", box)
+        velocities = table[:, 3:] if size == 6 else None
+        state = state_of(table[:, :3], _box(cell), velocities, clock_in(title))
+        system = self._system_for(names, len(rows), lambda: _gro_atoms(names))
+        return Parts(system, as_timestep(state, number))
 
-        labels = [row[:20] for row in rows[2:-1]]
-        if labels != self._labels:
-            self._universe = parsed(GROParser, rows)
-            self._labels = labels
-        self._universe.trajectory = reader = GROReader(stream_of(rows))
-        reader.ts.data.update(clock_in(rows[0]))
-        return self._encoder.encode(self._universe.atoms)
+
+def _split(row: str, width: int) -> tuple[str, list[str]]:
+    """An atom's label, and its three or six numbers."""
+    if row[_FIRST_POINT::width][:3] == "...":
+        count = 6 if row[_LABEL_END + 5 * width :] else 3
+        starts = range(_LABEL_END, _LABEL_END + count * width, width)
+        return row[:_LABEL_END], [row[start : start + width] for start in starts]
+    if found := _OUT_OF_COLUMNS.fullmatch(row):
+        return found[1], found[2].replace("-", " -").split()
+    raise ValueError(f"{row.strip()!r} is not an atom with a position")
 
 
-_ANGSTROMS_PER_NM = 10
+def _gro_atoms(names: list[str]) -> Attributes:
+    def fields(label: str) -> tuple[str, ...]:
+        # Some programs let a sixth digit push the rest along.
+        at = 6 if len(label) > _LABEL_END + 1 and label[:6].isdecimal() else 5
+        return label[:at], label[at : at + 5], label[at + 5 : at + 10], label[at + 10 :]
+
+    return by_column("resids resnames names ids", map(fields, names))
+
+
 #: The lines of a frame's blocks, by the name of each.
 Blocks = dict[str, list[str]]
+_POSITION_BLOCKS = frozenset({"POSITION", "POSITIONRED"})
+_G96_LABEL_END = 24
 
 
-class G96Source(AseSource):
-    def _stream(self) -> Iterator[Callable[[], Parts]]:
+class G96Source(NamedAtomsSource):
+    widths, guessed = (7, 5), ("elements",)
+
+    def _set_up(self) -> None:
+        self.names_atoms = "POSITION" in next(self._frames(), {})
+
+    def _frames(self) -> Iterator[Blocks]:
         frame: Blocks = {}
         with open_text(self.path) as stream:
             lines = (line for line in stream if line.strip() and not line.startswith("#"))
-            for line in lines:
-                name = line.strip()
-                if name in ("TITLE", "TIMESTEP", "POSITION") and "POSITION" in frame:
-                    yield functools.partial(self._parts, frame)
+            for name in map(str.strip, lines):
+                if name in ("TITLE", "TIMESTEP", *_POSITION_BLOCKS) and _POSITION_BLOCKS & {*frame}:
+                    yield frame
                     frame = {}
-                if name == "POSITIONRED":
-                    raise ValueError("its POSITIONRED block does not say what the atoms are")
                 frame[name] = _block(name, lines)
-        yield functools.partial(self._parts, frame)
+        if not _POSITION_BLOCKS & {*frame}:
+            raise EOFError("it ends before a POSITION block")
+        yield frame
 
-    def _parts(self, frame: Blocks) -> Parts:
-        from ase.io.gromos import read_gromos
+    def _stream(self) -> Iterator[Callable[[], Parts]]:
+        return (functools.partial(self._parts, *each) for each in enumerate(self._frames()))
 
-        from molrec_bridge.ase.fields import VELOCITY_TO_ANGSTROM_PER_PS
-
-        known = (name for name in ("POSITION", "BOX") if name in frame)
-        atoms = read_gromos(io.StringIO("".join(f"{n}\n{''.join(frame[n])}END\n" for n in known)))
-        if rows := frame.get("VELOCITY") or frame.get("VELOCITYRED"):
-            velocities = np.array([row.split()[-3:] for row in rows], float) * _ANGSTROMS_PER_NM
-            atoms.set_velocities(velocities / VELOCITY_TO_ANGSTROM_PER_PS)
+    def _parts(self, number: int, frame: Blocks) -> Parts:
+        positions, velocities = _vectors(frame, "POSITION"), _vectors(frame, "VELOCITY")
+        assert positions is not None
+        if velocities is not None and len(velocities) != len(positions):
+            raise ValueError(f"it has {len(velocities)} velocities for {len(positions)} atoms")
+        clock = clock_in("".join(frame.get("TITLE", [])))
         if "TIMESTEP" in frame:
             step, time = frame["TIMESTEP"][0].split()
-            atoms.info |= {"step": int(step), "time": float(time), "time_unit": "ps"}
-        return self._encode(atoms)
+            clock = {"step": int(step), "time": float(time)}
+        box = _box("".join(frame["BOX"]).split()) if "BOX" in frame else None
+        if "GENBOX" in frame:
+            self.job.notices.lost(f"{self.name} has its cell in a GENBOX block, which is not read")
+        if names := [row[:_G96_LABEL_END] for row in frame.get("POSITION", [])]:
+            system = self._system_for(names, len(names), lambda: _g96_atoms(names))
+        elif self._known is not None and self._known[1]["atoms"].count == len(positions):
+            system = self._known[1]
+        else:
+            system = self._unnamed_atoms(len(positions))
+            self._known = None, system
+        return Parts(system, as_timestep(state_of(positions, box, velocities, clock), number))
 
 
 def _block(name: str, lines: Iterator[str]) -> list[str]:
@@ -134,12 +177,75 @@ def _block(name: str, lines: Iterator[str]) -> list[str]:
     raise EOFError(f"its {name[:20]} block has no END")
 
 
+def _vectors(frame: Blocks, name: str) -> Array | None:
+    """A block's numbers, in Å. Its reduced form, such as POSITIONRED, has no labels."""
+    start, rows = (_G96_LABEL_END, frame[name]) if name in frame else (0, frame.get(f"{name}RED"))
+    if rows is None:
+        return None
+    numbers = [re.sub(r"(\d)-", r"\1 -", row[start:]).split()[-3:] for row in rows]
+    return np.array(numbers, np.float64).reshape(len(rows), 3) * _ANGSTROMS_PER_NM
+
+
+def _g96_atoms(names: list[str]) -> Attributes:
+    from molrec_bridge.ase.elements import guess_symbol
+
+    rows = ((name[:5], name[6:11], name[12:17], name[17:]) for name in names)
+    found = by_column("resids resnames names ids", rows)
+    guess = functools.cache(lambda name, residue: guess_symbol(name, None, residue))
+    return found | elements_in(map(guess, found["names"], found["resnames"]))
+
+
+def write_g96(file: OutputFile, stream: Stream) -> None:
+    with open(file.path, "w", encoding="utf-8") as out:
+        for number, parts in enumerate(in_units(stream, G96Source.units, file.job)):
+            frame = parts.joined()
+            if not frame["atoms"].keys() & {"x", "xyz"}:
+                raise InputError(f"G96 needs positions on every frame, and frame {number} has none")
+            for name, rows in _blocks_of(frame).items():
+                out.write("\n".join([name, *rows, "END\n"]))
+
+
+def _blocks_of(frame: Frame) -> Blocks:
+    def in_nm(numbers: Array) -> str:
+        return "".join(f" {number / _ANGSTROMS_PER_NM:14.9f}" for number in numbers.tolist())
+
+    atoms, box, step, time = frame["atoms"], frame.box, frame.step, frame.time
+    turn, cell = np.eye(3), None
+    if box is not None and box.boundary.any() and box.volume:
+        # GROMACS needs a along x, but turning a fitted frame would undo the fit.
+        is_fitted = frame.meta.get(FITTED_KEY) is True
+        turn, cell = (turn, box.vectors) if is_fitted else standard_form(box.vectors)
+    rows = zip(
+        (
+            number % 100_000 if number > 0 else number
+            for number in labels(atoms, "res_id", default=1)
+        ),
+        words(atoms, "res_name", "element", default="UNK"),
+        words(atoms, "name", "element", "type", default="X"),
+        (row % 10**7 for row in itertools.count(1)),
+        strict=False,
+    )
+    names = list(itertools.starmap("{:5} {:5.5} {:5.5}{:7}".format, rows))
+    blocks = {"TITLE": ["molrec-bridge" + ("" if time is None else f" t= {time:.6f}")]}
+    if step is not None and time is not None:
+        blocks["TIMESTEP"] = [f"{step:15} {time:14.6f}"]
+    for block, columns in (("POSITION", POSITION), ("VELOCITY", VELOCITY)):
+        if block == "POSITION" or columns[0] in atoms:
+            turned = vectors(atoms, columns) @ turn
+            blocks[block] = [name + in_nm(row) for name, row in zip(names, turned, strict=True)]
+    if cell is not None:
+        nine = cell[_BOX_ORDER]
+        blocks["BOX"] = [in_nm(nine if nine[3:].any() else nine[:3])]
+    return blocks
+
+
 GRO = Format(
     MDANALYSIS,
     "GRO",
     "GROMACS GRO",
     suffixes=("gro",),
-    reader=open_gro,
+    reader=GroSource,
+    checked_against="`gmx editconf`, and ParmEd",
     checked_by="tests/formats/molecules/test_molecules.py::test_a_gro_title_gives_time_and_step",
 )
 G96 = Format(
@@ -148,8 +254,11 @@ G96 = Format(
     "GROMOS-96",
     suffixes=("g96",),
     reader=G96Source,
+    writer=write_g96,
+    checked_against="`gmx trjconv`, in and out",
     checked_by="tests/formats/molecules/test_molecules.py::"
     "test_g96_frames_have_their_velocities_and_clock",
+    note="A trajectory without names takes its atoms from `-t`. Elements are marked as guessed.",
 )
 GRO_BY_ASE = Format(
     ASE,

@@ -1,132 +1,13 @@
-"""Text files of models, each with its own atoms and bonds, and finding those of a PDB file.
-
-MDAnalysis takes the first model's atoms for those of every other, so it gets one model at a time.
-"""
+"""Finding the models of a PDB file, each with its own atoms, cell and bonds."""
 
 from __future__ import annotations
 
 import hashlib
-import io
-import re
 import sys
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, TypeVar
 
-from molrec_bridge.errors import MolRecError
-from molrec_bridge.formats.mdanalysis_files import IndexedSource
-from molrec_bridge.formats.text import plain_copy
-from molrec_bridge.model import Block, Frame, Parts
-
-if TYPE_CHECKING:
-    from MDAnalysis import Universe
-    from MDAnalysis.coordinates.base import ProtoReader
-    from MDAnalysis.lib.util import NamedStream
-    from MDAnalysis.topology.base import TopologyReaderBase
-
-ANISOTROPY = "anisotropic displacements"
-SYMMETRY = "a space group, and so symmetry copies of its atoms"
-
-
-@dataclass
-class Model:
-    """Where a model is in its file, in bytes."""
-
-    start: int
-    stop: int = 0
-    #: Equal for models that have the same atoms and bonds. `_reader_of` may be what sets it.
-    identity: Hashable = None
-    #: How the file ends early, if it does so in this model.
-    cut: str = ""
-
-
-M = TypeVar("M", bound=Model)
-
-
-class ModelSource(IndexedSource, Generic[M]):
-    """Subclasses find the models, and give MDAnalysis the topology and the coordinates of one."""
-
-    def _set_up(self) -> None:
-        """Given another topology, the file's own is not parsed."""
-        self._is_bare = self.file.atoms is not None
-        self._identity: Hashable = None
-        self.path, stops_early = plain_copy(self.file, encoding="utf-8")
-        with open(self.path, "rb") as lines:
-            self._models = self._find_models(lines)
-        self.length = len(self._models)
-        if not self._models:
-            raise ValueError("it has no atoms")
-        if stops_early:
-            self._models[-1].cut = "its last line stops early"
-        if not self._is_bare and not self._models[0].cut:
-            try:
-                self.system = self._parts(0).system
-            except MolRecError:
-                raise
-            except Exception:  # reading that model reports it, if it is asked for
-                if self.length == 1:
-                    raise
-
-    def _find_models(self, lines: Iterable[bytes]) -> list[M]:
-        raise NotImplementedError
-
-    def _universe_of(self, model: M, lines: list[str]) -> Universe:
-        """A Universe that has the model's topology."""
-        raise NotImplementedError
-
-    def _reader_of(self, model: M, lines: list[str]) -> ProtoReader:
-        """A reader that is at the model's coordinates."""
-        raise NotImplementedError
-
-    def _lines_of(self, model: M) -> list[str]:
-        with open(self.path, "rb") as file:
-            file.seek(model.start)
-            return io.StringIO(file.read(model.stop - model.start).decode()).readlines()
-
-    def _parts(self, number: int) -> Parts:
-        from MDAnalysis import Universe
-
-        model = self._models[number]
-        if model.cut:
-            raise EOFError(model.cut)
-        lines = self._lines_of(model)
-        reader = self._reader_of(model, lines)
-        reader.ts.frame = number
-        if model.identity != self._identity:
-            if self._is_bare:
-                self._universe = Universe.empty(reader.n_atoms)
-                self._bare = Frame({"atoms": Block(count=reader.n_atoms)})
-            else:
-                self._universe = self._universe_of(model, lines)
-            self._identity = model.identity
-        self._universe.trajectory = reader
-        system, state = self._encoder.encode(self._universe.atoms)
-        return Parts(self._bare if self._is_bare else system, state)
-
-
-def stream_of(lines: Iterable[str]) -> NamedStream:
-    """Lines as a file that MDAnalysis's parsers and readers take."""
-    from MDAnalysis.lib.util import NamedStream
-
-    return NamedStream(io.StringIO("".join(lines)), "model")
-
-
-def parsed(parser: type[TopologyReaderBase], lines: Iterable[str]) -> Universe:
-    """The Universe that one of MDAnalysis's parsers makes of some lines, with nothing guessed."""
-    from MDAnalysis import Universe
-
-    return Universe(parser(stream_of(lines)).parse(), to_guess=())
-
-
-def clock_in(title: str) -> dict[str, float | int]:
-    """The `time`, in ps, and `step` that GROMACS puts in the title of a GRO frame or PDB model."""
-    clock: dict[str, float | int] = {}
-    if found := re.search(r"\bt=\s*(-?\d+\.?\d*(?:[eE][-+]?\d+)?)", title):
-        clock["time"] = float(found[1])
-    if found := re.search(r"\bstep=\s*(\d+)", title):
-        clock["step"] = int(found[1])
-    return clock
-
+from molrec_bridge.formats.molecules.atoms import clock_in
 
 _ATOM_RECORDS = (b"ATOM", b"HETATM")
 _END_OF_NUMBERS, _END_OF_ELEMENT = 66, 78
@@ -135,13 +16,17 @@ _NAME_WIDTH, _SERIAL_WIDTH = 6, 5
 
 
 @dataclass
-class PdbModel(Model):
-    """`start` and `stop` enclose its atoms."""
+class PdbModel:
+    """`start` and `stop` enclose its atoms, in bytes."""
 
+    start: int
+    stop: int = 0
+    #: How the file ends early, if it does so in this model.
+    cut: str = ""
     atoms: int = 0
     #: What its lines say the atoms are: a digest of all but the last, and then the last.
     labels: bytes = b""
-    #: Its CRYST1 record, or else the last one before it.
+    #: Its CRYST1 and SCALE records, or else the last ones before it.
     cell: str = ""
     conect: tuple[str, ...] = ()
     #: The model whose serial numbers `conect` uses, if that is another.
@@ -209,6 +94,8 @@ class PdbIndex:
         kind = line[:6].rstrip()
         if kind == "CRYST1":
             self._cells.append(line)
+        elif kind.startswith("SCALE") and self._cells:
+            self._cells[-1] += line
         elif kind == "CONECT":
             self._conect.append(sys.intern(line))  # some programs repeat them in every model
             self._conect_is_outside = self._begun > 0 and not self._inside_model
@@ -277,7 +164,6 @@ class PdbIndex:
             if not model.conect and model.labels in bonded:
                 model.bonds_of = bonded[model.labels]
                 model.conect = model.bonds_of.conect
-            model.identity = model.labels, model.conect
 
 
 def _is_cut_word(fragment: bytes, *words: bytes) -> bool:

@@ -2,84 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
 
 from molrec_bridge.formats.contract import MDANALYSIS, Format, Omission
-from molrec_bridge.formats.molecules.models import SYMMETRY, Model, ModelSource, parsed, stream_of
-
-if TYPE_CHECKING:
-    from MDAnalysis import Universe
-    from MDAnalysis.coordinates.base import ProtoReader
+from molrec_bridge.formats.mdanalysis_files import as_timestep
+from molrec_bridge.formats.molecules.atoms import (
+    SYMMETRY,
+    Attributes,
+    NamedAtomsSource,
+    by_column,
+    crystal_box,
+    elements_in,
+    rows_of,
+    state_of,
+)
+from molrec_bridge.formats.text import open_text
+from molrec_bridge.model import Parts
 
 #: The words of each line of each section of one molecule.
 Sections = dict[str, list[list[str]]]
 
 _SECTION = "@<TRIPOS>"
-#: MDAnalysis keeps the lines of these sections in `ts.data`, and its writer needs them.
+#: MDAnalysis's writer needs the lines of these sections in `ts.data`.
 _KEPT_AS_TEXT = ("MOLECULE", "SUBSTRUCTURE")
-_ATOM_FIELDS, _BOND_FIELDS, _CHARGE = 6, 4, 8
+_ATOM_FIELDS, _BOND_FIELDS = 6, 4
 
 
-class Mol2Source(ModelSource[Model]):
-    _held: ProtoReader | None = None
+class Mol2Source(NamedAtomsSource):
+    def _stream(self) -> Iterator[Callable[[], Parts]]:
+        molecule: list[str] = []
+        number = 0
+        with open_text(self.path) as lines:
+            for line in lines:
+                if f"{_SECTION}MOLECULE" in line:
+                    if molecule:
+                        yield functools.partial(self._parts, molecule, number, is_last=False)
+                        number += 1
+                    molecule = [line]
+                elif molecule:
+                    molecule.append(line.removesuffix("\n") + "\n")
+        if molecule:
+            yield functools.partial(self._parts, molecule, number, is_last=True)
 
-    def _find_models(self, lines: Iterable[bytes]) -> list[Model]:
-        models: list[Model] = []
-        offset = 0
-        for line in lines:
-            if b"@<TRIPOS>MOLECULE" in line:
-                models.append(Model(offset))
-            offset += len(line)
-            if models:
-                models[-1].stop = offset
-        return models
-
-    def _reader_of(self, model: Model, lines: list[str]) -> ProtoReader:
-        from MDAnalysis.coordinates.MOL2 import MOL2Reader
-
+    def _parts(self, lines: list[str], number: int, is_last: bool) -> Parts:
         texts = _section_lines(lines)
-        sections = _words(texts)
-        _check_counts(lines, sections, is_last=model is self._models[-1])
-        atoms = sections["ATOM"]
-        labels = tuple((*words[:2], *words[5:]) for words in atoms)
-        model.identity = hash((labels, *map(tuple, sections.get("BOND", []))))
-        # Making a reader costs more than reading a ligand, so one is filled again and again.
-        if self._held is None or self._held.n_atoms != len(atoms):
-            self._held = MOL2Reader(stream_of(line for line in lines if line.strip()))
-        ts = self._held.ts
-        ts.positions = [words[2:5] for words in atoms]
-        cell = sections.get("CRYSIN")
-        ts.dimensions = [float(word) for word in cell[0][:6]] if cell else None
-        ts.data = {name.lower(): texts[name] for name in _KEPT_AS_TEXT if name in texts}
-        return self._held
+        sections = {name: [line.split() for line in rows] for name, rows in texts.items()}
+        _check_counts(lines, sections, is_last)
+        atoms, cell = sections.get("ATOM", []), sections.get("CRYSIN")
+        box = crystal_box([float(word) for word in cell[0][:6]]) if cell else None
+        state = state_of(np.array([words[2:5] for words in atoms], np.float32), box)
+        state.meta |= {name.lower(): texts[name] for name in _KEPT_AS_TEXT if name in texts}
+        labels = [words[:2] + words[5:] for words in atoms], sections.get("BOND")
+        system = self._system_for(labels, len(atoms), lambda: _attributes(sections))
+        return Parts(system, as_timestep(state, number))
 
-    def _universe_of(self, model: Model, lines: list[str]) -> Universe:
-        """MDAnalysis gets a molecule whose header fits its atoms, with bonds that go by row."""
-        from MDAnalysis.topology.MOL2Parser import MOL2Parser
 
-        sections = _words(_section_lines(lines))
-        atoms = sections["ATOM"]
-        charges = [float(words[_CHARGE]) for words in atoms if len(words) > _CHARGE]
-        has_charges = any(charges) or (charges and ["NO_CHARGES"] not in sections["MOLECULE"])
-        rows = {int(words[0]): str(row) for row, words in enumerate(atoms, start=1)}
-        bonds = []
-        for number, first, second, kind, *_ in sections.get("BOND", []):
-            if int(first) not in rows or int(second) not in rows:
-                raise ValueError(f"bond {number} joins an atom that the molecule does not have")
-            bonds.append([number, rows[int(first)], rows[int(second)], kind])
-        table = [
-            [f"{_SECTION}MOLECULE"],
-            ["name"],
-            [str(len(atoms))],
-            ["SMALL"],
-            ["USER_CHARGES" if has_charges else "NO_CHARGES"],
-            [f"{_SECTION}ATOM"],
-            *(words if has_charges else words[:_CHARGE] for words in atoms),
-            [f"{_SECTION}BOND"],
-            *bonds,
-        ]
-        return parsed(MOL2Parser, (" ".join(words) + "\n" for words in table))
+def _attributes(sections: Sections) -> Attributes:
+    # The residue's number and name, and the charge, may each be left off.
+    rows = ((words + ["1", "", ""][len(words) - _ATOM_FIELDS :])[:9] for words in sections["ATOM"])
+    found = by_column("ids names x y z types resids resnames stated_charges", rows)
+    # Only SYBYL's types name their elements: GAFF's `ca` is a carbon, and Amber's `NA` a nitrogen.
+    stems = [kind.partition(".")[0] for kind in found["types"]]
+    is_sybyl = stems != found["types"]
+    found |= elements_in(stem if is_sybyl or stem.istitle() else "" for stem in stems)
+    charges = np.array([text or "0" for text in found["stated_charges"]], np.float64)
+    has_model = ["NO_CHARGES"] not in sections["MOLECULE"]
+    if charges.any() or (has_model and any(found["stated_charges"])):
+        found["charges"] = charges
+    if not any(found["resnames"]):
+        del found["resnames"]
+    if bonds := sections.get("BOND"):
+        found["bonds"] = rows_of((words[1:3] for words in bonds), found["ids"])
+        found["bond_orders"] = [words[3] for words in bonds]
+    return found
 
 
 def _section_lines(lines: list[str]) -> dict[str, list[str]]:
@@ -92,10 +90,6 @@ def _section_lines(lines: list[str]) -> dict[str, list[str]]:
         elif line.strip() and not line.startswith("#"):
             rows.append(line)
     return sections
-
-
-def _words(sections: dict[str, list[str]]) -> Sections:
-    return {name: [line.split() for line in lines] for name, lines in sections.items()}
 
 
 def _check_counts(lines: list[str], sections: Sections, is_last: bool) -> None:
@@ -124,6 +118,7 @@ MOL2 = Format(
         Omission("docking scores", rb"^#{10} .*Score"),
         Omission(SYMMETRY, rb"@<TRIPOS>CRYSIN\s+(?:\S+[ \t]+){6}(?![01]\b)\d"),
     ),
+    checked_against="ParmEd",
     checked_by="tests/formats/molecules/test_molecules.py::"
     "test_mol2_molecules_have_their_own_atoms_and_bonds",
 )

@@ -3,48 +3,86 @@
 from __future__ import annotations
 
 import collections
-import contextlib
+import io
 import itertools
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from molrec_bridge.adapter.packing import vectors
 from molrec_bridge.formats.ase_files import AseSource
-from molrec_bridge.formats.contract import ASE, MDANALYSIS, Format, Omission, may_end_early
-from molrec_bridge.formats.molecules.models import (
+from molrec_bridge.formats.contract import (
+    ASE,
+    MDANALYSIS,
+    Format,
+    Omission,
+    OutputFile,
+    Stream,
+    may_end_early,
+)
+from molrec_bridge.formats.mdanalysis_files import IndexedSource, as_timestep
+from molrec_bridge.formats.molecules.atoms import (
     ANISOTROPY,
     SYMMETRY,
-    ModelSource,
-    PdbIndex,
-    PdbModel,
-    parsed,
-    stream_of,
+    Attributes,
+    NamedAtomsSource,
+    by_column,
+    crystal_box,
+    elements_in,
+    labels,
+    state_of,
+    words,
 )
-from molrec_bridge.model import Array
+from molrec_bridge.formats.molecules.models import PdbIndex, PdbModel
+from molrec_bridge.formats.text import plain_copy
+from molrec_bridge.formats.writers import in_units, only_one
+from molrec_bridge.model import Array, Box, Parts
+from molrec_bridge.model.quantities import POSITION
 
-if TYPE_CHECKING:
-    from MDAnalysis import Universe
-    from MDAnalysis.coordinates.base import ProtoReader
-
-_SERIAL, _ATOM_LABEL, _RESIDUE_NUMBER = slice(6, 11), slice(12, 27), slice(22, 26)
-_WIDE_RESIDUE_NUMBER = slice(22, 27)
-_OCCUPANCY, _B_FACTOR = slice(54, 60), slice(60, 66)
+_ATOM_RECORDS = ("ATOM", "HETAT")
+_ATOM_LABEL, _DECIMAL_POINTS = slice(12, 27), slice(34, 51, 8)
 _CELL_COLUMNS = (6, 15, 24, 33, 40, 47, 54)
 _END_OF_COORDINATES = 54
+#: Each number after the coordinates: its attribute, its key in `ts.data` and the column for that,
+#: where it is, and what a blank means.
+_MEASURES = (
+    ("occupancies", "occupancy", "mda_data_occupancy", slice(54, 60), 1.0),
+    ("tempfactors", "tempfactor", "tempfactor", slice(60, 66), 0.0),
+)
 _CRYST1_SYMMETRY = Omission(SYMMETRY, rb"CRYST1.{49}(?!P ?1(?: {2}| ?$))[ABCFHIPR] ?-?\d")
 _PDB_OMISSIONS = (Omission(ANISOTROPY, rb"\nANISOU"), _CRYST1_SYMMETRY)
 
 
-class _PdbLikeSource(ModelSource[PdbModel]):
+class PdbSource(NamedAtomsSource, IndexedSource):
+    widths = 5, 4
+    #: The numbers that may change from model to model, while the atoms stay the same.
+    _changing = _MEASURES[:]
+
     @staticmethod
     def _label(line: bytes) -> bytes:
         """The part of an atom's line that says what the atom is."""
-        raise NotImplementedError
+        # Without the serial number, which some programs count on from one model to the next.
+        return line[:5] + line[_ATOM_LABEL] + line[72:80].rstrip()
 
-    def _find_models(self, lines: Iterable[bytes]) -> list[PdbModel]:
-        index = PdbIndex(lines, self._label, may_end_early(self.file))
+    def _set_up(self) -> None:
+        self.path, stops_early = plain_copy(self.file, encoding="utf-8")
+        with open(self.path, "rb") as lines:
+            index = PdbIndex(lines, self._label, may_end_early(self.file))
+        self._announce(index)
+        self._models, self.length = index.models, len(index.models)
+        if not self._models:
+            raise self.no_frames()
+        if stops_early:
+            self._models[-1].cut = "its last line stops early"
+        if self.file.atoms is None and not self._models[0].cut:
+            try:
+                self.system = self._parts(0).system
+            except ValueError:  # reading that model reports it, if it is asked for
+                if self.length == 1:
+                    raise
+
+    def _announce(self, index: PdbIndex) -> None:
         if index.announced > len(index.models) > 0:
             self.job.notices.assumed(
                 f"{self.name} announces {index.announced} models, and has atoms for "
@@ -63,217 +101,259 @@ class _PdbLikeSource(ModelSource[PdbModel]):
             self.job.notices.lost(
                 f"{self.name} stops in the middle of a CONECT record, so it lacks some bonds"
             )
-        return index.models
 
-    def _universe_of(self, model: PdbModel, lines: list[str]) -> Universe:
-        from molrec_bridge.mdanalysis.internals import format_tables
+    def _lines_of(self, model: PdbModel) -> list[str]:
+        with open(self.path, "rb") as file:
+            file.seek(model.start)
+            return io.StringIO(file.read(model.stop - model.start).decode()).readlines()
 
-        return parsed(format_tables()[1][self.format_name], _atom_lines(lines))
+    def _parts(self, number: int) -> Parts:
+        model = self._models[number]
+        if model.cut:
+            raise EOFError(model.cut)
+        lines = self._lines_of(model)
+        atoms = self._atoms_in(lines, model)
+        state = state_of(self._positions(atoms), _box(model.cell), clock=model.clock)
+        columns = {}
+        for _, key, column, place, blank in self._changing:
+            if (values := self._measured(atoms, place, blank)) is not None:
+                state["atoms"][column], columns[key] = values, column
 
-    def _reader_of(self, model: PdbModel, lines: list[str]) -> ProtoReader:
-        from molrec_bridge.mdanalysis.internals import format_tables
+        def parse() -> Attributes:
+            ends = itertools.accumulate(line.startswith("TER") for line in lines)
+            is_atom = (line.startswith(_ATOM_RECORDS) for line in lines)
+            breaks = list(itertools.compress(ends, is_atom))
+            return self._attributes(atoms, model) | {"breaks": breaks}
 
-        kind = format_tables()[0][self.format_name]
-        reader = kind(stream_of(_atom_lines(lines)), n_atoms=model.atoms)
-        reader.ts.dimensions = _cell(model.cell)
-        reader.ts.data.update(model.clock)
-        return reader
+        system = self._system_for((model.labels, model.conect), len(atoms), parse)
+        return Parts(system, as_timestep(state, number, columns))
+
+    def _atoms_in(self, lines: list[str], model: PdbModel) -> list[str]:
+        if model is self._models[-1] and len(lines[-1].rstrip()) < _END_OF_COORDINATES:
+            fault = EOFError if may_end_early(self.file) else ValueError
+            raise fault("its last atom's coordinates stop early")
+        atoms = (line for line in lines if line.startswith(_ATOM_RECORDS))
+        return [line if line[_DECIMAL_POINTS] == "..." else _unshifted(line) for line in atoms]
+
+    def _positions(self, atoms: list[str]) -> Array:
+        return np.array([(line[30:38], line[38:46], line[46:54]) for line in atoms], np.float32)
+
+    def _measured(self, atoms: list[str], place: slice, blank: float) -> Array | None:
+        """The numbers in some columns, or None if there are none."""
+        values, has_any = [], False
+        for line in atoms:
+            try:
+                values.append(float(line[place]))
+                has_any = True
+            except ValueError:
+                values.append(blank)
+                if line[place].strip():
+                    self.job.notices.lost(
+                        f"{self.name} has {line[place].strip()!r} in place of an occupancy or a "
+                        "B-factor, which is read as a blank",
+                        kind=f"columns of {self.name}",
+                    )
+        return np.array(values, np.float64) if has_any else None
+
+    def _named(self, atoms: list[str]) -> Attributes:
+        """What PDB and PDBQT files have in the same columns."""
+        names = "record_types ids names altLocs resnames chainIDs resids icodes"
+        found = by_column(names, map(_fields, atoms))
+        for attribute, _, _, place, blank in _MEASURES:
+            if (values := self._measured(atoms, place, blank)) is not None:
+                found[attribute] = values
+        return found
+
+    def _attributes(self, atoms: list[str], model: PdbModel) -> Attributes:
+        found = self._named(atoms)
+        ends = by_column("segids types charges", ((a[72:76], a[76:78], a[78:80]) for a in atoms))
+        # Entries from before 1996 have their name and a line number in these columns.
+        if not all(re.fullmatch(r"(\d?[-+]|[-+]\d|0)?", text) for text in set(ends["charges"])):
+            ends["charges"] = []
+            if not elements_in(ends["types"]):
+                ends = {"charges": [], "types": [], "segids": []}
+        found["segids"] = ends["segids"]
+        if any(ends["types"]):
+            found |= {"types": ends["types"]} | elements_in(ends["types"])
+        if any(ends["charges"]):
+            found["formalcharges"] = np.array(list(map(_formal_charge, ends["charges"])))
+        if bonds := sorted(self._bonds(model, atoms)):
+            found["bonds"] = bonds
+        return found
+
+    def _bonds(self, model: PdbModel, atoms: list[str]) -> set[tuple[int, int]]:
+        """Those of the CONECT records whose serial numbers each single out one atom."""
+        if not model.conect:
+            return set()
+        serials = list(map(_serial, atoms))
+        unsure = {serial for serial, count in collections.Counter(serials).items() if count > 1}
+        if model.bonds_of is not None:
+            ours, theirs = _by_serial(atoms), _by_serial(self._lines_of(model.bonds_of))
+            unsure |= {serial for serial, label in theirs.items() if ours.get(serial) != label}
+        rows, bonds = {serial: row for row, serial in enumerate(serials)}, set()
+        for line in model.conect:
+            first, *others = (line[at : at + 5].strip() for at in range(6, len(line), 5))
+            for pair in ({first, other} for other in others if other not in ("", first)):
+                if pair & unsure:
+                    self.job.notices.lost(
+                        f"{self.name}: some bonds are left out, since the serial numbers in their "
+                        "CONECT records are used twice in a model, or stand for other atoms in "
+                        "another model"
+                    )
+                elif pair <= rows.keys():
+                    low, high = sorted(rows[serial] for serial in pair)
+                    bonds.add((low, high))
+        return bonds
 
 
-class PdbqtSource(_PdbLikeSource):
+class PdbqtSource(PdbSource):
+    _changing = ()
+
     @staticmethod
     def _label(line: bytes) -> bytes:
         return line[:30] + line[_END_OF_COORDINATES:].rstrip()
 
-
-class PqrSource(_PdbLikeSource):
-    @staticmethod
-    def _label(line: bytes) -> bytes:
-        return re.sub(rb"(\s*-?\d+\.\d+){3}", b"", line.rstrip(), count=1)
-
-
-class PdbSource(_PdbLikeSource):
-    _held: ProtoReader | None = None
-
-    @staticmethod
-    def _label(line: bytes) -> bytes:
-        # Without the serial number, which some programs count on from one model to the next.
-        return line[:6] + line[_ATOM_LABEL] + line[72:80].rstrip()
-
-    def _reader_of(self, model: PdbModel, lines: list[str]) -> ProtoReader:
-        from MDAnalysis.coordinates.PDB import PDBReader
-
-        if model is self._models[-1] and len(lines[-1].rstrip()) < _END_OF_COORDINATES:
-            raise EOFError("its last atom's coordinates stop early")
-        atoms = _atom_lines(lines)
-        # Making a reader costs more than reading a small model, so one is filled again and again.
-        if self._held is None or self._held.n_atoms != model.atoms:
-            self._held = PDBReader(stream_of(atoms), n_atoms=model.atoms)
-        ts = self._held.ts
-        ts.positions = [(line[30:38], line[38:46], line[46:54]) for line in atoms]
-        ts.dimensions = _cell(model.cell)
-        ts.data.clear()
-        occupancies, _ = _optional_numbers(atoms, _OCCUPANCY, 0)
-        ts.data["occupancy"] = occupancies
-        b_factors, has_any = _optional_numbers(atoms, _B_FACTOR, 1)
-        if has_any:
-            ts.data["tempfactor"] = b_factors
-        ts.data.update(model.clock)
-        return self._held
-
-    def _universe_of(self, model: PdbModel, lines: list[str]) -> Universe:
-        from MDAnalysis.topology.ExtendedPDBParser import ExtendedPDBParser
-        from MDAnalysis.topology.PDBParser import PDBParser
-
-        atoms = _atom_lines(lines)
-        serials = outgrown_numbers([line[_SERIAL] for line in atoms], 5)
-        if self.format_name == "XPDB" or _has_wide_residue_numbers(atoms):
-            parser, residues = ExtendedPDBParser, None
-        else:
-            parser = PDBParser
-            residues = outgrown_numbers([line[_RESIDUE_NUMBER] for line in atoms], 4)
-        conect = self._usable_conect(model, atoms)
-        # MDAnalysis is shown numbers that fit, and the true ones are put in afterwards.
-        shown = _with_numbers(_with_numbers(atoms, _SERIAL, serials), _RESIDUE_NUMBER, residues)
-        universe = parsed(parser, shown if serials else shown + conect)
-        if serials:
-            universe.atoms.ids = serials
-            if conect:
-                universe.add_TopologyAttr("bonds", _bonds(conect, atoms))
-        if residues:
-            _, firsts = np.unique(universe.atoms.resindices, return_index=True)
-            universe.residues.resids = universe.residues.resnums = np.array(residues)[firsts]
-        return universe
-
-    def _usable_conect(self, model: PdbModel, atoms: list[str]) -> list[str]:
-        """The CONECT records, without serial numbers that do not single out one atom."""
-        if not model.conect:
-            return []
-        counts = collections.Counter(line[_SERIAL].strip() for line in atoms)
-        unsure = {serial for serial, count in counts.items() if count > 1}
-        if model.bonds_of is not None:
-            ours, theirs = _labels(atoms), _labels(_atom_lines(self._lines_of(model.bonds_of)))
-            unsure |= {serial for serial, label in theirs.items() if ours.get(serial) != label}
-        usable = []
-        for line in model.conect:
-            serials = _serials(line)
-            if unsure.isdisjoint(serials):
-                usable.append(line)
-                continue
-            self.job.notices.lost(
-                f"{self.name}: some bonds are left out, since the serial numbers in their CONECT "
-                "records are used twice in a model, or stand for other atoms in another model"
-            )
-            sure = [f"{serial:>5}" for serial in serials if serial not in unsure]
-            if serials[0] not in unsure and len(sure) > 1:
-                usable.append(f"CONECT{''.join(sure)}\n")
-        return usable
+    def _attributes(self, atoms: list[str], model: PdbModel) -> Attributes:
+        charges = np.array([line[66:76].split()[-1] for line in atoms], np.float64)
+        types = [line[76:].strip() for line in atoms]
+        return self._named(atoms) | {"charges": charges, "types": types}
 
 
-def _atom_lines(lines: list[str]) -> list[str]:
-    return [line for line in lines if line.startswith(("ATOM", "HETATM"))]
+def _unshifted(line: str) -> str:
+    """C's printf moves the rest of a line along for a number that is too wide for its columns."""
+    if line[6:12].isdecimal() and "..." in (line[35:52:8], line[36:53:8]):
+        line = line[:5] + line[6:]
+    if line[22:27].isdecimal() and line[35:52:8] == "...":
+        line = line[:29] + line[30:] if line[27] == " " else line[:28] + line[29:]
+    return line
 
 
-def _has_wide_residue_numbers(atoms: list[str]) -> bool:
-    """Whether a fifth digit takes the place of the insertion code, which is otherwise a letter."""
-    numbers = {line[_WIDE_RESIDUE_NUMBER].strip() for line in atoms}
-    are_numbers = all(number.removeprefix("-").isdecimal() for number in numbers)
-    return are_numbers and any(len(number) == 5 for number in numbers)
+def _serial(line: str) -> str:
+    """A sixth digit takes the column on either side."""
+    if line[5].isdecimal():
+        return line[5:11]
+    return line[6:12] if line[6:12].isdecimal() else line[6:11].strip()
 
 
-def _optional_numbers(atoms: list[str], columns: slice, default: float) -> tuple[Array, bool]:
-    """The numbers in some columns, with a default for blanks, and whether there are any."""
-    values, has_any = [], False
-    for line in atoms:
-        try:
-            values.append(float(line[columns]))
-            has_any = True
-        except ValueError:
-            values.append(default)
-    return np.array(values, np.float64), has_any
+def _fields(line: str) -> tuple[str, ...]:
+    """A residue's fifth and sixth digits take the place of its insertion code, a letter."""
+    number, code = line[22:26], line[26:27]
+    if code.isdecimal() or code == "*":
+        number, code = line[22:28].rstrip(), ""
+        if not number[-1].isdecimal():
+            number, code = number[:-1], number[-1].strip("*")
+    record = "ATOM" if line[0] == "A" else "HETATM"
+    name, altloc, residue, chain = line[12:16], line[16:17], line[17:21], line[21:22]
+    return record, _serial(line), name, altloc, residue, chain, number.strip() or "1", code
 
 
-def _labels(atoms: list[str]) -> dict[str, str]:
-    return {line[_SERIAL].strip(): line[_ATOM_LABEL] for line in atoms}
+def _by_serial(lines: Iterable[str]) -> dict[str, str]:
+    return {_serial(line): line[_ATOM_LABEL] for line in lines if line.startswith(_ATOM_RECORDS)}
 
 
-def _serials(conect: str) -> list[str]:
-    return [conect[at : at + 5].strip() for at in range(6, len(conect.rstrip()), 5)]
+def _formal_charge(text: str) -> int:
+    size = int(text.strip("+-") or bool(text))
+    return -size if "-" in text else size
 
 
-def _bonds(conect: list[str], atoms: list[str]) -> list[tuple[int, int]]:
-    rows = {line[_SERIAL].strip(): row for row, line in enumerate(atoms)}
-    pairs = {
-        (rows[serials[0]], rows[other])
-        for serials in map(_serials, conect)
-        for other in serials[1:]
-        if serials[0] in rows and other in rows
-    }
-    return sorted({(min(pair), max(pair)) for pair in pairs})
-
-
-def _with_numbers(atoms: list[str], columns: slice, numbers: list[int] | None) -> list[str]:
-    if numbers is None:
-        return atoms
-    width = columns.stop - columns.start
-    return [
-        f"{line[: columns.start]}{number % 10**width:{width}d}{line[columns.stop :]}"
-        for line, number in zip(atoms, numbers, strict=True)
-    ]
-
-
-def _cell(cryst1: str) -> list[float] | None:
+def _box(records: str) -> Box | None:
+    cryst1, *scales = records.splitlines() or [""]
     if not cryst1[6:].strip():
         return None
     try:
         cell = [float(cryst1[a:b]) for a, b in itertools.pairwise(_CELL_COLUMNS)]
     except ValueError:
-        raise ValueError(f"{cryst1.strip()!r} is not a cell") from None
-    # A cube of 1 Å is the format's way to say that there is no cell, and VMD's is one of 0 Å.
-    return None if cell[:3] in ([1, 1, 1], [0, 0, 0]) else cell
+        cell = list(map(float, _DECIMAL.findall(cryst1[6:])[:6]))
+    if len(cell) != 6:
+        raise ValueError(f"{cryst1.strip()!r} is not a cell")
+    rows = [_DECIMAL.findall(line[6:])[:4] for line in scales[:3]]
+    has_scale = list(map(len, rows)) == [4, 4, 4]
+    return crystal_box(cell, np.array(rows, np.float64) if has_scale else None)
 
 
-#: How far a number may be ahead of the one before it, and still be taken to continue its scheme.
-_LARGEST_GAP = 1000
+_DECIMAL = re.compile(r"[-+]?\d*\.\d+")
+_PQR_NUMBER = r"\s*([-+]?\d*\.\d+(?:[eE][-+]?\d+)?|(?<=\s)-?\d+\b)"
+_PQR_END = re.compile(rf"{_PQR_NUMBER * 2}\s*([A-Za-z]*).*\s*")
+_PQR_WORDS = re.compile(
+    r"(ATOM|HETATM)\s*([\d*]+)\s+(\S+)\s+(\S+)\s+(?:(\S+)\s+|([A-Za-z]))??(-?\d+)([A-Za-z]?)"
+    rf"(?=[-\s]){_PQR_NUMBER * 5}\s*([A-Za-z]*)\s*"
+)
 
 
-def outgrown_numbers(fields: list[str], width: int) -> list[int] | None:
-    """The numbers that fields of one width stand for, or None if they are all decimal.
-
-    After 9999, VMD writes 2710 (hexadecimal), OpenMM writes A000 to FFFF (hexadecimal, shifted),
-    and cctbx and others A000 to zzzz (hybrid-36). Only the number before a field tells them apart.
-    """
-    last_decimal, first_hex = "9" * width, f"{10**width:x}"
-    turns_hex = (last_decimal, first_hex) in itertools.pairwise(fields)
-    if not (turns_hex or re.search("[A-Za-z]", "".join(fields))):
-        return None
-    numbers, previous = [], 0
-    for field in fields:
-        readings = _readings(field, width, previous)
-        if not readings:
-            return None
-        near = [number for number in readings if 0 <= number - previous <= _LARGEST_GAP]
-        previous = min(near) if near else readings[0]
-        numbers.append(previous)
-    return numbers
+def _pqr_fields(line: str) -> tuple[str, ...]:
+    """PDB2PQR and GROMACS keep to PDB's columns, where fields touch. Others put blanks between."""
+    is_in_columns = line[_DECIMAL_POINTS] == "..." and re.match(r" *-?\d+\w?  ", line[22:30])
+    if is_in_columns and line[25] != " " and (end := _PQR_END.fullmatch(line, 54)):
+        record, serial, name, start, residue, *place = _fields(line)
+        position = line[30:38], line[38:46], line[46:54]
+        return record, serial, name, start + residue, *place, *position, *end.groups()
+    if found := _PQR_WORDS.fullmatch(line):
+        fields = found.groups("")
+        return *fields[:4], fields[4] + fields[5], *fields[6:]
+    raise ValueError(f"{line.strip()!r} is not an atom with a position, a charge and a radius")
 
 
-def _readings(field: str, width: int, previous: int) -> list[int]:
-    """What a field may stand for, the likeliest first."""
-    readings, limit = [], 10**width
-    with contextlib.suppress(ValueError):
-        readings.append(int(field))
-    if re.fullmatch(rf"[A-Z][0-9A-Z]{{{width - 1}}}", field):
-        readings.append(int(field, 36) - 10 * 36 ** (width - 1) + limit)
-    if re.fullmatch("[0-9a-f]+", field) and int(field, 16) >= limit:
-        readings.append(int(field, 16))
-    if re.fullmatch(rf"[a-z][0-9a-z]{{{width - 1}}}", field):
-        readings.append(int(field, 36) + 16 * 36 ** (width - 1) + limit)
-    if re.fullmatch(" *[0-9A-F]+", field) and previous >= limit - 1:
-        # OpenMM's numbers go round again after FFFF.
-        shifted = int(field, 16) - 10 * 16 ** (width - 1) + limit
-        readings.append(previous + (shifted - previous) % 16**width)
-    return readings
+class PqrSource(PdbSource):
+    _changing = ()
+
+    @staticmethod
+    def _label(line: bytes) -> bytes:
+        return re.sub(rb"(\s*-?\d+\.\d+){3}", b"", line.rstrip(), count=1)
+
+    def _atoms_in(self, lines: list[str], model: PdbModel) -> list[str]:
+        return [line for line in lines if line.startswith(_ATOM_RECORDS)]
+
+    def _positions(self, atoms: list[str]) -> Array:
+        return np.array([_pqr_fields(line)[7:10] for line in atoms], np.float32)
+
+    def _attributes(self, atoms: list[str], model: PdbModel) -> Attributes:
+        names = "record_types ids names resnames chainIDs resids icodes x y z charges radii types"
+        found = by_column(names, map(_pqr_fields, atoms))
+        found |= {name: np.array(found[name], np.float64) for name in ("charges", "radii")}
+        unstated = {name for name in ("chainIDs", "types") if not any(found[name])}
+        stated = {name: values for name, values in found.items() if name not in unstated}
+        return stated | elements_in(found["types"])
+
+
+def write_pqr(file: OutputFile, stream: Stream) -> None:
+    """With blanks between the fields, which is how APBS reads them."""
+    from ase.data import vdw_radii
+
+    from molrec_bridge.ase.elements import atomic_numbers_of
+
+    notices = file.job.notices
+    frame = only_one(in_units(stream, PqrSource.units, file.job), "PQR").joined()
+    atoms, stand_ins = frame["atoms"], []
+    charges = labels(atoms, "charge", "charges", "formal_charge", default=0.0)
+    if not atoms.keys() & {"charge", "charges"}:
+        stand_ins.append("formal charges, or else 0, for partial charges")
+    radii = labels(atoms, "radii", "radius", default=0.0)
+    if not atoms.keys() & {"radii", "radius"}:
+        stand_ins.append("the elements' van der Waals radii, or else 0, for radii")
+        radii = np.nan_to_num(vdw_radii)[atomic_numbers_of(frame, file.input_name, notices)]
+    if stand_ins:
+        notices.lost(
+            f"{file.input_name} lacks what PQR needs, so it is given {', and '.join(stand_ins)}; "
+            "PDB2PQR assigns those of a force field"
+        )
+    rows = zip(
+        words(atoms, "record_types", default="ATOM"),
+        labels(atoms, "id", default=0) if "id" in atoms else range(1, atoms.count + 1),
+        words(atoms, "name", "element", "type", default="X"),
+        words(atoms, "res_name", default="UNK"),
+        # APBS takes a longer one, or a digit, for the residue's number.
+        (c if len(c) == 1 and c.isalpha() else "" for c in words(atoms, "chain", default="")),
+        labels(atoms, "res_id", default=1),
+        words(atoms, "icode", default=""),
+        *vectors(atoms, POSITION).T,
+        charges,
+        radii,
+        strict=True,
+    )
+    line = "{:6} {:5} {:4} {:4} {:1} {:4}{:1} {:9.3f} {:9.3f} {:9.3f} {:9.6f} {:7.4f}\n"
+    with open(file.path, "w", encoding="utf-8") as out:
+        out.writelines(f"REMARK   1 This file has {text}\n" for text in stand_ins)
+        out.writelines(itertools.starmap(line.format, rows))
 
 
 PDB = Format(
@@ -283,10 +363,11 @@ PDB = Format(
     suffixes=("pdb", "ent"),
     reader=PdbSource,
     omissions=_PDB_OMISSIONS,
+    checked_against="gemmi, and files that GROMACS and OpenMM write",
     checked_by="tests/formats/molecules/test_molecules.py::"
     "test_pdb_models_have_their_own_atoms_cells_and_bonds",
     note="Models may differ in their atoms, and may end in END, as VMD writes them. "
-    "Numbers may be hexadecimal or hybrid-36, and residue numbers may have five digits.",
+    "Numbers may be hexadecimal, hybrid-36, stars or too wide, and may start again at 0.",
 )
 XPDB = Format(
     MDANALYSIS,
@@ -312,6 +393,8 @@ PQR = Format(
     "PQR",
     suffixes=("pqr",),
     reader=PqrSource,
+    writer=write_pqr,
+    checked_against="ParmEd",
     omissions=(_CRYST1_SYMMETRY,),
     checked_by="tests/formats/molecules/test_molecules.py::test_pqr_models_have_their_own_charges",
 )
