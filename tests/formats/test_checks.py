@@ -102,10 +102,10 @@ def test_a_malformed_file_is_not_called_cut(command):
 def test_a_missing_extra_is_named(command, monkeypatch):
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(
-        importlib.util, "find_spec", lambda name: None if name == "gemmi" else find_spec(name)
+        importlib.util, "find_spec", lambda name: None if name == "gsd" else find_spec(name)
     )
-    Path("a.cif").write_text("data_x\n_entry.id x\n")
-    assert "pip install '.[mmcif]'" in command.fails("convert", "a.cif", "a.mrec")
+    Path("a.gsd").write_text("x")
+    assert "pip install '.[gsd]'" in command.fails("convert", "a.gsd", "a.mrec")
 
 
 def test_a_package_that_a_host_misses_is_named(command, monkeypatch):

@@ -130,6 +130,8 @@ class Losses:
         return changes
 
     def missing_from(self, written: Source) -> list[str]:
+        if written.length == 0 and written.system is not None:  # a topology, which has no frames
+            return sorted(_altered(self._samples[0].naming, columns_of(written.system)))
         lost: set[str] = set()
         for number, found in _frames_at(written, list(self._samples)):
             sample = self._samples[number]
