@@ -115,6 +115,16 @@ PLAIN = {"codes": " "}
 SPELLINGS = {
     "pdb": ("a.pdb", lambda a: lines(PDB_ATOM + "  1.00  0.00      PROT", a), IN_PDB, {}),
     "pdb that ends after z": ("a.pdb", lambda a: lines(PDB_ATOM, a), IN_PDB, {}),
+    "pdb of CHARMM": (
+        "a.pdb",
+        lambda atoms: lines(
+            "ATOM  {id:5}" + PDB_LABEL + "{residue:8}" + XYZ,
+            atoms,
+            residue=lambda a: f"{a.res_id}{a.icode}",
+        ),
+        IN_PDB,
+        {"first_residue": 5},
+    ),
     "pdb that wraps": (
         "a.pdb",
         overflowing(lambda n: f"{n % 10**5:5}", lambda n: f"{n % 10**4:4} "),
@@ -172,7 +182,8 @@ SPELLINGS = {
         "a.psf",
         psf(
             "",
-            "{id:8} {segid} {residue:4} {res_name:4} {name:4} {type:4} {charge:14.6E}{mass:14.4f} 0",
+            "{id:8} {segid} {residue:4} {res_name:4} {name:4} {type:4} "
+            "{charge:14.6E}{mass:14.4f} 0",
         ),
         IN_PSF,
         {},
@@ -181,7 +192,8 @@ SPELLINGS = {
         "a.psf",
         psf(
             "EXT CHEQ",
-            "{id:10} {segid:8} {residue:8} {res_name:8} {name:8} {type:>4} {charge:10.6f}{mass:14.5f} 0 0.0 -0.3E-02",
+            "{id:10} {segid:8} {residue:8} {res_name:8} {name:8} {type:>4} "
+            "{charge:10.6f}{mass:14.5f} 0 0.0 -0.3E-02",
         ),
         IN_PSF,
         {},
@@ -199,7 +211,8 @@ SPELLINGS = {
         "a.crd",
         crd(
             "",
-            "{id:5}{count:5} {res_name:4} {name:4}{x:10.5f}{y:10.5f}{z:10.5f} {segid} {residue:4.4}   0.00000",
+            "{id:5}{count:5} {res_name:4} {name:4}{x:10.5f}{y:10.5f}{z:10.5f} "
+            "{segid} {residue:4.4}   0.00000",
         ),
         f"{NAMED} segid x y z",
         PLAIN,
@@ -208,7 +221,8 @@ SPELLINGS = {
         "a.crd",
         crd(
             "  EXT",
-            "{id:10}{count:10}  {res_name:8}  {name:8}{x:20.10f}{y:20.10f}{z:20.10f}  {segid:8}  {residue:8}{mass:20.10f}",
+            "{id:10}{count:10}  {res_name:8}  {name:8}{x:20.10f}{y:20.10f}{z:20.10f}  "
+            "{segid:8}  {residue:8}{mass:20.10f}",
         ),
         f"{NAMED} segid x y z",
         {},

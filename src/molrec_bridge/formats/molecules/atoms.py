@@ -7,6 +7,7 @@ that a Universe of the file has.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -126,9 +127,15 @@ def counted(fields: Iterable[str], width: int, restarts: Array | None = None) ->
         plain = np.array(list(map(int, fields)), np.int64)
         if 10**width - 1 not in plain[:-1]:
             return plain
-    numbers, previous = [], 0
-    for row, field in enumerate(map(str.strip, fields)):
-        readings = _readings(field, width, previous, restarts is not None and restarts[row])
+    numbers, previous, limit = [], 0, 10**width
+    for row, (before, field) in enumerate(itertools.pairwise(map(str.strip, ["", *fields]))):
+        readings = _readings(field, width, previous)
+        is_in_digits = before == str(previous % limit) and field.isdecimal() and int(field) < limit
+        if is_in_digits and (restarts is None or not restarts[row]):
+            # It goes round only from the very last number, and stays round while it rises.
+            advance = (int(field) - previous) % limit
+            if advance == 1 or int(field) >= int(before):
+                readings = [previous + advance, *readings[1:]]
         if not readings:
             raise ValueError(f"{field!r} is not the number of an atom or a residue")
         near = [number for number in readings if 0 <= number - previous <= _LARGEST_GAP]
@@ -137,15 +144,13 @@ def counted(fields: Iterable[str], width: int, restarts: Array | None = None) ->
     return np.array(numbers, np.int64)
 
 
-def _readings(field: str, width: int, previous: int, restarts: bool) -> list[int]:
+def _readings(field: str, width: int, previous: int) -> list[int]:
     """What a field may stand for, the likeliest first."""
     readings, limit = [], 10**width
     if not field.strip("*"):
         return [previous + 1]
     if field.removeprefix("-").isdecimal():
         readings.append(int(field))
-        if field.isdecimal() and not restarts and previous >= limit - (int(field) == 0):
-            readings.append(previous + (int(field) - previous) % limit)
     if re.fullmatch(rf"[A-Z][0-9A-Z]{{{width - 1}}}", field):
         readings.append(int(field, 36) - 10 * 36 ** (width - 1) + limit)
     if re.fullmatch("[0-9a-f]+", field) and int(field, 16) >= limit:

@@ -44,6 +44,7 @@ _ATOM_RECORDS = ("ATOM", "HETAT")
 _ATOM_LABEL, _DECIMAL_POINTS = slice(12, 27), slice(34, 51, 8)
 _CELL_COLUMNS = (6, 15, 24, 33, 40, 47, 54)
 _END_OF_COORDINATES = 54
+_DECIMAL = re.compile(r"[-+]?\d*\.\d+")
 #: Each number after the coordinates: its attribute, its key in `ts.data` and the column for that,
 #: where it is, and what a blank means.
 _MEASURES = (
@@ -57,7 +58,7 @@ _PDB_OMISSIONS = (Omission(ANISOTROPY, rb"\nANISOU"), _CRYST1_SYMMETRY)
 class PdbSource(NamedAtomsSource, IndexedSource):
     widths = 5, 4
     #: The numbers that may change from model to model, while the atoms stay the same.
-    _changing = _MEASURES[:]
+    _changing: tuple[tuple[str, str, str, slice, float], ...] = _MEASURES
 
     @staticmethod
     def _label(line: bytes) -> bytes:
@@ -214,7 +215,7 @@ class PdbqtSource(PdbSource):
         return line[:30] + line[_END_OF_COORDINATES:].rstrip()
 
     def _attributes(self, atoms: list[str], model: PdbModel) -> Attributes:
-        charges = np.array([line[66:76].split()[-1] for line in atoms], np.float64)
+        charges = np.array([_DECIMAL.findall(line, 66, 76)[-1] for line in atoms], np.float64)
         types = [line[76:].strip() for line in atoms]
         return self._named(atoms) | {"charges": charges, "types": types}
 
@@ -242,6 +243,8 @@ def _fields(line: str) -> tuple[str, ...]:
         number, code = line[22:28].rstrip(), ""
         if not number[-1].isdecimal():
             number, code = number[:-1], number[-1].strip("*")
+    elif number.endswith(" ") and number.rstrip()[-1:].isalpha():  # CHARMM aligns both left
+        number, code = number.rstrip()[:-1], number.rstrip()[-1]
     record = "ATOM" if line[0] == "A" else "HETATM"
     name, altloc, residue, chain = line[12:16], line[16:17], line[17:21], line[21:22]
     return record, _serial(line), name, altloc, residue, chain, number.strip() or "1", code
@@ -261,9 +264,9 @@ def _box(records: str) -> Box | None:
     if not cryst1[6:].strip():
         return None
     try:
+        cell = list(map(float, cryst1[6:].split()[:6]))
+    except ValueError:  # its numbers touch
         cell = [float(cryst1[a:b]) for a, b in itertools.pairwise(_CELL_COLUMNS)]
-    except ValueError:
-        cell = list(map(float, _DECIMAL.findall(cryst1[6:])[:6]))
     if len(cell) != 6:
         raise ValueError(f"{cryst1.strip()!r} is not a cell")
     rows = [_DECIMAL.findall(line[6:])[:4] for line in scales[:3]]
@@ -271,7 +274,6 @@ def _box(records: str) -> Box | None:
     return crystal_box(cell, np.array(rows, np.float64) if has_scale else None)
 
 
-_DECIMAL = re.compile(r"[-+]?\d*\.\d+")
 _PQR_NUMBER = r"\s*([-+]?\d*\.\d+(?:[eE][-+]?\d+)?|(?<=\s)-?\d+\b)"
 _PQR_END = re.compile(rf"{_PQR_NUMBER * 2}\s*([A-Za-z]*).*\s*")
 _PQR_WORDS = re.compile(
