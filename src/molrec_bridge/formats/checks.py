@@ -10,11 +10,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from molrec_bridge.errors import InputError
+from molrec_bridge.errors import InputError, cut_short
 from molrec_bridge.formats.contract import WHOLE, Source
 from molrec_bridge.formats.text import PIECE, open_bytes
 from molrec_bridge.model import Box, Parts
+from molrec_bridge.model.checks import short_label
 from molrec_bridge.model.quantities import POSITION
+from molrec_bridge.model.settings import CONVERGED
 
 
 def announce_omissions(source: Source) -> None:
@@ -59,6 +61,7 @@ class _FrameCheck:
 
     def __call__(self, parts: Parts, number: int) -> None:
         self._frames += 1
+        self._check_labels(parts, number)
         box = parts.state.box
         if box is not None and box is not self._box:
             self._box = box
@@ -79,6 +82,16 @@ class _FrameCheck:
                 "if that is not its format, name the right one with --input-format"
             )
         self._warn("no atoms", f"every frame taken {problem}")
+
+    def _check_labels(self, parts: Parts, number: int) -> None:
+        if problem := short_label(parts.state, parts.atom_count()):
+            raise cut_short(self._source.name, number, None, f" ({problem})")
+        if parts.state.meta.get(CONVERGED) is False:
+            self._warn(
+                CONVERGED,
+                f"frame {number} did not converge; it is kept, and {CONVERGED} is false in it "
+                "and in any others like it",
+            )
 
     def _check_box(self, box: Box, number: int) -> None:
         if 0 < box.volume < math.inf:

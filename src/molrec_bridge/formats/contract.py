@@ -12,7 +12,7 @@ import itertools
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -79,6 +79,10 @@ class Format:
         Shell patterns for whole file names, in upper case, such as ``*OUTCAR*``.
     recognises
         A test of the content. It comes before suffixes and patterns, so it must be sure.
+    recognises_folder
+        The same for a format whose inputs are folders.
+    runs
+        Picks from all inputs the files that are read as one, with the one of this format first.
     precedence
         Where two rows claim a file or a name, the higher has it.
     reader
@@ -112,6 +116,8 @@ class Format:
     suffixes: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()
     recognises: Callable[[Sample], bool] | None = None
+    recognises_folder: Callable[[str], bool] | None = None
+    runs: Callable[[Sequence[str]], Iterable[list[str]]] | None = None
     precedence: int = 0
     reader: Callable[[InputFile], Source] | None = None
     writer: Callable[[OutputFile, Stream], None] | None = None
@@ -184,6 +190,8 @@ class InputFile(NamedTuple):
     topology: Source | None = None
     #: False if only the topology is wanted.
     frames: bool = True
+    #: The other files of its run.
+    companions: Sequence[str] = ()
 
 
 class OutputFile(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from molrec_bridge.errors import InputError, suggestion
@@ -145,9 +145,19 @@ def _is_gromacs_companion(sample: Sample) -> bool:
     return is_log or sample.suffix in ("cpt", "mdp")
 
 
-def _bundle(folder: str) -> Format | None:
+def _by_folder(folder: str) -> Format | None:
+    for row in TABLE:
+        if row.recognises_folder and row.recognises_folder(folder):
+            return row
     is_bundle = os.path.exists(os.path.join(folder, "metadata.json"))
     return ase_row("bundletrajectory") if is_bundle else None
+
+
+def runs_among(paths: Sequence[str]) -> dict[str, list[str]]:
+    """The paths that are inputs in their own right, each with the other files of its run."""
+    runs = {first: rest for row in TABLE if row.runs for first, *rest in row.runs(paths)}
+    companions = {path for rest in runs.values() for path in rest}
+    return {path: runs.get(path, []) for path in paths if path not in companions}
 
 
 def known_format(path: str, engine: str | None = None) -> Format | None:
@@ -159,7 +169,7 @@ def known_format(path: str, engine: str | None = None) -> Format | None:
     if _is_record(path):
         return RECORD
     if os.path.isdir(path):
-        return _bundle(path)
+        return _by_folder(path)
     try:
         sample = _sample_of(path)
     except InputError:  # empty or unreadable, as a killed job leaves it: only its name can tell
@@ -180,9 +190,13 @@ def input_format(path: str, asked: str | None, engine: str | None) -> Format:
     if asked:
         return _named(asked, engine, writing=False)
     if os.path.isdir(path):
-        if found := _bundle(path):
+        # A format of ours that has folders also reads a tree of them.
+        inside = (_by_folder(folder) for folder, _, _ in os.walk(path))
+        if found := _by_folder(path) or next((r for r in inside if r and r.engine == OWN), None):
             return found
-        raise InputError(f"{path} is a directory, and neither a record nor an ASE bundle")
+        raise InputError(
+            f"{path} is a directory, and neither a record nor an ASE bundle nor DeePMD's"
+        )
     sample = _sample_of(path)
     if _is_gromacs_companion(sample):
         raise InputError(

@@ -8,6 +8,7 @@ from __future__ import annotations
 import fnmatch
 import importlib
 import pkgutil
+from collections.abc import Sequence
 
 from molrec_bridge import formats
 from molrec_bridge.errors import InputError
@@ -130,11 +131,12 @@ def open_source(
     atoms: int | None = None,
     frames: bool = True,
     topology: Source | None = None,
+    companions: Sequence[str] = (),
 ) -> Source:
     """Open a file with its row's reader. `InputFile` describes the arguments."""
     if row.reader is None:
         raise InputError(f"{name}: the format {row.name} can be written but not read")
     row.check_installed(f"reading {name}")
-    source = row.reader(InputFile(path, name, row, job, atoms, topology, frames))
+    source = row.reader(InputFile(path, name, row, job, atoms, topology, frames, companions))
     announce_omissions(source)
     return source

@@ -11,6 +11,7 @@ from molrec_bridge.model.block import Array, Block
 from molrec_bridge.model.box import Box
 from molrec_bridge.model.frame import Frame
 from molrec_bridge.model.quantities import COLUMN_DTYPES, SHIFTABLE
+from molrec_bridge.model.tagged import PLAIN
 
 _INT64_RANGE = range(-(2**63), 2**63)
 
@@ -21,6 +22,18 @@ def is_text(value: str) -> bool:
         return value.isascii() or bool(value.encode())
     except UnicodeEncodeError:
         return False
+
+
+def short_label(state: Frame, atoms: int | None) -> str | None:
+    """What is wrong, if a frame has forces for another number of atoms than it has.
+
+    Those fit no column, and so can only be a key of the frame.
+    """
+    stored = state.meta.get("forces")
+    forces = PLAIN.decode(stored) if isinstance(stored, dict) else stored
+    if not isinstance(forces, np.ndarray) or forces.size % 3 or atoms in (None, forces.size // 3):
+        return None
+    return f"it has forces for {forces.size // 3} of its {atoms} atoms"
 
 
 def conform_column(name: str, values: Array) -> Array:

@@ -6,13 +6,13 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.formats.detection import known_format
+from molrec_bridge.formats.contract import OWN
+from molrec_bridge.formats.detection import known_format, runs_among
 from molrec_bridge.formats.text import split_compression
-from molrec_bridge.storage.stores.locations import is_record_directory
 
 # The files of a VASP run, the fullest first. Only the first two have energies and forces.
 _VASP_FILES = ("VASPRUN", "OUTCAR", "XDATCAR", "CONTCAR", "POSCAR")
@@ -29,6 +29,8 @@ class Found:
     path: Path
     #: The path from the given folder, or from one above it if another file has that too.
     source: str
+    #: The files that are read with it, such as the forces of a CP2K run.
+    companions: tuple[str, ...] = ()
 
 
 #: The files of one calculation. The first that can be read stands for it.
@@ -47,8 +49,11 @@ def find_calculations(
             if path.resolve() != output:
                 short_names.setdefault(Path(os.path.abspath(path)), as_text(short_name))
     runs: dict[object, Calculation] = {}
+    companions = runs_among([str(path) for path in short_names])
     for found in _with_distinct_sources(short_names, paths, notices):
-        runs.setdefault(_vasp_run(found.path) or found.path, []).append(found)
+        if (others := companions.get(str(found.path))) is not None:
+            run = _vasp_run(found.path) or found.path
+            runs.setdefault(run, []).append(replace(found, companions=tuple(others)))
     return [files if len(files) == 1 else _fullest_of_vasp(files) for files in runs.values()]
 
 
@@ -67,7 +72,8 @@ def _files_of(given: Path, globs: Sequence[str]) -> Iterator[tuple[Path, PurePat
 
 
 def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not is_record_directory(str(path))
+    """A record, or a system of DeePMD, is read as a file is."""
+    return path.is_dir() and getattr(known_format(str(path)), "engine", None) != OWN
 
 
 def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:

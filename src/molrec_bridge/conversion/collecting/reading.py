@@ -30,7 +30,7 @@ from molrec_bridge.model import Parts
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import recover
 from molrec_bridge.storage import files
-from molrec_bridge.storage.stores.locations import Location, beside
+from molrec_bridge.storage.stores.locations import Location, beside, is_record_directory
 
 # Frames are pickled together, so that those which share their atoms still do.
 _ATOMS_PER_BATCH = 20_000
@@ -116,7 +116,7 @@ def _reason(error: Exception) -> str:
 
 
 def _read_file(found: Found, request: Request, spool: Path) -> Reading:
-    if found.path.is_dir():
+    if is_record_directory(str(found.path)):
         # Taking in a killed writer's last frames changes the files of a record.
         recover(Location.of(found.path), request.options)
     # Taken first, so that a file that grows meanwhile counts as changed next time.
@@ -151,7 +151,7 @@ def _read_file(found: Found, request: Request, spool: Path) -> Reading:
 def _structures(found: Found, request: Request, job: Job) -> Iterator[Atoms]:
     """Through `Atoms`, so that files of any program end up with ASE's names and units."""
     path = str(found.path)
-    plan = Plan(replace(request, inputs=[path], names={path: found.source}), job)
+    plan = Plan(replace(request, inputs=[path, *found.companions], names={path: found.source}), job)
     [source] = plan.inputs.sources
     if not source.has_frames:
         raise InputError(f"{found.source} holds series of values, and no structures")

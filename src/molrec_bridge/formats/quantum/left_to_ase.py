@@ -27,20 +27,10 @@ PW_INPUT = Format(
     checked_by="tests/formats/quantum/test_outputs.py::test_a_pw_input_is_told_by_its_content",
     note="It is told from FHI-aims's `geometry.in` by its content.",
 )
-CASTEP_MD = Format(
-    ASE,
-    "castep-md",
-    "CASTEP molecular dynamics",
-    reader=AseSource,
-    frame_marker=rb"<-- E",
-)
-CASTEP_GEOM = Format(
-    ASE, "castep-geom", "CASTEP optimisation", reader=AseSource, frame_marker=rb"<-- E"
-)
 RUNNER = Format(
     ASE,
     "runnerdata",
-    "RuNNer input.data",
+    "RuNNer 2's input.data, which names its columns",
     recognises=lambda file: file.suffix == "data" and file.text.lstrip().startswith("begin"),
     precedence=-1,
     reader=AseSource,

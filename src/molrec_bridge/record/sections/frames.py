@@ -23,8 +23,8 @@ from molrec_bridge.codec.frames import (
 from molrec_bridge.errors import (
     InputError,
 )
-from molrec_bridge.model import Array, Frame
-from molrec_bridge.model.checks import check_labels, check_references, conform_column
+from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model.checks import check_labels, check_references, conform_column, short_label
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import COLUMN_DTYPES, COLUMN_QUANTITIES, KEY_QUANTITIES
 from molrec_bridge.record.access import Access
@@ -135,6 +135,8 @@ def check_rows(
 ) -> None:
     """Check row numbers and ids. `where` is the section, or the frame of a sequence."""
     around = dict(system.blocks) if system else {}
+    if problem := short_label(frame, Parts(system, frame).atom_count()):
+        validation.fails(f"{where} is cut short: {problem}")
     for name, block in frame.blocks.items():
         for column, target in block.targets.items():
             if target.startswith("/"):

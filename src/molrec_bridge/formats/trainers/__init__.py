@@ -1,0 +1,1 @@
+"""The training sets of programs that fit potentials."""
