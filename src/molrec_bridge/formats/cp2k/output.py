@@ -59,7 +59,7 @@ def read_top(text: str) -> Top:
     axes = last_word(r"CELL\| Periodicity +(\w+)", text) or "XYZ"
     atom = rf" *\d+ +\d+ +(\S+) +\d+ {VECTOR} +{NUMBER} +({NUMBER})"
     return Top(
-        last_word(r"CP2K version (\S+)", text),
+        last_word(r"version string: +CP2K version (\S+)", text),
         _settings(text),
         state,
         _cell(text),

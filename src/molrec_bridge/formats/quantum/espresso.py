@@ -43,6 +43,12 @@ _SMEARINGS = {
     "marza": ("cold", 1 / 3),
     "methf": ("methfessel-paxton", 1 / 4),
 }
+#: A pseudopotential may name its functional by the four parts.
+_FUNCTIONALS = {
+    **dict.fromkeys(("SLA PW PBX PBC", "SLA PW PBE PBE"), "PBE"),
+    "SLA PW PSX PSC": "PBESOL",
+    "SLA PZ NOGX NOGC": "PZ",
+}
 _DISPERSION = r"(DFT-D3|DFT-D2?|XDM|T-S|MBD)[\w -]*?(?:Dispersion|dispersion|Van der Waals)"
 
 
@@ -96,9 +102,10 @@ def _settings(top: str) -> Settings:
     files = re.findall(r"PseudoPot\. # *\d+ for (\S+) +read from file:?\s+(\S+)", top)
     hubbard = re.findall(rf"(?m)^ *U\((\w+)-\w+\) *= *({NUMBER})", top)
     functional = last_word(r"Exchange-correlation *= *([^(\n]*)", top) or ""
+    parts = " ".join(re.findall(r"\w+", functional.upper()))
     points = last_word(r"number of k points= *(\d+)", top)
     return Settings(
-        functional=" ".join(functional.upper().split()),
+        functional=_FUNCTIONALS.get(parts, functional.strip().upper()),
         dispersion=last_word(_DISPERSION, top),
         hubbard_u={element_of(label): float(value) for label, value in hubbard},
         cutoff=last_number("kinetic-energy cutoff *=", top, _RYDBERG),

@@ -65,7 +65,10 @@ class StepSource(EncodedAtoms):
                 method = calculation_method(self.program, self._version, step.settings)
                 self.method = self.method or method
                 if method != self.method:
-                    step.note(**settings_keys(method))
+                    # What only the first step has must not pass for this one's.
+                    first = settings_keys(self.method).items()
+                    lacking = {name: "none" if type(v) is str else 0.0 for name, v in first}
+                    step.note(**lacking | settings_keys(method))
             yield functools.partial(self._parts, step)
 
     def _parts(self, step: Step) -> Parts:

@@ -11,7 +11,7 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,9 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import ASE, Format, Sample
 from molrec_bridge.formats.text import has_short_last_number, open_text
 from molrec_bridge.formats.vasp.poscar import VaspSource, atoms_of, neighbours, read_header
+from molrec_bridge.formats.vasp.settings import Setting, calculation_settings, setting
 from molrec_bridge.model import Parts
+from molrec_bridge.model.settings import CONVERGED, calculation_method
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -27,19 +29,6 @@ if TYPE_CHECKING:
 
 #: The key that is true in frames whose results are the force field's, and not first principles.
 MACHINE_LEARNED = "machine_learned"
-
-Setting = bool | int | float | str
-
-
-def setting(word: str) -> Setting:
-    """The value of an INCAR tag."""
-    for number in (int, float):
-        if word[-1:].isdecimal() or word.endswith("."):
-            try:
-                return number(word)
-            except ValueError:
-                continue
-    return {"T": True, "TRUE": True, "F": False, "FALSE": False}.get(word.strip(".").upper(), word)
 
 
 def dynamics_in(text: str, patterns: Mapping[str, str]) -> dict[str, float]:
@@ -54,6 +43,8 @@ class RunSource(VaspSource):
 
     #: INCAR tags, in lower case.
     _settings: Mapping[str, Setting] = {}
+    #: Everything before the first step.
+    _top = ""
     _version: str | None = None
 
     def _skips_steps(self) -> bool:
@@ -61,8 +52,22 @@ class RunSource(VaspSource):
         strides = (self._settings.get(tag, 1) for tag in ("ml_outblock", "nblock"))
         return self._settings.get("ml_lmlff") is True and any(stride != 1 for stride in strides)
 
-    def _parts(self, atoms: Atoms, step: int | None, is_learned: bool | None) -> Parts:
+    def _converged(self, iterations: int, changes: Sequence[float] = ()) -> bool | None:
+        """VASP goes on until `NELM` unless its last `changes` of energy are within `EDIFF`."""
+        most, tolerance = self._settings.get("nelm"), self._settings.get("ediff")
+        # There are more where those of a linear response follow.
+        if not isinstance(most, int) or not 0 < iterations <= most:
+            return None
+        if iterations < most:
+            return True
+        return bool(changes) and max(map(abs, changes)) < float(tolerance or 0)
+
+    def _parts(
+        self, atoms: Atoms, step: int | None, is_learned: bool | None, converged: bool | None
+    ) -> Parts:
         """`is_learned` is None in a run without a machine-learned force field."""
+        if converged is not None:
+            atoms.info[CONVERGED] = converged
         if is_learned is not None:
             atoms.info[MACHINE_LEARNED] = is_learned
         if is_learned:
@@ -86,9 +91,10 @@ class RunSource(VaspSource):
         if step is not None:
             parts.state.step = step
         if self.method is None and self._encoder.method is not None:
-            engine = {"name": "vasp"} | ({"version": self._version} if self._version else {})
-            stated = {"parameters": dict(self._settings)} if self._settings else {}
-            self.method = stated | self._encoder.method | {"engine": engine}
+            parameters = self._encoder.method.get("parameters") or dict(self._settings)
+            settings = calculation_settings(self._top, atoms.get_chemical_symbols())
+            self.method = calculation_method("vasp", self._version, settings)
+            self.method["parameters"] = parameters
         return parts
 
 
@@ -104,10 +110,12 @@ _DYNAMICS = {
     "etotal": r"ETOTAL *= *(\S+) eV",
 }
 _JOB_END = "General timing and accounting"
-_FOLLOWS_RESULTS = re.compile(rf"ETOTAL|LOOP\+|{_NUMBERED.pattern}|{_POSITIONS}|{_ENERGY}")
+_FOLLOWS_RESULTS = re.compile(rf"ETOTAL|{_NUMBERED.pattern}|{_POSITIONS}|{_ENERGY}")
+_ITERATION = re.compile(r"Iteration *[\d*]+\( *(\d+)\)")
+_CHANGES = re.compile(r"total energy-change \(2\. order\) *: *(\S+) *\( *(\S+)\)")
 _MAIN_TAGS = (
     "ENCUT PREC GGA METAGGA LHFCALC AEXX HFSCREEN IVDW LDAU LASPH ISPIN LNONCOLLINEAR LSORBIT "
-    "ISMEAR SIGMA EDIFF EDIFFG NELECT IBRION ISIF NSW NBLOCK POTIM TEBEG TEEND SMASS MDALGO "
+    "ISMEAR SIGMA NELM EDIFF EDIFFG NELECT IBRION ISIF NSW NBLOCK POTIM TEBEG TEEND SMASS MDALGO "
     "PSTRESS NKPTS NBANDS ML_LMLFF ML_MODE ML_ISTART ML_OUTBLOCK"
 )
 _TAG = re.compile(rf"\b({_MAIN_TAGS.replace(' ', '|')}) *= *([^\s;]+)")
@@ -131,6 +139,17 @@ class _Results:
     def positions(self, atoms: int) -> list[list[str]]:
         start = (self.positions_at or 0) + 2
         return [row.split()[:3] for row in self.lines[start : start + atoms]]
+
+    def last_iteration(self) -> tuple[int, list[float]]:
+        """Its number, and how much it changed the free energy and the band energy."""
+        number, changes = 0, []
+        for line in self.lines:
+            if "Iteration" in line and (found := _ITERATION.search(line)):
+                number, changes = int(found[1]), []
+            elif "energy-change" in line and (found := _CHANGES.search(line)):
+                # Fortran drops the E of an exponent of three digits.
+                changes = [float(re.sub(r"(?<=\d)([-+])", r"E\1", word)) for word in found.groups()]
+        return number, changes
 
     def replaces(self, prediction: _Results, atoms: int) -> bool:
         """While it learns, VASP prints its prediction for a step, and may then calculate it."""
@@ -226,7 +245,7 @@ class OutcarSource(RunSource):
         counts = re.search(r"ions per type *=([ \d]*)", text)
         atoms = sum(map(int, counts[1].split())) if counts else 0
         self.job.check_rows(atoms, self.name)
-        self._settings = _main_settings(text)
+        self._top, self._settings = text, _main_settings(text)
         if version := re.search(r"vasp\.(\d\S*)", text):
             self._version = version[1]
         # The copy of the INCAR may mention ISPIN in forms that ASE cannot read.
@@ -268,6 +287,7 @@ class OutcarSource(RunSource):
                 step.dynamics,
                 number if is_counted else None,
                 step.is_learned if learns else None,
+                None if step.is_learned else self._converged(*step.last_iteration()),
             )
 
     def _decode(
@@ -276,10 +296,11 @@ class OutcarSource(RunSource):
         dynamics: dict[str, float],
         step: int | None,
         is_learned: bool | None,
+        converged: bool | None,
     ) -> Parts:
         atoms = build()
         atoms.info |= dynamics
-        return self._parts(atoms, step, is_learned)
+        return self._parts(atoms, step, is_learned, converged)
 
     def _constraints(self, symbols: list[str]) -> list[FixConstraint] | None:
         """A file that is cut short, or is of other atoms, is passed over."""
@@ -315,6 +336,7 @@ OUTCAR = Format(
     recognises=_is_outcar,
     precedence=3,
     reader=OutcarSource,
+    checked_against="VASP's own runs that ASE ships",
     checked_by="tests/formats/vasp/test_vasp.py::test_a_calculated_step_replaces_its_prediction",
     note="Steps of a machine-learned force field are marked `machine_learned`. "
     "Constraints come from the CONTCAR or POSCAR beside it.",

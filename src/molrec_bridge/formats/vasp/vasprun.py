@@ -15,7 +15,8 @@ from xml.parsers import expat
 
 from molrec_bridge.formats.contract import ASE, Format
 from molrec_bridge.formats.text import PIECE, decoded, open_bytes
-from molrec_bridge.formats.vasp.outcar import RunSource, dynamics_in, setting
+from molrec_bridge.formats.vasp.outcar import RunSource, dynamics_in
+from molrec_bridge.formats.vasp.settings import setting
 from molrec_bridge.model import Parts
 
 if TYPE_CHECKING:
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 _TAGS = re.compile(rb"(</?(?:calculation|structure|energy)\b[^<>]*>)")
 _SETTING = re.compile(
-    r'<i [^<>]*name="(IBRION|NSW|POTIM|NBLOCK|ML_LMLFF|ML_OUTBLOCK|version)"[^<>]*>\s*([^<\s]+)'
+    r'<i [^<>]*name="(IBRION|NSW|POTIM|NBLOCK|NELM|ML_LMLFF|ML_OUTBLOCK|version)"'
+    r"[^<>]*>\s*([^<\s]+)"
 )
 _DYNAMICS = {
     "ke": r'<i name="kinetic" *>\s*([^<\s]+)',
@@ -91,7 +93,9 @@ class VasprunSource(RunSource):
         with open_bytes(self.path) as stream:
             pieces = _pieces(stream)
             header = _header(pieces)
-            stated = dict(_SETTING.findall(decoded(header)))
+            self._top = decoded(header)
+            # The first is the run's own: the part on response functions has another NELM.
+            stated = dict(reversed(_SETTING.findall(self._top)))
             self._version = stated.pop("version", None)
             self._settings = {tag.lower(): setting(word) for tag, word in stated.items()}
             # The header is parsed again for each batch, so a batch is much the larger.
@@ -101,9 +105,10 @@ class VasprunSource(RunSource):
                     if b'name="kinetic"' in step.xml:
                         atoms.info |= dynamics_in(decoded(step.xml), _DYNAMICS)
                     counted = None if self._skips_steps() else number
-                    yield functools.partial(self._parts, atoms, counted, step.is_learned)
+                    converged = self._converged(step.xml.replace(_NO_ENTROPY, b"").count(b"<scstep"))
+                    yield functools.partial(self._parts, atoms, counted, step.is_learned, converged)
         if not number:
-            yield functools.partial(self._parts, next(_as_ase_reads(header, [])), None, None)
+            yield functools.partial(self._parts, next(_as_ase_reads(header, [])), None, None, None)
 
     def _steps(self, pieces: Iterator[bytes]) -> Iterator[_Step]:
         taken: list[bytes] | None = None
@@ -157,6 +162,7 @@ VASPRUN = Format(
         or (file.suffix == "xml" and "<modeling>" in file.text)
     ),
     reader=VasprunSource,
+    checked_against="VASP's own runs that ASE ships",
     checked_by="tests/formats/vasp/test_vasp.py::test_vasprun_has_its_machine_learned_steps",
     note="Steps of a machine-learned force field are marked `machine_learned`.",
 )
