@@ -92,9 +92,11 @@ def _steps(atoms: Atoms, text: str, settings: Settings) -> Iterator[Step]:
     """An energy after the last gradient is of a line search, whose geometry is not printed."""
     from ase.units import Bohr, Hartree
 
+    # A Hessian by finite differences goes on to displace each atom.
+    text = re.split(r"atom: +\d+ xyz:", text, maxsplit=1)[0]
     pieces = text.split("ENERGY GRADIENTS")
     if len(pieces) == 1:
-        yield _step(atoms.copy(), text.partition("Finite-difference Hessian")[0], settings)
+        yield _step(atoms.copy(), text, settings)
     for before, gradient in itertools.pairwise(pieces):
         rows = table(r"\A", rf" *\d+ \S+ {VECTOR}{VECTOR}", gradient, len(atoms))
         moved, positions = atoms.copy(), reals(row[:3] for row in rows) * Bohr

@@ -105,7 +105,9 @@ class VasprunSource(RunSource):
                     if b'name="kinetic"' in step.xml:
                         atoms.info |= dynamics_in(decoded(step.xml), _DYNAMICS)
                     counted = None if self._skips_steps() else number
-                    converged = self._converged(step.xml.replace(_NO_ENTROPY, b"").count(b"<scstep"))
+                    converged = self._converged(
+                        step.xml.replace(_NO_ENTROPY, b"").count(b"<scstep")
+                    )
                     yield functools.partial(self._parts, atoms, counted, step.is_learned, converged)
         if not number:
             yield functools.partial(self._parts, next(_as_ase_reads(header, [])), None, None, None)
