@@ -24,6 +24,7 @@ from molrec_bridge.model.settings import Settings
 
 _BANNER = r" *\* O   R   C   A \*"
 _GEOMETRY = r"CARTESIAN COORDINATES \(ANGSTROEM\)"
+_ENERGY = r"FINAL SINGLE POINT ENERGY(?= +-?\d)"
 _GRADIENT = r"^(CARTESIAN GRADIENT( \(NUMERICAL\))?|The final MP2 gradient) *$"
 _FAILURE = r"SCF NOT CONVERGED|not fully converged|wavefunction IS NOT FULLY CONVERGED"
 # The output names a functional only by its parts, so its name is picked from the input's keywords.
@@ -53,6 +54,11 @@ class OrcaSource(OutputSource):
                 if (value := last_number(rf"{label} +\.+", text)) is not None:
                     state[key] = int(value)
             if re.match(_GEOMETRY, text):
+                if later := list(re.finditer(_ENERGY, text))[1:]:
+                    self.job.notices.lost(
+                        f"{self.name} has energies without a geometry of their own"
+                    )
+                    text = text[: later[0].start()]
                 step = _step(text, settings, state.get("charge", 0))
                 step.note(**state)
                 yield step
@@ -79,7 +85,7 @@ def _step(text: str, settings: Settings, charge: int) -> Step:
     rows = table(rf"\A{_GEOMETRY}", rf" *(\S+) {VECTOR}", text)
     # A colon marks an atom that has only its basis functions.
     atoms = labelled_atoms(["X" if ":" in row[0] else row[0] for row in rows], reals(rows))
-    energy = last_number("FINAL SINGLE POINT ENERGY", text, Hartree)
+    energy = last_number(_ENERGY, text, Hartree)
     # The gradient of the state that is followed comes before those of other states.
     first = re.search(_GRADIENT, text, re.MULTILINE)
     following = "" if first is None else "gradient" + text[first.end() :]

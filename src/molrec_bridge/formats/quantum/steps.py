@@ -125,7 +125,8 @@ class OutputSource(StepSource):
                         yield from self._if_whole("".join(section))
                     section, has_begun = [], True
                 section.append(line)
-        yield from self._if_whole("".join(section))
+        if has_begun:
+            yield from self._if_whole("".join(section))
 
     def _if_whole(self, last_section: str) -> Iterator[str]:
         if re.search(self.ends, last_section):
