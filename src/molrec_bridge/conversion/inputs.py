@@ -23,7 +23,7 @@ from molrec_bridge.formats.contract import (
     StreamFrame,
     mismatch,
 )
-from molrec_bridge.formats.detection import input_format
+from molrec_bridge.formats.detection import input_format, runs_among
 from molrec_bridge.formats.lammps.data import LAMMPS_DATA
 from molrec_bridge.formats.lammps.dump import LAMMPS_DUMP
 from molrec_bridge.formats.mrec import RECORD, RecordSource
@@ -104,7 +104,8 @@ class Inputs:
         self.request, self.job = request, job
         #: The record that the frames are added to.
         self.continued = self._open_continued() if request.append else None
-        paths = request.inputs
+        self._companions = runs_among(request.inputs)
+        paths = [path for path in request.inputs if path in self._companions]
         rows = [input_format(path, request.input_format, request.engine) for path in paths]
         if request.salvage and RECORD not in rows:
             raise InputError("--salvage is for damaged records, and no input is a record")
@@ -152,7 +153,8 @@ class Inputs:
         name, atoms = self.request.names.get(path, path), own.atoms if own else None
         # A restart's dump takes its bonds, masses and unit style from what came before.
         atoms_from = own.source if own else earlier if row == LAMMPS_DUMP else None
-        return open_source(path, name, row, self.job, atoms, topology=atoms_from)
+        companions = self._companions[path]
+        return open_source(path, name, row, self.job, atoms, True, atoms_from, companions)
 
     def without_topology(self) -> list[Source]:
         return [s for s in self.with_frames if not s.names_atoms and not self._topologies[s]]
