@@ -6,6 +6,7 @@ import itertools
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -14,12 +15,14 @@ from molrec_bridge.conversion.inputs import EndToEnd, Inputs
 from molrec_bridge.conversion.join import Continuation, Joined
 from molrec_bridge.conversion.request import Request
 from molrec_bridge.conversion.salvaging import SalvagedSource, WithoutDropped
-from molrec_bridge.conversion.steps import Step, steps_for
+from molrec_bridge.conversion.steps import Filter, Step, steps_for
 from molrec_bridge.conversion.steps.times import TimeRange
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import ANY_FRAME, WHOLE, Job, Source, Stream, StreamFrame
 from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.model import Array, Parts
+
+Item = TypeVar("Item")
 
 
 class Plan:
@@ -127,12 +130,26 @@ class Plan:
             stop = None if chosen == WHOLE else wanted.stop
             unwrapped = self.steps["unwrap"](self._read(slice(stop)))
             stream = itertools.islice(unwrapped, wanted.start, None, wanted.step)
+        elif (matches := self._matches()) is not None:
+            stream = self._read_each(matches)
         else:
             stream = self._read(self._worth_reading())
         first = next(stream, None)
         if first is None and chosen != WHOLE:
             raise InputError(f"the frame range picks none of the {self._sequence.count()} frames")
         return itertools.chain([first] if first else [], stream)
+
+    def _matches(self) -> Array | None:
+        """The frames of a lone record that the first step keeps, if it can tell before reading."""
+        first, sources = next(iter(self.steps.values()), None), self.inputs.with_frames
+        if not isinstance(first, Filter) or len(sources) > 1 or self.request.join:
+            return None
+        is_as_stored = sources and type(sources[0]) is RecordSource and not self.request.topology
+        return first.foresee(sources[0], self.request.frames) if is_as_stored else None
+
+    def _read_each(self, numbers: Array) -> Stream:
+        for number in self._progress(numbers.tolist(), len(numbers)):
+            yield from self.inputs.read(self.inputs.with_frames[0], slice(number, number + 1))
 
     def _worth_reading(self) -> slice:
         """The range asked for, or for `--time` the frames around its span, if those are known."""
@@ -144,10 +161,14 @@ class Plan:
 
     def _read(self, frames: slice) -> Stream:
         length = self._sequence.length
-        yield from tqdm(
-            self._sequence.read(frames),
+        total = None if length is None else len(range(length)[frames])
+        yield from self._progress(self._sequence.read(frames), total)
+
+    def _progress(self, items: Iterable[Item], total: int | None) -> Iterable[Item]:
+        return tqdm(
+            items,
             desc="verifying" if self.count else "converting",
-            total=None if length is None else len(range(length)[frames]),
+            total=total,
             unit="frame",
             leave=False,
             disable=None if self.request.progress else True,

@@ -7,7 +7,7 @@ import pkgutil
 from molrec_bridge.conversion.request import Request
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import Job, Source, Stream, StreamFrame
-from molrec_bridge.model import Parts
+from molrec_bridge.model import Array, Parts
 
 #: The field of the request that asks for each step, and its class in this package, in the order
 #: in which frames pass. They are imported on use, because a host takes a second to import.
@@ -66,6 +66,13 @@ class Filter(Step):
                 yield frame
         if self.seen and not kept:
             raise InputError(self.none_kept(frame.source))
+
+    def foresee(self, record: Source, frames: slice) -> Array | None:
+        """The numbers of those of these frames that it keeps, if it can tell without reading all.
+
+        It is then given only those.
+        """
+        return None
 
     def keeps(self, frame: StreamFrame) -> bool:
         raise NotImplementedError
