@@ -129,6 +129,8 @@ def test_bonds_are_not_given_to_other_atoms_with_the_same_serials():
         "hybrid-36",
         "its lower case",
         "wrap",
+        "twice",
+        "wide",
         "stars",
         "none",
     ],
