@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     )
     from molrec_bridge.limits import Limits
     from molrec_bridge.model import Block, Box, Frame
+    from molrec_bridge.model.forcefield import ForceField, Style
     from molrec_bridge.model.series import Observable
     from molrec_bridge.record.inspection import validate
     from molrec_bridge.record.record import Record, open
@@ -38,6 +39,7 @@ __all__ = [
     "ColumnView",
     "Conversion",
     "DamageError",
+    "ForceField",
     "FormatError",
     "Frame",
     "FrameSequence",
@@ -53,6 +55,7 @@ __all__ = [
     "RecordNotFoundError",
     "Report",
     "StorageError",
+    "Style",
     "collect",
     "convert",
     "open",
@@ -62,6 +65,7 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys([name for name in __all__ if name.endswith(("Error", "Warning"))], "errors"),
     **dict.fromkeys(["Block", "Box", "Frame"], "model"),
+    **dict.fromkeys(["ForceField", "Style"], "model.forcefield"),
     **dict.fromkeys(["Collection", "collect"], "conversion.collecting"),
     **dict.fromkeys(["Conversion", "convert"], "conversion"),
     **dict.fromkeys(["Record", "open"], "record.record"),

@@ -20,8 +20,10 @@ from molrec_bridge.formats.contract import (
     WHOLE,
     Format,
     Job,
+    OutputFile,
     Source,
     Stream,
+    StreamFrame,
 )
 from molrec_bridge.formats.lammps.data import LAMMPS_DATA
 from molrec_bridge.formats.lammps.dump import LAMMPS_DUMP
@@ -31,7 +33,7 @@ from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.formats.table import TABLE, open_source
 from molrec_bridge.formats.text import open_bytes, split_compression
 from molrec_bridge.formats.writers import in_units, on_single_lines, write_format
-from molrec_bridge.model import Parts
+from molrec_bridge.model import Frame, Parts
 from molrec_bridge.storage import files
 from molrec_bridge.storage.stores.locations import beside
 
@@ -59,9 +61,10 @@ class FileSink:
     def write(self) -> None:
         output, target, job = self._output, self._target, self._job
         name, destination = self._plan.inputs.with_frames[0].name, os.path.realpath(output)
-        self._announce_left_behind()
+        if not target.topology_only:
+            self._announce_left_behind()
         self._refuse_impossible(name, destination)
-        stream = self._noted_frames()
+        stream = self._topology() if target.topology_only else self._noted_frames()
         if (
             target.writer in (write_with_ase, write_with_mdanalysis)
             and target.name not in _ANY_TEXT
@@ -70,7 +73,9 @@ class FileSink:
         # Some writers add files beside the one they are given, so they get a folder of their own.
         folder = beside(destination, "partial")
         stem, compression = split_compression(os.path.basename(output))
-        if target.engine == MDANALYSIS:  # it changes a suffix that it does not expect
+        if (
+            target.engine == MDANALYSIS and not target.topology_only
+        ):  # it changes a suffix that it does not expect
             stem = f"output.{target.name.lower()}"
         path = os.path.join(folder, stem)
         try:
@@ -78,8 +83,9 @@ class FileSink:
                 files.remove(folder)
                 os.mkdir(folder)
                 with _as_our_error(f"{output} cannot be written as {target.name}"):
-                    write_format(path, target, stream, name, job)
-                self._read_back(path)
+                    write_format(OutputFile(path, target, name, job, self._plan.forcefield), stream)
+                if not target.topology_only:
+                    self._read_back(path)
                 if compression:
                     with open(path, "rb") as plain, open_bytes(path + compression, "wb") as packed:
                         shutil.copyfileobj(plain, packed)
@@ -97,6 +103,8 @@ class FileSink:
                 names = [name for name in source.other_content() if not _is_ledger(source, name)]
             else:
                 names = ["observables"] if source.observables() else []
+            if self._target == LAMMPS_DATA:
+                names = [name for name in names if name != "forcefield"]
             if names:
                 self._job.notices.lost(
                     f"{self._output} holds only frames, and not the {', '.join(names)} "
@@ -115,6 +123,13 @@ class FileSink:
             raise RecordExistsError(f"{output} is a directory, and is never replaced by a file")
         if not os.path.isdir(os.path.dirname(destination)):
             raise InputError(f"{output}: the folder that should hold it does not exist")
+
+    def _topology(self) -> Stream:
+        """The frames, or the atoms alone of an input that has none."""
+        source = self._plan.inputs.with_frames[0]
+        if source.length == 0 and source.system is not None:
+            yield StreamFrame(source, self._plan.change(source, Parts(source.system, Frame())))
+        yield from self._plan.frames()
 
     def _noted_frames(self) -> Stream:
         has_steps = functools.cache(_has_steps)

@@ -35,8 +35,8 @@ from molrec_bridge.model.quantities import TIME_TOLERANCE
 from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.storage.stores.locations import is_occupied
 
-# Its unit style and its clock hold for the other LAMMPS files of the conversion.
-_OPENED_FIRST = "lammps-log"
+# Their unit style, clock and force field hold for the other LAMMPS files of the conversion.
+_OPENED_FIRST = ("lammps-log", "lammps-script")
 
 
 class Topology:
@@ -112,7 +112,7 @@ class Inputs:
         logs = {
             place: self._open(paths[place], row)
             for place, row in enumerate(rows)
-            if row.name == _OPENED_FIRST
+            if row.name in _OPENED_FIRST
         }
         given = None
         if (path := request.topology) is not None:
@@ -135,6 +135,8 @@ class Inputs:
         #: All inputs in the order given, and those of them that are not files of series.
         self.sources = list(self._topologies)
         self.with_frames = [source for source in self.sources if source.has_frames]
+        #: Those that say what the atoms are.
+        self.naming = [given.source] if given else self.with_frames
 
     def _open_continued(self) -> RecordSource | None:
         output = self.request.output

@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 from tqdm import tqdm
 
+from molrec_bridge.conversion.forcefield import OutputForceField, same_links
 from molrec_bridge.conversion.inputs import EndToEnd, Inputs
 from molrec_bridge.conversion.join import Continuation, Joined
 from molrec_bridge.conversion.request import Request
@@ -20,7 +21,8 @@ from molrec_bridge.conversion.steps.times import TimeRange
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import ANY_FRAME, WHOLE, Job, Source, Stream, StreamFrame
 from molrec_bridge.formats.mrec import RecordSource
-from molrec_bridge.model import Array, Parts
+from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model.forcefield import ForceField
 
 Item = TypeVar("Item")
 
@@ -55,6 +57,16 @@ class Plan:
         #: For each record, pairs of a place among the frames written and a frame of that record.
         self._taken: defaultdict[Source, array[int]] = defaultdict(lambda: array("q"))
         self._written = 0
+        self._forcefield = OutputForceField(inputs.naming, job.notices)
+
+    def forcefield(self) -> ForceField | None:
+        """The one that fits the frames so far, with a warning if an input's does not."""
+        return self._forcefield.chosen(getattr(self.steps.get("select"), "rows", None))
+
+    def has_links_of(self, record: Source | None) -> bool:
+        """Whether the frames so far have the types and the bonds of a record's `system`."""
+        system = record.system if record else None
+        return system is not None and same_links(system, self._forcefield.system or Frame())
 
     @property
     def untouched(self) -> int:
@@ -175,6 +187,7 @@ class Plan:
         )
 
     def _note_atoms(self, parts: Parts) -> None:
+        self._forcefield.note(parts)
         count = parts.atom_count() or 0
         fewest, most = self.atoms or (count, count)
         self.atoms = min(fewest, count), max(most, count)

@@ -42,6 +42,7 @@ _LABELS = {
     "ase_parameters": "calculator parameters",
 }
 _DERIVED = {FITTED_KEY, GUESSED_KEY, RESIDUE_INDEX, "residues", "segments", "atoms"}
+_DERIVED |= {"pairs", "constraints", "virtual_sites"}  # these go with the force field
 _DERIVED |= {"dt", "time_unit", "type_id", "resnums"}
 _DERIVED |= {"lammps_units", "lammps_types", "lammps_atom_style"}
 _CONSTRAINT = re.compile(r'"name":"(\w+)","kwargs"')

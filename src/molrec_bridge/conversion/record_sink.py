@@ -69,6 +69,7 @@ class RecordSink:
                 change = functools.partial(plan.change, copied)
                 copied.finish_copy(writer, change, selects="select" in plan.steps)
             self._write_observables(writer, copied or plan.continued)
+            self._write_forcefield(writer, copied or plan.continued)
             self._describe(writer)
             for source in self._sources:
                 if isinstance(source, RecordSource) and source is not copied:
@@ -149,6 +150,21 @@ class RecordSink:
                 )
         self.observables = output.count_from_inputs()
         self.dropped_samples = output.clocked.dropped
+
+    def _write_forcefield(self, writer: Writer, base: RecordSource | None) -> None:
+        """`base` is the record whose sections the output has so far."""
+        given, stored = self._plan.forcefield(), base and base.forcefield
+        if given == stored or (writer.continues and given is None):
+            return
+        if given is None:
+            writer.sections.keep(set(writer.sections.names()) - {"forcefield"})
+        elif not writer.continues or (stored is None and self._plan.has_links_of(base)):
+            writer.sections.put_frame("forcefield", given)
+        else:
+            self._job.notices.lost(
+                f"the force field of the input is not kept, as {writer.location.name} "
+                "was made with another topology"
+            )
 
     def _describe(self, writer: Writer) -> None:
         if method := merged_methods(source.method for source in self._sources):

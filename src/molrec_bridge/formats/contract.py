@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from molrec_bridge.errors import InputError, MolRecError, Notices, cut_short, how_to_install
 from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model.forcefield import ForceField
 from molrec_bridge.model.series import Observable
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
@@ -94,6 +95,9 @@ class Format:
         Whether the file is not text, and so must reach its parser byte for byte.
     extra
         The optional package that the reader and the writer need.
+    topology_only
+        Whether the format holds atoms and their force field, and no frames. Its writer takes
+        the first frame of the stream, and refuses what it cannot hold.
     bare
         Whether the format has coordinates and nothing to say what the atoms are.
     omissions
@@ -123,6 +127,7 @@ class Format:
     writer: Callable[[OutputFile, Stream], None] | None = None
     binary: bool = False
     extra: Extra | None = None
+    topology_only: bool = False
     bare: bool = False
     omissions: tuple[Omission, ...] = ()
     frame_marker: bytes | None = None
@@ -166,6 +171,8 @@ class Job:
     lammps_units_origin: str = "--lammps-units"
     #: The LAMMPS logs of this conversion, which time its dumps.
     lammps_logs: list[Source] = field(default_factory=list)
+    #: Its LAMMPS scripts, which like the logs give a data file its force field.
+    lammps_scripts: list[Source] = field(default_factory=list)
     #: Of `units`, `section` and `lammps_units`, those that some file has had a use for.
     consulted: set[str] = field(default_factory=set)
 
@@ -202,6 +209,8 @@ class OutputFile(NamedTuple):
     #: What messages call the input.
     input_name: str
     job: Job
+    #: Gives the force field of the frames, if they have one, once the first has been taken.
+    forcefield: Callable[[], ForceField | None] = lambda: None
 
 
 class Source:
@@ -219,6 +228,9 @@ class Source:
     has_frames = True
     #: The engine and its main parameters, where the input states them.
     method: Mapping[str, Any] | None = None
+    #: The energy function that the types in `system` link to, or else the term that did not fit.
+    forcefield: ForceField | None = None
+    unfit_term: str | None = None
 
     def __init__(self, file: InputFile) -> None:
         self.file, self.name, self.job = file, file.name, file.job

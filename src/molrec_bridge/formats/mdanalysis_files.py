@@ -109,8 +109,6 @@ def unstated_units(name: str, job: Job) -> dict[str, str]:
 
 
 _PDB = ("PDB", "ENT")
-# These name other files relative to themselves, so a copy elsewhere would lose them.
-_READ_IN_PLACE = {"ITP"}
 
 
 class MDAnalysisSource(TimestepSource):
@@ -124,9 +122,8 @@ class MDAnalysisSource(TimestepSource):
         readers, parsers, _, _ = internals.format_tables()
         reader, parser = readers.get(self.format_name), parsers.get(self.format_name)
         self.names_atoms = parser is not None
-        atoms, stops_early = self.file.atoms, False
-        if self.format_name not in _READ_IN_PLACE:
-            self.path, stops_early = plain_copy(self.file._replace(path=self.path))
+        atoms = self.file.atoms
+        self.path, stops_early = plain_copy(self.file._replace(path=self.path))
         if parser is not None and (atoms is None or reader is None):
             with parser(self.path) as topology_file:
                 self._universe = Universe(topology_file.parse(), to_guess=())

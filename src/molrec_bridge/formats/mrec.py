@@ -15,6 +15,7 @@ from molrec_bridge.record.host import host_module
 from molrec_bridge.record.reader import read_contents
 from molrec_bridge.record.sections import attachments
 from molrec_bridge.record.sections.attachments import copy_attachment
+from molrec_bridge.record.sections.forcefield import stored_forcefield
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.stores.locations import Location
 from molrec_bridge.storage.stores.store import METADATA, Store
@@ -38,6 +39,8 @@ class RecordSource(Source):
         self.system, self.units = contents.frame("system"), contents.units(self.section or "frame")
         self.host = host_module(contents.modules)
         self.method = contents.document("method")
+        if "forcefield" in contents.sections:
+            self.forcefield = stored_forcefield(contents)
         has_observables = "observables" in contents.sections
         self.has_frames = bool(self.length or self.system is not None or not has_observables)
 
@@ -73,7 +76,7 @@ class RecordSource(Source):
 
     def content_that_stays_behind(self) -> list[str]:
         """What is lost when the frames go into a record that is not a copy of this one."""
-        carried = ["observables"]
+        carried = ["observables", "forcefield"]
         if attachments.holds_attachments(self.contents.store):
             carried.append(attachments.SECTION)
         names = [name for name in self.other_content() if name not in carried]

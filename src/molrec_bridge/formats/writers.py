@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.contract import Format, Job, OutputFile, Source, Stream
+from molrec_bridge.formats.contract import Job, OutputFile, Source, Stream
 from molrec_bridge.model import Block, Frame, Parts
 from molrec_bridge.model.quantities import unescaped
 from molrec_bridge.model.transforms import Rescaler
@@ -20,12 +20,13 @@ Item = TypeVar("Item")
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
-def write_format(path: str, row: Format, stream: Stream, name: str, job: Job) -> None:
-    """Write frames with a row's writer. `OutputFile` describes the arguments."""
+def write_format(file: OutputFile, stream: Stream) -> None:
+    """Write frames with the writer of the file's row."""
+    row = file.format
     if row.writer is None:
         raise InputError(f"the format {row.name} can be read but not written")
     row.check_installed(f"writing {row.name}")
-    row.writer(OutputFile(path, row, name, job), stream)
+    row.writer(file, stream)
 
 
 def in_units(stream: Stream, units: Units, job: Job) -> Iterator[Parts]:

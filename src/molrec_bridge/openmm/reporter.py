@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable
 from typing import Self, SupportsIndex, Unpack
 
 import numpy as np
@@ -11,12 +12,13 @@ from openmm import app
 
 from molrec_bridge.adapter.packing import vectors
 from molrec_bridge.errors import InputError, Notices
-from molrec_bridge.model import Parts
+from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model.forcefield import ForceField
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import POSITION
-from molrec_bridge.model.transforms import Rescaler
+from molrec_bridge.model.transforms import Rescaler, select_atoms
 from molrec_bridge.openmm.states import FIELDS, OPENMM, StateEncoder, method_document, numbers
-from molrec_bridge.openmm.topology import check_same_atoms
+from molrec_bridge.openmm.topology import check_same_atoms, system_of, with_forcefield
 from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.writer import LiveWriter
 from molrec_bridge.storage.stores.locations import Location, PathLike
@@ -26,7 +28,7 @@ _SAME_PLACE = 0.02
 
 
 class Reporter:
-    """Stores the topology, and then positions, box, step, time and energies as the run goes.
+    """Stores the topology and force field, then positions, box, clock and energies as a run goes.
 
     Add it to `simulation.reporters`. It commits as it goes, so a killed job keeps its frames.
     Values are in nm, ps and kJ/mol, and positions are not wrapped into the box.
@@ -41,6 +43,8 @@ class Reporter:
     append : bool
         Add to the record. If the simulation has gone back to an earlier point of the stored
         run, such as a checkpoint, the frames after that point give way, with a warning.
+    atomSubset : sequence of int, optional
+        Store only these atoms. The energies stay those of the whole system.
     **options
         The write options. A `precision` is in nm.
     """
@@ -53,12 +57,14 @@ class Reporter:
         velocities: bool = False,
         forces: bool = False,
         append: bool = False,
+        atomSubset: Iterable[int] | None = None,
         **options: Unpack[OptionArguments],
     ) -> None:
         if not isinstance(interval, SupportsIndex) or operator.index(interval) < 1:
             raise InputError(f"interval must be a whole number of steps above 0, not {interval!r}")
         if "units" in options:
             raise InputError("OpenMM's values are in nm, ps and kJ/mol; units cannot change that")
+        self._rows = None if atomSubset is None else _checked_rows(atomSubset)
         self._interval = operator.index(interval)
         asked = {"positions": True, "velocities": velocities, "forces": forces}
         self._fields = [field for field in FIELDS if asked[field.name]]
@@ -71,6 +77,10 @@ class Reporter:
             reports_status=True,
         )
         self._encoder: StateEncoder | None = None
+        #: What goes with each frame; None where the record's own system holds.
+        self._system: Frame | None = None
+        #: To be stored with the first frame.
+        self._forcefield: ForceField | None = None
         #: The step of the last frame, while the simulation is not known to have gone back.
         self._last_step: int | None = None
         #: How many frames to keep, once there is a new one to take the place of the rest.
@@ -102,29 +112,56 @@ class Reporter:
         state : openmm.State
             With what `describeNextReport` asked for.
         """
-        parts = self._follow(simulation).encode(state)
+        frame = self._follow(simulation).encode(state)
         with self._writer.frame_lock:
             if self._frames_to_keep is not None:
                 self._writer.truncate(self._frames_to_keep)
                 self._frames_to_keep = None
-            self._writer.add(parts)
-        self._last_step = parts.state.step
+            if self._forcefield is not None:
+                self._writer.sections.put_frame("forcefield", self._forcefield)
+                self._forcefield = None
+            self._writer.add(Parts(self._system, frame))
+        self._last_step = frame.step
 
     def _follow(self, simulation: app.Simulation) -> StateEncoder:
         """The encoder for this simulation. A new simulation must have the record's atoms."""
         writer = self._writer
         writer.check_open()
         if self._encoder is None or self._encoder.simulation is not simulation:
-            last = writer.frames.last()
+            count, last = simulation.system.getNumParticles(), writer.frames.last()
+            if self._rows is not None and self._rows.max() >= count:
+                raise InputError(f"atomSubset has atom {self._rows.max()}, and there are {count}")
             if last is not None:
-                check_same_atoms(simulation, last, writer.location.name)
+                check_same_atoms(simulation, last, writer.location.name, self._rows)
                 self._last_step = last.step
-            self._encoder = StateEncoder(simulation, self._fields, writer.notices)
+            self._take_atoms(simulation, is_first=last is None)
+            self._encoder = StateEncoder(simulation, self._fields, self._rows)
             writer.describe("method", method_document(simulation))
         return self._encoder
 
+    def _take_atoms(self, simulation: app.Simulation, is_first: bool) -> None:
+        """A record has one force field: that of the run which began it."""
+        writer, rows = self._writer, self._rows
+        system = system_of(simulation, writer.notices)
+        if is_first:
+            system, self._forcefield = with_forcefield(
+                simulation.system, system, rows, writer.notices
+            )
+        self._system = system if rows is None else select_atoms(Parts(None, system), rows).state
+        if is_first or "forcefield" not in writer.sections.names():
+            return
+        ours, theirs = self._system["atoms"], columns_of(writer.frames.system_to_inherit())
+        shared = ours.keys() & theirs.keys() & {"mass", "charge"}
+        if shared and all(np.allclose(ours[name], theirs[name], atol=1e-5) for name in shared):
+            self._system = None
+        else:
+            writer.notices.lost(
+                f"the simulation has other masses or charges than {writer.location.name}, whose "
+                "force field stays that of its earlier frames"
+            )
+
     def _go_back(self, simulation: app.Simulation) -> None:
-        writer, kept = self._writer, _frames_up_to(simulation, self._writer)
+        writer, kept = self._writer, _frames_up_to(simulation, self._writer, self._rows)
         situation = (
             f"{writer.location.name} ends at step {self._last_step}, "
             f"and the simulation is at step {simulation.currentStep}"
@@ -156,7 +193,15 @@ class Reporter:
         return f"<Reporter {self._writer.location.name!r} interval={self._interval}>"
 
 
-def _frames_up_to(simulation: app.Simulation, writer: LiveWriter) -> int | None:
+def _checked_rows(subset: Iterable[int]) -> Array:
+    rows = np.array(list(subset))
+    is_indices = rows.ndim == 1 and rows.dtype.kind in "iu" and rows.min() >= 0
+    if not is_indices or len(np.unique(rows)) < len(rows):
+        raise InputError("atomSubset must list the indices of one or more atoms, each once")
+    return rows
+
+
+def _frames_up_to(simulation: app.Simulation, writer: LiveWriter, rows: Array | None) -> int | None:
     """How many of the stored frames lead up to the simulation's present state.
 
     None if it does not lie on the stored run, which must then not be cut for it.
@@ -171,7 +216,7 @@ def _frames_up_to(simulation: app.Simulation, writer: LiveWriter) -> int | None:
         stored = steps_only.read(number).state.step
         if stored is None or (later is not None and stored >= later):
             return None  # an earlier stage, on a clock of its own
-        if stored == step and not _is_at(simulation, whole.read(number), writer):
+        if stored == step and not _is_at(simulation, whole.read(number), writer, rows):
             return None
         if stored <= step:
             return number + 1
@@ -179,9 +224,12 @@ def _frames_up_to(simulation: app.Simulation, writer: LiveWriter) -> int | None:
     return None
 
 
-def _is_at(simulation: app.Simulation, stored: Parts, writer: LiveWriter) -> bool:
+def _is_at(
+    simulation: app.Simulation, stored: Parts, writer: LiveWriter, rows: Array | None
+) -> bool:
     """Whether most atoms are where the frame has them. A few may have been wrapped."""
     rescale = Rescaler(writer.units, OPENMM.units, writer.location.name, Notices(silent=True))
     then = vectors(columns_of(rescale(stored).joined()), POSITION)
     now = numbers(simulation.context.getState(getPositions=True).getPositions(asNumpy=True))
+    now = now if rows is None else now[rows]
     return then.shape == now.shape and bool(np.median(np.abs(now - then)) < _SAME_PLACE)

@@ -9,9 +9,14 @@ import openmm
 from openmm import app, unit
 
 from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.forcefields.loading import ends_of
+from molrec_bridge.forcefields.potential import UnfitError
+from molrec_bridge.forcefields.storing import cuts_a_molecule, stored
 from molrec_bridge.model import Array, Block, Frame
 from molrec_bridge.model.checks import conform, different_element
+from molrec_bridge.model.forcefield import ForceField
 from molrec_bridge.model.quantities import BOND_TYPES, RESIDUE_INDEX
+from molrec_bridge.openmm.forces import has_energy, potential_of
 
 _ORDERS = {app.Single: 1.0, app.Double: 2.0, app.Triple: 3.0, app.Aromatic: 1.5, app.Amide: 1.0}
 
@@ -20,8 +25,7 @@ def system_of(simulation: app.Simulation, notices: Notices) -> Frame:
     """Masses and charges come from the System, and names and bonds from the Topology."""
     particles, topology = simulation.system, simulation.topology
     count = particles.getNumParticles()
-    masses = [particles.getParticleMass(index).value_in_unit(unit.dalton) for index in range(count)]
-    system = Frame({"atoms": {"mass": masses}})
+    system = Frame({"atoms": {"mass": masses_of(particles)}})
     charges = _charges(particles)
     if charges is not None:
         system["atoms"]["charge"] = charges
@@ -37,20 +41,55 @@ def system_of(simulation: app.Simulation, notices: Notices) -> Frame:
     return conform(system)
 
 
-def check_same_atoms(simulation: app.Simulation, stored: Frame, where: str) -> None:
-    """Refuse a frame whose atoms are not the simulation's, in number or in element."""
+def with_forcefield(
+    particles: openmm.System, system: Frame, rows: Array | None, notices: Notices
+) -> tuple[Frame, ForceField | None]:
+    """The system, linked to the force field if that is whole for the atoms `rows`."""
+    if not any(map(has_energy, particles.getForces())):
+        return system, None
+    bonds = system.get("bonds", Block())
+    try:
+        potential = potential_of(particles, system["atoms"], ends_of(bonds, 2))
+        linked, forcefield = stored(potential, system, "OpenMM")
+    except UnfitError as term:
+        notices.lost(f"no force field is kept, as the System has {term}")
+        return system, None
+    if rows is not None and cuts_a_molecule(linked, rows):
+        notices.lost("no force field is kept, as atomSubset has only a part of some molecule")
+        return system, None
+    # The topology's bonds come first. Any that only the System has are of no known order.
+    if "order" in bonds:
+        further = linked["bonds"].count - bonds.count
+        linked["bonds"]["order"] = np.append(bonds["order"], np.full(further, np.nan))
+        if "bond_type" in bonds and not further:
+            linked["bonds"]["bond_type"] = bonds["bond_type"]
+    forcefield.meta["source"] = {"format": "openmm"}
+    return linked, forcefield
+
+
+def check_same_atoms(
+    simulation: app.Simulation, stored: Frame, where: str, rows: Array | None = None
+) -> None:
+    """Refuse a frame whose atoms are not the simulation's `rows`, in number or in element."""
     count, atoms = simulation.system.getNumParticles(), stored.get("atoms", Block())
-    if atoms.count != count:
-        raise InputError(f"{where} has {atoms.count} atoms, and the simulation has {count}")
+    chosen = np.arange(count) if rows is None else rows
+    if atoms.count != len(chosen):
+        whose = "the simulation" if rows is None else "atomSubset"
+        raise InputError(f"{where} has {atoms.count} atoms, and {whose} has {len(chosen)}")
     if simulation.topology is None or simulation.topology.getNumAtoms() != count:
         return
-    symbols = _symbols(list(simulation.topology.atoms()))
+    symbols = _symbols(list(simulation.topology.atoms()))[chosen]
     row = different_element({"element": symbols}, atoms)
     if row is not None:
         raise InputError(
             f"{where} has other atoms than the simulation: atom {row} is "
             f"{atoms['element'][row]} there, and {symbols[row]} here"
         )
+
+
+def masses_of(particles: openmm.System) -> Array:
+    masses = map(particles.getParticleMass, range(particles.getNumParticles()))
+    return np.array([mass.value_in_unit(unit.dalton) for mass in masses])
 
 
 def _charges(particles: openmm.System) -> Array | None:

@@ -1,4 +1,4 @@
-"""What a GROMACS run starts from: its .tpr, .mdp and .top files."""
+"""What a GROMACS run starts from: its .tpr and .mdp files."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ import struct
 from collections.abc import Iterable
 from typing import Any
 
-from molrec_bridge.formats.contract import MDANALYSIS, Format
-from molrec_bridge.formats.mdanalysis_files import MDAnalysisSource
 from molrec_bridge.formats.methods import Parameters, method_document
 from molrec_bridge.formats.text import decoded
 
@@ -62,13 +60,3 @@ def method_in_mdp(lines: Iterable[str]) -> dict[str, Any]:
         if str(stated.get(coupling) or "no").lower() == "no":
             stated[target] = None
     return method_document("GROMACS", None, stated)
-
-
-TOP = Format(
-    MDANALYSIS,
-    "ITP",
-    "GROMACS topology",
-    recognises=lambda file: file.suffix == "top" and not file.text.startswith("%VERSION"),
-    precedence=-1,
-    reader=MDAnalysisSource,
-)

@@ -9,10 +9,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from molrec_bridge.errors import MALFORMED
+from molrec_bridge.forcefields.potential import UnfitError
 from molrec_bridge.formats.contract import OWN, Format, Job, Sample, Source
 from molrec_bridge.formats.lammps import units as lammps
 from molrec_bridge.formats.lammps.data_writer import write_data_file
+from molrec_bridge.formats.lammps.forcefield import read_forcefield
 from molrec_bridge.formats.lammps.log import is_log
+from molrec_bridge.formats.lammps.script import beside, commands_of
 from molrec_bridge.formats.lammps.styles import (
     ATOM_STYLE,
     COEFFICIENTS,
@@ -31,6 +35,7 @@ from molrec_bridge.formats.lammps.styles import (
 )
 from molrec_bridge.formats.lammps.units import UNIT_STYLE
 from molrec_bridge.formats.text import check_unended_table, open_text
+from molrec_bridge.formats.topologies import adopt
 from molrec_bridge.limits import Limits
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.quantities import ENDPOINTS, IMAGE, POSITION
@@ -128,6 +133,8 @@ class DataSource(Source):
         style = lammps.known_style(self.name, text.unit_style, self.job)
         if style is not None:
             frame.meta[UNIT_STYLE] = style
+        if script := commands_of(self.job):
+            frame = self._under_commands(frame, style, *script)
         self._parts = Parts.split(frame, Frame(meta=frame.meta))
         if self.file.frames:
             style = style or lammps.assumed_style(self.name, lammps.velocities_in(frame), self.job)
@@ -137,6 +144,28 @@ class DataSource(Source):
         else:
             lammps.share_style(self.name, style, self.job)
         self.system = self._parts.system
+
+    def _under_commands(
+        self, frame: Frame, style: str | None, script: Source, commands: list[list[str]]
+    ) -> Frame:
+        """The frame as the script sets it up: with its boundaries and its force field."""
+
+        def read_file(name: str) -> list[str]:
+            with open_text(beside(script, name)) as lines:
+                return list(lines)
+
+        for words in commands:
+            if words[0] == "boundary" and frame.box and re.fullmatch("[pfsm]+", "".join(words[1:])):
+                frame.box = Box(frame.box.vectors, frame.box.origin, words[1:])
+        try:
+            if found := read_forcefield(commands, frame, style, read_file):
+                adopt(self, *found, "lammps")
+                return found[0]
+        except UnfitError as term:
+            self.unfit_term = f"{term} (in {script.name})"
+        except (*MALFORMED, OSError) as error:
+            self.unfit_term = f"commands in {script.name} that cannot be followed ({error})"
+        return frame
 
     # A topology stays in the file's own units, which a dump that is opened later may name.
     @functools.cached_property
@@ -171,6 +200,9 @@ class _DataFile:
             if len(table):
                 ends = {ENDPOINTS[at]: self._rows_of(table[:, 2 + at]) for at in range(arity)}
                 frame[name] = ends | self._type_columns(name[:-1], table[:, 1])
+        if len(table := text.take("cmap", "crossterms", (7,))):
+            ends = {end: self._rows_of(table[:, at]) for at, end in enumerate(ENDPOINTS, 2)}
+            frame["cmaps"] = ends | lammps.type_columns(table[:, 1])
         frame.meta = {ATOM_STYLE: style.name, TYPES: as_text(self._types)}
         if text.coefficients:
             frame.meta[COEFFICIENTS] = "\n".join(text.coefficients).strip()

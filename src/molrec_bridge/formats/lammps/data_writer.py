@@ -7,14 +7,19 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from molrec_bridge.adapter.packing import vector_columns, vectors
 from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.forcefields.loading import ends_of
+from molrec_bridge.forcefields.potential import groups
+from molrec_bridge.forcefields.storing import in_one_direction
 from molrec_bridge.formats.contract import Job, OutputFile, Source, Stream
 from molrec_bridge.formats.lammps import units as lammps
+from molrec_bridge.formats.lammps.forcefield_writer import ForceFieldWriter
 from molrec_bridge.formats.lammps.styles import (
     ATOM_STYLE,
     COEFFICIENTS,
@@ -27,6 +32,7 @@ from molrec_bridge.formats.lammps.styles import (
     atom_style,
     declared_types,
 )
+from molrec_bridge.formats.topologies import refusing_unfit, write_lines
 from molrec_bridge.formats.writers import in_units, only_one
 from molrec_bridge.model import Array, Block, Frame
 from molrec_bridge.model.box import standard_form
@@ -43,12 +49,17 @@ def write_data_file(file: OutputFile, stream: Stream) -> None:
     only = only_one(stream, file.format.name)
     source, given = only.source, only.parts.joined()
     kept = lammps.kept_style(given)
-    style = _chosen_style(source, kept, name, job)
+    forcefield = file.forcefield()
+    style = _chosen_style(source, kept, name, job) or ("real" if forcefield else None)
     units = style or lammps.assumed_style(name, lammps.velocities_in(given), job)
     converted = next(in_units(iter([only]), Units(PRESETS[units]), job))
     frame = converted.joined().shallow_copy()
     if ATOM_STYLE in frame.meta:  # elsewhere, a column such as `theta` may mean something else
         lammps.to_style(frame["atoms"], source.units.own | frame["atoms"].units, units)
+    if forcefield is not None:
+        with refusing_unfit(file):
+            _write_with_commands(file, ForceFieldWriter(forcefield, frame, units, job.notices))
+        return
     declared = declared_types(frame)
     if REDUCED not in (kept, units):
         scale = factor(PRESETS[kept or "metal"]["mass"], PRESETS[units]["mass"])
@@ -57,9 +68,20 @@ def write_data_file(file: OutputFile, stream: Stream) -> None:
         _settle_coefficients(frame, kept, style, name, job)
     else:
         style = units
-    writer = DataWriter(frame, declared, style, job.notices)
-    with open(file.path, "w", encoding="utf-8", newline="\n") as text:
-        text.writelines(f"{line}\n" for line in writer.lines())
+    write_lines(file.path, DataWriter(frame, declared, style, job.notices).lines())
+
+
+def _write_with_commands(file: OutputFile, forcefield: ForceFieldWriter) -> None:
+    """Beside the data file go the commands that read it, and any maps for `fix cmap`."""
+    frame, path = forcefield.frame, Path(file.path)
+    script, maps = (path.with_name(path.stem + suffix) for suffix in (".in", ".cmap"))
+    if script == path:
+        raise InputError(f"{path.name} is the name that the LAMMPS commands get; choose another")
+    data = DataWriter(frame, declared_types(frame), forcefield.units, file.job.notices, True)
+    write_lines(file.path, data.lines())
+    write_lines(str(script), forcefield.commands(path.name, data.atom_style.name, maps.name))
+    if grids := list(forcefield.cmap_lines()):
+        write_lines(str(maps), grids)
 
 
 def _chosen_style(source: Source, kept: str | None, name: str, job: Job) -> str | None:
@@ -136,6 +158,14 @@ def numbered(block: Block, declared: Types, *fallbacks: str) -> Numbering:
     return Numbering(types, names, is_original=True)
 
 
+def _by_atom_types(name: str, block: Block, atoms: Numbering) -> Numbering:
+    """For relations without types: one for each row of atom types, read from either end."""
+    kinds = atoms.numbers[ends_of(block, RELATIONS[name])] - 1
+    firsts, type_of = groups(kinds if name == "impropers" else in_one_direction(kinds))
+    names = ["-".join(atoms.names[kind] for kind in row) for row in kinds[firsts].tolist()]
+    return Numbering(type_of + 1, names, is_original=False)
+
+
 def split_by_element(types: Numbering, elements: Array, notices: Notices) -> None:
     """A substitution in ASE leaves the old type, under which LAMMPS would take it for the host."""
     pairs = Counter(zip(types.numbers.tolist(), elements.tolist(), strict=True))
@@ -191,7 +221,12 @@ class DataWriter:
     """
 
     def __init__(
-        self, frame: Frame, declared: dict[str, Types], style: str | None, notices: Notices
+        self,
+        frame: Frame,
+        declared: dict[str, Types],
+        style: str | None,
+        notices: Notices,
+        has_forcefield: bool = False,
     ) -> None:
         box, atoms = frame.box, frame["atoms"]
         if box is None or not box.volume:
@@ -211,12 +246,18 @@ class DataWriter:
             name: _each_once(name, frame[name]) if name in frame else Block() for name in RELATIONS
         }
         self._types = {"atom": numbered(atoms, declared["atom"], "element", "name")}
-        if "element" in atoms:
+        if "element" in atoms and not has_forcefield:
             split_by_element(self._types["atom"], atoms["element"], notices)
         for name, block in self._relations.items():
-            self._types[name[:-1]] = numbered(block, declared[name[:-1]])
+            if block.count and block.keys().isdisjoint(("type", "type_id")):
+                self._types[name[:-1]] = _by_atom_types(name, block, self._types["atom"])
+            else:
+                self._types[name[:-1]] = numbered(block, declared[name[:-1]])
+        # Only LAMMPS's own have the numbers of its maps.
+        cmaps = frame.get("cmaps", Block())
+        self._cmaps = cmaps if "type_id" in cmaps else Block()
         self._columns = self._atom_columns()
-        self._atom_style = self._chosen_style()
+        self.atom_style = self._chosen_style()
 
     def lines(self) -> Iterator[str]:
         yield from self._header()
@@ -232,6 +273,9 @@ class DataWriter:
                 ends = [ids[block[end].astype(int)] for end in ENDPOINTS[: RELATIONS[name]]]
                 types = self._types[name[:-1]]
                 yield from _section(name.title(), _from_one(block.count), types.numbers, *ends)
+        if count := self._cmaps.count:
+            ends = list(ids[ends_of(self._cmaps, 5)].T)
+            yield from _section("CMAP", _from_one(count), self._cmaps["type_id"], *ends)
 
     def _atom_columns(self) -> dict[str, Array]:
         atoms = self._frame["atoms"]
@@ -275,7 +319,7 @@ class DataWriter:
         return not any(atoms[name].any() for name in atoms.keys() & {"charge", "mol_id"} - needed)
 
     def _ellipsoids(self) -> Array:
-        if "ellipsoidflag" not in self._atom_style.atoms:
+        if "ellipsoidflag" not in self.atom_style.atoms:
             return np.empty(0, int)
         return np.flatnonzero(self._columns["ellipsoidflag"])
 
@@ -289,6 +333,8 @@ class DataWriter:
                 yield f"{block.count} {name}"
             if names := self._types[name[:-1]].names:
                 yield f"{len(names)} {name[:-1]} types"
+        if self._cmaps.count:
+            yield f"{self._cmaps.count} crossterms"
         if count := len(self._ellipsoids()):
             yield f"{count} ellipsoids"
         yield ""
@@ -297,18 +343,24 @@ class DataWriter:
             yield f"{low[at]} {low[at] + cell[at][at]} {axis}lo {axis}hi"
         if any(tilts := (cell[0][1], cell[0][2], cell[1][2])):
             yield "{} {} {} xy xz yz".format(*tilts)
+        for kind, types in self._types.items():
+            if kind != "atom" and types.names and not types.is_original:
+                yield f"\n# {kind} types"
+                yield from (
+                    f"# {n} {' '.join(name.split())}" for n, name in enumerate(types.names, 1)
+                )
 
     def _masses(self) -> Iterator[str]:
         from molrec_bridge.ase.elements import standard_masses
 
-        if self._atom_style.has_own_masses:
+        if self.atom_style.has_own_masses:
             return
         atoms, types = self._frame["atoms"], self._types["atom"]
         declared = self._declared["atom"].masses if types.is_original else []
         by_type = np.full(len(types.names), np.nan)
         by_type[: len(declared)] = declared
         masses = atoms.get("mass")
-        if "density" in self._atom_style.atoms:  # a hybrid, whose Masses are not those of its atoms
+        if "density" in self.atom_style.atoms:  # a hybrid, whose Masses are not those of its atoms
             masses = None
         elif masses is None and "element" in atoms and self._style in _STYLES_IN_AMU:
             of_type = by_type[types.numbers - 1]
@@ -339,7 +391,7 @@ class DataWriter:
                 yield "\n" + "\n".join(section.lines).strip()
 
     def _atoms(self) -> Iterator[str]:
-        columns, style = self._columns, self._atom_style
+        columns, style = self._columns, self.atom_style
         names = [*style.atoms, *(IMAGE if "ix" in columns else ())]
         yield from _section(f"Atoms # {style.name}", *(columns[name] for name in names))
         if "vx" in columns:

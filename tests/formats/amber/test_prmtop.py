@@ -1,0 +1,71 @@
+"""Amber topologies, against OpenMM's reader of them."""
+
+import bz2
+from pathlib import Path
+
+import numpy as np
+import pytest
+from MDAnalysisTests import datafiles
+from openmm import app
+from potentials import energy, record_energy
+
+import molrec_bridge as mrec
+from molrec_bridge.openmm import create_system
+
+AMBER = Path(datafiles.PRM).parent
+
+
+def scattered(count):
+    """Atoms on a jittered lattice, so that none overlap."""
+    points = np.array(list(np.ndindex(8, 8, 8)))[:count] * 2.5
+    return points + np.random.default_rng(0).normal(0, 0.2, points.shape)
+
+
+@pytest.mark.parametrize(
+    ("name", "styles"),
+    [
+        ("ace_mbondi3.parm7", {"dihedral.periodic"}),
+        ("ache.prmtop", {"improper.periodic"}),
+        ("chitosan.prmtop", {"dihedral.periodic"}),  # its 1-4 weights differ by dihedral
+        ("parmed_fad.prmtop", {"angle.charmm", "improper.harmonic"}),
+        ("ala.ff19SB.OPC.parm7.bz2", {"cmap.charmm", "virtual_site.average3", "constraint.fixed"}),
+    ],
+)
+def test_in_and_out_with_the_energy_that_openmm_finds(tmp_path, name, styles):
+    content = (AMBER / name).read_bytes()
+    (tmp_path / "in.prmtop").write_bytes(bz2.decompress(content) if "bz2" in name else content)
+    mrec.convert(AMBER / name, tmp_path / "a.mrec")
+    mrec.convert(tmp_path / "a.mrec", tmp_path / "out.prmtop")
+    assert styles <= {style.key for style in mrec.open(tmp_path / "a.mrec").forcefield.styles}
+    given, written = (
+        app.AmberPrmtopFile(str(tmp_path / file)).createSystem()
+        for file in ("in.prmtop", "out.prmtop")
+    )
+    positions = scattered(given.getNumParticles())
+    expected = pytest.approx(energy(given, positions), rel=1e-7)
+    assert record_energy(tmp_path / "a.mrec", positions, rigidWater=True) == expected
+    assert energy(written, positions) == expected
+    ours = create_system(tmp_path / "a.mrec")
+    assert ours.getNumConstraints() == given.getNumConstraints()
+    for site in filter(given.isVirtualSite, range(given.getNumParticles())):
+        weight = given.getVirtualSite(site).getWeight(1)
+        assert ours.getVirtualSite(site).getWeight(1) == pytest.approx(weight)
+
+
+def test_chamber_has_charmms_unit_of_charge(tmp_path):
+    mrec.convert(AMBER / "parmed_fad.prmtop", tmp_path / "a.mrec")
+    record = mrec.open(tmp_path / "a.mrec")
+    assert record.system["atoms"]["charge"].sum() == pytest.approx(-2, abs=1e-7)
+    assert record.forcefield.style("pair.coul/cut").params["coulomb"] == 332.0716
+
+
+@pytest.mark.parametrize(
+    ("flag", "term"), [("LENNARD_JONES_CCOEF", "12-6-4"), ("HBOND_ACOEF", "10-12")]
+)
+def test_a_term_that_does_not_fit_leaves_the_atoms(tmp_path, flag, term):
+    text = (AMBER / "ace_mbondi3.parm7").read_text()
+    (tmp_path / "a.top").write_text(f"{text}%FLAG {flag}\n%FORMAT(5E16.8)\n  1.00000000E+00\n")
+    with pytest.warns(mrec.LossWarning, match=term):
+        mrec.convert(tmp_path / "a.top", tmp_path / "a.mrec")
+    record = mrec.open(tmp_path / "a.mrec")
+    assert (record.forcefield, record.system["bonds"].count) == (None, 5)
