@@ -17,6 +17,7 @@ from molrec_bridge.model.checks import is_text
 from molrec_bridge.model.quantities import (
     COLUMN_DTYPES,
     COLUMN_QUANTITIES,
+    CUSTOMARY_NAMES,
     GUESSED_KEY,
     HOST_PREFIXES,
     KEY_QUANTITIES,
@@ -31,8 +32,8 @@ _INT64 = range(-(2**63) + 1, 2**63)
 _VECTOR_SHAPES = {"f": ((3,), (6,), (9,), (3, 3)), "i": ((3,),), "b": ((3,),)}
 _WIDE = {"f": np.float64, "i": np.int64, "b": np.bool_}
 _TAKEN_KEYS = CODEC_KEYS | {"step", "time", "dt", "time_offset", GUESSED_KEY}
-_TAKEN_KEYS |= {"pe", *(KEY_QUANTITIES.keys() - STEP_SCALARS)}
-_TAKEN_COLUMNS = COLUMN_DTYPES.keys() | COLUMN_QUANTITIES.keys()
+_TAKEN_KEYS |= {"pe", *(KEY_QUANTITIES.keys() - STEP_SCALARS - CUSTOMARY_NAMES)}
+_TAKEN_COLUMNS = (COLUMN_DTYPES.keys() | COLUMN_QUANTITIES.keys()) - CUSTOMARY_NAMES
 
 
 def is_free_key(key: object, value: object) -> bool:

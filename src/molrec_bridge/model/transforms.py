@@ -7,23 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.errors import FormatError, InputError, Notices
 from molrec_bridge.model.block import Array, Block
 from molrec_bridge.model.box import Box
 from molrec_bridge.model.frame import Frame, Parts
 from molrec_bridge.model.quantities import (
     COLUMN_QUANTITIES,
     KEY_QUANTITIES,
+    ORIENTATION,
     POINT,
     RESIDUE_INDEX,
+    SCALAR,
     SEGMENT_INDEX,
     TENSOR,
     UNKNOWN,
-    VECTOR,
-    axes_led_by,
+    Components,
+    Nature,
+    components_among,
     is_private,
     nature_of,
 )
+from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.model.units import Units, factor
 
 
@@ -126,20 +130,37 @@ class Rescaler:
     def _scaled(self, values: dict[str, Any], quantities: Mapping[str, str]) -> dict[str, Any]:
         scaled = dict(values)
         for name in values.keys() & quantities.keys():
-            value = values[name]
-            if np.asarray(value).dtype.kind not in "iuf":
+            if (numbers := _numbers_in(values[name])) is None:
                 continue
             scale = self.factor(quantities[name], name)
             if scale != 1:
-                product = np.multiply(value, scale, dtype=np.float64)
-                scaled[name] = product if product.ndim else float(product)
+                scaled[name] = _like(values[name], np.multiply(numbers, scale, dtype=np.float64))
         return scaled
+
+
+def _numbers_in(value: Any) -> Array | None:
+    """A value as an array, if it is numbers. A host's list or tuple is kept as tagged JSON."""
+    try:
+        numbers = np.asanyarray(PLAIN.decode(value) if isinstance(value, dict | list) else value)
+    except (FormatError, ValueError):
+        return None
+    return numbers if numbers.dtype.kind in "iuf" else None
+
+
+def _like(value: Any, numbers: Array) -> Any:
+    """Other numbers in the form of `value`."""
+    if not isinstance(value, dict | list):
+        return numbers if numbers.ndim else float(numbers)
+    given = PLAIN.decode(value)
+    is_sequence = isinstance(given, list | tuple)
+    return PLAIN.encode(type(given)(numbers.tolist()) if is_sequence else numbers)
 
 
 #: Where xx, yy, zz, yz, xz and xy are among the nine numbers.
 VOIGT = np.array([0, 4, 8, 5, 2, 1])
 #: Where each of the nine is among those six.
 FROM_VOIGT = np.array([0, 5, 4, 5, 1, 3, 4, 3, 2])
+_TRANSPOSED = (0, 3, 6, 1, 4, 7, 2, 5, 8)
 
 
 class Motion:
@@ -153,62 +174,107 @@ class Motion:
         #: The names met so far that may have a direction, and were left as they are.
         self.unturned: list[str] = []
 
+    def then(self, later: Motion) -> Motion:
+        return Motion(later.rotation @ self.rotation, later.rotation @ self.shift + later.shift)
+
     def frame(self, frame: Frame) -> Frame:
         """The frame with its atoms, its keys and its box moved."""
         blocks = dict(frame.blocks)
         for name, block in frame.blocks.items():
             if "atoms" in (name, block.aligned_with):
                 blocks[name] = Block.of(self.columns(block.columns), block.count, block)
-        meta = {name: self.value(name, value) for name, value in frame.meta.items()}
         box = frame.box and self.box(frame.box)
-        return Frame.of(blocks, meta, box, frame.step, frame.time, frame.units)
+        return Frame.of(blocks, self.keys(frame.meta), box, frame.step, frame.time, frame.units)
 
     def box(self, box: Box) -> Box:
         origin = self.rotation @ box.origin + self.shift
         return Box(self.rotation @ box.vectors, origin, box.boundary)
 
+    def keys(self, meta: Mapping[str, Any]) -> dict[str, Any]:
+        """Values of the whole frame, among them those that are one number each, such as `Pxx`."""
+        moved = {name: self.value(name, value) for name, value in meta.items()}
+        numbers = {name: np.array([v]) for name, v in meta.items() if isinstance(v, float)}
+        for components in components_among(tuple(numbers), per_atom=False):
+            moved |= {n: float(v[0]) for n, v in self.components(components, numbers).items()}
+        return moved
+
     def columns(self, columns: Mapping[str, Array]) -> dict[str, Array]:
         """Atom columns, among them those that are one axis each, such as `vx`, `vy` and `vz`."""
         moved = {name: self.value(name, values, leading_axes=1) for name, values in columns.items()}
-        for name, values in columns.items():
-            axes = axes_led_by(name)
-            if axes and axes[0][1] in columns and values.dtype.kind == "f" and values.ndim == 1:
-                moved |= self._axes(columns, axes[0], is_point=axes[1] is POINT)
+        single = tuple(name for name, c in columns.items() if c.dtype.kind == "f" and c.ndim == 1)
+        for components in components_among(single, per_atom=True):
+            moved |= self.components(components, columns)
         return moved
 
-    def _axes(
-        self, columns: Mapping[str, Array], names: list[str], is_point: bool
-    ) -> dict[str, Array]:
-        given = [columns[name] for name in names if name in columns]
-        rows = self.rotation[:, : len(given)] @ np.array(given)
-        if is_point:
-            rows += self.shift[:, None]
-        rows = rows.astype(given[0].dtype, copy=False)
-        if any(map(np.ma.is_masked, given)):
-            nulls = np.any([np.ma.getmaskarray(column) for column in given], axis=0)
-            rows = np.ma.MaskedArray(rows, np.tile(nulls, (3, 1)))
+    def components(self, components: Components, columns: Mapping[str, Array]) -> dict[str, Array]:
+        """The moved columns of one quantity, or none if too few are given to turn it."""
+        names, nature = components
+        # Half of a symmetric tensor tells the other half.
+        mirrored = [names[at] for at in _TRANSPOSED] if nature is TENSOR else names
+        given = [columns.get(a, columns.get(b)) for a, b in zip(names, mirrored, strict=True)]
+        known = [column for column in given if column is not None]
         # A two-dimensional run has no third column, until it is turned out of its plane.
-        return {n: row for n, row in zip(names, rows, strict=True) if n in columns or row.any()}
+        if len(known) < (2 if len(names) == 3 else len(names)):
+            self._leave(names[0])
+            return {}
+        rows = self._moved(np.array(known).T, nature).T.astype(known[0].dtype, order="C")
+        if any(map(np.ma.is_masked, known)):
+            nulls = np.any([np.ma.getmaskarray(column) for column in known], axis=0)
+            rows = np.ma.MaskedArray(rows, np.tile(nulls, (len(names), 1)))
+        pairs = zip(names, rows, strict=True)
+        return {n: row for n, row in pairs if n in columns or (len(names) == 3 and row.any())}
 
     def value(self, name: str, value: Any, leading_axes: int = 0) -> Any:
-        """One value, in its own dtype. With `leading_axes`, one for each atom, time or both."""
-        if not isinstance(value, np.ndarray) or value.dtype.kind != "f" or is_private(name):
+        """One value, or with `leading_axes` one for each atom. Integers become floats."""
+        if not isinstance(value, np.ndarray | list | dict) or is_private(name):
             return value
-        nature = nature_of(name, value.shape[leading_axes:])
-        if nature is TENSOR:
-            return self._tensor(value).astype(value.dtype)
-        if nature in (POINT, VECTOR):
-            turned = value.dot(self.rotation.T)
-            return (turned + self.shift if nature is POINT else turned).astype(value.dtype)
-        if nature is UNKNOWN and name not in self.unturned:
+        numbers = _numbers_in(value)
+        if numbers is None:
+            return value
+        nature, is_float = nature_of(name, numbers.shape[leading_axes:]), numbers.dtype.kind == "f"
+        if nature is UNKNOWN and is_float:
+            self._leave(name)
+        if nature in (SCALAR, UNKNOWN):
+            return value
+        return _like(
+            value, self._moved(numbers, nature).astype(numbers.dtype if is_float else float)
+        )
+
+    def _leave(self, name: str) -> None:
+        if name not in self.unturned:
             self.unturned.append(name)
-        return value
+
+    def _moved(self, values: Array, nature: Nature) -> Array:
+        """The numbers of each value are along the last axis, or for a matrix the last two."""
+        if nature is TENSOR:
+            return self._tensor(values)
+        if nature is ORIENTATION:
+            return values.dot(_quaternion_product(self.rotation).T)
+        turned: Array = values.dot(self.rotation.T[: values.shape[-1]])
+        return turned + self.shift if nature is POINT else turned
 
     def _tensor(self, tensor: Array) -> Array:
         if tensor.shape[-1] == 6:
             return self._tensor(tensor[..., FROM_VOIGT])[..., VOIGT]
-        turned = self.rotation @ tensor.reshape(-1, 3, 3) @ self.rotation.T
-        return np.asarray(turned).reshape(tensor.shape)
+        turned = self.rotation @ np.asarray(tensor).reshape(-1, 3, 3) @ self.rotation.T
+        turned = turned.reshape(tensor.shape)
+        return np.ma.MaskedArray(turned, np.ma.getmask(tensor)) if np.ma.isMA(tensor) else turned
+
+
+def _quaternion_product(rotation: Array) -> Array:
+    """The matrix that multiplies (w, i, j, k) from the left by the rotation's own quaternion."""
+    from scipy.spatial.transform import Rotation  # slow to import
+
+    i, j, k, w = Rotation.from_matrix(rotation).as_quat()
+    return np.array([[w, -i, -j, -k], [i, w, -k, j], [j, k, w, -i], [k, -j, i, w]])
+
+
+def rows_with_ids(ids: Array, known: Array) -> Array | None:
+    """Where each of `ids` is among the `known` ones, or None unless all are there."""
+    if not np.isin(ids, known).all():
+        return None
+    order = np.argsort(known, kind="stable")
+    return order[np.searchsorted(known, ids.astype(known.dtype), sorter=order)]
 
 
 def select_atoms(parts: Parts, rows: Array, count: int | None = None) -> Parts:

@@ -27,6 +27,7 @@ _DIMENSIONS: dict[str, Dimension] = {
     "pressure": (-3, 0, 1, 0, 0, 0),
     "velocity": (1, -1, 0, 0, 0, 0),
     "volume": (3, 0, 0, 0, 0, 0),
+    "dipole": (1, 0, 0, 0, 1, 0),
 }
 # Sizes in Å, ps, eV, amu, e and K.
 SIZES: dict[str, dict[str, float]] = {
@@ -266,6 +267,10 @@ class Units(Mapping[str, str]):
         if quantity == "velocity":
             time, no_time = self._base("time")
             return f"{length}/{time}", no_length | no_time
+        if quantity in ("dipole", "polarization"):
+            charge, no_charge = self._base("charge")
+            label = f"{charge}*{length}" if quantity == "dipole" else f"{charge}/{length}^2"
+            return label, no_length | no_charge
         if quantity in ("force", "pressure"):
             label = f"{self._base('energy')[0]}/{length}" + ("^3" if quantity == "pressure" else "")
             return label, {quantity: label}
