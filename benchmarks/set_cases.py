@@ -11,7 +11,9 @@ import ase.io
 import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
+from measuring import size
 
+from molrec_bridge import Limits
 from molrec_bridge.ase import Trajectory
 from molrec_bridge.codec.read.layouts import Layout
 from molrec_bridge.codec.write.arrays import GrowingArrays
@@ -27,11 +29,11 @@ QUERY = "Cu>5,fmax<3"
 def structures(count):
     """5 to 60 atoms, with cell, energy, forces and stress."""
     rng, images = np.random.default_rng(0), []
-    for size in rng.integers(5, 61, count):
+    for natoms in rng.integers(5, 61, count):
         cell = np.diag(rng.uniform(6, 14, 3)) + rng.normal(0, 0.3, (3, 3))
-        numbers = rng.choice([1, 6, 7, 8, 14, 29], size)
-        atoms = Atoms(numbers, rng.random((size, 3)) @ cell, cell=cell, pbc=True)
-        forces, stress = rng.normal(size=(size, 3)), rng.normal(size=6)
+        numbers = rng.choice([1, 6, 7, 8, 14, 29], natoms)
+        atoms = Atoms(numbers, rng.random((natoms, 3)) @ cell, cell=cell, pbc=True)
+        forces, stress = rng.normal(size=(natoms, 3)), rng.normal(size=6)
         atoms.calc = SinglePointCalculator(atoms, energy=rng.normal(), forces=forces, stress=stress)
         images.append(atoms)
     return images
@@ -93,28 +95,17 @@ def against_peers(bench):
     database = ase.db.connect(bench.folder / "set.aselmdb")
     del images
 
-    plain, mapped = Trajectory(path), Trajectory(path, mmap=True)
-    epoch = batches(STRUCTURES, STRUCTURES // BATCH)
-    contestants = {
-        "mrec": lambda batch: plain.gather(batch, LABELS),
-        "mapped": lambda batch: mapped.gather(batch, LABELS),
-        "atompack": packed.get_molecules_flat,
-    }
-    seconds = bench.race({name: each(read, epoch) for name, read in contestants.items()})
-    for ours in ("mrec", "mapped"):
-        bench.ratio("training set", "gather", seconds, ours, "atompack", len(epoch) * BATCH)
-
-    some = epoch[:50]
+    plain = Trajectory(path)
+    some = batches(STRUCTURES, 50)
     contestants = {
         "mrec": plain.__getitems__,
-        "mapped": mapped.__getitems__,
-        "mapped, one by one": lambda batch: [mapped[i] for i in batch],
+        "one by one": lambda batch: [plain[i] for i in batch],
         "atompack": packed.to_ase_batch,
         "asebytes": lambda batch: list(lmdb[batch]),
         ".aselmdb": lambda batch: [database.get_atoms(i + 1) for i in batch],
     }
     seconds = bench.race({name: each(read, some) for name, read in contestants.items()})
-    for ours in ("mrec", "mapped", "mapped, one by one"):
+    for ours in ("mrec", "one by one"):
         for peer in ("atompack", "asebytes", ".aselmdb"):
             bench.ratio("training set", "Atoms", seconds, ours, peer, len(some) * BATCH)
 
@@ -152,15 +143,15 @@ def held_megabytes():
         return next(int(line.split()[1]) for line in status if line.startswith("RssAnon")) / 1e3
 
 
-def at_scale(small, large, mmap, rounds):
+def at_scale(small, large, options, rounds):
     """In a process of its own, so that its memory and files are the readers' alone."""
     before, files = held_megabytes(), 0
-    readers = [Trajectory(path, mmap=mmap) for path in (large, small)]
+    readers = [Trajectory(large, **options), Trajectory(small, limits=Limits(cache_bytes=1 << 40))]
 
     def timed(frames, some):
-        start = time.perf_counter()
+        start = time.process_time()
         each(lambda batch: frames.gather(batch, LABELS), some)()
-        return (time.perf_counter() - start) / len(some)
+        return (time.process_time() - start) / len(some)
 
     first = []
     for frames in readers:
@@ -176,18 +167,28 @@ def at_scale(small, large, mmap, rounds):
     return first, [statistics.median(seconds) for seconds in zip(*later, strict=True)], held, files
 
 
+def as_main_process():
+    """The only worker of its pool, which so has the whole bound."""
+    os.cpu_count = lambda: 1
+
+
 def a_million(bench):
     small, large = bench.folder / "small.mrec", bench.folder / "large.mrec"
     images = structures(STRUCTURES)
     for path in (small, large):
         ase.io.write(path, images)
     repeat_record(large, 1_000_000 // STRUCTURES)
-    for mmap in (False, True):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    tenth = Limits(cache_bytes=size(large) // 10)
+    for setting, options in {
+        "": {},
+        ", ten times the bound": {"limits": tenth},
+        ", ten times the bound, mapped": {"limits": tenth, "mmap": True},
+    }.items():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), as_main_process) as pool:
             first, later, held, files = pool.submit(
-                at_scale, small, large, mmap, bench.rounds
+                at_scale, small, large, options, bench.rounds
             ).result()
-        workload = "a million structures" + (", mapped" if mmap else "")
+        workload = f"a million structures{setting}"
         for epoch, (many, few) in {"first epoch": first, "later epochs": later}.items():
             detail = f"{many * 1e6:,.0f} µs vs {few * 1e6:,.0f} µs"
             bench.row(

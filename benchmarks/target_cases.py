@@ -97,6 +97,17 @@ def shuffled_batches(bench):
     count = len(epoch) * BATCH
     seconds = bench.race(contestants)
     bench.ratio(name, "shuffled batches, later epochs", seconds, *contestants, count, target=1)
+    del frames, contestants  # what they hold would count against the readers below
+
+    tenth = mrec.Limits(cache_bytes=size(record) // 10)
+    contestants = {
+        "mrec": epoch_of(Trajectory(record, limits=tenth)),
+        "mapped": epoch_of(Trajectory(record, limits=tenth, mmap=True)),
+        "atompack": their_epoch(database),
+    }
+    seconds = bench.race(contestants)
+    for ours in ("mrec", "mapped"):
+        bench.ratio(name, "batches at ten times the bound", seconds, ours, "atompack", count)
 
     contestants = {
         "mrec": lambda: epoch_of(Trajectory(record))(),

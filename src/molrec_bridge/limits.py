@@ -69,7 +69,7 @@ def reserve_cache(holder: object, size: int, limits: Limits) -> bool:
     if size > cache_room(limits):
         return False
     _reserved[id(holder)] = os.getpid(), size
-    weakref.finalize(holder, _reserved.pop, id(holder)).atexit = False
+    weakref.finalize(holder, _reserved.pop, id(holder), None).atexit = False
     return True
 
 

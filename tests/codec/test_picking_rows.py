@@ -36,4 +36,4 @@ def test_shuffled_strings_are_those_that_zarr_reads(here, kind):
             got = record.trajectory[list(frames)].batch(["label"]).columns["label"]
             assert got.tolist() == [s for i in frames for s in stored[starts[i] : starts[i + 1]]]
     array = open_array(DirectoryStore("a.mrec", "a.mrec", Limits()), "trajectory/atoms/label")
-    assert (short_strings(array, 0) is not None) == (kind in ("elements", "many"))
+    assert (short_strings(array, 0) is not None) == (kind in ("elements", "ending in zero", "many"))

@@ -15,6 +15,7 @@ from ase import Atoms
 from molrec_bridge.ase import fields
 from molrec_bridge.ase.fields import RENAMED
 from molrec_bridge.ase.sets import labels
+from molrec_bridge.ase.sets.held import HeldLabels
 from molrec_bridge.ase.sets.labels import BOX_NAMES, FlatLabel, Group, Lookup
 from molrec_bridge.ase.sets.query import Query, Rows
 from molrec_bridge.ase.sets.stacks import AtomsReader
@@ -66,6 +67,7 @@ class Chain:
         self.length = self._starts[-1]
         others = f" and {len(sources) - 1} more" if len(sources) > 1 else ""
         self.name = sources[0].frames.name + others
+        self._held = HeldLabels(sources[0].frames.contents.store.limits)
         self._examples: dict[Lookup, FlatLabel] = {}
 
     def __reduce__(self) -> tuple[type[Chain], tuple[object, ...]]:
@@ -74,7 +76,9 @@ class Chain:
     @functools.cached_property
     def pinned(self) -> Chain:
         """These records, which in a worker or after a refresh may have grown but not changed."""
-        return Chain(self.sources, [source.version for source in self.sources])
+        chain = Chain(self.sources, [source.version for source in self.sources])
+        chain._held = self._held
+        return chain
 
     def reopened(self) -> Chain:
         return Chain([source.reopened() for source in self.sources], self._versions)
@@ -145,11 +149,11 @@ class Chain:
         if len(frames) > 1:
             numbers = frame_numbers(frames)
             with contextlib.suppress(MolRecError):
-                if self._sizes(numbers).mean() <= _LARGEST_SMALL_FRAME:
+                if self.sizes(numbers).mean() <= _LARGEST_SMALL_FRAME:
                     return self.read_many(numbers)
         return map(self.read, map(int, frames))
 
-    def _sizes(self, frames: Array) -> Array:
+    def sizes(self, frames: Array) -> Array:
         """The atoms of each frame that can be read in bulk, and 0 for any other."""
         sizes = np.zeros(len(frames), np.int64)
         for source, slots, numbers in self._split(frames):
@@ -165,7 +169,7 @@ class Chain:
         """The frames in groups that have the same labels, with few atoms in memory at a time."""
         for first in range(0, len(frames), _FRAMES_PER_SCAN):
             numbers = frame_numbers(frames[first : first + _FRAMES_PER_SCAN])
-            portions = self._sizes(numbers).cumsum() // _ATOMS_PER_SCAN
+            portions = self.sizes(numbers).cumsum() // _ATOMS_PER_SCAN
             for slots in np.split(np.arange(len(numbers)), np.flatnonzero(np.diff(portions)) + 1):
                 for group in self._groups(numbers[slots], lookups):
                     yield group._replace(slots=first + slots[group.slots])
@@ -190,6 +194,21 @@ class Chain:
         return np.asarray(frame_numbers(frames)[is_match])
 
     def gather(self, frames: Array, names: Sequence[str]) -> dict[str, FlatLabel]:
+        """The labels in the order of `names`, and `natoms` last."""
+        if len(frames):
+            self._check(frames.item(frames.argmax()))
+        found = self._held.take(frames, names)
+        missing = [name for name in names if name not in found]
+        if found and not missing:
+            return found
+        read = self._read_labels(frames, missing)
+        self._held.note(self, frames, read)
+        found |= read
+        return {name: found[name] for name in names if name != "natoms"} | {
+            "natoms": read["natoms"]
+        }
+
+    def _read_labels(self, frames: Array, names: Sequence[str]) -> dict[str, FlatLabel]:
         lookups = tuple((name, None) for name in dict.fromkeys(names) if name != "natoms")
         groups = list(self._groups(frames, lookups))
         natoms = labels.natoms_of(groups, len(frames))

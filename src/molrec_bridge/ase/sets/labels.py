@@ -144,11 +144,11 @@ def joined(
     values, is_per_atom = _end_to_end(having, lookup)
     slots = np.concatenate([group.slots for group in having])
     if not is_per_atom:
-        return FlatLabel(_placed(values, slots, len(natoms)), False)
+        return FlatLabel(placed(values, slots, len(natoms)), False)
     counts = natoms[slots]
     shifts = natoms.cumsum()[slots] - counts.cumsum()
     rows = np.arange(len(values)) + shifts.repeat(counts)
-    return FlatLabel(_placed(values, rows, natoms.sum()), True)
+    return FlatLabel(placed(values, rows, natoms.sum()), True)
 
 
 def _end_to_end(groups: Sequence[Group], lookup: Lookup) -> FlatLabel:
@@ -193,7 +193,7 @@ def _fits_a_float(values: Array) -> bool:
     return values.dtype.kind not in "iu" or not (np.abs(values.astype(float)) >= 2**53).any()
 
 
-def _placed(values: Array, rows: Array, length: int) -> Array:
+def placed(values: Array, rows: Array, length: int) -> Array:
     """`values` at `rows`. Other rows are masked, and stay no numbers if the mask is dropped."""
     shape = length, *values.shape[1:]
     if len(rows) == length and not np.ma.is_masked(values):

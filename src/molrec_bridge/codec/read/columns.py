@@ -20,6 +20,8 @@ _KEPT_SLABS = 256
 _KEPT_TEXT_SLABS = 48
 # How often a column's chunks are read, on average, before it is held. One pass never gets there.
 _READS_BEFORE_HOLDING = 2
+# Nor do fewer picks than this, by when a host may hold the values in a better form.
+_FEWEST_PICKS = 5
 
 
 class Column:
@@ -48,8 +50,8 @@ class Column:
             self._is_one_chunk and self._kept is None and self._slab_rows * self.row_bytes > 0
         )
         self._furthest = 0
-        #: How many more chunks `pick` reads for scattered rows, before it holds what it decodes.
-        self._reads_left: float = _READS_BEFORE_HOLDING * array.shape[0] / array.chunks[0]
+        #: Reaches 1 when scattered rows are worth holding. None once that is settled.
+        self._demand: float | None = 0.0
         self._held: HeldRows | None = None
         self._is_plain = bool(
             self._is_one_chunk and self.row_bytes and array.plain_chunks_per_shard
@@ -152,8 +154,8 @@ class Column:
         return Coded(codes, self._held.vocabulary.words())
 
     def _held_rows(self, runs: Runs) -> Array | None:
-        if runs.total and self._reads_left < math.inf and self._is_worth_holding(runs):
-            self._reads_left = math.inf
+        if runs.total and self._demand is not None and self._is_worth_holding(runs):
+            self._demand = None
             self._held = self._new_held()
         if self._held is None or runs.end > self.length:
             return None
@@ -165,8 +167,10 @@ class Column:
         if runs.is_one_run or not self.row_bytes or (self._maps and self._kept is None):
             return False
         chunks = runs.pieces(self._slab_rows).chunks
-        self._reads_left -= 1 + np.count_nonzero(chunks[1:] != chunks[:-1])
-        return self._reads_left < 0
+        rows_read = (1 + np.count_nonzero(chunks[1:] != chunks[:-1])) * self._slab_rows
+        share = rows_read / (_READS_BEFORE_HOLDING * max(self.length, self._slab_rows))
+        self._demand = demand = (self._demand or 0) + min(share, 1 / _FEWEST_PICKS)
+        return bool(demand >= 1)
 
     def _new_held(self) -> HeldRows | None:
         dtype, shape = self.array.dtype, (self.length, *self.trailing)

@@ -108,7 +108,10 @@ class Vocabulary:
         self._words: Array = np.empty(0, object)
 
     def encode(self, strings: Array) -> Array:
-        codes = map(self._codes.__getitem__, strings.ravel().tolist())
+        items = strings.ravel().tolist()
+        if items and items[0] is items[-1] and items.count(items[0]) == len(items):
+            return np.full(strings.shape, self._codes[items[0]], np.intp)
+        codes = map(self._codes.__getitem__, items)
         return np.fromiter(codes, np.intp, strings.size).reshape(strings.shape)
 
     def words(self) -> Array:
@@ -225,8 +228,10 @@ def short_strings(array: StoredArray, chunk: int) -> ShortStrings | None:
         return None
     try:
         data = shard.blob.read(0, end)
-        checked = (compressors.verified(data[at : at + size], end) for at, size in entries)
-        chunks = [compressors.unzstd(piece, largest_chunk) for piece in checked]
+        stored = [data[at : at + size] for at, size in entries]
+        if set(map(compressors.crc32c, stored)) != {compressors.CRC_RESIDUE}:
+            return None
+        chunks = compressors.unzstd_all([piece[:-4] for piece in stored], largest_chunk)
         return ShortStrings(first, *_parsed(chunks, rows))
     except Exception:  # each compressor fails in a way of its own
         return None
@@ -235,25 +240,25 @@ def short_strings(array: StoredArray, chunk: int) -> ShortStrings | None:
 def _parsed(chunks: list[bytes], rows: int) -> tuple[NDArray[np.uint16], list[str]]:
     if {chunk[:_PREFIX] for chunk in chunks} != {rows.to_bytes(_PREFIX, "little")}:
         raise ValueError("wrong number of strings")
-    # One byte more, so that the last string has a second byte to look at.
-    data = np.frombuffer(b"".join([*(chunk[_PREFIX:] for chunk in chunks), b"\0"]), np.uint8)
+    # It ends with the length of one more string, so that the last has a byte after it.
+    end = (1).to_bytes(_PREFIX, "little")
+    text = b"".join([*(chunk[_PREFIX:] for chunk in chunks), end])
     # Text has no bytes 1 and 2, so these are the lengths. The checks below make sure of it.
-    starts = np.flatnonzero((data == 1) | (data == 2))
-    lengths = data[starts]
+    edges = np.flatnonzero(np.frombuffer(text, np.uint8) - np.uint8(1) < 2)
+    starts = edges[:-1]
     bounds = np.cumsum([0, *(len(chunk) - _PREFIX for chunk in chunks)])
-    all_bounds = np.append(starts, len(data) - 1)
+    # At each byte: the length and the two bytes that a string there would have.
+    headed = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))[starts]
     if not (
         len(starts) == rows * len(chunks)
-        and np.array_equal(all_bounds[::rows], bounds)
-        and np.array_equal(np.diff(all_bounds), lengths + _PREFIX)
-        and not (data[1:][starts] | data[2:][starts] | data[3:][starts]).any()
-        and np.count_nonzero(data) == len(starts) + lengths.sum()
+        and np.array_equal(edges[::rows], bounds)
+        and np.array_equal(edges[1:] - starts - _PREFIX, headed.view("<u4")[::2])
     ):
         raise ValueError("not all the strings are short")
-    second = data[_PREFIX + 1 :][starts] * (lengths == 2)
-    pairs = data[_PREFIX:][starts] | second.astype(np.uint16) << np.uint16(8)
+    pairs = headed.view("<u2")[2::4].astype(np.intp)
     different = np.flatnonzero(np.bincount(pairs))
     code_of_pair = np.zeros(different[-1] + 1, np.uint16)
     code_of_pair[different] = np.arange(len(different))
-    words = [pair.to_bytes(2, "little").rstrip(b"\0").decode() for pair in different.tolist()]
+    # A string of one byte comes with the start of the next one's length.
+    words = [pair.to_bytes(2, "little").rstrip(b"\1\2").decode() for pair in different.tolist()]
     return code_of_pair.take(pairs), words

@@ -116,7 +116,7 @@ class StoredArray(ArrayMetadata):
                 self.slab(number, self.chunks)  # opens its shard
                 if (data := self._plain_bytes(number)) is None:
                     return None
-            pieces.append(data[low:high])
+            pieces.append(memoryview(data)[low:high])
         return np.frombuffer(bytearray().join(pieces), self.dtype)
 
     def read_into(self, number: int, target: NDArray[Any]) -> bool:

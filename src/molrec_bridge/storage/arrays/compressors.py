@@ -105,6 +105,14 @@ def unzstd(data: Buffer, most: int) -> Buffer:
     return _streamed(ZstdDecompressor)(data, most)
 
 
+def unzstd_all(frames: list[bytes], most: int) -> list[bytes]:
+    """Many tiny frames that each state their size, at less cost for each than `unzstd` has."""
+    sizes = list(map(zstandard.frame_content_size, frames))
+    if min(sizes) < 1 or max(sizes) > most:
+        raise Oversized(max(sizes))
+    return list(map(zstandard.ZstdDecompressor().decompress, frames))
+
+
 def _streamed(start: Callable[[], Any]) -> Callable[[Buffer, int], Buffer]:
     """A decoder of one stream or several, each by a decompressor as the standard library has."""
 
