@@ -15,10 +15,14 @@ class Converted(NamedTuple):
 
 
 def converted(command, path, *flags):
-    printed = command("convert", path, "out.mrec", "--force", "--verify", *flags)
+    """`path` may be a list of inputs."""
+    paths = path if isinstance(path, list) else [path]
+    printed = command("convert", *paths, "out.mrec", "--force", "--verify", *flags)
     with mrec.open("out.mrec") as record:
         frames = list(record.trajectory or [record.frame])
-        return Converted(frames, printed, dict(record.method or {}), dict(record.meta["units"]))
+        return Converted(
+            frames, printed, dict(record.method or {}), dict(record.meta.get("units", {}))
+        )
 
 
 def rows(frame, prefix=""):

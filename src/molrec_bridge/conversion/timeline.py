@@ -14,10 +14,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from molrec_bridge.codec import keys
-from molrec_bridge.errors import InputError, Notices, cut_short
+from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.checks import checked_frames
 from molrec_bridge.formats.contract import WHOLE, Source
-from molrec_bridge.formats.gromacs import xtc as xdr
+from molrec_bridge.formats.gromacs.xdr import XdrSource
 from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of
@@ -68,20 +68,11 @@ def quick_clock_of(source: Source) -> Clock | None:
     """The clock, if the format gives it without its frames being read."""
     if isinstance(source, RecordSource):
         return _record_clock(source) if source.is_intact else None
-    if source.format_name not in xdr.FORMATS:
+    if not isinstance(source, XdrSource):
         return None
-    headers = list(xdr.headers(source.path))
-    if not headers or len(headers) not in (source.count(), source.count() - 1):
-        return None
-    is_cut = len(headers) < source.count()
+    whole = source.count() - (source.failure is not None)
     return _described(
-        source,
-        len(headers),
-        np.array([header.time for header in headers]),
-        np.array([header.step for header in headers]),
-        {name for header in headers for name in header.columns},
-        {header.atoms for header in headers},
-        cut_short(source.name, len(headers), None) if is_cut else None,
+        source, whole, source.times, source.steps, source.columns, {source.atoms}, source.failure
     )
 
 

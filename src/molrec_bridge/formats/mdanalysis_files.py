@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import math
-import struct
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from molrec_bridge.errors import InputError, MolRecError, cut_short
 from molrec_bridge.formats.contract import Job, OutputFile, Source, Stream, mismatch
 from molrec_bridge.formats.text import plain_copy
+from molrec_bridge.formats.timesteps import require, require_same_atoms
 from molrec_bridge.formats.writers import in_units, only_one
 from molrec_bridge.model import Block, Frame, Parts
 from molrec_bridge.model.tagged import PLAIN
-from molrec_bridge.model.units import MDANALYSIS_UNITS, PRESETS
 from molrec_bridge.record.host import MDANALYSIS
 
 if TYPE_CHECKING:
-    from MDAnalysis import AtomGroup, Universe
+    from MDAnalysis import Universe
     from MDAnalysis.coordinates.base import ProtoReader, WriterBase
     from MDAnalysis.coordinates.timestep import Timestep
 
@@ -94,20 +90,6 @@ def _manifest(*listed: tuple[str, str, str]) -> str:
     return PLAIN.dumps([list(entry) for entry in listed])
 
 
-def unstated_units(name: str, job: Job) -> dict[str, str]:
-    """The labels for numbers that a file gives without units: the user's, or else a guess."""
-    job.consulted |= {"units", "lammps_units"}
-    given = job.options.unit_labels() or PRESETS.get(job.lammps_units or "", {})
-    if not given:
-        job.notices.assumed(
-            f"{name} has numbers without units, taken to be in Å, ps, kJ/mol, amu and e; "
-            "say otherwise with --units, such as --units lj for reduced units"
-        )
-    labels = MDANALYSIS_UNITS | given
-    energy, length = labels["energy"], labels["length"]
-    return labels | {"force": f"{energy}/{length}", "pressure": f"{energy}/{length}^3"} | given
-
-
 _PDB = ("PDB", "ENT")
 
 
@@ -131,7 +113,7 @@ class MDAnalysisSource(TimestepSource):
             self.system = self._encoder.system(self._universe.atoms)
         self.length = 0
         if reader is not None and self.file.frames:
-            self._load(internals.without_offset_files(reader), atoms, stops_early)
+            self._load(reader, atoms, stops_early)
 
     def _load(self, kind: type[ProtoReader], atoms: int | None, stops_early: bool) -> None:
         from MDAnalysis import Universe
@@ -186,10 +168,6 @@ class MDAnalysisSource(TimestepSource):
             raise
 
 
-# Each has the same arrays on every frame, and must be told which.
-_DECLARING = ("NCDF", "NC", "H5MD")
-
-
 def universe_of(parts: Parts, name: str, job: Job) -> Universe:
     """A Universe at one frame, which is in MDAnalysis's units."""
     from MDAnalysis import Universe
@@ -219,54 +197,22 @@ def write_with_mdanalysis(file: OutputFile, stream: Stream) -> None:
         universe.residues.resnames = list(map(str, universe.residues.resnames))
     ts, decoder = universe.trajectory.ts, TimestepDecoder(first[0], name, job.notices)
     declared = {"velocities": ts.has_velocities, "forces": ts.has_forces}
-    keywords: dict[str, Any] = declared if format_name in _DECLARING else {}
-    needed = [] if format_name == "TRR" else ["positions"]
-    needed += [array for array, is_declared in keywords.items() if is_declared]
+    # H5MD's writer has the same arrays on every frame, and must be told which.
+    keywords: dict[str, Any] = declared if format_name == "H5MD" else {}
+    needed = ["positions", *(array for array, is_declared in keywords.items() if is_declared)]
     if format_name in _PDB:
         keywords = {"multiframe": len(first) > 1}
     if format_name in ("DCD", "LAMMPS"):
         keywords = _dcd_clock(first[0].state, first[-1].state, ts)
-    kind = _TrrWriter if format_name == "TRR" else multi.get(format_name) or single[format_name]
+    kind = multi.get(format_name) or single[format_name]
     with kind(file.path, n_atoms=ts.n_atoms, **keywords) as writer:
         for number, parts in enumerate(itertools.chain(first, rest)):
-            if parts.atom_count() != ts.n_atoms:
-                raise InputError(
-                    f"{format_name} needs one number of atoms, and it changes at frame {number}; "
-                    f"pick a range with -n, such as -n :{number}, or write extxyz"
-                )
+            require_same_atoms(parts, ts, number, file)
             decoder.fill(ts, parts, number, 1)
-            if missing := [array for array in needed if not getattr(ts, f"has_{array}")]:
-                raise InputError(
-                    f"{format_name} needs {missing[0]} on every frame, and frame {number} has "
-                    "none; pick frames with -n, or write TRR"
-                )
+            require(needed, ts, file)
             if format_name in _PDB:
                 _prepare_model(universe, writer, number)
             writer.write(universe.atoms)
-
-
-class _TrrWriter(contextlib.AbstractContextManager["_TrrWriter"]):
-    """MDAnalysis's own writes zeros for the velocities and forces of a frame without positions."""
-
-    def __init__(self, path: str, n_atoms: int) -> None:
-        self._file, self._count = open(path, "wb"), n_atoms  # noqa: SIM115
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
-
-    def write(self, atoms: AtomGroup) -> None:
-        ts = atoms.ts
-        # GROMACS counts in nm. An array that the frame lacks has the size 0.
-        vectors = [
-            getattr(ts, name) * np.float32(scale) if getattr(ts, f"has_{name}") else np.empty(0)
-            for name, scale in (("positions", 0.1), ("velocities", 0.1), ("forces", 10))
-        ]
-        cell = np.zeros((3, 3)) if ts.dimensions is None else ts.triclinic_dimensions / 10
-        sizes = 0, 0, 36, 0, 0, 0, 0, *(4 * array.size for array in vectors)
-        counts = self._count, ts.data.get("step", ts.frame), 0
-        self._file.write(struct.pack(">3i12s13i", 1993, 13, 12, b"GMX_trn_file", *sizes, *counts))
-        for numbers in ([ts.time, ts.data.get("lambda", 0)], cell, *vectors):
-            self._file.write(np.asarray(numbers, ">f4").tobytes())
 
 
 def _dcd_clock(first: Frame, second: Frame, ts: Timestep) -> dict[str, Any]:

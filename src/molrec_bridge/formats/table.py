@@ -47,7 +47,7 @@ _MDANALYSIS_NAMES = {"h5": "H5MD"}
 _NOT_FILES = {"CHAIN", "MEMORY", "MINIMAL", "NULL", "IMD", "PARMED", "RDKIT", "MREC"}
 # Neither host says which of its formats are text. The last may be any kind of file.
 _BINARY = {"abinit-gsr", "cp2k-dcd", "db", "gpw", "lammps-dump-binary", "netcdftrajectory", "traj"}
-_BINARY |= {"COOR", "DMS", "NAMDBIN", "NC", "TNG", "TRR", "TRZ", "CHEMFILES"}
+_BINARY |= {"COOR", "DMS", "NAMDBIN", "NC", "TNG", "TRZ", "CHEMFILES"}
 
 
 def ase_row(word: str) -> Format | None:

@@ -35,6 +35,7 @@ def in_units(stream: Stream, units: Units, job: Job) -> Iterator[Parts]:
     for source, parts, _ in stream:
         if source is not current:
             current, rescale = source, Rescaler(source.units, units, source.name, job.notices)
+            rescale.idle |= source.units == units  # units that neither states need no guess
         if parts.atom_count() is None and not any(block.shape for block in parts.state.values()):
             raise InputError(
                 f"{source.name} has no atoms; it holds the blocks {list(parts.joined())}"

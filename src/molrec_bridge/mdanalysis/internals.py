@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,7 +12,6 @@ import numpy as np
 from MDAnalysis import Universe
 from MDAnalysis.coordinates.base import ProtoReader
 from MDAnalysis.coordinates.TXYZ import TXYZReader
-from MDAnalysis.coordinates.XDR import XDRBaseReader
 from MDAnalysis.coordinates.XYZ import XYZReader
 from MDAnalysis.core import topologyattrs
 from MDAnalysis.core.groups import AtomGroup
@@ -154,23 +152,8 @@ def called_by_group_write() -> bool:
     return False
 
 
-def without_offset_files(reader: type) -> type:
-    """XTC and TRR readers leave hidden files beside their input. This class of reader does not."""
-    if not issubclass(reader, XDRBaseReader):
-        return reader
-
-    def read_offsets(self: Any, store: bool = False) -> None:
-        XDRBaseReader._read_offsets(self, store=False)
-
-    methods = {"_load_offsets": read_offsets, "_read_offsets": read_offsets}
-    return type(reader.__name__, (reader,), methods)
-
-
 def has_unread_end(reader: ProtoReader) -> bool:
     """Whether anything follows the last frame that the reader counts: one that was cut."""
-    if isinstance(reader, XDRBaseReader):
-        reader[-1]
-        return bool(os.path.getsize(reader.filename) > reader._xdr._bytes_tell())
     if isinstance(reader, XYZReader | TXYZReader):
         reader[-1]
         return bool(reader.xyzfile.read().strip())

@@ -116,5 +116,50 @@ def test_a_trajectory_and_its_mdout_are_of_one_engine():
     assert merged_methods([trajectory, mdout])["parameters"] == {"timestep": "2 fs"}
 
 
-def test_a_restart_is_not_written(command):
-    assert "read but not written" in command.fails("convert", "copper.xyz", "last.rst7")
+def as_saved(text, rng):
+    """With other line ends, blanks after the lines, or blank lines at the end."""
+    text = text.replace("\n", rng.choice(["\n", "\r\n", "  \n"]))
+    return (text + rng.choice(["", "\n", "\n\n"])).encode()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_restart_reads_as_itself(command, seed):
+    rng = np.random.default_rng(seed)
+    atoms, moves, has_box = rng.integers(3, 9), seed % 2, seed % 3 > 0
+    positions = rng.uniform(-999, 9999, (atoms, 3)).round(7)
+    velocities, lengths = rng.normal(size=(atoms, 3)).round(7), rng.uniform(9, 99, 3).round(7)
+    count = rng.choice(["{:5d}{:15.7E}", "{:6d}{:15.7e}", "{} {}"]).format(atoms, 12.5)
+    blocks = [positions, *[velocities] * moves, *[[*lengths, 90, 90, 90]] * has_box]
+    text = f"title\n{count}\n" + "".join(columns(block, "12.7f", 6) for block in blocks)
+    Path("a.rst7").write_bytes(as_saved(text, rng))
+    (frame,) = converted(command, "a.rst7").frames
+    assert np.array_equal(rows(frame), positions) and frame.time == 12.5
+    assert close(rows(frame, "v"), velocities * 20.455) if moves else "vx" not in frame["atoms"]
+    assert close(frame.box.vectors, np.diag(lengths)) if has_box else frame.box is None
+    # Written again, the numbers are the same text.
+    command("convert", "out.mrec", "b.rst7")
+    assert Path("b.rst7").read_text().splitlines()[2:] == text.splitlines()[2:]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_text_trajectory_reads_as_itself(command, seed):
+    rng = np.random.default_rng(seed)
+    kinds = [("a.mdcrd", "", 1), ("mdvel", "v", 20.455), ("a.frc", "f", 4.184)]
+    name, prefix, scale = kinds[seed % 3]
+    values = rng.uniform(-999, 9999, (3, rng.integers(3, 12), 3)).round(3)
+    box = ["", "  20.000  21.000  22.000\n", "  20.000   21.000   22.000\n"][seed // 3 % 3]
+    text = "title\n" + "".join(columns(frame, "8.3f", 10) + box for frame in values)
+    Path(name).write_bytes(as_saved(text, rng))
+    Path("a.xyz").write_text(f"{len(values[0])}\n\n" + "Ar 1 1 1\n" * len(values[0]))
+    frames = converted(command, name, "-t", "a.xyz").frames
+    assert close([rows(frame, prefix) / scale for frame in frames], values, 1e-3)
+    assert close(frames[2].box.vectors, np.diag([20, 21, 22])) if box else frames[2].box is None
+
+
+@pytest.mark.filterwarnings("default::molrec_bridge.LossWarning")
+def test_what_a_restart_cannot_hold(command):
+    assert "one frame" in command.fails("convert", "solvated.xtc", "a.rst7")
+    Path("far.xyz").write_text("1\n\nAr -1000.5 0 0\n")
+    assert ".ncrst" in command.fails("convert", "far.xyz", "a.rst7")
+    command("convert", "far.xyz", "a.ncrst")
+    assert rows(converted(command, "a.ncrst").frames[0]).tolist() == [[-1000.5, 0, 0]]

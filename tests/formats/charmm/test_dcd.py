@@ -60,6 +60,18 @@ def test_cosines_degrees_and_matrices(command, cell, version, vectors):
     assert close(converted(command, "a.dcd").frames[1].box.vectors.T, vectors)
 
 
+@pytest.mark.parametrize(
+    ("cell", "version"), [((10, 10, 12, 90, 90, 60), 21), ((10, 0.5, 10, 0, 0, 12), 35)]
+)
+def test_cpptrajs_cells_and_its_filler_clock(command, cell, version):
+    write_dcd(cell, version, title=b"any title", first=1, stride=1, step=0.001 * 20.454828)
+    frames, printed, _, _ = converted(command, "a.dcd")
+    assert close(frames[1].box.vectors.T, [[10, 0, 0], [5, 75**0.5, 0], [0, 0, 12]])
+    assert frames[1].time is None and "no clock" in printed
+    write_dcd(cell, version, title=b"any title")
+    assert close(converted(command, "a.dcd").frames[1].time, 0.8)
+
+
 def test_charmm_water_does_not_overlap_its_images(command):
     (frame,), _, method, _ = converted(command, md.DCD_TRICLINIC, "-n", -1)
     oxygens, cell = rows(frame)[::3], frame.box.vectors

@@ -1,5 +1,6 @@
 """H5MD files, written here with h5py."""
 
+import ase.io
 import numpy as np
 import pytest
 from engine_outputs import close, converted, rows
@@ -96,6 +97,55 @@ def test_other_groups_are_named(command, group):
     assert frames[0]["atoms"].count == 2 and "colloid" in printed
 
 
+def test_units_that_are_not_stated_are_not_stored(command, group):
+    element(group, "position", POSITIONS)
+    element(group, "force", POSITIONS)
+    frames, printed, _, units = read(command, group)
+    assert not units and "without units" in printed and close(rows(frames[0], "f"), POSITIONS[0])
+
+
+def test_only_some_units_are_stated(command, group):
+    element(group, "position", POSITIONS, unit="nm")
+    element(group, "velocity", POSITIONS, unit="nm/ps")["value"].attrs.pop("unit")
+    group["mass"] = [1.0, 2]
+    group.file.close()
+    assert "velocity" in command.fails("convert", "a.h5", "a.mrec")
+    frames, _, _, units = converted(command, "a.h5", "--units", "length=nm,time=ps")
+    assert close(rows(frames[0], "v"), POSITIONS[0] * 10) and "mass" not in units
+
+
+@pytest.mark.parametrize(("interval", "time"), [(1.0, None), (0.5, 0.0005)])
+def test_todays_znh5md(command, interval, time):
+    nan = [np.nan] * 3
+    elements = {
+        "position": [[[0, 0, 0], [1, 0, 0], nan], np.eye(3)],
+        "species": [[1, 1, np.nan], [8, 1, 1]],
+        "velocity": [[[0.1, 0, 0]] * 2, [nan] * 2],
+        "force": [[[1, 2, 3]] * 2],
+        "box/edges": [np.zeros((3, 3)), 5 * np.eye(3)],
+        "box/pbc": [[0, 0, 0], [1, 1, 0]],
+        "/observables/atoms/potential_energy": [-1.0, -2],
+        "/observables/atoms/stress": [np.arange(6), nan * 2],
+        "/observables/atoms/name": [b'"first"', b""],
+    }
+    with h5py.File("a.h5", "w") as file:
+        file.create_group("h5md/creator").attrs["name"] = "znh5md"
+        atoms = file.create_group("particles/atoms")
+        for name, values in elements.items():
+            node = atoms.create_group(name)
+            node["value"], node["step"], node["time"] = values, 1, interval
+            node["time"].attrs["unit"] = "fs"
+        atoms["velocity/value"].attrs["unit"] = "Angstrom/fs"
+    frames = converted(command, "a.h5").frames
+    # ASE's unit of time is 10.1805 fs.
+    assert close(frames[0]["atoms"]["vx"], [100 / 10.180506] * 2) and frames[1].time == time
+    first, second = ase.io.read("out.mrec", ":")
+    assert (str(first.symbols), str(second.symbols), first.info["name"]) == ("H2", "OH2", "first")
+    assert close(first.get_forces(), [[1, 2, 3]] * 2) and close(first.get_stress(), range(6))
+    assert second.calc.results == {"energy": -2} and second.pbc.tolist() == [True, True, False]
+    assert not second.has("momenta") and "name" not in second.info
+
+
 def test_a_unit_that_is_unknown(command, group):
     element(group, "position", POSITIONS, unit="furlong")
     group.file.close()
@@ -107,5 +157,5 @@ def test_the_atoms_that_znh5md_stores(command):
     with h5py.File(md.H5MD_energy) as file:
         assert np.array_equal(rows(frame, "f"), file["particles/atoms/forces/value"][3])
         energy = file["observables/atoms/energy/value"][3]
-    assert frame.meta["pe"] == frame.meta["atoms/energy"] == energy and units["energy"] == "eV"
+    assert frame.meta["pe"] == energy and units["energy"] == "eV"
     assert set(frame["atoms"]["element"]) == {"Cu"}

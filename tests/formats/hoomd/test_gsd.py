@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 from engine_outputs import close, converted, rows
 from MDAnalysisTests import datafiles as md
+from run_files import frame as frame_of
+from run_files import write_record
+from scipy.spatial.distance import pdist
 
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
@@ -59,11 +62,47 @@ def test_two_dimensions(command, height):
 
 def test_units_are_the_users_to_give(command):
     write(snapshot(0, [0]))
-    assert "without units" in converted(command, "a.gsd").printed
+    _, printed, _, units = converted(command, "a.gsd")
+    assert "without units" in printed and not units
     for flag, length in (("lj", "lj"), ("length=nm", "nm")):
         frames, printed, _, units = converted(command, "a.gsd", "--units", flag)
         assert (units["length"], rows(frames[0])[0, 0]) == (length, 1)
         assert "without units" not in printed
+    assert "energy" not in units
+
+
+@pytest.mark.parametrize("units", [[], ["--units", "lj"], ["--units", "metal"]])
+def test_a_file_comes_back_as_it_was(command, units):
+    given = snapshot(7, [1, 0], velocity=[[1, 2, 3]] * 2, image=[[0, -1, 2]] * 2, mass=[1, 2])
+    given.particles.diameter = [2, 3]
+    given.bonds.N, given.bonds.types, given.bonds.group = 1, ["stiff"], [[0, 1]]
+    write(given)
+    stated = converted(command, "a.gsd", *units).units
+    command("convert", "out.mrec", "b.gsd", "--verify")
+    with hoomd.open("b.gsd") as file:
+        found = file[0]
+    for name in ("position", "velocity", "image", "mass", "typeid", "diameter"):
+        assert close(getattr(found.particles, name), getattr(given.particles, name)), name
+    assert close(found.configuration.box, given.configuration.box)
+    assert (found.configuration.step, found.bonds.types) == (7, ["stiff"])
+    assert converted(command, "b.gsd").units == stated
+
+
+@pytest.mark.filterwarnings("default::molrec_bridge.LossWarning")
+@pytest.mark.parametrize("cell", [None, [[0, 9, 1], [8, 0, 0], [1, 2, 7]], np.diag([9, 8, 0])])
+def test_any_cell_is_written_with_its_atoms_inside(command, cell):
+    positions = np.array([[1, 2, 3], [-14, 2, 3.5], [1, 30, -9]])
+    box = cell if cell is None else mrec.Box(np.transpose(cell), [1, 1, 1], np.any(cell, axis=1))
+    write_record("a.mrec", [frame_of(positions, box, [[0, 2]], element=["O", "H", "H"])])
+    command("convert", "a.mrec", "a.gsd", "--verify")
+    with hoomd.open("a.gsd") as file:
+        found = file[0]
+    x, y, z, xy, xz, yz = found.configuration.box
+    edges, particles = np.array([[x, 0, 0], [xy * y, y, 0], [xz * z, yz * z, z]]), found.particles
+    assert np.abs(particles.position @ np.linalg.inv(edges)).max() <= 0.5
+    assert close(pdist(particles.position + particles.image @ edges), pdist(positions), 1e-4)
+    assert [particles.types[n] for n in particles.typeid] == ["O", "H", "H"]
+    assert found.bonds.group.tolist() == [[0, 2]]
 
 
 def test_logged_values(command):

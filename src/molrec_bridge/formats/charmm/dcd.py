@@ -18,9 +18,10 @@ import numpy as np
 from molrec_bridge.errors import InputError, cut_short
 from molrec_bridge.formats.contract import MDANALYSIS, Format, Sample
 from molrec_bridge.formats.lammps import units as lammps
-from molrec_bridge.formats.mdanalysis_files import IndexedSource, as_timestep, unstated_units
+from molrec_bridge.formats.mdanalysis_files import IndexedSource, as_timestep
 from molrec_bridge.formats.methods import method_document
 from molrec_bridge.formats.text import decoded, plain_copy
+from molrec_bridge.formats.unstated import given_units, lammps_times
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.box import box_of_dimensions
 from molrec_bridge.model.quantities import POSITION
@@ -143,17 +144,23 @@ _ENGINES = {
 }
 # Programs that imitate CHARMM claim version 24, and store lengths and angles.
 _LAST_WITHOUT_MATRIX = 25
+# cpptraj claims the first for a, b, c, α, β and γ in that order, and else the second.
+_CPPTRAJ_VERSIONS = (21, 35)
 
 
-def _box(numbers: tuple[float, ...], version: int) -> Box | None:
+def _box(numbers: tuple[float, ...], version: int, is_from_cpptraj: bool) -> Box | None:
     a, gamma, b, beta, alpha, c = numbers
+    if is_from_cpptraj and version == _CPPTRAJ_VERSIONS[0] and max(alpha, beta) > 1:
+        a, b, c, alpha, beta, gamma = numbers
     angles = [alpha, beta, gamma]
     if not (a or b or c):
         return None
     are_cosines = all(abs(angle) <= 1 for angle in angles)
     are_degrees = not are_cosines and all(0 < angle < 180 for angle in angles)
     is_from_charmm = version > _LAST_WITHOUT_MATRIX and angles != [90, 90, 90]
-    if is_from_charmm or not (are_cosines or are_degrees):
+    if (is_from_charmm and not (is_from_cpptraj and are_cosines)) or not (
+        are_cosines or are_degrees
+    ):
         # The coordinates are in the axes of this symmetric matrix, so it must not be turned.
         matrix = np.array([[a, gamma, beta], [gamma, b, alpha], [beta, alpha, c]])
         if np.isfinite(matrix).all() and np.linalg.eigvalsh(matrix)[0] > 0:
@@ -179,11 +186,18 @@ class DcdSource(IndexedSource):
         self.length = self._whole + is_cut
         self._check_header()
         title = self._dcd.title
+        # CHARMM's own titles start with a star, and cpptraj's may be any text.
+        self._is_from_cpptraj = self._dcd.version in _CPPTRAJ_VERSIONS and title[:1] != "*"
         engine = next((engine for engine, sign in _ENGINES.items() if sign in title), None)
         engine = "LAMMPS" if self.format_name == "LAMMPS" else engine
         self._length_scale, time_scale = self._scales(engine)
         self._set_clock(time_scale)
         self._describe(engine)
+        self._times = None
+        if self._steps is not None and self._has_times:
+            self._times = self._steps * self._timestep
+        if engine == "LAMMPS" and self._steps is not None:
+            self._times = lammps_times(self, self._steps, self._times)
         self._cell: tuple[tuple[float, ...] | None, Box | None] = None, None
 
     def _check_header(self) -> None:
@@ -202,7 +216,7 @@ class DcdSource(IndexedSource):
     def _scales(self, engine: str | None) -> tuple[float, float]:
         """What lengths and the time step are multiplied by to be in `units`."""
         if engine == "HOOMD-blue":
-            self.units = Units(unstated_units(self.name, self.job))
+            self.units = Units(given_units(self.name, self.job))
             return 1, 1
         if engine != "LAMMPS":
             return 1, 1e-3 if engine == "CP2K" else AKMA
@@ -215,19 +229,21 @@ class DcdSource(IndexedSource):
 
     def _set_clock(self, time_scale: float) -> None:
         file = self._dcd
-        self._first_step: int | None = file.first_step
+        self._steps: Array | None = max(0, file.first_step) + file.stride * np.arange(self._whole)
         # In a unit that users type, the single-precision value stands for its shortest decimal.
         timestep = file.timestep if time_scale == AKMA else float(str(np.float32(file.timestep)))
         self._timestep = timestep * time_scale
         # VMD and MDTraj write these values, whatever the run was.
         is_filler = "DCD plugin" in file.title and (file.stride, file.timestep) == (1, 1)
+        # cpptraj writes these unless it is told others: 0.001 ps, once without its conversion.
+        if self._is_from_cpptraj and (file.first_step, file.stride) == (1, 1):
+            is_filler = bool(np.isclose(file.timestep, [0.001 / AKMA, 0.001]).any())
         if is_filler or file.stride < 1:
-            self._first_step = None
+            self._steps = None
             self.job.notices.assumed(f"{self.name} keeps no clock; its frames get no step or time")
         elif file.first_step < 0:
-            self._first_step = 0
             self.job.notices.assumed(f"{self.name} gives no first step; it is taken to be 0")
-        self._has_times = self._first_step is not None and 0 < self._timestep < math.inf
+        self._has_times = self._steps is not None and 0 < self._timestep < math.inf
 
     def _describe(self, engine: str | None) -> None:
         version = None
@@ -245,15 +261,15 @@ class DcdSource(IndexedSource):
         if self._length_scale != 1:
             positions *= np.float32(self._length_scale)
         if cell is not None and cell != self._cell[0]:
-            box = _box(cell, self._dcd.version)
+            box = _box(cell, self._dcd.version, self._is_from_cpptraj)
             self._cell = cell, box and Box(box.vectors * self._length_scale, None, box.boundary)
         atoms = Block.of(dict(zip(POSITION, positions, strict=True)), self._dcd.atoms)
         state = Frame.of({"atoms": atoms}, {}, self._cell[1])
-        if self._first_step is not None:
-            state.step = self._first_step + number * self._dcd.stride
-            if self._has_times:
-                state.time = state.step * self._timestep
-                state.meta["dt"] = self._dcd.stride * self._timestep
+        if self._steps is not None:
+            state.step = int(self._steps[number])
+        if self._times is not None:
+            state.time = float(self._times[number])
+            state.meta["dt"] = self._dcd.stride * self._timestep
         return Parts(self._system, as_timestep(state, number))
 
 

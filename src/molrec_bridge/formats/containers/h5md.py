@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -16,7 +15,6 @@ from molrec_bridge.formats.charmm.dcd import AKMA
 from molrec_bridge.formats.containers.h5md_elements import (
     VECTORS,
     Element,
-    Node,
     box_of_edges,
     elements_under,
     is_element,
@@ -25,29 +23,67 @@ from molrec_bridge.formats.containers.h5md_elements import (
     relation_blocks,
     text_of,
 )
-from molrec_bridge.formats.contract import MDANALYSIS, Extra, Format, Job
+from molrec_bridge.formats.containers.znh5md import Znh5mdSource
+from molrec_bridge.formats.contract import MDANALYSIS, Extra, Format, InputFile, Job, Source
 from molrec_bridge.formats.lammps import units as lammps
-from molrec_bridge.formats.mdanalysis_files import IndexedSource, as_timestep, unstated_units
+from molrec_bridge.formats.mdanalysis_files import IndexedSource, as_timestep
 from molrec_bridge.formats.methods import method_document
-from molrec_bridge.formats.text import plain_copy
+from molrec_bridge.formats.text import decompressed
+from molrec_bridge.formats.unstated import given_units, lammps_times
 from molrec_bridge.model import Array, Block, Frame, Parts
 from molrec_bridge.model.quantities import IDENTITY_COLUMNS
 from molrec_bridge.model.series import Observable
-from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, PRESETS, REDUCED, Units, factor
+from molrec_bridge.model.units import MDANALYSIS_UNITS, PRESETS, REDUCED, Units, factor
 
 if TYPE_CHECKING:
     import h5py
 
 _EDGES, _OBSERVED = "box/edges", "observables/"
 _QUANTITIES = {"position": "length", _EDGES: "length", "velocity": "velocity", "force": "force"}
-_QUANTITIES |= {"mass": "mass", "charge": "charge", "pe": "energy"}
+_QUANTITIES |= {"mass": "mass", "charge": "charge"}
 _LASTING = (_EDGES, "species", "mass", "charge", "id")
-#: ZnH5MD stores ASE's atoms: species are atomic numbers, and the names are ASE's.
-_FROM_ASE = "ZnH5MD"
 _OTHER_NAMES = {"forces": "force", "velocities": "velocity", "masses": "mass"}
-_NOT_ENGINES = ("", "MDAnalysis", _FROM_ASE)
+_NOT_ENGINES = ("", "MDAnalysis")
 # How h5py reports a damaged file, and NumPy arrays of the wrong shape.
 _FAULTS = (OSError, RuntimeError, KeyError, ValueError, TypeError, IndexError, AttributeError)
+
+
+def open_h5md(file: InputFile) -> Source:
+    import h5py
+
+    try:
+        h5 = h5py.File(decompressed(file.path, file.job), "r", locking=False)
+        group = _particle_group(file.job.cleanup.enter_context(h5), file)
+        is_from_ase = _creator(h5, "name").lower() == "znh5md"
+    except InputError:
+        raise
+    except _FAULTS as error:
+        raise Source(file).unreadable(0, error) from error
+    return Znh5mdSource(file, group) if is_from_ase else H5mdSource(file, group)
+
+
+def _creator(h5: h5py.File, attribute: str) -> str:
+    return text_of(h5["h5md/creator"].attrs.get(attribute, "")) if "h5md/creator" in h5 else ""
+
+
+def _particle_group(h5: h5py.File, file: InputFile) -> h5py.Group:
+    """Groups may overlap, so they cannot be joined; the largest stands for the system."""
+    import h5py
+
+    sizes = {
+        name: Element(group[key], file.job).shape[0]
+        for name, group in h5.get("particles", {}).items()
+        for key in VECTORS
+        if isinstance(group, h5py.Group) and is_element(group.get(key))
+    }
+    if not sizes:
+        raise InputError(f"{file.name} has no group in /particles with positions, as H5MD has")
+    largest = max(sizes, key=sizes.__getitem__)
+    if others := sorted(sizes.keys() - {largest}):
+        file.job.notices.lost(
+            f"{file.name}: only the particle group {largest!r} is read, and not {others}"
+        )
+    return h5["particles"][largest]
 
 
 class H5mdSource(IndexedSource):
@@ -55,62 +91,37 @@ class H5mdSource(IndexedSource):
 
     _system: Frame | None = None
 
-    def _set_up(self) -> None:
-        import h5py
+    def __init__(self, file: InputFile, group: h5py.Group) -> None:
+        self._group, self._h5 = group, group.file
+        super().__init__(file)
 
-        self.path, _ = plain_copy(self.file)
-        self._h5 = self.job.cleanup.enter_context(h5py.File(self.path, "r", locking=False))
-        creator = self._h5["h5md/creator"].attrs if "h5md/creator" in self._h5 else {}
-        self._creator = text_of(creator.get("name", ""))
-        if self._creator not in _NOT_ENGINES:
-            self.method = method_document(self._creator, text_of(creator.get("version", "")))
-        self._group = self._particle_group()
+    def _set_up(self) -> None:
+        creator = _creator(self._h5, "name")
+        if creator not in _NOT_ENGINES:
+            self.method = method_document(creator, _creator(self._h5, "version"))
         self._elements = {
-            _OTHER_NAMES.get(name, name): self._element(node)
+            _OTHER_NAMES.get(name, name): Element(node, self.job)
             for name, node in elements_under(self._group)
             if name == _EDGES or not name.startswith("box/")
         }
         motion = [self._elements[name] for name in VECTORS if name in self._elements]
         self._rows = motion[0].shape[0]
-        if "id" in self._elements or self._creator == _FROM_ASE:  # its rows may be padded
+        if "id" in self._elements:  # its rows may be padded
             self.job.check_rows(self._rows, self.name)
         else:
             self._unnamed_atoms(self._rows)
         self.names_atoms = "species" in self._elements
-        usual = Units(ASE_UNITS if self._creator == _FROM_ASE else MDANALYSIS_UNITS)
-        self._file_units = FileUnits(motion[0], usual, self._creator, self.name, self.job)
-        self.units = self._file_units.target
+        self._file_units = FileUnits(motion[0], creator, self.name, self.job)
         self._set_clock(motion)
         self._series = dict(self._observed())
         self._adopt_series()
         self._drop_misfits()
         self._numbers = {name: self._sample_numbers(name) for name in self._elements}
         self._scales = {name: self._scale(name, each) for name, each in self._elements.items()}
-
-    def _element(self, node: Node) -> Element:
-        element = Element(node, self.job.options.limits.rows)
-        size = math.prod(element.shape) * element.dataset.dtype.itemsize
-        self.job.options.limits.check("frame_bytes", size, f"{self.name}: {node.name}")
-        return element
-
-    def _particle_group(self) -> h5py.Group:
-        """Groups may overlap, so they cannot be joined; the largest stands for the system."""
-        import h5py
-
-        sizes = {
-            name: self._element(group[key]).shape[0]
-            for name, group in self._h5.get("particles", {}).items()
-            for key in VECTORS
-            if isinstance(group, h5py.Group) and is_element(group.get(key))
-        }
-        if not sizes:
-            raise InputError(f"{self.name} has no group in /particles with positions, as H5MD has")
-        largest = max(sizes, key=sizes.__getitem__)
-        if others := sorted(sizes.keys() - {largest}):
-            self.job.notices.lost(
-                f"{self.name}: only the particle group {largest!r} is read, and not {others}"
-            )
-        return self._h5["particles"][largest]
+        self.units = self._file_units.target()
+        if creator.lower().startswith("lammps"):
+            logged = lammps_times(self, self._steps, self._times)
+            self._times = self._times * np.nan if logged is None else logged
 
     def _scale(self, name: str, element: Element) -> float:
         if name not in _QUANTITIES:
@@ -148,7 +159,7 @@ class H5mdSource(IndexedSource):
 
     def _observed(self) -> Iterator[tuple[str, Element]]:
         for path, node in elements_under(self._h5.get("observables", {})):
-            if (element := self._element(node)).dataset.dtype.kind in "biuf":
+            if (element := Element(node, self.job)).dataset.dtype.kind in "biuf":
                 yield path, element
             else:
                 self.job.notices.lost(f"{self.name}: {node.name} is not numbers, and is not read")
@@ -162,14 +173,11 @@ class H5mdSource(IndexedSource):
                 self._elements[_OBSERVED + path] = self._series.pop(path)
             elif not element.shape:
                 self._elements[_OBSERVED + path] = element
-                is_energy = path.rpartition("/")[2] in ("energy", "potential_energy")
-                if is_energy and self._creator == _FROM_ASE and element.unit:
-                    self._elements["pe"] = element
 
     def _drop_misfits(self) -> None:
         for name, element in list(self._elements.items()):
             is_per_atom = element.shape[:1] == (self._rows,)
-            if name in (_EDGES, "pe") or name.startswith(_OBSERVED):
+            if name == _EDGES or name.startswith(_OBSERVED):
                 continue
             if not is_per_atom or element.dataset.dtype.kind not in "biuf":
                 self.job.notices.lost(f"{self.name}: {name} is not numbers for each particle")
@@ -194,12 +202,11 @@ class H5mdSource(IndexedSource):
             frame.time = None if np.isnan(self._times[number]) else float(self._times[number])
         for name in [name for name, values in samples.items() if not values.ndim]:
             key, value = name.removeprefix(_OBSERVED), samples.pop(name).item()
-            is_free = name == "pe" or is_free_key(key, value)
-            frame.meta[key if is_free else f"observed_{key}"] = value
+            frame.meta[key if is_free_key(key, value) else f"observed_{key}"] = value
         ids = self._elements.get("id")
-        rows = present_rows(samples, ids and ids.dataset, self._creator == _FROM_ASE)
+        rows = present_rows(samples, ids and ids.dataset)
         samples = {name: values[rows] for name, values in samples.items()}
-        frame["atoms"] = atoms = Block(particle_columns(samples, self._creator == _FROM_ASE))
+        frame["atoms"] = atoms = Block(particle_columns(samples))
         others = {}
         for name, values in samples.items():
             key = name.removeprefix(_OBSERVED)
@@ -221,7 +228,7 @@ class H5mdSource(IndexedSource):
 
         found = {}
         for name, node in elements_under(self._h5.get("connectivity", {})):
-            element = self._element(node)
+            element = Element(node, self.job)
             owner = node.attrs.get("particles_group")
             is_ours = not isinstance(owner, h5py.Reference) or self._h5[owner] == self._group
             if is_ours and element.is_fixed and element.shape[1:] in ((2,), (3,), (4,)):
@@ -254,27 +261,47 @@ _OTHER_UNITS = {"AKMA": (AKMA, "ps"), "sec": (1, "s"), "fm": (1e-3, "pm")}
 
 
 class FileUnits:
-    """Takes the numbers of a file to `target`: the `usual` units, or else reduced ones.
+    """Takes the numbers of a file to Å, ps and kJ/mol, as far as their units are known.
 
-    `first` is the element that tells which. Each element may state its own unit, or none.
+    Each element may state its own unit, or none. `first` is the one that tells reduced units.
     """
 
-    def __init__(self, first: Element, usual: Units, creator: str, name: str, job: Job) -> None:
+    def __init__(self, first: Element, creator: str, name: str, job: Job) -> None:
         self._creator, self._name, self._job = creator, name, job
-        is_reduced = first.unit is None and self._unstated.is_reduced
-        self.target = Units(PRESETS[REDUCED]) if is_reduced else usual
+        is_reduced = first.unit is None and self._given.is_reduced
+        self._target = Units(PRESETS[REDUCED] if is_reduced else MDANALYSIS_UNITS)
+        #: The quantities met so far whose unit is known, and those whose unit nothing states.
+        self._known: set[str] = set()
+        self._unknown: set[str] = set()
 
     @functools.cached_property
-    def _unstated(self) -> Units:
+    def _given(self) -> Units:
         """The units of what has no `unit` attribute."""
         if self._creator.lower().startswith("lammps"):
             return Units(PRESETS[lammps.style_of(self._name, None, ["times"], self._job)])
-        return Units(unstated_units(self._name, self._job))
+        return Units(given_units(self._name, self._job))
+
+    def target(self) -> Units:
+        """The units of the numbers, once each has had its `factor`."""
+        labels = {
+            quantity: label
+            for quantity, label in self._target.items()
+            if quantity in self._known or not {quantity, "length"} & self._unknown
+        }
+        # Without a unit of its own, a velocity would be read as a length over a time.
+        implied = [quantity for quantity in self._unknown if Units(labels).stated(quantity, "")]
+        if implied or self._known & self._unknown:
+            raise InputError(
+                f"{self._name} states some units, but not that of every "
+                f"{min(implied or self._known & self._unknown)}; give it with --units"
+            )
+        return Units(labels)
 
     def factor(self, unit: str | None, quantity: str, what: str) -> float:
+        unit = unit or self._given.stated(quantity, "")
+        (self._known if unit else self._unknown).add(quantity)
         try:
-            given = unit or self._unstated.label(quantity)[0]
-            return _unit_factor(given, self.target.label(quantity)[0])
+            return _unit_factor(unit, self._target.label(quantity)[0]) if unit else 1
         except InputError as error:
             raise InputError(f"{self._name}: {error} (it is the unit of {what})") from None
 
@@ -301,10 +328,11 @@ H5MD = Format(
     "H5MD",
     "H5MD",
     suffixes=("h5md", "h5", "hdf5"),
-    reader=H5mdSource,
+    reader=open_h5md,
     binary=True,
     extra=Extra("h5md", "h5py"),
     bare=True,
     checked_by="tests/formats/containers/test_h5md.py::test_units_and_a_fixed_box",
-    note="The largest particle group is read, with the observables.",
+    checked_against="LAMMPS's text dump, ZnH5MD",
+    note="The largest particle group is read, with the observables. Also ZnH5MD's.",
 )

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from molrec_bridge.formats.contract import Job
 from molrec_bridge.formats.text import decoded
 from molrec_bridge.model import Array, Block, Box
 from molrec_bridge.model.quantities import ENDPOINTS, FORCE, IMAGE, POSITION, VELOCITY
@@ -38,20 +40,22 @@ def _clock(dataset: h5py.Dataset, samples: int) -> Array:
 class Element:
     """A dataset, or a group with `value`, `step` and perhaps `time`."""
 
-    def __init__(self, node: Node, most_samples: int) -> None:
+    def __init__(self, node: Node, job: Job) -> None:
         import h5py
 
-        self.is_fixed = isinstance(node, h5py.Dataset)
+        self.node, self.is_fixed = node, isinstance(node, h5py.Dataset)
         self.dataset = node if self.is_fixed else node["value"]
         self.unit = _unit_of(self.dataset)
         #: The shape of one sample.
         self.shape: tuple[int, ...] = self.dataset.shape[0 if self.is_fixed else 1 :]
+        size = math.prod(self.shape) * self.dataset.dtype.itemsize
+        job.options.limits.check("frame_bytes", size, f"the H5MD element {node.name}")
         self.steps: Array = np.zeros(0, np.int64)
         self.times: Array | None = None
         self.time_unit: str | None = None
         if self.is_fixed:
             return
-        if len(self.dataset) > most_samples:
+        if len(self.dataset) > job.options.limits.rows:
             raise ValueError(f"{node.name} claims {len(self.dataset):,} samples")
         # A killed job may have stored a value and not yet its step, or the reverse.
         self.steps = _clock(node["step"], len(self.dataset)).astype(np.int64)
@@ -107,9 +111,7 @@ def box_of_edges(edges: Array | None, node: h5py.Group) -> Box | None:
     return Box(vectors, None, (periodic + [False] * 3)[:3])
 
 
-def present_rows(
-    samples: dict[str, Array], ids: h5py.Dataset | None, pads_with_nan: bool
-) -> Array | slice:
+def present_rows(samples: dict[str, Array], ids: h5py.Dataset | None) -> Array | slice:
     """The rows that hold a particle, in the order of their ids. `ids` is that dataset."""
     if ids is not None and "id" in samples:
         order = np.argsort(samples["id"], kind="stable")
@@ -117,15 +119,11 @@ def present_rows(
         if ids.id.get_create_plist().fill_value_defined() == 2:
             order = order[samples["id"][order] != ids.fillvalue]
         return order
-    if pads_with_nan and "species" in samples:
-        return np.flatnonzero(~np.isnan(samples["species"]))
     return slice(None)
 
 
-def particle_columns(samples: dict[str, Array], are_atomic_numbers: bool) -> dict[str, Array]:
+def particle_columns(samples: dict[str, Array]) -> dict[str, Array]:
     """Take the elements that have conventional names out of `samples`."""
-    from ase.data import chemical_symbols
-
     columns: dict[str, Array] = {}
     for element, names in (VECTORS | {"image": IMAGE}).items():
         if element in samples:
@@ -139,11 +137,8 @@ def particle_columns(samples: dict[str, Array], are_atomic_numbers: bool) -> dic
             columns[name] = samples.pop(name).reshape(-1).astype(dtype)
     if "species" in samples:
         species = samples.pop("species").reshape(-1).astype(np.int64)
-        if are_atomic_numbers:
-            columns["element"] = np.array(chemical_symbols, object)[species]
-        else:
-            columns["type_id"] = species
-            columns["type"] = species.astype(str).astype(object)
+        columns["type_id"] = species
+        columns["type"] = species.astype(str).astype(object)
     return columns
 
 

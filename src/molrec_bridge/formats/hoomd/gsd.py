@@ -8,29 +8,25 @@ import numpy as np
 
 from molrec_bridge.adapter.packing import vector_columns
 from molrec_bridge.formats.contract import MDANALYSIS, Extra, Format
+from molrec_bridge.formats.hoomd.gsd_writer import APPLICATION, QUATERNION, RELATIONS, write_gsd
 from molrec_bridge.formats.mdanalysis_files import (
     IndexedSource,
     MDAnalysisSource,
     as_timestep,
-    unstated_units,
 )
 from molrec_bridge.formats.methods import method_document
 from molrec_bridge.formats.text import plain_copy
+from molrec_bridge.formats.unstated import given_units
 from molrec_bridge.model import Array, Block, Box, Frame, Parts, same_array
 from molrec_bridge.model.quantities import IMAGE, POSITION, VELOCITY
 from molrec_bridge.model.series import Observable
-from molrec_bridge.model.units import Units
+from molrec_bridge.model.units import PRESETS, Units
 
 if TYPE_CHECKING:
     import gsd.hoomd
     import MDAnalysis
 
-_RELATIONS = ("bonds", "angles", "dihedrals", "impropers")
-_SPLIT = {
-    "velocity": VELOCITY,
-    "image": IMAGE,
-    "orientation": ("quatw", "quati", "quatj", "quatk"),
-}
+_SPLIT = {"velocity": VELOCITY, "image": IMAGE, "orientation": QUATERNION}
 _KEPT_WHOLE = ("angmom", "moment_inertia")
 _LEFT_OUT = {"constraints/N": "constraints", "pairs/N": "special pairs", "state/": "state"}
 _LEFT_OUT |= {"particles/type_shapes": "shapes"}
@@ -59,9 +55,9 @@ def _identity(snapshot: gsd.hoomd.Frame) -> list[Array]:
     """Everything that goes into the `system`, to see whether it has changed."""
     particles = snapshot.particles
     arrays = [particles.mass, particles.charge, particles.diameter, particles.body]
-    for items in (particles, *(getattr(snapshot, name) for name in _RELATIONS)):
+    for items in (particles, *(getattr(snapshot, name) for name in RELATIONS)):
         arrays += [np.array(items.types, object), items.typeid]
-    return arrays + [getattr(snapshot, name).group for name in _RELATIONS]
+    return arrays + [getattr(snapshot, name).group for name in RELATIONS]
 
 
 def _universe(snapshot: gsd.hoomd.Frame) -> MDAnalysis.Universe:
@@ -88,7 +84,7 @@ def _universe(snapshot: gsd.hoomd.Frame) -> MDAnalysis.Universe:
     for name, values in attributes.items():
         universe.add_TopologyAttr(name, values)
     universe.add_TopologyAttr(topologyattrs.Resnames(bodies.astype(np.int32)))
-    for name in _RELATIONS:
+    for name in RELATIONS:
         items = getattr(snapshot, name)
         if items.N and items.group.max() >= particles.N:
             raise ValueError(f"its {name} name particles that it does not have")
@@ -105,10 +101,11 @@ class GsdSource(IndexedSource):
         import gsd.hoomd
 
         self.path, _ = plain_copy(self.file)
-        self.units = Units(unstated_units(self.name, self.job))
         self._known: tuple[list[Array], Frame] | None = None
         self._trajectory = self.job.cleanup.enter_context(gsd.hoomd.open(self.path, "r"))
         self._gsd = self._trajectory.file
+        style = self._gsd.application.removeprefix(APPLICATION)
+        self.units = Units(PRESETS.get(style) or given_units(self.name, self.job))
         self._chunks = self._gsd.find_matching_chunk_names("")
         self.length = len(self._trajectory)
         if self.length:
@@ -128,7 +125,7 @@ class GsdSource(IndexedSource):
 
     def _snapshot(self, number: int) -> gsd.hoomd.Frame:
         """gsd makes default values for as many rows as a frame claims to have."""
-        for group in ("particles", *_RELATIONS, "constraints", "pairs"):
+        for group in ("particles", *RELATIONS, "constraints", "pairs"):
             if self._gsd.chunk_exists(number, f"{group}/N"):
                 count = int(self._gsd.read_chunk(number, f"{group}/N")[0])
                 self.job.check_rows(count, self.name)
@@ -201,9 +198,11 @@ GSD = Format(
     suffixes=("gsd",),
     recognises=lambda file: file.start.startswith(_GSD_MAGIC),
     reader=GsdSource,
+    writer=write_gsd,
     binary=True,
     extra=Extra("gsd", "gsd"),
     checked_by="tests/formats/hoomd/test_gsd.py::test_everything_may_change_between_frames",
+    checked_against="gsd, OVITO",
     note="It states no units: give them with `--units`. Logged values become observables.",
 )
 HOOMD_XML = Format(
