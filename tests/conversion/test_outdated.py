@@ -97,5 +97,5 @@ def test_the_other_files_of_a_gromacs_run_are_for_attaching(name):
     copy_sample_run()
     with open(name, "w") as file:
         file.write("      :-) GROMACS - gmx mdrun, 2024.1 (-:\n")
-    with pytest.raises(mrec.InputError, match=f"{name} is a file of a GROMACS run.*--attach"):
+    with pytest.raises(mrec.InputError, match=f"{name} is the .* of a GROMACS run.*--attach"):
         mrec.convert([name, "md.part0001.xtc"], "run.mrec", topology="md.tpr")

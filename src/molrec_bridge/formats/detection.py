@@ -36,6 +36,20 @@ _EVERYDAY_SUFFIXES: dict[str, str | None] = {
     "json": r'"numbers"',
     "md": r"<-- E",
 }
+#: What a file is, a pattern for its first bytes or its suffix, and how else to get at its content.
+_UNREAD = (
+    ("the log of a GROMACS run", rb"(?s)\s*:-\) GROMACS|Log file opened on .*:-\) GROMACS", ""),
+    ("the settings of a GROMACS run", rb"\.mdp$", ""),
+    ("the checkpoint of a GROMACS run", rb"\.cpt$|\x00\x02\x9f\x29", "use gmx trjconv on it"),
+    ("a LAMMPS restart file", rb"LammpS RestartT", "use lmp -restart2data on it"),
+    ("an OpenMM checkpoint", rb"OpenMM Binary Checkpoint", ""),
+    ("a CHARMM restart file", rb"REST +\d+ +\d", "have CHARMM write a .crd file of it"),
+    ("a CHARMM topology or parameter file", rb"\.(rtf|prm|str)$", ""),
+    ("a NAMD file of cells", rb"# NAMD extended system", ""),
+    ("a Maestro or Desmond structure", rb"\s*\{\s*s_m_m2io_version|\.maegz$", "export a PDB file"),
+    ("a BinaryCIF file", rb"\.bcif$", "take the mmCIF file of the entry"),
+    ("an MTZ file of reflections", rb"MTZ ", ""),
+)
 #: Asked for by engine, a host writes these itself. It never reads them.
 _WRITTEN_BY_HOSTS = {"lammps-data": {ASE: "lammps-data", MDANALYSIS: "data"}}
 
@@ -139,10 +153,14 @@ def _likeliest(sample: Sample, engine: str | None) -> Format | None:
     return next(filter(None, _candidates(sample, engine)), None)
 
 
-def _is_gromacs_companion(sample: Sample) -> bool:
-    """The log, checkpoint and settings that a pattern such as `md.*` brings with it."""
-    is_log = sample.suffix == "log" and ":-) GROMACS" in sample.text
-    return is_log or sample.suffix in ("cpt", "mdp")
+def _refuse_unread(sample: Sample) -> None:
+    """Name a file that we know and do not read, before a host's reader is let loose on it."""
+    for what, sign, instead in _UNREAD:
+        if re.match(sign, sample.start) or re.fullmatch(sign, f".{sample.suffix}".encode()):
+            raise InputError(
+                f"{sample.path} is {what}, which is not read; "
+                f"{instead or 'leave it out'}, or keep it in the record with --attach"
+            )
 
 
 def _by_folder(folder: str) -> Format | None:
@@ -198,12 +216,10 @@ def input_format(path: str, asked: str | None, engine: str | None) -> Format:
             f"{path} is a directory, and neither a record nor an ASE bundle nor DeePMD's"
         )
     sample = _sample_of(path)
-    if _is_gromacs_companion(sample):
-        raise InputError(
-            f"{path} is a file of a GROMACS run that has no frames or energies to convert; "
-            "leave it out, or keep it in the record with --attach"
-        )
-    if found := _likeliest(sample, engine):
+    found = _likeliest(sample, engine)
+    if not (found and found.recognises and found.recognises(sample)):
+        _refuse_unread(sample)
+    if found:
         return found
     reader = f" for {engine}" if engine else ""
     raise InputError(f"cannot tell the format of {path}{reader}; name it with --input-format")

@@ -125,6 +125,12 @@ SPELLINGS = {
         IN_PDB,
         {"first_residue": 5},
     ),
+    "pdb out of its columns": (
+        "a.pdb",
+        lambda a: lines(PDB_ATOM.replace(XYZ, "{x:9.4f} {y:9.4f} {z:.2f}"), a),
+        IN_PDB,
+        {},
+    ),
     "pdb that wraps": (
         "a.pdb",
         overflowing(lambda n: f"{n % 10**5:5}", lambda n: f"{n % 10**4:4} "),

@@ -34,7 +34,7 @@ def by_gemmi(path):
         "occupancy": [atom.occ for _, _, atom in places],
         "b_factor": [atom.b_iso for _, _, atom in places],
         "xyz": [atom.pos.tolist() for _, _, atom in places],
-        "cell": structure.cell.parameters if structure.cell.is_crystal() else None,
+        "cell": structure.cell.parameters if structure.cell.a > 1 else None,
     }
 
 

@@ -160,7 +160,7 @@ PSF = Format(
     reader=PsfSource,
     writer=write_psf,
     omissions=(Omission("the geometry of lone pairs", rb"^ *[1-9]\d* +\d+ +!NUMLP"),),
-    checked_against="ParmEd; what is written, against OpenMM's energies",
+    checked_against="ParmEd; what is written, against OpenMM's reader",
     checked_by="tests/formats/molecules/test_spellings.py::test_a_system_reads_as_itself",
     note="A topology, for `-t`. It is written from the first frame.",
 )

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from molrec_bridge.formats.molecules.atoms import clock_in
 
 _ATOM_RECORDS = (b"ATOM", b"HETAT")  # a sixth digit may take the place of the M
-_END_OF_NUMBERS, _END_OF_ELEMENT = 66, 78
+_END_OF_COORDINATES, _END_OF_NUMBERS, _END_OF_ELEMENT = 54, 66, 78
 _DECIMAL_POINTS = slice(34, 51, 8)
 _NAME_WIDTH, _SERIAL_WIDTH = 6, 5
 
@@ -62,7 +62,7 @@ class PdbIndex:
         self._inside_model = self._conect_is_outside = False
         offset, line = 0, b""
         for line in lines:
-            if line.startswith(_ATOM_RECORDS) and line != b"HETAT\n":
+            if line.startswith(_ATOM_RECORDS):
                 model = self._open or self._begin(offset)
                 model.atoms += 1
                 model.stop = offset + len(line)
@@ -125,7 +125,7 @@ class PdbIndex:
         if is_unended and len(self.models) > 1:
             self._check_unended(last, self.models[-2])
         is_new = all(model.labels != last.labels for model in self.models[:-1])
-        stops_in_atom = _is_cut_word(fragment, b"ATOM", b"HETATM")
+        stops_in_atom = _is_cut_word(fragment, b"ATOM", b"HETATM") or _is_cut_position(fragment)
         stops_after_atom = _is_cut_word(fragment, b"ANISOU", b"TER")
         if is_unended and (stops_in_atom or (is_new and stops_after_atom)):
             last.cut = last.cut or "its last line stops early"
@@ -168,6 +168,12 @@ class PdbIndex:
 
 def _is_cut_word(fragment: bytes, *words: bytes) -> bool:
     return any(0 < len(fragment) < len(word) and word.startswith(fragment) for word in words)
+
+
+def _is_cut_position(fragment: bytes) -> bool:
+    """A PQR file's lines may be shorter than PDB's positions need, but have five numbers."""
+    is_short = len(fragment) < _END_OF_COORDINATES and fragment.count(b".") <= 3
+    return is_short and fragment.startswith(_ATOM_RECORDS)
 
 
 def _is_cut_conect(fragment: bytes) -> bool:

@@ -44,6 +44,8 @@ _ATOM_RECORDS = ("ATOM", "HETAT")
 _ATOM_LABEL, _DECIMAL_POINTS = slice(12, 27), slice(34, 51, 8)
 _CELL_COLUMNS = (6, 15, 24, 33, 40, 47, 54)
 _END_OF_COORDINATES = 54
+#: Numbers that are not in their columns, as when one of them is -1000 or less.
+_LOOSE_POSITION = re.compile(r"\s*(-?\d*\.\d+)" + r"(?:\s+|(?=-))(-?\d*\.\d+)(?![.\d])" * 2)
 _DECIMAL = re.compile(r"[-+]?\d*\.\d+")
 #: Each number after the coordinates: its attribute, its key in `ts.data` and the column for that,
 #: where it is, and what a blank means.
@@ -113,8 +115,9 @@ class PdbSource(NamedAtomsSource, IndexedSource):
         if model.cut:
             raise EOFError(model.cut)
         lines = self._lines_of(model)
-        atoms = self._atoms_in(lines, model)
-        state = state_of(self._positions(atoms), _box(model.cell), clock=model.clock)
+        split = [self._split(line) for line in lines if line.startswith(_ATOM_RECORDS)]
+        atoms, positions = [line for line, _ in split], [position for _, position in split]
+        state = state_of(np.array(positions, np.float32), _box(model.cell), clock=model.clock)
         columns = {}
         for _, key, column, place, blank in self._changing:
             if (values := self._measured(atoms, place, blank)) is not None:
@@ -129,15 +132,15 @@ class PdbSource(NamedAtomsSource, IndexedSource):
         system = self._system_for((model.labels, model.conect), len(atoms), parse)
         return Parts(system, as_timestep(state, number, columns))
 
-    def _atoms_in(self, lines: list[str], model: PdbModel) -> list[str]:
-        if model is self._models[-1] and len(lines[-1].rstrip()) < _END_OF_COORDINATES:
-            fault = EOFError if may_end_early(self.file) else ValueError
-            raise fault("its last atom's coordinates stop early")
-        atoms = (line for line in lines if line.startswith(_ATOM_RECORDS))
-        return [line if line[_DECIMAL_POINTS] == "..." else _unshifted(line) for line in atoms]
-
-    def _positions(self, atoms: list[str]) -> Array:
-        return np.array([(line[30:38], line[38:46], line[46:54]) for line in atoms], np.float32)
+    @staticmethod
+    def _split(line: str) -> tuple[str, tuple[str, ...]]:
+        """An atom's line, with what follows its position in the usual columns, and the position."""
+        if line[_DECIMAL_POINTS] != "...":
+            line = _unshifted(line)
+            if line[_DECIMAL_POINTS] != "..." and (found := _LOOSE_POSITION.match(line, 30)):
+                rest = line[max(found.end(), _END_OF_COORDINATES) :]
+                return line[:_END_OF_COORDINATES] + rest, found.groups()
+        return line, (line[30:38], line[38:46], line[46:54])
 
     def _measured(self, atoms: list[str], place: slice, blank: float) -> Array | None:
         """The numbers in some columns, or None if there are none."""
@@ -302,11 +305,9 @@ class PqrSource(PdbSource):
     def _label(line: bytes) -> bytes:
         return re.sub(rb"(\s*-?\d+\.\d+){3}", b"", line.rstrip(), count=1)
 
-    def _atoms_in(self, lines: list[str], model: PdbModel) -> list[str]:
-        return [line for line in lines if line.startswith(_ATOM_RECORDS)]
-
-    def _positions(self, atoms: list[str]) -> Array:
-        return np.array([_pqr_fields(line)[7:10] for line in atoms], np.float32)
+    @staticmethod
+    def _split(line: str) -> tuple[str, tuple[str, ...]]:
+        return line, _pqr_fields(line)[7:10]
 
     def _attributes(self, atoms: list[str], model: PdbModel) -> Attributes:
         names = "record_types ids names resnames chainIDs resids icodes x y z charges radii types"
