@@ -39,6 +39,7 @@ def test_in_and_out_with_the_energy_that_openmm_finds(tmp_path, changes):
     mrec.convert(path, tmp_path / "out.top")
     mrec.convert(tmp_path / "out.top", tmp_path / "again.mrec")
     assert record_energy(tmp_path / "again.mrec", positions) == pytest.approx(expected, abs=1e-5)
+    assert by_openmm(tmp_path / "out.top", positions) == pytest.approx(expected, abs=1e-5)
     assert (tmp_path / "out.top").read_text().count("[ settles ]") == 1
     with pytest.warns(mrec.AssumptionWarning, match="ntc=2"):
         mrec.convert(path, tmp_path / "out.prmtop")

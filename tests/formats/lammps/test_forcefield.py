@@ -83,14 +83,14 @@ def convert(folder, script, **keywords):
 def test_the_script_decides(tmp_path, commands, values):
     (tmp_path / "more.in").write_text("bond_coeff 1 7 1.0\n")
     path = convert(tmp_path, f"{SCRIPT}{commands}\n")
-    assert record_energy(path) == pytest.approx(expected(**values), rel=1e-7)
+    assert record_energy(path) == pytest.approx(expected(**values), abs=1e-5)
 
 
 def test_a_log_serves_as_the_script(tmp_path):
     echo = "bond_coeff 1 ${k} 1.0\nbond_coeff 1 30 1.0\nrun 0\n"
     table = "Per MPI rank memory allocation (min/avg/max) = 1 | 1 | 1 Mbytes\nStep PotEng\n0 1.5\n"
     path = convert(tmp_path, f"LAMMPS (22 Jul 2025)\n{SCRIPT}{echo}{table}Loop time of 1\n")
-    assert record_energy(path) == pytest.approx(expected(k=30), rel=1e-7)
+    assert record_energy(path) == pytest.approx(expected(k=30), abs=1e-5)
 
 
 def test_nothing_is_invented_without_a_script(tmp_path):

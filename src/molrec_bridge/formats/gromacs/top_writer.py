@@ -69,7 +69,8 @@ def _type_lines(potential: Potential, atomic_numbers: Array) -> Iterator[str]:
     for number, atom in zip(*np.unique(potential.type_of, return_index=True), strict=True):
         mass, (epsilon, sigma) = potential.masses[atom], potential.lj[number]
         particle = "A" if mass else "V"
-        yield _line([types[number], atomic_numbers[atom], mass, 0, particle, sigma, epsilon])
+        # OpenMM takes a charge of one character for the particle's letter.
+        yield _line([types[number], atomic_numbers[atom], mass, "0.0", particle, sigma, epsilon])
     if potential.cross:
         yield "\n[ nonbond_params ]"
         for (a, b), (epsilon, sigma) in potential.cross.items():
