@@ -127,9 +127,11 @@ def test_a_run_continues_from_the_record_alone_with_its_molecules_whole(tmp_path
     assert record_energy(path, **keywords) == pytest.approx(energy_in(simulation.context), abs=0.01)
 
 
-def test_a_nose_hoover_integrator_without_a_chain(sample, tmp_path):
+def test_a_nose_hoover_integrator_without_a_chain(tmp_path):
+    system = openmm.System()
+    system.addParticle(40)
     integrator = openmm.NoseHooverIntegrator(0.001)
-    simulation = simulation_of(*openmms_own(sample.parent), positions_in(sample), integrator)
+    simulation = simulation_of(app.Topology(), system, np.zeros((1, 3)), integrator)
     record = reported(tmp_path / "a.mrec", simulation)
     assert record.trajectory[0].time == pytest.approx(0.001)
 
