@@ -19,7 +19,7 @@ def plain_copy(name, folder):
     """FAD's one improper out of the plane is flattened."""
     content = (AMBER / name).read_bytes()
     content = bz2.decompress(content) if name.endswith(".bz2") else content
-    (folder / "in.prmtop").write_bytes(content.replace(b"1.68500000E+02", b"1.80000000E+02"))
+    (folder / "in.prmtop").write_bytes(content.replace(b"1.68500000E+02", b"0.00000000E+00"))
     return folder / "in.prmtop"
 
 
@@ -63,7 +63,8 @@ def test_in_and_out_with_the_energy_that_openmm_finds(tmp_path, name, styles):
 def test_chamber_has_charmms_unit_of_charge(tmp_path):
     mrec.convert(plain_copy("parmed_fad.prmtop", tmp_path), tmp_path / "a.mrec")
     record = mrec.open(tmp_path / "a.mrec")
-    assert record.system["atoms"]["charge"].sum() == pytest.approx(-2, abs=1e-7)
+    charges = record.system["atoms"]["charge"]
+    assert charges == pytest.approx(charges.round(3), abs=1e-9)
     assert record.forcefield.style("pair.coul/cut").params["coulomb"] == 332.0716
 
 

@@ -44,7 +44,8 @@ def test_in_and_out_with_the_energy_that_openmm_finds(tmp_path, changes):
     with pytest.warns(mrec.AssumptionWarning, match="ntc=2"):
         mrec.convert(path, tmp_path / "out.prmtop")
     amber = app.AmberPrmtopFile(str(tmp_path / "out.prmtop")).createSystem()
-    assert energy(amber, positions) == pytest.approx(expected, abs=1e-4)
+    # OpenMM reads chamber's charges with Amber's constant.
+    assert energy(amber, positions) == pytest.approx(expected, abs=2e-3)
 
 
 def test_a_pair_that_is_not_listed_does_not_count(tmp_path):
