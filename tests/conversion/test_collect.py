@@ -3,6 +3,8 @@
 import gzip
 import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from places import INPUTS
 
 import molrec_bridge as mrec
+from molrec_bridge.ase import Trajectory
 from molrec_bridge.formats.vasp.poscar import neighbours
 
 pytestmark = pytest.mark.filterwarnings("ignore::molrec_bridge.AssumptionWarning")
@@ -153,6 +156,91 @@ def test_files_of_one_name_in_two_folders_stay_apart(here):
     mrec.collect("first", "grown.mrec")
     mrec.collect(["first", "second"], "grown.mrec", append=True)
     assert sources("grown.mrec") == [("run.xyz", 0), ("second/run.xyz", 0)]
+
+
+def labelled(path):
+    frames = Trajectory(path)
+    return list(zip(frames.values("source"), frames.values("energy").tolist(), strict=True))
+
+
+def test_each_round_is_added_though_its_files_have_the_same_names(here):
+    for number, folder in enumerate(["round1/calc", "round2/calc", "round3/calc"]):
+        put(f"{folder}/0/out.xyz", copper(1, -1.0 - number))
+        assert mrec.collect(folder, "set.mrec", append=True).frames == 1
+        assert mrec.collect(folder, "set.mrec", append=True).frames == 0
+    expected = [("0/out.xyz", -1), ("calc/0/out.xyz", -2), ("round3/calc/0/out.xyz", -3)]
+    assert labelled("set.mrec") == expected
+    Path("round2").rename("moved")
+    assert mrec.collect(["round1", "moved", "round3"], "set.mrec", append=True).frames == 0
+
+
+def test_a_file_that_grew_or_gave_way_to_another_adds_what_is_new(here):
+    def add(*counts):
+        put("calc/out.xyz", [copper(count, -1.0 * count) for count in counts])
+        return mrec.collect("calc", "set.mrec", append=True, strict=True).frames
+
+    assert [add(1, 2), add(1, 2, 3), add(1, 4, 5), add(1, 4, 5, 6), add(7)] == [2, 1, 3, 1, 1]
+    assert sources("set.mrec") == [
+        *(("out.xyz", n) for n in range(3)),
+        *(("out.xyz (2)", n) for n in range(4)),
+        ("out.xyz (3)", 0),
+    ]
+
+
+def test_a_list_of_sources_without_places_still_serves(here):
+    put("old/out.xyz", copper(1, -1.0))
+    put("new/out.xyz", copper(1, -2.0))
+    mrec.collect("old", "set.mrec")
+    with mrec.open("set.mrec", "a") as record:
+        files = record["sources"]["files"]
+        record["sources"] = mrec.Frame({"files": {n: files[n] for n in ("source", "sha256")}})
+    for folder in "old", "new", "old":
+        mrec.collect(folder, "set.mrec", append=True)
+    assert labelled("set.mrec") == [("out.xyz", -1), ("new/out.xyz", -2)]
+
+
+def test_no_source_names_a_home_folder(here, monkeypatch):
+    monkeypatch.setenv("USER", "ada")
+    folders = [here / name for name in ("home/bob", "scratch/ada", "home/bob/x/a", "jobs/b")]
+    for number, folder in enumerate(folders):
+        put(folder / "out.xyz", copper(1, -1.0 - number))
+    mrec.collect([folder / "out.xyz" for folder in folders], "set.mrec")
+    names = [source for source, _ in sources("set.mrec")]
+    assert names == ["out.xyz", "out.xyz (2)", "a/out.xyz", "b/out.xyz"]
+    mrec.collect("home/bob/x/a/out.xyz", "typed.mrec")
+    assert sources("typed.mrec") == [("x/a/out.xyz", 0)]
+
+
+def test_frames_that_did_not_converge_are_left_out_unless_asked_for(command):
+    put("calc/a.xyz", [copper(1, -1.0, converged=True), copper(2, -9.0, converged=False)])
+    printed = command("collect", "calc", "set.mrec")
+    assert "skipped a.xyz, frame 1: not converged" in printed and "is kept" not in printed
+    assert labelled("set.mrec") == [("a.xyz", -1)]
+    assert "skipped" not in command("collect", "calc", "all.mrec", "--unconverged")
+    assert Trajectory("all.mrec").values("converged").tolist() == [True, False]
+
+
+_KILLED_WITH_WORKERS = """
+import multiprocessing, os, sys
+import molrec_bridge
+from molrec_bridge.conversion.collecting import _GrowingSet
+
+def die(*_):
+    print(len(multiprocessing.active_children()), flush=True)
+    os.kill(os.getpid(), 9)
+
+_GrowingSet.take = die
+molrec_bridge.collect("calc", "set.mrec", jobs=2)
+"""
+
+
+@pytest.mark.slow
+def test_workers_end_with_a_killed_parent(folder):
+    """They hold its output open, so that reading it to the end waits for them."""
+    done = subprocess.run(
+        [sys.executable, "-c", _KILLED_WITH_WORKERS], capture_output=True, text=True, timeout=120
+    )
+    assert (done.returncode, done.stdout) == (-9, "2\n")
 
 
 def test_a_source_key_of_the_file_is_kept(here):

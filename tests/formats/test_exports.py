@@ -41,6 +41,7 @@ def test_a_database_comes_back_whole(command, suffix):
     with ase.db.connect(f"a.{suffix}") as database:
         database.metadata = {"title": "a set"}
     command("convert", f"a.{suffix}", "a.mrec", "--strict")
+    assert '"ada"' not in repr(mrec.open("a.mrec").trajectory[0].meta)
     command("convert", "a.mrec", f"b.{suffix}", "--strict", "--verify")
     with ase.db.connect(f"a.{suffix}") as given, ase.db.connect(f"b.{suffix}") as got:
         assert got.metadata == {"title": "a set"}
@@ -48,7 +49,7 @@ def test_a_database_comes_back_whole(command, suffix):
             assert_same_atoms(ours.toatoms(), theirs.toatoms())
             assert_identical(dict(ours.data), dict(theirs.data))
             assert_identical(ours.key_value_pairs, theirs.key_value_pairs)
-            for fact in ("id", "unique_id", "ctime", "user", "calculator", "calculator_parameters"):
+            for fact in ("id", "unique_id", "ctime", "calculator", "calculator_parameters"):
                 assert ours.get(fact) == theirs.get(fact), fact
     command("convert", "a.mrec", "a.mrec", f"twice.{suffix}")
 

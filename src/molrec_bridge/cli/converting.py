@@ -187,11 +187,12 @@ def _remarks(done: Conversion, inputs: tuple[str, ...], given: dict[str, Any]) -
     "Skip frames that lack one of these, or have one that is not finite.",
     multiple=True,
 )
+@option("--unconverged", "Take the frames that did not converge too.")
 @option("-j --jobs N", "Read in N processes.", type=click.IntRange(1), default=1)
 @option("--lammps-units STYLE", "The unit style of LAMMPS files.")
 @choice("compression", "Compress floats, without loss.")
 @option("--strict", "Fail rather than skip anything.")
-@option("--append", "Add the files that are not in OUTPUT yet.")
+@option("--append", "Add the files and frames that are not in OUTPUT yet.")
 @option("-f --force", "Replace an existing output.")
 @option("-q --quiet", "Print only what is skipped, and errors.")
 @reads_records

@@ -56,8 +56,9 @@ class Request:
     where: str | None = None
     unique: bool = False
     salvage: bool = False
-    #: From `collect`: the labels that a frame must have, and what to call each input path.
+    #: From `collect`: which frames it takes, and what to call each input path.
     require: tuple[str, ...] = ()
+    unconverged: bool = False
     names: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod

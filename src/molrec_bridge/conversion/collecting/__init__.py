@@ -2,41 +2,52 @@
 
 from __future__ import annotations
 
-import hashlib
-import io
 import operator
 import os
+import re
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Unpack, cast
+from typing import Any, Unpack
 
 import numpy as np
 from tqdm import tqdm
 
 from molrec_bridge.conversion.collecting.finding import (
     Calculation,
-    Found,
-    as_text,
     find_calculations,
+    numbered,
+    with_distinct_sources,
 )
+from molrec_bridge.conversion.collecting.ledger import Ledger
 from molrec_bridge.conversion.collecting.reading import (
     Reading,
     Skipped,
-    digest_of,
+    Task,
     read_in_order,
     spooled_frames,
 )
 from molrec_bridge.conversion.request import Request, parse_paths, refuse_existing
+from molrec_bridge.conversion.settings import (
+    NO_SETTINGS,
+    Method,
+    say_if_mixed,
+    shared_method,
+    with_settings,
+)
 from molrec_bridge.errors import InputError, LossWarning, warn
-from molrec_bridge.formats.text import READ_ERRORS, open_bytes, split_compression
-from molrec_bridge.model import Frame
-from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.settings import SETTING_KEYS, Keys, settings_keys
 from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.stores.locations import Location, PathLike, is_occupied
+
+_MIXED_METHOD = {
+    "type": "electronic_structure",
+    "description": "calculations of several programs",
+    "engine": {"name": "several"},
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +62,8 @@ class Collection:
     skipped : list of (source, frames, reason)
         What was left out. `frames` is None for a whole file.
     changed : list of str
-        The sources that are in the set already, and whose files have changed since.
+        The sources that are in the set already, and whose files now have other labels for the
+        same structures.
     """
 
     output: str
@@ -67,6 +79,7 @@ def collect(
     *,
     glob: str | Iterable[str] | None = None,
     require: str | Iterable[str] | None = None,
+    unconverged: bool = False,
     jobs: int = 1,
     executor: Executor | None = None,
     lammps_units: str | None = None,
@@ -79,7 +92,8 @@ def collect(
 
     Each frame gets ``info["source"]``, the path of its file from the given folder, and
     ``info["source_frame"]``, its number in that file. Of one VASP run only the fullest output
-    is read.
+    is read. Where an output states its settings, such as ``functional`` and ``cutoff``, they are
+    in `info` too, and those that all frames share are in the record's `method`.
 
     Parameters
     ----------
@@ -91,6 +105,8 @@ def collect(
     require : str or list of str, optional
         Labels, such as ``"energy,forces"``. A frame that lacks one, or has one that is not
         finite, is skipped.
+    unconverged : bool
+        Take the frames that did not converge too.
     jobs : int
         Read in this many processes. A script that uses more than one needs the usual
         ``if __name__ == "__main__":`` guard.
@@ -99,7 +115,7 @@ def collect(
     lammps_units : str, optional
         The unit style of LAMMPS files.
     append : bool
-        Add the files that are not in `output` yet.
+        Add the files that are not in `output` yet, and the new frames of those that have grown.
     force : bool
         Replace an existing `output`.
     progress : bool
@@ -117,32 +133,29 @@ def collect(
     globs = [glob] if isinstance(glob, str) else list(glob or ())
     # Each calculation is read by this request, with its own file as the input.
     request = Request([], location, settings, lammps_units=lammps_units, require=_labels(require))
+    request = replace(request, unconverged=unconverged)
     # A set has structures of any size, and molrs reads it in this layout.
     if settings.layout is None and not (append and is_occupied(location.address)):
         settings = replace(settings, layout="ragged")
     with Writer(location, "a" if append else "w", settings, ASE) as writer:
-        found = find_calculations(given, globs, Path(location.address), writer.notices)
+        found = find_calculations(given, globs, Path(location.address))
         if not found:
             wanted = f"matches {' or '.join(globs)}" if globs else "has a known format"
             raise InputError(f"no file in {', '.join(map(str, given))} {wanted}")
-        ledger = Ledger(writer)
-        new, changed = _not_yet_collected(found, ledger)
-        earlier_frames = len(writer)
-        with read_in_order(new, request, jobs, executor) as readings:
+        growing = _GrowingSet(writer)
+        tasks = growing.tasks_for(found)
+        with read_in_order(tasks, request, jobs, executor) as readings:
             hidden = None if progress else True
-            shown = tqdm(readings, "collecting", len(new), False, unit="file", disable=hidden)
-            added_files, skipped = _write(shown, writer, ledger)
-        if not len(writer):
-            raise InputError(_nothing_usable(skipped))
-        if added_files:
-            ledger.save()
-        added_frames = len(writer) - earlier_frames
+            shown = tqdm(readings, "collecting", len(tasks), False, unit="file", disable=hidden)
+            for reading, spool in shown:
+                growing.take(reading, spool)
+        done = growing.finish()
     # Warnings, and not only the result, so that a script that ignores it still says so.
-    for each in skipped:
+    for each in done.skipped:
         warn(f"skipped {each}", LossWarning)
-    for source in changed:
-        warn(f"{source} has changed since it was collected, and is not read again", LossWarning)
-    return Collection(location.name, added_frames, added_files, skipped, changed)
+    for source in done.changed:
+        warn(_relabelled(source), LossWarning)
+    return done
 
 
 def _check_request(
@@ -163,44 +176,101 @@ def _labels(require: str | Iterable[str] | None) -> tuple[str, ...]:
     return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
 
 
-def _not_yet_collected(
-    found: list[Calculation], ledger: Ledger
-) -> tuple[list[Calculation], list[str]]:
-    """The new calculations, and the sources of the others that have changed."""
-    new, changed = [], []
-    for calculation in found:
-        collected = ledger.collected_file(calculation)
-        if collected is None:
-            new.append(calculation)
-        elif ledger.has_changed(collected):
-            changed.append(collected.source)
-    return new, changed
+class _GrowingSet:
+    """The record, as the readings of calculations are added to it in turn."""
 
+    def __init__(self, writer: Writer) -> None:
+        self._writer, self._ledger = writer, Ledger(writer)
+        self._earlier_frames, self._files = len(writer), 0
+        self._skipped: list[Skipped] = []
+        self._changed: list[str] = []
+        self._warned: set[str] = set()
+        self._method: Method = writer.documents.get("method")
+        self._settings = _stored_settings(writer) if len(writer) else []
+        #: Whether earlier frames have their settings in `method` alone, which so must stay.
+        self._keeps_method = bool(self._method) and (
+            {} in self._settings or not settings_keys(self._method)
+        )
 
-def _write(
-    readings: Iterable[tuple[Reading, Path]], writer: Writer, ledger: Ledger
-) -> tuple[int, list[Skipped]]:
-    """Returns the number of files that gave frames, and what was skipped."""
-    added_files = 0
-    skipped: list[Skipped] = []
-    warned: set[str] = set()
-    for reading, spool in readings:
-        skipped += reading.skipped
-        if skipped and writer.options.strict:
-            raise InputError(f"{skipped[0]} (nothing is skipped, because strict is set)")
-        if reading.file is not None and reading.frames:
-            for parts in spooled_frames(spool):
-                writer.add(parts)
-            ledger.add(reading.file.source, reading.digest)
-            added_files += 1
-            for message, category in reading.warnings:
-                # A thousand files of one kind would give a thousand warnings of one kind.
-                kind = message.replace(reading.file.source, "")
-                if kind not in warned:
-                    warned.add(kind)
-                    warn(message, category)
+    def tasks_for(self, found: list[Calculation]) -> list[Task]:
+        """What there is to read, under sources that the set does not have yet."""
+        pending = self._ledger.to_read(found)
+        taken = self._ledger.entries
+        new = [file for files, earlier in pending if earlier is None for file in files]
+        named = {file.path: file for file in with_distinct_sources(new, taken)}
+        for (file, *_), earlier in pending:
+            if earlier is not None:  # in case that it turns out to be another calculation
+                source = numbered(re.sub(r" \(\d+\)$", "", earlier.source), taken)
+                named[file.path] = replace(file, source=source)
+        return [Task([named[file.path] for file in files], earlier) for files, earlier in pending]
+
+    def take(self, reading: Reading, spool: Path) -> None:
+        self._skipped += reading.skipped
+        if reading.file is not None and reading.is_relabelled:
+            self._changed.append(reading.file.source)
+        if self._writer.options.strict and (self._skipped or self._changed):
+            problem = self._skipped[0] if self._skipped else _relabelled(self._changed[0])
+            raise InputError(f"{problem} (nothing is skipped, because strict is set)")
+        if reading.file is not None and reading.entry is not None:
+            self._ledger.put(reading.entry, reading.file.path)
+            if reading.frames:
+                self._add(reading, reading.file.source, spool)
         spool.unlink(missing_ok=True)
-    return added_files, skipped
+
+    def _add(self, reading: Reading, source: str, spool: Path) -> None:
+        if not self._keeps_method:
+            earlier = [self._method] if len(self._writer) else []
+            self._method = shared_method([*earlier, reading.method])
+        self._settings += [keys for keys in reading.settings if keys not in self._settings]
+        is_misleading = self._keeps_method and settings_keys(self._method)
+        for parts in spooled_frames(spool):
+            self._writer.add(with_settings(parts, NO_SETTINGS) if is_misleading else parts)
+        self._files += 1
+        for message, category in reading.warnings:
+            # A thousand files of one kind would give a thousand warnings of one kind.
+            kind = message.replace(source, "")
+            if kind not in self._warned:
+                self._warned.add(kind)
+                warn(message, category)
+
+    def finish(self) -> Collection:
+        writer, name = self._writer, self._writer.location.name
+        if not len(writer):
+            raise InputError(_nothing_usable(self._skipped))
+        self._ledger.save()
+        if self._files:
+            of_method = settings_keys(self._method) if self._keeps_method else {}
+            say_if_mixed([*self._settings, of_method], name, writer.notices)
+            # The document cannot be taken away, but it can say that nothing is shared.
+            if self._method or "method" in writer.documents:
+                writer.sections.put_document("method", dict(self._method or _MIXED_METHOD))
+        added = len(writer) - self._earlier_frames
+        return Collection(name, added, self._files, self._skipped, self._changed)
+
+
+def _stored_settings(writer: Writer) -> list[Keys]:
+    """Each combination of settings among the record's frames."""
+    reader = writer.contents().sequence()
+    stored = [key for key in SETTING_KEYS if reader and key in reader.key_names()]
+    if reader is None or "program" not in stored:
+        return [{}]
+    columns = [reader.values(np.arange(reader.length), key).tolist() for key in stored]
+    rows = {tuple(map(_plain, row)) for row in zip(*columns, strict=True)}
+    return [
+        {key: value for key, value in zip(stored, row, strict=True) if None not in (value, row[0])}
+        for row in rows
+    ]
+
+
+def _plain(value: object) -> Any:
+    return value if isinstance(value, str | float) else None
+
+
+def _relabelled(source: str) -> str:
+    return (
+        f"{source} has changed since it was collected: it has other labels for the same "
+        "structures, and the set keeps the old ones"
+    )
 
 
 def _nothing_usable(skipped: list[Skipped]) -> str:
@@ -209,68 +279,3 @@ def _nothing_usable(skipped: list[Skipped]) -> str:
     reasons = "; ".join(map(str, skipped[:3]))
     others = f"; and {len(skipped) - 3} more" if len(skipped) > 3 else ""
     return f"nothing was collected, since everything was skipped: {reasons}{others}"
-
-
-SECTION, _BLOCK = "sources", "files"
-
-
-class Ledger:
-    """The SHA-256 of each collected file, by its source."""
-
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
-        self._digests: dict[str, str] = {}
-        if writer.continues and SECTION in writer.contents().sections:
-            contents = writer.contents()
-            stored = contents.frame(SECTION) if contents.kind(SECTION) == "frame" else None
-            columns = columns_of(stored, _BLOCK)
-            if columns.keys() != {"source", "sha256"}:
-                raise InputError(
-                    f"{writer.location.name} has a section {SECTION!r} that collect did not write"
-                )
-            self._digests = dict(zip(columns["source"], columns["sha256"], strict=True))
-
-    def collected_file(self, calculation: Calculation) -> Found | None:
-        """The file of this calculation that is in the set already, if any."""
-        for found in calculation:
-            if found.source in self._digests or self._has_under_another_name(found.path):
-                return found
-        return None
-
-    def _has_under_another_name(self, path: Path) -> bool:
-        """It may have been collected from another of its folders, or before it was compressed."""
-        plain, compression = split_compression(str(path))
-        alike = self._digests_of_endings(path)
-        alike_unpacked = self._digests_of_endings(Path(plain)) if compression else set()
-        try:
-            if alike and digest_of(path) in alike:
-                return True
-            return bool(alike_unpacked) and _unpacked_digest(path) in alike_unpacked
-        except READ_ERRORS:  # reading it reports that
-            return False
-
-    def _digests_of_endings(self, path: Path) -> set[str]:
-        """Those of the sources that `path` ends in."""
-        endings = (as_text(Path(*path.parts[start:])) for start in range(len(path.parts)))
-        return {self._digests[ending] for ending in endings if ending in self._digests}
-
-    def has_changed(self, found: Found) -> bool:
-        """For a file that `collected_file` gave. One of another name was told by its contents."""
-        stored = self._digests.get(found.source)
-        try:
-            return stored is not None and digest_of(found.path) != stored
-        except OSError:
-            return True
-
-    def add(self, source: str, digest: str) -> None:
-        self._digests[source] = digest
-
-    def save(self) -> None:
-        columns = {"source": list(self._digests), "sha256": list(self._digests.values())}
-        block = {name: np.array(texts, object) for name, texts in columns.items()}
-        self._writer.sections.put_frame(SECTION, Frame({_BLOCK: block}))
-
-
-def _unpacked_digest(path: Path) -> str:
-    with open_bytes(str(path)) as stream:
-        return hashlib.file_digest(cast(io.BufferedIOBase, stream), "sha256").hexdigest()

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
-from molrec_bridge.errors import InputError, Notices
+from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import OWN
 from molrec_bridge.formats.detection import known_format, runs_among
 from molrec_bridge.formats.text import split_compression
@@ -38,7 +39,7 @@ Calculation = list[Found]
 
 
 def find_calculations(
-    paths: Sequence[Path], globs: Sequence[str], output: Path, notices: Notices
+    paths: Sequence[Path], globs: Sequence[str], output: Path
 ) -> list[Calculation]:
     """The calculations under `paths`, in the order of those and then of their names."""
     if not paths:
@@ -50,7 +51,8 @@ def find_calculations(
                 short_names.setdefault(Path(os.path.abspath(path)), as_text(short_name))
     runs: dict[object, Calculation] = {}
     companions = runs_among([str(path) for path in short_names])
-    for found in _with_distinct_sources(short_names, paths, notices):
+    files = [Found(path, name) for path, name in short_names.items()]
+    for found in with_distinct_sources(files):
         if (others := companions.get(str(found.path))) is not None:
             run = _vasp_run(found.path) or found.path
             runs.setdefault(run, []).append(replace(found, companions=tuple(others)))
@@ -63,7 +65,8 @@ def _files_of(given: Path, globs: Sequence[str]) -> Iterator[tuple[Path, PurePat
     if not _is_folder(given):
         # A shell's */OUTCAR names each file by its folder. A full path says too much of a user.
         is_inside = not given.is_absolute() and ".." not in given.parts
-        yield given, given if is_inside else PurePath(given.name)
+        named = len(given.parts) if is_inside else 1
+        yield given, PurePath(*_public_parts(Path(os.path.abspath(given)))[-named:])
         return
     for path in _walk(given):
         relative = path.relative_to(given)
@@ -103,21 +106,44 @@ def as_text(name: PurePath) -> str:
     return name.as_posix().encode(errors="backslashreplace").decode()
 
 
-def _with_distinct_sources(
-    short_names: dict[Path, str], given: Sequence[Path], notices: Notices
-) -> Iterator[Found]:
-    uses = Counter(short_names.values())
-    common = os.path.commonpath([os.path.abspath(each) for each in given])
-    for path, short_name in short_names.items():
-        source = short_name
-        if uses[short_name] > 1:
-            source = as_text(path.relative_to(common))
-            notices.assumed(
-                f"several inputs are called {short_name}, so their source is the path from the "
-                f"folder that holds them all, such as {source}",
-                kind="same name",
-            )
-        yield Found(path, source)
+def with_distinct_sources(files: Sequence[Found], taken: Container[str] = ()) -> list[Found]:
+    """Sources that clash get the folders above them, as far as needed, or else a number."""
+    sources = [found.source for found in files]
+    while True:
+        uses = Counter(sources)
+        longer = [
+            _with_next_folder(found.path, source) if uses[source] > 1 or source in taken else source
+            for found, source in zip(files, sources, strict=True)
+        ]
+        if longer == sources:
+            break
+        sources = longer
+    distinct: dict[str, Found] = {}
+    for found, source in zip(files, sources, strict=True):
+        name = numbered(source, distinct, taken)
+        distinct[name] = replace(found, source=name)
+    return list(distinct.values())
+
+
+def numbered(source: str, *taken: Container[str]) -> str:
+    """The source, with a number if it needs one to differ from those that are taken."""
+    names = itertools.chain([source], (f"{source} ({n})" for n in itertools.count(2)))
+    return next(name for name in names if not any(name in some for some in taken))
+
+
+def _with_next_folder(path: Path, source: str) -> str:
+    parts, count = _public_parts(path), source.count("/") + 2
+    return as_text(PurePath(*parts[-count:])) if count <= len(parts) else source
+
+
+def _public_parts(path: Path) -> tuple[str, ...]:
+    """The end of a path, below any folder that is somebody's home or has the user's name."""
+    user = {os.path.basename(os.path.expanduser("~")), *map(os.getenv, ("USER", "USERNAME"))}
+    parts = path.parts
+    for start in range(len(parts) - 1, 1, -1):
+        if parts[start - 1] in user or parts[start - 2].lower() in ("home", "users"):
+            return parts[start:]
+    return parts[1:]
 
 
 def _vasp_word(path: Path) -> str | None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import multiprocessing
 import os
 import pickle
 import re
+import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
@@ -21,12 +23,16 @@ from ase import Atoms
 from molrec_bridge.ase.decoder import AtomsDecoder
 from molrec_bridge.ase.encoder import AtomsEncoder
 from molrec_bridge.conversion.collecting.finding import Calculation, Found
+from molrec_bridge.conversion.collecting.ledger import Entry, digest_of
 from molrec_bridge.conversion.plan import Plan
 from molrec_bridge.conversion.request import Request
+from molrec_bridge.conversion.settings import Method
+from molrec_bridge.conversion.steps.filters import is_label
 from molrec_bridge.errors import InputError, MolRecError, Notices, likely_meant
-from molrec_bridge.formats.contract import Job
+from molrec_bridge.formats.contract import Job, Source
 from molrec_bridge.formats.writers import in_units
 from molrec_bridge.model import Parts
+from molrec_bridge.model.settings import CONVERGED, SETTING_KEYS, Keys, settings_keys
 from molrec_bridge.record.host import ASE
 from molrec_bridge.record.writer import recover
 from molrec_bridge.storage import files
@@ -57,16 +63,50 @@ class Skipped(NamedTuple):
         return f"{self.source}, {noun} {numbers}: {self.reason}"
 
 
+class Task(NamedTuple):
+    """A calculation to read."""
+
+    files: Calculation
+    #: What the set has of its file, which had other bytes then.
+    earlier: Entry | None = None
+
+
 @dataclass
 class Reading:
     """What came of a calculation."""
 
-    #: The file that was read to its end, if any, and the digest of its bytes.
+    #: The file that was read to its end, if any, and what the ledger is to say of it.
     file: Found | None = None
-    digest: str = ""
+    entry: Entry | None = None
     frames: int = 0
+    #: Whether the file has the structures that were collected from it, with other labels.
+    is_relabelled: bool = False
+    method: Method = None
+    #: Each combination of settings that its frames have.
+    settings: list[Keys] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     warnings: list[tuple[str, type[Warning]]] = field(default_factory=list)
+
+
+class _Digests:
+    """Of the structures of a file so far."""
+
+    def __init__(self) -> None:
+        self._count, self._first = 0, ""
+        self._geometry, self._labels = (hashlib.blake2b(digest_size=8) for _ in range(2))
+
+    def add(self, atoms: Atoms) -> None:
+        for values in atoms.numbers, atoms.positions, atoms.cell.array:
+            self._geometry.update(values.tobytes())
+        labels = {**atoms.info, **atoms.arrays, **getattr(atoms.calc, "results", {})}
+        for name in sorted(filter(is_label, map(str, labels))):
+            if (values := np.asarray(labels[name])).dtype.kind in "iuf":
+                self._labels.update(values.tobytes())
+        self._count, self._first = self._count + 1, self._first or self._geometry.hexdigest()
+
+    def entry(self, source: str, sha256: str) -> Entry:
+        digests = self._first, self._geometry.hexdigest(), self._labels.hexdigest()
+        return Entry(source, sha256, "", self._count, *digests)
 
 
 class _KeptNotices(Notices):
@@ -80,22 +120,12 @@ class _KeptNotices(Notices):
         self.kept.setdefault(kind or message, (message, category))
 
 
-def digest_of(path: Path) -> str:
-    """The SHA-256 of a file, or of the files of a record."""
-    digest = hashlib.sha256()
-    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-        if not file.is_dir():
-            with file.open("rb") as stream:
-                hashlib.file_digest(stream, lambda: digest)
-    return digest.hexdigest()
-
-
-def read_calculation(calculation: Calculation, request: Request, spool: Path) -> Reading:
+def read_calculation(task: Task, request: Request, spool: Path) -> Reading:
     """Write the frames of the first readable file to `spool`, which `spooled_frames` reads."""
     unreadable: list[Skipped] = []
-    for found in calculation:
+    for found in task.files:
         try:
-            reading = _read_file(found, request, spool)
+            reading = _read_file(found, task.earlier, request, spool)
         except Exception as error:  # whatever one file does to a parser, the others go on
             if isinstance(error, OSError) and error.filename == str(spool):
                 raise
@@ -115,12 +145,20 @@ def _reason(error: Exception) -> str:
     return f"{error} (in mrec convert)" if _CONVERT_FLAG.search(str(error)) else str(error)
 
 
-def _read_file(found: Found, request: Request, spool: Path) -> Reading:
+def _read_file(found: Found, earlier: Entry | None, request: Request, spool: Path) -> Reading:
     if is_record_directory(str(found.path)):
         # Taking in a killed writer's last frames changes the files of a record.
         recover(Location.of(found.path), request.options)
     # Taken first, so that a file that grows meanwhile counts as changed next time.
-    reading = Reading(found, digest_of(found.path))
+    sha256, known = digest_of(found), 0
+    if earlier is not None:
+        now = _start_of(found, earlier.structures, request)
+        if now.geometry in (earlier.geometry, earlier.first):
+            # The same calculation, which may have gone on. Otherwise another has taken its place.
+            found, known = replace(found, source=earlier.source), earlier.structures
+            if (now.geometry, now.labels) != (earlier.geometry, earlier.labels):
+                return Reading(found, is_relabelled=True)
+    reading, digests = Reading(found), _Digests()
     notices = _KeptNotices(request.options.strict)
     job = Job(request.options, notices, request.lammps_units)
     encoder = AtomsEncoder(notices)
@@ -129,11 +167,17 @@ def _read_file(found: Found, request: Request, spool: Path) -> Reading:
     atoms_in_batch = 0
     spool.write_bytes(b"")
     with job.cleanup:
-        for number, atoms in enumerate(_structures(found, request, job)):
-            if problem := _label_problem(atoms, request.require):
+        source, structures = _structures(found, request, job)
+        for number, atoms in enumerate(structures):
+            digests.add(atoms)
+            if number < known:
+                continue
+            if problem := _problem(atoms, request):
                 refused.setdefault(problem, []).append(number)
                 continue
             _set_source(atoms, found.source, number, notices)
+            if (settings := _set_settings(atoms, source.method)) not in reading.settings:
+                reading.settings.append(settings)
             batch.append(encoder.encode(atoms))
             reading.frames += 1
             atoms_in_batch += len(atoms) + 1
@@ -144,11 +188,24 @@ def _read_file(found: Found, request: Request, spool: Path) -> Reading:
     reading.skipped = [
         Skipped(found.source, tuple(numbers), why) for why, numbers in refused.items()
     ]
-    reading.warnings = list(notices.kept.values())
+    if not request.unconverged:
+        notices.kept.pop(f"{CONVERGED} in {found.source}", None)  # which says that they are kept
+    reading.warnings, reading.method = list(notices.kept.values()), source.method
+    if reading.frames or known:
+        reading.entry = digests.entry(found.source, sha256)
     return reading
 
 
-def _structures(found: Found, request: Request, job: Job) -> Iterator[Atoms]:
+def _start_of(found: Found, count: int, request: Request) -> Entry:
+    """What the ledger would say of a file's first structures."""
+    job, digests = Job(request.options, Notices(silent=True), request.lammps_units), _Digests()
+    with job.cleanup:
+        for atoms in itertools.islice(_structures(found, request, job)[1], count):
+            digests.add(atoms)
+    return digests.entry(found.source, "")
+
+
+def _structures(found: Found, request: Request, job: Job) -> tuple[Source, Iterator[Atoms]]:
     """Through `Atoms`, so that files of any program end up with ASE's names and units."""
     path = str(found.path)
     plan = Plan(replace(request, inputs=[path, *found.companions], names={path: found.source}), job)
@@ -158,12 +215,19 @@ def _structures(found: Found, request: Request, job: Job) -> Iterator[Atoms]:
     if not source.names_atoms:
         raise InputError(f"{found.source} has coordinates, but does not say what the atoms are")
     decoder = AtomsDecoder(found.source, job.notices)
-    yield from map(decoder.decode, in_units(plan.frames(), ASE.units, job))
+    return source, map(decoder.decode, in_units(plan.frames(), ASE.units, job))
 
 
-def _label_problem(atoms: Atoms, required: tuple[str, ...]) -> str | None:
-    labels = {**atoms.info, **atoms.arrays, **getattr(atoms.calc, "results", {})}
-    for name in required:
+def _problem(atoms: Atoms, request: Request) -> str | None:
+    """Why a frame is left out, if it is."""
+    is_converged = atoms.info.get(CONVERGED)
+    if isinstance(is_converged, bool | np.bool_) and not (is_converged or request.unconverged):
+        return "not converged (--unconverged takes such frames)"
+    results = getattr(atoms.calc, "results", {})
+    labels = {**atoms.info, **atoms.arrays, **results}
+    if "forces" in results and np.size(results["forces"]) != 3 * len(atoms):
+        return f"it has forces for {np.size(results['forces']) // 3} of its {len(atoms)} atoms"
+    for name in request.require:
         if labels.get(name) is None:
             similar = likely_meant(name, map(str, labels))
             return f"no {name}" + (f" (there is {similar})" if similar else "")
@@ -171,6 +235,16 @@ def _label_problem(atoms: Atoms, required: tuple[str, ...]) -> str | None:
         if values.dtype.kind in "fc" and not np.isfinite(values).all():
             return f"{name} is not finite"
     return None
+
+
+def _set_settings(atoms: Atoms, method: Method) -> Keys:
+    """Every frame has them, since a later file, or a later round, may have others."""
+    if "program" not in atoms.info:
+        atoms.info |= {key: v for key, v in settings_keys(method).items() if key not in atoms.info}
+    if "program" not in atoms.info:
+        return {}
+    found = {key: atoms.info.get(key) for key in SETTING_KEYS}
+    return {key: value for key, value in found.items() if isinstance(value, str | float)}
 
 
 def _set_source(atoms: Atoms, source: str, number: int, notices: Notices) -> None:
@@ -208,7 +282,7 @@ Readings = Iterator[tuple[Reading, Path]]
 
 @contextlib.contextmanager
 def read_in_order(
-    calculations: list[Calculation], request: Request, jobs: int, executor: Executor | None
+    calculations: list[Task], request: Request, jobs: int, executor: Executor | None
 ) -> Iterator[Readings]:
     """The caller holds the output's lock, which also covers the folder of waiting frames."""
     output = request.output
@@ -221,7 +295,8 @@ def read_in_order(
         ahead = _AHEAD_FOR_AN_EXECUTOR
         if jobs > 1:
             # A forked worker would inherit the output's lock.
-            pool = ProcessPoolExecutor(int(jobs), multiprocessing.get_context("spawn"))
+            context = multiprocessing.get_context("spawn")
+            pool = ProcessPoolExecutor(int(jobs), context, initializer=_end_with_parent)
             executor, ahead = stack.enter_context(pool), _AHEAD_FOR_EACH_JOB * jobs
         if executor is None:
             yield ((read_calculation(each, request, spool), spool) for each, spool in tasks)
@@ -231,10 +306,22 @@ def read_in_order(
             )
 
 
+def _end_with_parent() -> None:
+    """A worker whose parent was killed would wait for ever for its next task."""
+
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def _submitted(
-    tasks: Iterable[tuple[Calculation, Path]], request: Request, executor: Executor, most_ahead: int
+    tasks: Iterable[tuple[Task, Path]], request: Request, executor: Executor, most_ahead: int
 ) -> Generator[tuple[Reading, Path], None, None]:
-    waiting: deque[tuple[Future[Reading], Calculation, Path]] = deque()
+    waiting: deque[tuple[Future[Reading], Task, Path]] = deque()
     try:
         for calculation, spool in tasks:
             future = executor.submit(read_calculation, calculation, request, spool)
@@ -248,11 +335,11 @@ def _submitted(
             future.cancel()
 
 
-def _result(future: Future[Reading], calculation: Calculation, spool: Path) -> tuple[Reading, Path]:
+def _result(future: Future[Reading], task: Task, spool: Path) -> tuple[Reading, Path]:
     try:
         return future.result(), spool
     except BrokenExecutor as error:
         raise MolRecError(
-            f"a worker died while {calculation[0].source} or a file soon after it was read. It may "
+            f"a worker died while {task.files[0].source} or a file soon after it was read. It may "
             'have run out of memory, or the script may lack `if __name__ == "__main__":`'
         ) from error

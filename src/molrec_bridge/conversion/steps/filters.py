@@ -155,8 +155,8 @@ class Unique(Step):
 
     def _lookups(self, names: Iterable[str]) -> tuple[Lookup, ...]:
         """The geometry, and the labels that follow from it, under whatever name."""
-        new_names = {new for old, new in (self.request.rename or {}).items() if _is_label(old)}
-        found = sorted(name for name in names if _is_label(name) or name in new_names)
+        new_names = {new for old, new in (self.request.rename or {}).items() if is_label(old)}
+        found = sorted(name for name in names if is_label(name) or name in new_names)
         return tuple((name, None) for name in (*labels.GEOMETRY, *found))
 
     def _are_repeats(self, group: Group, name: str, numbers: list[int]) -> list[bool]:
@@ -175,7 +175,8 @@ class Unique(Step):
         return answers
 
 
-def _is_label(name: str) -> bool:
+def is_label(name: str) -> bool:
+    """Whether the name is one that people give to energies, forces and stresses."""
     return name.lower().endswith(("energy", "force", "forces", "stress", "virial"))
 
 

@@ -25,10 +25,11 @@ if TYPE_CHECKING:
     from ase.db.core import Database
     from ase.db.row import AtomsRow
 
-#: Per-step JSON text: a row's unique id, creation time and user, and the database's metadata.
+#: Per-step JSON text: a row's unique id and creation time, and the database's metadata.
+#: The row's user is left out, since nobody who shares the record would see that name in it.
 ROW_KEY, METADATA_KEY = "ase_db_row", "ase_db_metadata"
 
-_ROW_FACTS = ("unique_id", "ctime", "user")
+_ROW_FACTS = ("unique_id", "ctime")
 _OWN_ARRAYS = {"numbers", "positions", "masses", "tags", "momenta"}
 _OWN_ARRAYS |= {"initial_magmoms", "initial_charges"}
 _SQLITE_RESULTS = {"energy", "free_energy", "forces", "stress", "dipole"}
@@ -108,7 +109,7 @@ def write_database(file: OutputFile, stream: Stream) -> None:
             atoms, meta = decoder.decode(parts), parts.state.meta
             row = _row(atoms)
             if ROW_KEY in meta:
-                unique_id, row.ctime, row.user = json.loads(meta[ROW_KEY])
+                unique_id, row.ctime = json.loads(meta[ROW_KEY])[:2]
                 # The same row may come twice, and the database would refuse the second.
                 if unique_id not in unique_ids:
                     row.unique_id = unique_id
