@@ -180,7 +180,7 @@ def _is_ledger(source: RecordSource, section: str) -> bool:
     """The list of files that `collect` keeps for itself says nothing of the frames."""
     if section != "sources" or source.contents.kind(section) != "frame":
         return False
-    return source.contents.store.listing("sources/files")[0] == ["sha256", "source"]
+    return {"sha256", "source"} <= set(source.contents.store.listing("sources/files")[0])
 
 
 def _has_steps(source: Source) -> bool:

@@ -16,6 +16,7 @@ from molrec_bridge.conversion.inputs import EndToEnd, Inputs
 from molrec_bridge.conversion.join import Continuation, Joined
 from molrec_bridge.conversion.request import Request
 from molrec_bridge.conversion.salvaging import SalvagedSource, WithoutDropped
+from molrec_bridge.conversion.settings import OwnSettings
 from molrec_bridge.conversion.steps import Filter, Step, steps_for
 from molrec_bridge.conversion.steps.times import TimeRange
 from molrec_bridge.errors import InputError
@@ -41,6 +42,8 @@ class Plan:
         self.left_out = tuple(what for source in salvaged for what in source.left_out)
         if any(source.drops_frames for source in salvaged):
             self.steps = {"salvage": WithoutDropped(request, job), **self.steps}
+        if own_settings := OwnSettings.if_mixed(inputs):
+            self.steps = {"settings": own_settings, **self.steps}
         self._sequence: EndToEnd | Joined = EndToEnd(inputs)
         self.continuation = None
         if request.join and inputs.with_frames:

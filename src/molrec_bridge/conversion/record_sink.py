@@ -12,6 +12,7 @@ from molrec_bridge.codec.keys import PACKED, RAGGED
 from molrec_bridge.conversion.observables import OutputObservables
 from molrec_bridge.conversion.plan import Plan
 from molrec_bridge.conversion.readback import verify_exact
+from molrec_bridge.conversion.settings import shared_method
 from molrec_bridge.conversion.steps import NOTED
 from molrec_bridge.errors import InputError, RecordNotFoundError, StorageError
 from molrec_bridge.formats.contract import Source, Stream, StreamFrame, mismatch
@@ -167,7 +168,9 @@ class RecordSink:
             )
 
     def _describe(self, writer: Writer) -> None:
-        if method := merged_methods(source.method for source in self._sources):
+        methods = [source.method for source in self._sources]
+        is_mixed = "settings" in self._plan.steps
+        if method := shared_method(methods) if is_mixed else merged_methods(methods):
             writer.describe("method", method)
         if note := _processing(self._plan):
             meta = writer.documents["meta"]

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 from ase import Atoms
 
 from molrec_bridge.ase.internals import ops, parse_selection, reserved_keys
-from molrec_bridge.ase.sets.labels import CALCULATOR, Group, Lookup
+from molrec_bridge.ase.sets.labels import CALCULATOR, FlatLabel, Group, Lookup, as_row
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Array
+from molrec_bridge.model.settings import Keys
 
 _NUMBERS: Lookup = ("numbers", None)
 FORCES: Lookup = ("forces", None)
@@ -25,8 +26,29 @@ _CELL: Lookup = ("cell", None)
 _PBC: Lookup = ("pbc", None)
 _MASSES: Lookup = ("masses", None)
 _CHARGES: Lookup = ("initial_charges", "arrays")
+_PROGRAM: Lookup = ("program", "info")
 FREE: Lookup = ("free", "own")
 OTHER_CONSTRAINTS: Lookup = ("other constraints", "own")
+
+
+def with_record_settings(
+    groups: Callable[[tuple[Lookup, ...]], Iterable[Group]],
+    lookups: tuple[Lookup, ...],
+    settings: Keys,
+) -> Iterable[Group]:
+    """The groups for these lookups, where frames without settings have those of their record."""
+    asked = [(name, only) for name, only in lookups if name in settings and only in (None, "info")]
+
+    def filled(group: Group) -> Group:
+        found = {lookup: group.labels[lookup] for lookup in lookups if lookup in group.labels}
+        for lookup in asked if _PROGRAM not in group.labels else ():
+            values = as_row(settings[lookup[0]]).repeat(len(group.slots))
+            found.setdefault(lookup, FlatLabel(values, False))
+        return group._replace(labels=found)
+
+    if not asked:
+        return groups(lookups)
+    return map(filled, groups(tuple(dict.fromkeys([*lookups, _PROGRAM]))))
 
 
 class Rows(NamedTuple):

@@ -15,13 +15,14 @@ from molrec_bridge.ase.labelled import LabelledFrame
 from molrec_bridge.ase.sets import labels
 from molrec_bridge.ase.sets.chain import AtomsSource, Chain
 from molrec_bridge.ase.sets.labels import Group, Lookup
-from molrec_bridge.ase.sets.query import Query, Rows
+from molrec_bridge.ase.sets.query import Query, Rows, with_record_settings
 from molrec_bridge.conversion.request import Request
 from molrec_bridge.conversion.steps import Filter, Step
 from molrec_bridge.conversion.steps.rename import Rename
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import Job, Source, Stream, StreamFrame
 from molrec_bridge.model import Array, Parts
+from molrec_bridge.model.settings import settings_keys
 from molrec_bridge.model.transforms import rescaler_for_host
 from molrec_bridge.model.units import ASE_UNITS, Units
 from molrec_bridge.options import Options
@@ -40,6 +41,7 @@ class _AsAse:
     def __init__(self, source: Source, job: Job) -> None:
         name, units = source.name, source.units
         self._rescale = rescaler_for_host(units, Units(ASE_UNITS), name, job.notices)
+        self._settings = settings_keys(source.method)
         self._decoder = AtomsDecoder(name, job.notices, is_reduced=units.is_reduced)
 
     def _converted(self, parts: Parts) -> Parts:
@@ -47,7 +49,11 @@ class _AsAse:
 
     def group(self, parts: Parts, lookups: Iterable[Lookup]) -> Group:
         with self._decoder.reporting():
-            return labels.group_of_one(self._decoder.open(self._converted(parts)), lookups)
+            opened = self._decoder.open(self._converted(parts))
+            [group] = with_record_settings(
+                lambda asked: [labels.group_of_one(opened, asked)], tuple(lookups), self._settings
+            )
+            return group
 
     def row(self, parts: Parts, group: Group, number: int) -> Rows:
         return Rows(

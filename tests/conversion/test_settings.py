@@ -1,0 +1,51 @@
+"""The settings of calculations stay with their labels."""
+
+from pathlib import Path
+
+import ase.io
+import pytest
+from ase import Atoms
+from places import INPUTS
+
+import molrec_bridge as mrec
+from molrec_bridge.ase import Trajectory
+
+
+@pytest.fixture
+def runs(here):
+    """Two frames each, with the cutoffs 400, 400 and 520, and a structure from nowhere."""
+    first, rest = (INPUTS / "outcar-nwrite0/OUTCAR").read_text().split("\n", 1)
+    for name, cutoff in ("a", 400), ("b", 400), ("c", 520):
+        Path(name).mkdir()
+        tags = f" SYSTEM = {name}\n   ENCUT  =  {cutoff}.0 eV\n   GGA     =    PE\n"
+        Path(name, "OUTCAR").write_text(f"{first}\n{tags}{rest}")
+    ase.io.write("other.xyz", Atoms("H"))
+
+
+def selected(query):
+    return len(Trajectory("set.mrec").where(query))
+
+
+def settings():
+    return mrec.open("set.mrec").method["settings"]
+
+
+def test_collect_keeps_what_is_shared_in_method_and_says_what_is_mixed(runs, command):
+    assert "mixes" not in command("collect", "a", "b", "set.mrec")
+    assert (settings()["cutoff"], selected("cutoff=400,functional=PBE")) == (400, 4)
+    printed = command("collect", "c", "set.mrec", "--append")
+    assert "cannot be compared (cutoff: 400.0, 520.0)" in printed
+    assert settings()["functional"] == "PBE" and "cutoff" not in settings()
+    command("collect", "other.xyz", "set.mrec", "--append")
+    assert "settings" not in mrec.open("set.mrec").method
+    assert [selected(query) for query in ("cutoff<500", "cutoff=520", "-cutoff")] == [4, 2, 1]
+
+
+def test_convert_gives_frames_their_settings_where_inputs_differ(runs, command):
+    printed = command("convert", "a/OUTCAR", "c/OUTCAR", "set.mrec", "--verify")
+    assert "cutoff: 400.0, 520.0" in printed and "cutoff" not in settings()
+    assert [atoms.info["cutoff"] for atoms in Trajectory("set.mrec")] == [400, 400, 520, 520]
+    assert "2 frames" in command(
+        "convert", "a/OUTCAR", "c/OUTCAR", "c.xyz", "--where", "cutoff>500"
+    )
+    assert "2 frames" in command("convert", "a/OUTCAR", "a.xyz", "--where", "cutoff=400")
