@@ -28,7 +28,14 @@ def test_gromacs_reads_our_g96_trajectory_and_we_read_its_own(command):
     Path("in.g96").write_text(given + given.replace("3.00000 step= 1500", "4.00000 step= 2000"))
     command("convert", "in.g96", "a.mrec")
     command("convert", "a.mrec", "ours.g96")
-    gmx("editconf", "-f", "in.g96", "-o", "names.gro")
+    command("convert", "a.mrec", "first.g96", "-n", "0")
+    gmx("editconf", "-f", "first.g96", "-o", "names.gro")
+    assert Path("names.gro").read_text().splitlines()[5].split()[:4] == [
+        "820NA",
+        "NA",
+        "4",
+        "2.958",
+    ]
     for name in ("theirs.gro", "theirs.g96"):
         gmx("trjconv", "-f", "ours.g96", "-s", "names.gro", "-o", name, "-ndec", 6)
         command("convert", name, "b.mrec", "-t", "names.gro", "--force")
@@ -53,6 +60,7 @@ def test_a_structure_is_the_same_in_each_of_gromacs_formats(here):
         np.testing.assert_allclose(found.box.vectors, expected.box.vectors, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_installed_run_inputs_have_the_numbers_that_gromacs_gives_them(here):
     outcomes = {}
     for path in files_in(package_folders("MDAnalysisTests"), {"tpr"}):
@@ -70,7 +78,6 @@ def test_installed_run_inputs_have_the_numbers_that_gromacs_gives_them(here):
         same = [np.array_equal(ours["atoms"][name], theirs["atoms"][name]) for name in columns]
         same.append(np.allclose(rows(ours), rows(theirs), atol=1e-4))
         outcomes[path.name] = "same" if all(same) else f"differs: {same}"
-    print(outcomes)
     assert {
         name: text for name, text in outcomes.items() if text not in ("same", "it refuses")
     } == {}

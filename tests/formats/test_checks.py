@@ -1,6 +1,7 @@
 """The net under every reader, and what its messages advise."""
 
 import importlib.util
+import re
 import sys
 from pathlib import Path
 
@@ -97,6 +98,12 @@ def test_a_malformed_file_is_not_called_cut(command):
     Path("a.crd").write_text("* title\n*\n1\nnot an atom\n")
     error = command.fails("convert", "a.crd", "a.mrec")
     assert "malformed" in error and "cut short" not in error
+
+
+def test_a_file_that_a_library_gives_up_on_is_not_called_malformed(command):
+    Path("a.xsf").write_text("MOLECULE\nATOMS\n")
+    error = command.fails("convert", "a.xsf", "a.mrec")
+    assert "cannot be read as xsf" in error and not re.search("malformed|cut short", error)
 
 
 def test_a_missing_extra_is_named(command, monkeypatch):

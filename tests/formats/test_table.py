@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tomllib
+import tracemalloc
 from pathlib import Path
 
 import ase.io
@@ -12,6 +13,7 @@ import pytest
 from ase.io.formats import ioformats
 from places import PROJECT
 
+from molrec_bridge import InputError, convert
 from molrec_bridge.formats import detection
 from molrec_bridge.formats.table import TABLE
 from molrec_bridge.mdanalysis.internals import format_tables
@@ -117,3 +119,45 @@ def test_what_ase_opens_as_bytes_is_never_copied_as_text():
     names = [name for name, known in ioformats.items() if known.can_read and known.isbinary]
     rows = [detection.input_format(__file__, name, "ase") for name in names]
     assert [row.name for row in rows if not row.binary] == ["cif"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "what"),
+    [
+        ("state.bak", b"\x00\x02\x9f\x29" + bytes(40), "checkpoint of a GROMACS run"),
+        ("md.log", b"      :-) GROMACS - gmx mdrun, 2025 (-:\n", "log of a GROMACS run"),
+        ("melt.rst", b"LammpS RestartT\x00" + bytes(40), "LAMMPS restart"),
+        ("dyn.res", b"REST    44     1  CUBI\n\n       2 !NTITLE\n", "CHARMM restart"),
+        ("a.cms", b"{ \n s_m_m2io_version\n :::\n 2.0.0\n}\n", "Maestro"),
+        ("1abc-sf.cif", b"data_r1abcsf\n_entry.id 1abc\n_refln.index_h 1\n", "structure factors"),
+    ],
+)
+def test_a_known_file_that_is_not_read_is_refused_by_name(command, name, content, what):
+    Path(name).write_bytes(content)
+    error = command.fails("convert", name, "a.mrec")
+    assert what in error and "malformed" not in error
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "engine"),
+    [
+        ("a.gro", b"t\n90000000\n    1SOL     OW    1   0.125   0.250   0.500\n 2 2 2\n", None),
+        ("a.gro", b"t\n90000000\n    1SOL     OW    1   0.125   0.250   0.500\n 2 2 2\n", "ase"),
+        ("a.xyz", b"90000000\n\nH 0 0 0\n", "mdanalysis"),
+        ("a.txyz", b"90000000 t\n 1 H 0.0 0.0 0.0 1\n", None),
+        ("a.psf", b"PSF\n\n90000000 !NATOM\n 1 A 1 A A A 0.0 1.0 0\n", None),
+        ("a.crd", b"*\n90000000\n", None),
+        ("a.cfg", b"Number of particles = 90000000\n", None),
+        ("a.cube", b"a\nb\n90000000 0 0 0\n1 1 0 0\n1 0 1 0\n1 0 0 1\n1 0 0 0 0\n", None),
+        ("a.coor", (90_000_000).to_bytes(4, "little") + bytes(48), None),
+    ],
+)
+def test_a_small_file_that_states_many_atoms_costs_little(here, name, content, engine):
+    Path(name).write_bytes(content)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="90000000"):
+            convert(name, "a.mrec", engine=engine)
+        assert tracemalloc.get_traced_memory()[1] < 50e6
+    finally:
+        tracemalloc.stop()

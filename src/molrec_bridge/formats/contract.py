@@ -12,6 +12,7 @@ import itertools
 import os
 import re
 import tempfile
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -312,9 +313,14 @@ class Source:
                 f"{self.name}: frame {frame} is {fault} ({cause}); -n :{frame} converts the "
                 "frames before it, and leaves out any that follow"
             )
+        # A library that gives up on a file may only lack one of the format's variants.
+        stack = traceback.walk_tb(error.__traceback__)
+        modules = [place.f_globals.get("__name__", "") for place, _ in stack]
+        is_ours = not modules or modules[-1].startswith("molrec_bridge.")
+        verdict = f"is {fault}" if is_ours and not self.format.binary else "may be damaged"
         return InputError(
-            f"{self.name} cannot be read as {self.format_name} ({cause}); it is {fault}, "
-            "or needs another reader, which --input-format or --engine can name"
+            f"{self.name} cannot be read as {self.format_name} ({cause}); it {verdict}, "
+            "or of a kind that needs another reader, which --input-format or --engine can name"
         )
 
     def damaged(self, frame: int, error: BaseException) -> InputError:

@@ -5,9 +5,11 @@ Each host takes a second to import, so it is imported when it is asked about a f
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import importlib
 import pkgutil
+import re
 from collections.abc import Sequence
 
 from molrec_bridge import formats
@@ -17,6 +19,7 @@ from molrec_bridge.formats.checks import announce_omissions
 from molrec_bridge.formats.contract import ASE, MDANALYSIS, Format, InputFile, Job, Sample, Source
 from molrec_bridge.formats.mdanalysis_files import MDAnalysisSource, write_with_mdanalysis
 from molrec_bridge.formats.mrec import RECORD
+from molrec_bridge.formats.text import first_bytes, open_bytes
 
 
 def _declared_rows() -> set[Format]:
@@ -48,6 +51,14 @@ _NOT_FILES = {"CHAIN", "MEMORY", "MINIMAL", "NULL", "IMD", "PARMED", "RDKIT", "M
 # Neither host says which of its formats are text. The last may be any kind of file.
 _BINARY = {"abinit-gsr", "cp2k-dcd", "db", "gpw", "lammps-dump-binary", "netcdftrajectory", "traj"}
 _BINARY |= {"COOR", "DMS", "NAMDBIN", "NC", "TNG", "TRZ", "CHEMFILES"}
+#: Where a file states its number of atoms, for readers that set memory aside on its word alone.
+_STATED_ATOMS = {
+    **dict.fromkeys(("XYZ", "gen"), rb"\s*(\d+)"),
+    "gromacs": rb".*\n\s*(\d+)",
+    "cube": rb".*\n.*\n\s*-?(\d+)",
+    "cfg": rb"\s*Number of particles *= *(\d+)",
+    **dict.fromkeys(("COOR", "NAMDBIN"), rb"(?s)(....)"),
+}
 
 
 def ase_row(word: str) -> Format | None:
@@ -123,6 +134,18 @@ def host_words() -> set[str]:
     return {*ioformats, *(name.lower() for table in format_tables() for name in table)}
 
 
+def _check_stated_atoms(path: str, name: str, row: Format) -> None:
+    """No atom takes less than a byte."""
+    if row.name in _STATED_ATOMS and (
+        found := re.match(_STATED_ATOMS[row.name], first_bytes(path))
+    ):
+        count = int.from_bytes(found[1], "little") if row.binary else int(found[1][:15])
+        with contextlib.suppress(EOFError, OSError), open_bytes(path) as stream:
+            stream.seek(count)
+            if not stream.read(1):
+                raise InputError(f"{name} states {count} atoms, and is too short to hold them")
+
+
 def open_source(
     path: str,
     name: str,
@@ -137,6 +160,7 @@ def open_source(
     if row.reader is None:
         raise InputError(f"{name}: the format {row.name} can be written but not read")
     row.check_installed(f"reading {name}")
+    _check_stated_atoms(path, name, row)
     source = row.reader(InputFile(path, name, row, job, atoms, topology, frames, companions))
     announce_omissions(source)
     return source

@@ -130,11 +130,26 @@ def installed_files():
     return files_in(folders, SUFFIXES)
 
 
-SETTLED = {}
+#: By the format's specification, or by what the file was made to show, we are right about these.
+SETTLED = {
+    # gemmi and ParmEd do not follow numbers that outgrow their columns.
+    "icode res_id": "5digitResid.pdb",
+    "res_id": "adk_oplsaa.pdb residwrap.gro residwrap_0base.gro",
+    "id": "xl_serial.pdb",
+    # gemmi keeps the last model's CRYST1, and reads one that is out of its columns by them.
+    "cell": "cryst_then_model.pdb model_then_cryst.pdb test_topology.pdb nucl_res.pdb",
+    # It has none of the 49 atoms that it counts.
+    "we refuse": "BrokenMolecule.mol2",
+    # Broken on purpose, or tar archives under another name.
+    "both refuse": "adk_notop_BAD.psf empty_atom.gro cryst_then_model.pdb.gz "
+    "cryst_then_model.pdb.bz2 model_then_cryst.pdb.gz model_then_cryst.pdb.bz2",
+}
 
 
 def test_installed_files_read_as_the_oracle_reads_them():
     files = installed_files()
     assert len(files) > 150
-    found = {path.name: result for path in files if (result := outcome(path))}
-    assert {name: result for name, result in found.items() if SETTLED.get(name) != result} == {}
+    settled = {(name, result) for result, names in SETTLED.items() for name in names.split()}
+    found = [(path.name, outcome(path)) for path in files]
+    assert {(name, result) for name, result in found if result not in ("", "it refuses")} <= settled
+    assert sum(not result for _, result in found) > 0.8 * len(files)

@@ -81,5 +81,7 @@ def test_g96_has_every_frame_and_the_velocities_of_massless_sites(command):
     command("convert", "a.mrec", "a.g96", "--verify")
     last = Path("a.g96").read_text().split("TITLE")[2]
     assert last.partition("TIMESTEP")[2].split()[:2] == ["500", "1.000000"]
-    rows = last.partition("VELOCITY\n")[2].splitlines()[:2]
-    assert [float(row[24:39]) for row in rows] == pytest.approx([0.1, 0.2])
+    rows = last.partition("VELOCITYRED\n")[2].splitlines()[:2]
+    assert [float(row[:15]) for row in rows] == pytest.approx([0.1, 0.2])
+    command("convert", "a.mrec", "one.g96", "-n", "-1")
+    assert "VELOCITY\n    1 UNK   OW         1    0.100000000" in Path("one.g96").read_text()

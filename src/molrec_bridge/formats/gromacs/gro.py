@@ -31,7 +31,7 @@ from molrec_bridge.formats.text import (
     take_rows,
 )
 from molrec_bridge.formats.writers import in_units
-from molrec_bridge.model import Array, Box, Frame, Parts
+from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.box import standard_form
 from molrec_bridge.model.quantities import FITTED_KEY, POSITION, VELOCITY
 
@@ -196,16 +196,19 @@ def _g96_atoms(names: list[str]) -> Attributes:
 
 
 def write_g96(file: OutputFile, stream: Stream) -> None:
+    """GROMACS reads a structure only with its labels, and a trajectory only without them."""
+    rest = in_units(stream, G96Source.units, file.job)
+    first = list(itertools.islice(rest, 2))
     with open(file.path, "w", encoding="utf-8") as out:
-        for number, parts in enumerate(in_units(stream, G96Source.units, file.job)):
+        for number, parts in enumerate(itertools.chain(first, rest)):
             frame = parts.joined()
             if not frame["atoms"].keys() & {"x", "xyz"}:
                 raise InputError(f"G96 needs positions on every frame, and frame {number} has none")
-            for name, rows in _blocks_of(frame).items():
+            for name, rows in _blocks_of(frame, is_reduced=len(first) > 1).items():
                 out.write("\n".join([name, *rows, "END\n"]))
 
 
-def _blocks_of(frame: Frame) -> Blocks:
+def _blocks_of(frame: Frame, is_reduced: bool) -> Blocks:
     def in_nm(numbers: Array) -> str:
         return "".join(f" {number / _ANGSTROMS_PER_NM:14.9f}" for number in numbers.tolist())
 
@@ -215,28 +218,30 @@ def _blocks_of(frame: Frame) -> Blocks:
         # GROMACS needs a along x, but turning a fitted frame would undo the fit.
         is_fitted = frame.meta.get(FITTED_KEY) is True
         turn, cell = (turn, box.vectors) if is_fitted else standard_form(box.vectors)
-    rows = zip(
-        (
-            number % 100_000 if number > 0 else number
-            for number in labels(atoms, "res_id", default=1)
-        ),
-        words(atoms, "res_name", "element", default="UNK"),
-        words(atoms, "name", "element", "type", default="X"),
-        (row % 10**7 for row in itertools.count(1)),
-        strict=False,
-    )
-    names = list(itertools.starmap("{:5} {:5.5} {:5.5}{:7}".format, rows))
+    names = [""] * atoms.count if is_reduced else _g96_labels(atoms)
     blocks = {"TITLE": ["molrec-bridge" + ("" if time is None else f" t= {time:.6f}")]}
     if step is not None and time is not None:
         blocks["TIMESTEP"] = [f"{step:15} {time:14.6f}"]
     for block, columns in (("POSITION", POSITION), ("VELOCITY", VELOCITY)):
         if block == "POSITION" or columns[0] in atoms:
             turned = vectors(atoms, columns) @ turn
-            blocks[block] = [name + in_nm(row) for name, row in zip(names, turned, strict=True)]
+            rows = [name + in_nm(row) for name, row in zip(names, turned, strict=True)]
+            blocks[f"{block}RED" if is_reduced else block] = rows
     if cell is not None:
         nine = cell[_BOX_ORDER]
         blocks["BOX"] = [in_nm(nine if nine[3:].any() else nine[:3])]
     return blocks
+
+
+def _g96_labels(atoms: Block) -> list[str]:
+    rows = zip(
+        np.fmod(labels(atoms, "res_id", default=1), 10**5),
+        words(atoms, "res_name", "element", default="UNK"),
+        words(atoms, "name", "element", "type", default="X"),
+        np.arange(1, atoms.count + 1) % 10**7,
+        strict=True,
+    )
+    return list(itertools.starmap("{:5} {:5.5} {:5.5}{:7}".format, rows))
 
 
 GRO = Format(
