@@ -1,5 +1,6 @@
 """The settings of calculations stay with their labels."""
 
+import json
 from pathlib import Path
 
 import ase.io
@@ -49,3 +50,17 @@ def test_convert_gives_frames_their_settings_where_inputs_differ(runs, command):
         "convert", "a/OUTCAR", "c/OUTCAR", "c.xyz", "--where", "cutoff>500"
     )
     assert "2 frames" in command("convert", "a/OUTCAR", "a.xyz", "--where", "cutoff=400")
+
+
+@pytest.mark.parametrize("verb", ["convert", "collect"])
+def test_settings_in_method_alone_hold_for_the_frames_that_came_with_them(runs, command, verb):
+    command("convert", "a/OUTCAR", "b/OUTCAR", "set.mrec")
+    assert "cutoff" not in ase.io.read("set.mrec").info and selected("cutoff=400") == 4
+    assert "cutoff: 400.0, 520.0" in command(verb, "c/OUTCAR", "set.mrec", "--append")
+    command(verb, "other.xyz", "set.mrec", "--append")
+    groups = json.loads(command("stats", "set.mrec", "--by", "cutoff", "--json"))["groups"]
+    assert [(group["value"], group["frames"]) for group in groups] == [
+        (400, 4),
+        (520, 2),
+        (None, 1),
+    ]

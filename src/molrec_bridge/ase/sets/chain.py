@@ -17,7 +17,7 @@ from molrec_bridge.ase.fields import RENAMED
 from molrec_bridge.ase.sets import labels
 from molrec_bridge.ase.sets.held import HeldLabels
 from molrec_bridge.ase.sets.labels import BOX_NAMES, FlatLabel, Group, Lookup
-from molrec_bridge.ase.sets.query import Query, Rows
+from molrec_bridge.ase.sets.query import Query, Rows, with_record_settings
 from molrec_bridge.ase.sets.stacks import AtomsReader
 from molrec_bridge.codec.frames import Wanted
 from molrec_bridge.codec.keys import SPILL
@@ -32,6 +32,7 @@ from molrec_bridge.errors import (
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import GUESSED_KEY, POSITION, is_private, unescaped
+from molrec_bridge.model.settings import Keys, settings_keys
 from molrec_bridge.model.units import ASE_UNITS
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import FrameSource
@@ -87,7 +88,7 @@ class Chain:
     def known_names(self) -> set[str]:
         """What `gather` may be asked for, as far as can be told without reading every frame."""
         return {*BOX_NAMES, "natoms"}.union(
-            *(_known_keys(source.frames) for source in self.sources)
+            *(_known_keys(source.frames) | source.settings.keys() for source in self.sources)
         )
 
     def renumbered(self, frames: range | Array, earlier: Chain) -> range | Array:
@@ -162,7 +163,8 @@ class Chain:
 
     def _groups(self, frames: Array, lookups: tuple[Lookup, ...]) -> Iterator[Group]:
         for source, slots, numbers in self._split(frames):
-            for group in source.whole.groups(numbers, lookups):
+            groups = functools.partial(source.whole.groups, numbers)
+            for group in with_record_settings(groups, lookups, source.settings):
                 yield Group(slots[group.slots], group.counts, group.labels)
 
     def scan(self, frames: range | Array, lookups: tuple[Lookup, ...]) -> Iterator[Group]:
@@ -261,6 +263,11 @@ class AtomsSource:
     def whole(self) -> AtomsReader:
         """Labels and selections see all of a record, whatever `keys` its `Atoms` have."""
         return AtomsReader(self.frames.unlimited())
+
+    @functools.cached_property
+    def settings(self) -> Keys:
+        """Those of the calculation, for the frames that have none of their own."""
+        return settings_keys(self.frames.contents.document("method"))
 
     @property
     def version(self) -> object:

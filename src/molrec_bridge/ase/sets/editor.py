@@ -36,9 +36,15 @@ class TrajectoryEditor:
     """A record's frames as a list of `Atoms`, which `Trajectory(path, "r+")` gives.
 
     Edits apply in order, and reading shows them. They reach the record all at once when the
-    `with` block ends without an error, or on `close`. Until then other writers are kept out.
+    `with` block ends without an error, or on `close`. Until then other writers are kept out, and
+    what is assigned is held in memory. Saving rewrites all frames, and needs room for a second
+    copy. Slices work as on a list, and `del` also takes a list of numbers or a mask. For `where`
+    and `gather`, open the record to read, which shows it without the edits.
+
     Each `Atoms` is a copy, so a change to one counts only once it is assigned back. Wherever it
-    goes in the list, its step, its time and its rows of the observables go with it.
+    or a copy of it goes in the list, its step, its time and its rows of the observables go too.
+    Any other `Atoms` gets those of the frame that it replaces. An observable that also has rows
+    between the frames keeps its order, and is cut to the span of those that remain.
     """
 
     def __init__(self, location: Location, options: Options) -> None:

@@ -20,6 +20,7 @@ from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.quantities import (
     COLUMN_QUANTITIES,
     KEY_QUANTITIES,
+    unescaped,
 )
 from molrec_bridge.model.series import Observable, Ticks, for_edited_run, for_frames
 from molrec_bridge.model.transforms import Rescaler
@@ -73,6 +74,12 @@ class Edits:
         has_times = times is not None and not np.isnan(times).all()
         has_steps = steps is not None and not np.array_equal(steps, np.arange(len(steps)))
         return has_times or has_steps or bool(self._following or self._clocked)
+
+    @functools.cached_property
+    def _is_only_numbered(self) -> bool:
+        """Whether the steps just count the frames of a collected set, as they then go on to do."""
+        keys = set(map(unescaped, self._reader.key_names() if self._reader else ()))
+        return "source_frame" in keys and "step" not in keys and not self.is_a_run
 
     def __bool__(self) -> bool:
         """Whether there is anything to save."""
@@ -195,6 +202,9 @@ class Edits:
             if parts.system is None or (self._system is None and self._reader is not None):
                 # With an empty system, it cannot take on the atoms of the frame before it.
                 parts = Parts(Frame(), parts.joined())
+            if self._is_only_numbered and parts.state.step == self._row(slot):
+                parts = Parts(parts.system, parts.state.shallow_copy())
+                parts.state.step = None
             yield parts
 
 
