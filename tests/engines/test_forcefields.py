@@ -162,6 +162,7 @@ def test_openmms_force_fields_run_in_the_other_engines(tmp_path, files):
     system = app.ForceField(*files).createSystem(pdb.topology)
     start = np.array(pdb.positions.value_in_unit(unit.angstrom)) + 20
     simulation = simulation_of(pdb.topology, system, start)
+    simulation.minimizeEnergy(maxIterations=30)
     with Reporter(path, 5) as reporter:
         simulation.reporters.append(reporter)
         simulation.step(5)

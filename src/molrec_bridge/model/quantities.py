@@ -21,7 +21,7 @@ CONTENT_SECTIONS = ("frame", "system", "trajectory", "forcefield", "status")
 GROUPS, GROUP_MEMBERS = "groups", "group_members"
 TOPOLOGY_BLOCKS = frozenset(
     {"bonds", "angles", "dihedrals", "impropers", "ureybradleys", "cmaps", "residues", "segments"}
-    | {GROUPS, GROUP_MEMBERS}
+    | {"pairs", "constraints", "virtual_sites", GROUPS, GROUP_MEMBERS}
 )
 
 POSITION = ("x", "y", "z")

@@ -77,6 +77,7 @@ class Reporter:
             reports_status=True,
         )
         self._encoder: StateEncoder | None = None
+        #: What goes with each frame; None where the record's own system holds.
         self._system: Frame | None = None
         #: To be stored with the first frame.
         self._forcefield: ForceField | None = None
@@ -149,11 +150,10 @@ class Reporter:
         self._system = system if rows is None else select_atoms(Parts(None, system), rows).state
         if is_first or "forcefield" not in writer.sections.names():
             return
-        stored = writer.frames.system_to_inherit()
-        ours, theirs = self._system["atoms"], columns_of(stored)
+        ours, theirs = self._system["atoms"], columns_of(writer.frames.system_to_inherit())
         shared = ours.keys() & theirs.keys() & {"mass", "charge"}
         if shared and all(np.allclose(ours[name], theirs[name], atol=1e-5) for name in shared):
-            self._system = stored
+            self._system = None
         else:
             writer.notices.lost(
                 f"the simulation has other masses or charges than {writer.location.name}, whose "
