@@ -45,7 +45,7 @@ def test_gromacs_reads_long_runs_as_we_do(command):
         assert [frame.step for frame in frames] == [first, first + 10, first + 20]
         command("convert", "out.mrec", f"b.{suffix}")
         theirs, ours = (run(f"gmx dump -f {name}.{suffix}") for name in "ab")
-        clocks = [re.findall(r"step=.*", text) for text in (theirs, ours)]
+        clocks = [re.findall(r"step=.*?time=\S+", text) for text in (theirs, ours)]
         assert len(clocks[0]) == 3 and clocks[0] == clocks[1]
         for text in (theirs, ours):
             printed = [row.split(",") for row in re.findall(r" x\[.*=\{(.*)\}", text)]

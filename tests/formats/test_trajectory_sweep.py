@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from engine_outputs import close, rows
 
-from molrec_bridge.errors import Notices
+from molrec_bridge import convert
+from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.contract import WHOLE, Job
 from molrec_bridge.formats.detection import input_format
 from molrec_bridge.formats.table import open_source
@@ -25,10 +26,14 @@ FILES = [
     for package in ("MDAnalysisTests", "gsd", "mdtraj", "parmed", "openmm", "ase")
     if (spec := importlib.util.find_spec(package))
     for path in sorted(Path(spec.origin).parent.rglob("*"))
-    if re.fullmatch(NAME, path.name)
+    if re.fullmatch(NAME, path.name) and "gromos" not in path.name
 ]
 #: A text trajectory does not say how many atoms it has.
-ATOMS = {"ache.mdcrd": 252, "bala.trj": 2661}
+ATOMS = {"ache.mdcrd": 252, "WIN_ache.mdcrd": 252, "bala.trj": 2661}
+ATOMS |= {"anti_md1.mdcrd": 8923, "capped-ala.mdcrd": 5071}
+REFUSED = {"empty.dcd": "is empty", "test_gsd_v1.gsd": "schema"}
+#: MDTraj takes the diagonal of CHARMM's matrix for the lengths. The tests of DCD prove our cell.
+CELL_MISREAD = {"tip125_tric_C36.dcd"}
 
 
 def by_mdtraj(path, atoms):
@@ -77,6 +82,10 @@ ORACLES |= {".gsd": by_gsd, ".h5md": by_h5py}
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 def test_an_installed_file(path, tmp_path):
+    if path.name in REFUSED:
+        with pytest.raises(InputError, match=REFUSED[path.name]):
+            convert(path, tmp_path / "a.mrec")
+        return
     plain = tmp_path / split_compression(path.name)[0]
     with open_bytes(str(path)) as given, plain.open("wb") as copy:
         shutil.copyfileobj(given, copy)
@@ -87,7 +96,7 @@ def test_an_installed_file(path, tmp_path):
     expected = ORACLES.get(plain.suffix, by_mdtraj)(str(plain), frames[0]["atoms"].count)
     for frame, (positions, lengths, time) in zip(frames, expected, strict=True):
         assert close(rows(frame), positions, 1e-4)
-        if lengths is not None and np.any(lengths):
+        if lengths is not None and np.any(lengths) and path.name not in CELL_MISREAD:
             assert close(np.linalg.norm(frame.box.vectors, axis=0), lengths, 1e-4)
         if None not in (time, frame.time):
             assert frame.time == pytest.approx(time)

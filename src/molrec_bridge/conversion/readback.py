@@ -266,8 +266,17 @@ def verify_geometry(expected: Iterable[Frame], found: Iterable[Frame], name: str
             raise _failure(name, number, f"it has {len(b)} atoms instead of {len(a)}")
         if different_element(given["atoms"], stored["atoms"]) is not None:
             raise _failure(name, number, "elements differ")
-        if not _same_places(a, b, given, stored):
+        if not _same_places(a, b, given, stored) and not _same_places(
+            a + _image_shifts(given), b + _image_shifts(stored), given, stored
+        ):
             raise _failure(name, number, "positions or cell differ")
+
+
+def _image_shifts(frame: Frame) -> Array | float:
+    """A format may wrap the atoms, and say with image flags where they were."""
+    if frame.box is None or IMAGE[0] not in frame["atoms"]:
+        return 0.0
+    return np.asarray(vectors(frame["atoms"], IMAGE) @ frame.box.vectors.T)
 
 
 def same_cell(ours: Box, theirs: Box) -> bool:

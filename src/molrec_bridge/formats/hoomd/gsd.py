@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from molrec_bridge.adapter.packing import vector_columns
+from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import MDANALYSIS, Extra, Format
 from molrec_bridge.formats.hoomd.gsd_writer import APPLICATION, QUATERNION, RELATIONS, write_gsd
 from molrec_bridge.formats.mdanalysis_files import (
@@ -98,12 +99,15 @@ class GsdSource(IndexedSource):
     """Any of a frame's values may change, the number of particles included."""
 
     def _set_up(self) -> None:
+        import gsd.fl
         import gsd.hoomd
 
         self.path, _ = plain_copy(self.file)
         self._known: tuple[list[Array], Frame] | None = None
-        self._trajectory = self.job.cleanup.enter_context(gsd.hoomd.open(self.path, "r"))
-        self._gsd = self._trajectory.file
+        self._gsd = self.job.cleanup.enter_context(gsd.fl.open(self.path, "r"))
+        if self._gsd.schema != "hoomd":
+            raise InputError(f"{self.name} has the schema {self._gsd.schema!r}, and no particles")
+        self._trajectory = gsd.hoomd.HOOMDTrajectory(self._gsd)
         style = self._gsd.application.removeprefix(APPLICATION)
         self.units = Units(PRESETS.get(style) or given_units(self.name, self.job))
         self._chunks = self._gsd.find_matching_chunk_names("")
