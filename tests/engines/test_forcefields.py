@@ -216,5 +216,4 @@ def test_a_solvated_peptide_with_pme(tmp_path):
         mrec.convert(path, tmp_path / f"out.{suffix}")
     assert engines.sander(tmp_path / "out.prmtop", positions, lengths) == pytest.approx(by_sander)
     by_gromacs = engines.gromacs(tmp_path / "out.top", positions, lengths, engines.PME_MDP)
-    print(total, by_sander["total"], by_gromacs["total"])
     assert by_gromacs["total"] == pytest.approx(total, rel=1e-4)

@@ -88,6 +88,8 @@ class HostFrames:
             return parts
         if parts.system is None:
             parts = Parts.split(parts.state)
+            if stored_system is not None and not columns_of(parts.system):  # bare coordinates
+                parts = Parts(Frame({"atoms": Block(count=parts.atom_count())}), parts.state)
         dropped: list[str] = []
         state = _conventional(parts.state, dropped)
         # Frames mostly share one system, which is then compared once.
