@@ -55,7 +55,7 @@ def test_universe_and_its_protein_in_ase(adk, tmp_path):
 
 def test_back_to_dcd_and_extended_xyz(adk, command):
     printed = command("convert", adk, "adk.dcd", "--verify")
-    assert printed.count("does not hold") == 1 and "bonds" in printed
+    assert "warning" not in printed
     source = mda.Universe(md.XTC)
     for got, given in zip(mda.Universe("adk.dcd").trajectory, source.trajectory, strict=True):
         assert np.array_equal(got.positions, given.positions)

@@ -1,10 +1,7 @@
 """What a conversion leaves as it is, while the frames change, is named in a warning."""
 
-import ase.io
 import numpy as np
 import pytest
-from ase import Atoms
-from ase.constraints import FixAtoms, FixedLine, Hookean
 from run_files import copy_sample_run, frame, write_record
 
 import molrec_bridge as mrec
@@ -40,39 +37,12 @@ def test_energies_that_came_ahead_of_their_frames_are_not_outdated():
     )
 
 
-def test_a_fit_names_the_vectors_that_it_does_not_turn():
-    dipole = mrec.Observable(np.ones((3, 3)), "a vector for each frame", time_dependent=True)
-    energy = mrec.Observable(np.ones(3), "a number for each of three frames", time_dependent=True)
-    part("a.mrec", range(3), dipole=dipole, energy=energy)
-    with pytest.warns(mrec.LossWarning, match="any vectors in 'dipole' of a.mrec keep the axes"):
-        mrec.convert("a.mrec", "b.mrec", fit="all")
-
-
 def test_a_selection_names_the_values_for_each_atom_that_it_does_not_cut():
     energy = mrec.Observable(np.ones(4), "a number for each of four frames", time_dependent=True)
     part("a.mrec", range(4), rmsf=mrec.Observable(np.ones(4), "for each atom"), energy=energy)
     mrec.convert("a.mrec", "all.mrec", select="all")
     with pytest.warns(mrec.LossWarning, match="so 'rmsf' of a.mrec will have values for all 4"):
         mrec.convert("a.mrec", "b.mrec", select="index 0:1")
-
-
-@pytest.mark.parametrize(
-    ("constraint", "spoilt_by"),
-    [
-        (FixAtoms([0]), []),
-        (Hookean(0, 1, k=1, rt=2), []),
-        (FixedLine(0, [0, 0, 1]), ["fit"]),
-        (Hookean(0, (1.0, 1.0, 1.0), k=1, rt=2), ["fit", "center"]),
-    ],
-)
-def test_constraints_that_name_places_or_directions_are_not_moved(constraint, spoilt_by):
-    ase.io.write("a.mrec", Atoms("C4", CORNERS, cell=[9] * 3, pbc=True, constraint=constraint))
-    for step in ("fit", "center"):
-        if step in spoilt_by:
-            with pytest.warns(mrec.LossWarning, match=f"not their {type(constraint).__name__}"):
-                mrec.convert("a.mrec", f"{step}.mrec", **{step: "all"})
-        else:
-            mrec.convert("a.mrec", f"{step}.mrec", **{step: "all"})
 
 
 @pytest.mark.parametrize("first", [False, True])

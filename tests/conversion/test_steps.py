@@ -1,6 +1,7 @@
 """Choosing frames by time and content, and moving atoms, against numbers worked out by hand."""
 
 import itertools
+import os
 
 import MDAnalysis
 import numpy as np
@@ -71,6 +72,8 @@ def test_a_span_is_converted_to_the_unit_of_each_input():
         ("--having forces", "none of the 2 frames has forces"),
         ("--whole", "needs bonds"),
         ("--center index_99", "cannot select"),
+        ("--unwrap --wrap", "would undo"),
+        ("--reference a.xtc", "structure for --fit"),
         ("--unwrap -n ::-1", "cannot go backwards"),
     ],
 )
@@ -179,7 +182,7 @@ def test_a_group_is_centred_by_its_extremes_in_a_box_with_an_origin():
 
 
 def test_centring_a_broken_group_points_to_whole():
-    with pytest.warns(mrec.AssumptionWarning, match="broken across the box.*--whole"):
+    with pytest.raises(mrec.InputError, match="broken across the box.*--whole"):
         converted([frame([[1, 0, 0], [9, 0, 0]], bonds=chain(2))], center="all")
 
 
@@ -223,13 +226,6 @@ def test_a_fit_weighs_by_mass_and_never_mirrors():
     assert np.linalg.det(fitted[1:] - fitted[0]) == pytest.approx(-6)
 
 
-def test_mdanalysis_does_not_turn_a_fitted_frame_back():
-    converted([frame(CORNER), frame(CORNER @ TURN.T)], fit="all")
-    with pytest.warns(mrec.AssumptionWarning, match="fitted"):
-        positions = MDAnalysis.Universe("out.mrec", to_guess=()).trajectory[1].positions
-    assert_allclose(positions, CORNER, atol=1e-5)
-
-
 def test_a_fit_refuses_a_frame_of_velocities_alone(command):
     frames = [frame(CORNER), mrec.Frame({"atoms": columns("vx vy vz", CORNER)})]
     said = command.fails("convert", write_record("in.mrec", frames), "out.mrec", "--fit", "all")
@@ -267,7 +263,70 @@ def test_unwrapping_frames_that_are_too_far_apart_is_announced():
         converted([frame([[0, 0, 0]]), frame([[4.6, 0, 0]])], unwrap=True)
 
 
-def test_a_step_that_goes_by_earlier_frames_says_that_it_starts_afresh_on_appending():
-    converted([frame([[0, 0, 0]]), frame([[1, 0, 0]])], unwrap=True)
-    with pytest.warns(mrec.AssumptionWarning, match="--unwrap starts afresh"):
-        mrec.convert("in.mrec", "out.mrec", append=True, unwrap=True)
+def test_the_last_frame_for_a_restart_has_positions_and_is_whole(command):
+    run = write_trr("a.trr", range(0, 50, 10), without_positions=[30])
+    with open(run, "r+b") as killed:
+        killed.truncate(os.path.getsize(run) - 100)
+    write_xtc("a.xtc", [0, 5, 20, 35, 40])
+    for inputs in [run], ["a.xtc", run, "--join", "time"]:
+        command("convert", *inputs, "out.mrec", "-f", "--having", "velocities", "-n", "-1")
+        [last] = frames_of("out.mrec")
+        assert (last.step, last["atoms"]["vx"][0]) == (20, 200)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "steps"),
+    [({"frames": "-2:"}, [4, 8]), ({"frames": -2}, [4]), ({"frames": -1, "time": ":7"}, [4])],
+)
+def test_negative_numbers_count_the_frames_that_have_it(keywords, steps):
+    moving = columns("vx vy vz", CORNER)
+    frames = [frame(CORNER, step=n, time=n, **{} if n % 4 else moving) for n in range(11)]
+    assert [each.step for each in converted(frames, having="velocities", **keywords)] == steps
+
+
+def test_molecules_are_wrapped_into_the_compact_cell_by_their_centres_of_mass():
+    rng = np.random.default_rng(2)
+    heavy = rng.uniform(-30, 30, (60, 3))
+    pairs = np.stack([heavy, heavy + rng.uniform(-1, 1, heavy.shape)], axis=1).reshape(-1, 3)
+    broken = pairs + rng.integers(-1, 2, pairs.shape) @ TILTED
+    bonds, box = np.arange(120).reshape(-1, 2), mrec.Box(TILTED.T, origin=[-1, 0, 2])
+    [wrapped] = converted([frame(broken, box, bonds, mass=[3.0, 1] * 60)], wrap=True, verify=True)
+    lattice = np.array(list(itertools.product(range(-8, 9), repeat=3))) @ TILTED
+    offsets = [0.75, 0.25] @ pairs.reshape(-1, 2, 3) - [4.5, 6.5, 6]
+    nearest = np.linalg.norm(offsets[:, None] + lattice, axis=2).argmin(axis=1)
+    assert_allclose(vectors(wrapped), pairs + lattice[nearest].repeat(2, axis=0), atol=1e-12)
+
+
+def test_a_complex_that_a_wall_has_parted_is_centred_as_one():
+    places = [[0.5, 5, 5], [1.5, 5, 5], [8.5, 5, 5], [9.5, 5, 5], [4, 5, 5]]
+    parted = frame(places, bonds=[(0, 1), (2, 3)], name=list("AAAAW"))
+    [wrapped] = converted([parted], center="name A", wrap=True)
+    assert wrapped["atoms"]["x"].tolist() == [5.5, 6.5, 3.5, 4.5, 9]
+
+
+def test_lone_atoms_are_wrapped_without_bonds_and_residues_are_not():
+    places = [[-1, 5, 5], [12, 5, 5]]
+    [metal] = converted([frame(places, element=["Cu"] * 2)], wrap=True)
+    assert metal["atoms"]["x"].tolist() == [9, 2]
+    with pytest.raises(mrec.InputError, match="--wrap needs bonds"):
+        converted([frame(places, res_id=[1, 1], res_name=["SOL"] * 2)], wrap=True)
+
+
+def test_a_reference_may_have_other_atoms_and_other_units():
+    frames = [frame(CORNER @ TURN.T + 3, name=list("ABCD"))] * 2
+    other = frame(np.vstack([[9, 9, 9], CORNER[:3]]) / 10, name=list("XABC"))
+    write_record("ref.mrec", [other], {"length": "nm"})
+    for fitted in converted(frames, fit="name A B C", reference="ref.mrec"):
+        assert_allclose(vectors(fitted), CORNER, atol=1e-12)
+    with pytest.raises(mrec.InputError, match="its atom 0 is X, and not A"):
+        converted(frames, fit="index 0 1 2", reference="ref.mrec")
+    with pytest.raises(mrec.InputError, match="3 atoms in ref.mrec, and 4 in"):
+        converted(frames, fit="name A B C D", reference="ref.mrec")
+
+
+def test_a_broken_reference_is_mended_as_the_frames_are():
+    broken = np.add(CORNER, [[0, 0, 0], [10, 0, 0], [0, 0, 0], [0, -10, 0]])
+    write_record("ref.mrec", [frame(broken)])
+    frames = [frame(CORNER @ TURN.T, bonds=chain(4))] * 2
+    fitted = converted(frames, whole=True, fit="all", reference="ref.mrec")[1]
+    assert_allclose(vectors(fitted), CORNER, atol=1e-12)

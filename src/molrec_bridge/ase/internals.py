@@ -50,8 +50,6 @@ CONSTRAINT_NAMES = (
     *("FixScaled", "FixScaledParametricRelations", "FixSubsetCom", "FixSymmetry", "FixedLine"),
     *("FixedMode", "FixedPlane", "Hookean", "MirrorForce", "MirrorTorque"),
 )
-_NAME_PLACES = {"Hookean", "FixCartesianParametricRelations", "FixScaledParametricRelations"}
-_NAME_DIRECTIONS = {"FixCartesian", "FixedLine", "FixedMode", "FixedPlane"}
 #: Stands, in a list of constraints, for the `FixAtoms` that the `free` column describes.
 FROM_FREE = "free"
 
@@ -274,19 +272,6 @@ def unpack_constraints(
     if fixed is None or not (keep_empty or len(fixed)):
         return [constraint for constraint in listed if constraint != FROM_FREE]
     return [ase.constraints.FixAtoms(fixed) if c == FROM_FREE else c for c in listed]
-
-
-def constraints_tied_to_space(text: str, is_turned: bool) -> list[str]:
-    """The kinds of stored constraint that go wrong when all atoms are shifted, or also turned."""
-    tied = _NAME_PLACES | _NAME_DIRECTIONS if is_turned else _NAME_PLACES
-    kinds = {type(c).__name__ for c in _parsed_constraints(text) if not _is_spring_of_two(c)}
-    return sorted(kinds & tied)
-
-
-def _is_spring_of_two(constraint: FixConstraint) -> bool:
-    """A spring between two atoms goes with them; one to a point or a plane does not."""
-    is_spring = isinstance(constraint, ase.constraints.Hookean)
-    return is_spring and isinstance(constraint.todict()["kwargs"]["a2"], int | np.integer)
 
 
 def select_constraints(text: str, count: int, rows: Array) -> str:

@@ -31,15 +31,18 @@ _WORTH_SHRINKING = 200_000
     headings={
         "topology": "Reading the inputs",
         "join": "Choosing frames",
-        "unwrap": "Changing frames, in this order",
+        "unwrap": "Moving and choosing atoms, in this order",
+        "rename": "Names",
         "output_format": "Writing the output",
         "attach": "Storing a record",
         "strict": "Checks and messages",
+        "limit": "Limits, storage and debugging",
     },
 )
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.argument("output")
 @option("-t --topology FILE", "Take names, residues and bonds from this file.")
+@option("--index FILE", "Store the groups of this .ndx file. Selections can say 'group NAME'.")
 @option("--input-format F", "The format of the inputs, as a name or a suffix.")
 @choice("engine", "The library to use for a format that both know.", ("ase", "mdanalysis"))
 @option("--lammps-units STYLE", "The unit style of LAMMPS files: real, metal, lj, ...")
@@ -60,21 +63,24 @@ _WORTH_SHRINKING = 200_000
 @option("--time A:B", "Keep this span with its ends, such as 2ns:10ns.")
 @option(
     "--having WHAT",
-    "Keep the frames that have positions, velocities or forces; or several, with commas.",
+    "Keep the frames that have positions, velocities or forces; or several, with commas. "
+    "With -n -1, the last of them.",
 )
 @option(
     "--where QUERY", "Keep the frames that this ase.db selection matches, such as 'Cu>0,fmax<10'."
 )
 @option("--unique", "Drop exact repeats of species, positions and cell.")
 @option("--unwrap", "Make paths continuous across the walls of the box.")
+@option("--whole", "Mend molecules that are broken across the box.")
+@option("--center SELECTION", "Shift these atoms to the middle of the box.")
+@option("--wrap", "Put whole molecules back around the middle of the box.")
+@option("--fit SELECTION", "Lay these atoms on their places in the first frame.")
+@option("--reference FILE", "Fit to this structure instead.")
+@option("--select SELECTION", "Keep these atoms. A trajectory may hold just these already.")
 @option(
     "--rename OLD=NEW,...",
     "Rename keys, arrays and results, such as force=forces or energy=REF_energy.",
 )
-@option("--whole", "Mend molecules that are broken across the box.")
-@option("--center SELECTION", "Shift these atoms to the middle of the box.")
-@option("--fit SELECTION", "Lay these atoms on their places in the first frame.")
-@option("--select SELECTION", "Keep the atoms of this MDAnalysis selection.")
 @option("--output-format F", "The format of the output.")
 @option("--append", "Add the frames to an existing record.")
 @option("-f --force", "Replace an existing output.")
@@ -117,10 +123,11 @@ def convert(
       mrec convert run.xtc run.mrec -t run.tpr
       mrec convert md*.xtc md*.edr run.mrec -t md.tpr --join time
       mrec convert run.mrec fit.xtc --time 2ns:10ns --whole --fit backbone
+      mrec convert run.mrec view.xtc --center protein --wrap
       mrec convert run.dcd run.mrec -t run.psf --select protein -n ::10
       mrec convert vasprun.xml relax.mrec --verify
       mrec convert dump.lammpstrj run.mrec -t system.data --lammps-units real
-      mrec convert run.mrec last.pdb -n -1
+      mrec convert run.mrec last.gro --having velocities -n -1
       mrec convert run.mrec for-molrs.mrec --layout ragged
     """
     from molrec_bridge import conversion

@@ -87,12 +87,15 @@ def convert(
     where: str | None = None,
     unique: bool = False,
     salvage: bool = False,
+    wrap: bool = False,
+    reference: PathLike | None = None,
+    index: PathLike | None = None,
     **options: Unpack[OptionArguments],
 ) -> Conversion:
     """Convert the inputs into one output, which changes all at once or not at all.
 
     Frames pass through `join`, `unwrap`, `frames`, `timestep`, `time`, `where`, `rename`,
-    `having`, `unique`, `whole`, `center`, `fit` and `select`, in that order.
+    `having`, `unique`, `whole`, `center`, `wrap`, `fit` and `select`, in that order.
 
     Parameters
     ----------
@@ -105,7 +108,7 @@ def convert(
     frames : slice, int or str, optional
         The frames to take, such as ``"10:100:5"``, counted from 0 over all inputs once joined.
     select : str, optional
-        Keep the atoms of this MDAnalysis selection.
+        Keep the atoms of this MDAnalysis selection. A trajectory may hold just these already.
     input_format, output_format : str, optional
         The formats, where the files' names and contents do not tell.
     engine : {"ase", "mdanalysis"}, optional
@@ -115,7 +118,7 @@ def convert(
     access : {"frames", "series"}
         With ``"series"``, a few atoms read quickly over all frames.
     append : bool
-        Add to an existing record.
+        Add to an existing record. The steps go on from where they stopped.
     force : bool
         Replace an existing output.
     verify : bool
@@ -129,6 +132,7 @@ def convert(
         Keep this span, both ends included: ``"2ns:10ns"``, or ``(2000, None)`` in ps.
     having : str or iterable of str, optional
         Keep the frames that have all these: ``positions``, ``velocities``, ``forces``.
+        Negative `frames` then count back from the last of those.
     timestep : str or float, optional
         Set each time to the step times this, such as ``"2fs"``.
     unwrap : bool
@@ -150,6 +154,12 @@ def convert(
         Drop each frame that has exactly the species, positions and cell of an earlier one.
     salvage : bool
         Take all that is intact from damaged records, with a warning for each thing left out.
+    wrap : bool
+        Mend molecules, and put each in its image that is nearest to the middle of the box.
+    reference : path, optional
+        The structure that `fit` lays the frames on, in place of the first of them.
+    index : path, optional
+        A GROMACS index file. Its groups are stored, and any selection can say ``group NAME``.
     **options
         The options for reading and writing records, such as `compression` and `strict`.
 
@@ -185,7 +195,8 @@ def _check_inputs(plan: Plan) -> None:
         problem = f"{inputs.sources[0].name} has observables and no frames"
         if target != RECORD:
             raise InputError(f"{problem}, and only a record can hold those")
-        for_frames = [k for k in ("topology", "frames", *STEPS) if k not in ("time", "timestep")]
+        keywords = ("topology", "index", "frames", *STEPS)
+        for_frames = [keyword for keyword in keywords if keyword not in ("time", "timestep")]
         if idle := [f"--{keyword}" for keyword in for_frames if request.asks_for(keyword)]:
             raise InputError(f"{problem}, so there is no use for {' or '.join(idle)}")
     for source in () if request.append else inputs.without_topology():

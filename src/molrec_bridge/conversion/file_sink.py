@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from molrec_bridge.codec.keys import SOURCE_STEP
 from molrec_bridge.conversion.plan import Plan
 from molrec_bridge.conversion.readback import Losses, verify_geometry
+from molrec_bridge.conversion.resuming import MEMORY, memory_of
+from molrec_bridge.conversion.turned_cells import point_alike, without_false_cells
 from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
 from molrec_bridge.formats.ase_files import WrittenCif, write_with_ase
 from molrec_bridge.formats.contract import (
@@ -77,7 +79,7 @@ class FileSink:
             target.engine == MDANALYSIS and not target.topology_only
         ):  # it changes a suffix that it does not expect
             stem = f"output.{target.name.lower()}"
-        path = os.path.join(folder, stem)
+        self._stem, path = stem, os.path.join(folder, stem)
         try:
             with files.reporting(output, "write it"):
                 files.remove(folder)
@@ -99,6 +101,9 @@ class FileSink:
 
     def _announce_left_behind(self) -> None:
         for source in self._plan.inputs.sources:
+            # No file of frames holds the rest of a record, and nobody expects it to.
+            if source.has_frames and not self._job.options.strict:
+                continue
             if isinstance(source, RecordSource):
                 names = [name for name in source.other_content() if not _is_ledger(source, name)]
             else:
@@ -133,19 +138,40 @@ class FileSink:
 
     def _noted_frames(self) -> Stream:
         has_steps = functools.cache(_has_steps)
-        for frame in self._plan.frames():
+        frames = without_false_cells(
+            self._plan.frames(), self._holds_cell_of, self._output, self._job.notices
+        )
+        for frame in frames:
             self._losses.note(frame.parts, frame.source.units, has_steps(frame.source))
             yield frame
+
+    def _holds_cell_of(self, frame: StreamFrame) -> bool:
+        """Whether the format gives back the directions of this frame's cell vectors."""
+        job, target, box = self._quiet_job(), self._target, frame.parts.state.box
+        with job.cleanup, contextlib.suppress(InputError), _as_our_error("it"):
+            path = os.path.join(job.scratch_folder(), self._stem)
+            write_format(OutputFile(path, target, frame.source.name, job), iter([frame]))
+            found = self._opened(path, job, frame).frame(0).joined().box
+            return box is not None and found is not None and point_alike(box, found)
+        return False
+
+    def _quiet_job(self) -> Job:
+        style = _HOST_STYLES.get(self._target, self._job.lammps_units)
+        return Job(self._job.options, Notices(silent=True), style)
+
+    def _opened(self, path: str, job: Job, frame: StreamFrame) -> Source:
+        """A file that was just written, with frames like this one."""
+        atoms = frame.parts.atom_count() if self._target.name == "TRZ" else None
+        return open_source(path, self._output, _row_that_reads(self._target), job, atoms)
 
     def _read_back(self, path: str) -> None:
         """List what was lost and, if that is asked for, verify the rest."""
         output, target, job, plan = self._output, self._target, self._job, self._plan
-        quiet = Job(job.options, Notices(silent=True), _HOST_STYLES.get(target, job.lammps_units))
-        atoms = plan.ends[-1].parts.atom_count() if target.name == "TRZ" else None
+        quiet = self._quiet_job()
         with quiet.cleanup, _as_our_error(f"{output} cannot be read back"):
             try:
-                written = open_source(path, output, _row_that_reads(target), quiet, atoms)
-                lost = self._losses.missing_from(written)
+                written = self._opened(path, quiet, plan.ends[-1])
+                lost = self._losses.missing_from(written, job.options.strict)
             except InputError as error:
                 if plan.request.verify:
                     raise InputError(
@@ -177,7 +203,9 @@ def _row_that_reads(target: Format) -> Format:
 
 
 def _is_ledger(source: RecordSource, section: str) -> bool:
-    """The list of files that `collect` keeps for itself says nothing of the frames."""
+    """What `collect` and `--append` keep for themselves says nothing of the frames."""
+    if section == MEMORY:
+        return memory_of(source) is not None
     if section != "sources" or source.contents.kind(section) != "frame":
         return False
     return {"sha256", "source"} <= set(source.contents.store.listing("sources/files")[0])

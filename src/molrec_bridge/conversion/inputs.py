@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +12,10 @@ import numpy as np
 from molrec_bridge.conversion.request import Request
 from molrec_bridge.conversion.salvaging import SalvagedSource
 from molrec_bridge.conversion.timeline import picoseconds, quick_clock_of
+from molrec_bridge.conversion.topology import Topology
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.checks import checked_frames
 from molrec_bridge.formats.contract import (
-    ASE,
     WHOLE,
     Format,
     InputFile,
@@ -21,80 +23,20 @@ from molrec_bridge.formats.contract import (
     Source,
     Stream,
     StreamFrame,
-    mismatch,
 )
 from molrec_bridge.formats.detection import input_format, runs_among
+from molrec_bridge.formats.gromacs.ndx import read_index
 from molrec_bridge.formats.lammps.data import LAMMPS_DATA
 from molrec_bridge.formats.lammps.dump import LAMMPS_DUMP
 from molrec_bridge.formats.mrec import RECORD, RecordSource
 from molrec_bridge.formats.table import open_source
-from molrec_bridge.model import Array, Frame, Parts, same_array
-from molrec_bridge.model.checks import conform, different_element
-from molrec_bridge.model.frame import columns_of, subset
+from molrec_bridge.model import Array, Block, Frame, Parts
+from molrec_bridge.model.groups import with_groups
 from molrec_bridge.model.quantities import TIME_TOLERANCE
-from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.storage.stores.locations import is_occupied
 
 # Their unit style, clock and force field hold for the other LAMMPS files of the conversion.
 _OPENED_FIRST = ("lammps-log", "lammps-script")
-
-
-class Topology:
-    """The `system` of one file, to go with the frames of others."""
-
-    def __init__(self, source: Source, job: Job, last: bool = False) -> None:
-        """Where the source has no `system`, its first frame speaks for it, or else its `last`."""
-        self._job, self.source, system = job, source, source.system
-        if system is None and source.names_atoms:
-            number = max(0, source.count() - 1) if last else 0
-            parts = next(source.read(slice(number, number + 1)), None)
-            system = parts and (parts.system or Parts.split(parts.state).system)
-        if system is None or "atoms" not in system:
-            raise InputError(
-                f"{source.name} does not say what its atoms are, so it cannot be the topology"
-            )
-        self._system, self.atoms = conform(system), system["atoms"].count
-        self._has_lammps_ids = source.format_name == LAMMPS_DATA.name
-        #: For each input, the last system of its own, and that with this one merged in.
-        self._last: dict[Source, tuple[Frame, Frame]] = {}
-
-    def applied(self, source: Source, parts: Parts) -> Parts:
-        system, state = parts if parts.system else Parts.split(parts.state)
-        assert system is not None
-        if parts.atom_count() != self.atoms:
-            raise mismatch(source.name, parts.atom_count() or 0, self.atoms)
-        if source not in self._last or system is not self._last[source][0]:
-            self._last[source] = system, self._merged(source, conform(system))
-        merged = self._last[source][1]
-        moving, fixed = columns_of(state).keys(), columns_of(merged).keys()
-        if not moving.isdisjoint(fixed):
-            state = state.with_blocks(
-                state.blocks | {"atoms": subset(state["atoms"], moving - fixed)}
-            )
-        return Parts(merged, state)
-
-    def _merged(self, source: Source, own: Frame) -> Frame:
-        rescale = Rescaler(self.source.units, source.units, self.source.name, self._job.notices)
-        given = rescale(Parts(None, self._system)).state
-        ours, theirs = columns_of(own), given["atoms"]
-        if (at := different_element(ours, theirs)) is not None:
-            raise InputError(
-                f"atom {at} is {ours['element'][at]} in {source.name}, but "
-                f"{theirs['element'][at]} in the topology {self.source.name}"
-            )
-        if (
-            self._has_lammps_ids
-            and source.format_name == LAMMPS_DUMP.name
-            and "id" in ours
-            and not same_array(ours["id"], theirs["id"])
-        ):
-            raise InputError(
-                f"{source.name} and the topology {self.source.name} have different atom ids"
-            )
-        # ASE's own columns stay, since its frames list them with their exact types. So do a
-        # dump's, whose charges and types may have changed since the data file was written.
-        own_wins = source.host == ASE or (source.format == LAMMPS_DUMP and "type_id" in theirs)
-        return (Parts(given, own) if own_wins else Parts(own, given)).joined()
 
 
 class Inputs:
@@ -114,17 +56,19 @@ class Inputs:
             for place, row in enumerate(rows)
             if row.name in _OPENED_FIRST
         }
-        given = None
+        self._groups = Grouping(read_index(request.index) if request.index else {})
+        self._given = given = None
         if (path := request.topology) is not None:
             row = input_format(path, None, None)
-            given = Topology(open_source(path, path, row, job, frames=False), job)
+            source = open_source(path, path, row, job, frames=False)
+            self._given = given = Topology(source, job, self._groups.groups)
         self._topologies: dict[Source, Topology | None] = {}
         named: Source | None = None
         inherited: Topology | None = None
         earlier: Source | None = self.continued
         for place, row in enumerate(rows):
             if not given and not inherited and named is not None and row.bare:
-                inherited = Topology(named, job, last=True)
+                inherited = Topology(named, job, self._groups.groups, last=True)
             own = given or (inherited if row.bare else None)
             source = logs.get(place) or self._open(paths[place], row, own, earlier)
             if row in (RECORD, LAMMPS_DATA) or (row == LAMMPS_DUMP and earlier is None):
@@ -137,6 +81,25 @@ class Inputs:
         self.with_frames = [source for source in self.sources if source.has_frames]
         #: Those that say what the atoms are.
         self.naming = [given.source] if given else self.with_frames
+
+    @property
+    def selected_rows(self) -> Array | None:
+        """The atoms of `--select`, if the frames come with only those."""
+        return self._given and self._given.rows
+
+    def reference(self) -> StreamFrame | None:
+        """The first frame of `--reference`. Bare coordinates are of the topology's atoms."""
+        if (path := self.request.reference) is None:
+            return None
+        row = input_format(path, None, None)
+        topology = self._given if row.bare else None
+        source = open_source(path, path, row, self.job, topology.atoms if topology else None)
+        if (parts := next(source.read(slice(1)), None)) is None:
+            raise InputError(f"--reference: {path} has no positions to fit to")
+        if topology is not None:
+            return StreamFrame(source, topology.applied(source, parts))
+        is_indexed = self._given is not None and self._given.atoms == parts.atom_count()
+        return StreamFrame(source, self._groups.added_to(parts) if is_indexed else parts)
 
     def _open_continued(self) -> RecordSource | None:
         output = self.request.output
@@ -152,23 +115,74 @@ class Inputs:
     ) -> Source:
         if self.request.salvage and row == RECORD:
             return SalvagedSource(InputFile(path, path, RECORD, self.job))
-        name, atoms = self.request.names.get(path, path), own.atoms if own else None
         # A restart's dump takes its bonds, masses and unit style from what came before.
         atoms_from = own.source if own else earlier if row == LAMMPS_DUMP else None
-        companions = self._companions[path]
-        return open_source(path, name, row, self.job, atoms, True, atoms_from, companions)
+        name = self.request.names.get(path, path)
+        opener = functools.partial(open_source, path, name, row, self.job, topology=atoms_from)
+        if own is None or own is not self._given:
+            return opener(own.atoms if own else None)
+        return self._open_under(own, opener)
+
+    def _open_under(self, topology: Topology, opener: Callable[[int | None], Source]) -> Source:
+        """Open an input that has the atoms of the topology, or only those of `--select`."""
+        selection = self.request.select
+
+        def counts() -> Iterator[int | None]:
+            # Most files say how many atoms they have, and the others must be told.
+            yield from (topology.atoms, None)
+            if selection is not None:
+                yield len(topology.selected(selection))
+
+        failure = None
+        for count in counts():
+            try:
+                source = opener(count)
+                is_in_doubt = source.has_frames and (failure or selection is not None)
+                first = next(source.read(slice(1)), None) if is_in_doubt else None
+            except InputError as error:
+                failure = failure or error
+                continue
+            if first is not None and not topology.fits(source, first):
+                atoms = first.atom_count() or 0
+                if selection is None:
+                    raise topology.mismatch(source.name, atoms)
+                rows = topology.selected(selection)
+                if atoms != len(rows):
+                    raise topology.mismatch(source.name, atoms, len(rows))
+                topology.narrow(rows)
+            return source
+        assert failure is not None
+        raise failure
 
     def without_topology(self) -> list[Source]:
         return [s for s in self.with_frames if not s.names_atoms and not self._topologies[s]]
 
     def with_topology(self, source: Source, parts: Parts) -> Parts:
         topology = self._topologies[source]
-        return topology.applied(source, parts) if topology else parts
+        return topology.applied(source, parts) if topology else self._groups.added_to(parts)
 
     def read(self, source: Source, frames: slice) -> Stream:
         numbers = itertools.count(frames.start or 0, frames.step or 1)
         for parts in checked_frames(source, frames):
             yield StreamFrame(source, self.with_topology(source, parts), ((source, next(numbers)),))
+
+
+class Grouping:
+    """Gives frames some index groups. Frames that shared a system still do."""
+
+    def __init__(self, groups: Mapping[str, Array]) -> None:
+        self.groups = groups
+        self._last: tuple[Frame, Frame] | None = None
+
+    def added_to(self, parts: Parts) -> Parts:
+        if not self.groups or parts.atom_count() is None:
+            return parts
+        system, state = parts if parts.system else Parts.split(parts.state)
+        assert system is not None
+        if self._last is None or (system is not self._last[0] and system != self._last[0]):
+            atoms = {"atoms": Block(count=parts.atom_count())}
+            self._last = system, with_groups(system.with_blocks(atoms | system.blocks), self.groups)
+        return Parts(self._last[1], state)
 
 
 class EndToEnd:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from molrec_bridge.conversion.inputs import Inputs, frame_of, warn_of_missing_times
+from molrec_bridge.conversion.resuming import Earlier
 from molrec_bridge.conversion.steps.geometry import cell_of, positions_of, stacked, unstacked
 from molrec_bridge.conversion.timeline import (
     Clock,
@@ -40,6 +41,11 @@ class Joined:
     The record that the frames are added to is in the timeline, as the earliest part, but its
     frames are not among those read: `Continuation` puts them back in.
     """
+
+    #: Whether frames can be taken from beyond a part that is cut short.
+    passes_cut_ends = False
+    #: The number that the first frame has in the whole run.
+    first_number = 0
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs, self._sources = inputs, inputs.with_frames
@@ -97,7 +103,8 @@ class Joined:
         return int(self.timeline.instants[self._sources.index(source)][number])
 
     def read(self, frames: slice) -> Stream:
-        self._refuse_cut_end(frames)
+        if not self.passes_cut_ends:
+            self._refuse_cut_end(frames)
         numbers = range(self.length)[frames]
         is_chosen = np.zeros(self.length, bool)
         is_chosen[frames] = True
@@ -141,7 +148,7 @@ class Joined:
             return state
         from molrec_bridge.mdanalysis.fields import SOURCE_FRAME
 
-        meta = state.meta | {SOURCE_FRAME: number}
+        meta = state.meta | {SOURCE_FRAME: self.first_number + number}
         if self._interval is not None and "dt" in meta:
             interval = self._interval / picoseconds(source.units)
             if not math.isclose(meta["dt"], interval, rel_tol=1e-3):
@@ -311,8 +318,12 @@ class Continuation:
     This comes after the steps, which the record's frames have been through once already.
     """
 
-    def __init__(self, record: RecordSource, joined: Joined, notices: Notices) -> None:
+    def __init__(
+        self, record: RecordSource, joined: Joined, notices: Notices, takes_span: bool
+    ) -> None:
+        """With `takes_span`, only some span of the new parts is wanted, and replaces no more."""
         self._record, self._joined, self._notices = record, joined, notices
+        self._takes_span = takes_span
         self._part, *others = joined.record_parts
         if others:
             raise InputError(
@@ -324,6 +335,27 @@ class Continuation:
         self.untouched = len(self._part.rows)
         self.dropped = 0
 
+    def earlier(self, memory: Frame) -> Earlier:
+        instants, first = self._part.instants, self._joined.instants[0]
+        before = int(np.searchsorted(instants, first))
+        meets = before < len(instants) and instants[before] == first
+        goes_on = self._part.kept[instants > first].any()
+        return Earlier(self._record, memory, before, bool(meets), bool(goes_on))
+
+    def lead(self, stride: int) -> tuple[int, int]:
+        """A frame of the record, and how many frames of the run lie from it to the first new one.
+
+        The record has every `stride`th frame of the run, and the last number may be negative.
+        """
+        own, new, ticks = self._part.instants, self._joined.instants, self._joined.timeline.ticks
+        shared, rows, places = np.intersect1d(own, new, return_indices=True)
+        if len(shared):
+            return int(rows[0]), -int(places[0])
+        row = max(0, int(np.searchsorted(own, new[0])) - 1)
+        spacings = np.diff(ticks[new]) if len(new) > 1 else np.diff(ticks[own]) / stride
+        distance = ticks[new[0]] - ticks[own[row]]
+        return row, round(distance / np.median(spacings)) if len(spacings) else stride
+
     def around(self, stream: Stream) -> Stream:
         record, instants, kept = self._record, self._part.instants, self._part.kept
         self.dropped = 0
@@ -331,7 +363,8 @@ class Continuation:
         for frame in stream:
             instant = self._joined.instant_of(frame)
             if row is None:
-                row = self.untouched = int(np.searchsorted(instants, instant))
+                start = instant if self._takes_span else self._joined.instants[0]
+                row = self.untouched = int(np.searchsorted(instants, start))
                 nearest = frame_of(record, min(row, len(instants) - 1))
                 _check_same_atoms(nearest, frame, self._joined.counts_are_fixed)
             while row < len(instants) and instants[row] <= instant:
@@ -343,13 +376,15 @@ class Continuation:
                     frame = self._merger.merged([frame_of(record, row), frame], [0, 0])
                 row += 1
             yield frame
-        if row is not None and row < len(instants):
-            if self.dropped:
-                self._notices.assumed(
-                    f"the frames added end before {self._record.name} does; from "
-                    f"{self._joined.timeline.label(instants[row])} it goes on with its own"
-                )
-            yield from (frame_of(record, later) for later in range(row, len(instants)))
+        rest = range(0) if row is None else range(row, len(instants))
+        later = [row for row in rest if kept[row] or self._takes_span]
+        self.dropped += len(rest) - len(later)
+        if later and self.dropped:
+            self._notices.assumed(
+                f"the frames added end before {self._record.name} does; from "
+                f"{self._joined.timeline.label(instants[later[0]])} it goes on with its own"
+            )
+        yield from (frame_of(record, row) for row in later)
         self._warn_of_lost_columns()
 
     def _warn_of_lost_columns(self) -> None:

@@ -13,13 +13,14 @@ import numpy as np
 
 from molrec_bridge.conversion.inputs import frame_of, warn_of_clock
 from molrec_bridge.conversion.plan import Plan
+from molrec_bridge.conversion.resuming import flags_of
 from molrec_bridge.conversion.steps.times import TimeRange, Timestep
 from molrec_bridge.conversion.timeline import Clock, Timeline, picoseconds, review
+from molrec_bridge.conversion.turning import MovedObservables, listed
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.formats.contract import Source, StreamFrame
 from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.model import Array, Frame, Parts
-from molrec_bridge.model.quantities import TENSOR, nature_of
 from molrec_bridge.model.series import (
     Observable,
     Ticks,
@@ -33,8 +34,6 @@ from molrec_bridge.model.series import (
     within,
 )
 from molrec_bridge.model.units import REDUCED, Units, factor
-
-_MOST_NAMES = 3
 
 
 class Piece(NamedTuple):
@@ -74,15 +73,28 @@ class OutputObservables:
         self._groups: dict[str, tuple[Timing, list[Piece]]] = {}
         self._staying: set[str] = set()
         others = [source for source in plan.inputs.sources if source is not base]
-        timings = {source: _timings_in(source) for source in ([base] if base else []) + others}
-        given = {name for source in others for name in timings[source]}
-        for source, own in timings.items():
-            found = source.observables()
-            for name, timing in own.items():
+        found = {source: self._moved(source) for source in ([base] if base else []) + others}
+        given = {name for source in others for name in found[source].timings}
+        #: Those of the base that the output must not have under their names.
+        self.renamed = set(base.observables()) - found[base].timings.keys() if base else set()
+        self._changed = set(found[base].changed) if base else set()
+        given |= self._changed
+        for source, own in found.items():
+            for name, timing in own.timings.items():
                 if source is base and name not in given and self._stays(source, name, timing):
                     self._staying.add(name)
                 elif source is base or not self._is_about_another_record(source, name, timing):
-                    self._add(name, timing, Piece(source, found[name]))
+                    self._add(name, timing, Piece(source, own[name]))
+
+    def _moved(self, source: Source) -> MovedObservables:
+        plan, own = self._plan, MovedObservables(source, _timings_in(source))
+        # Energies that come after their frames are too late to be turned with them.
+        is_late = plan.continued is not None and not plan.inputs.with_frames
+        flags = flags_of(plan.continued) if plan.continued and is_late else plan.steps.keys()
+        if source is not plan.continued and ("fit" in flags or "center" in flags):
+            taken = plan.frames_taken(source)
+            own.follow(plan.motions, taken, plan.request, "fit" in flags, self._notices)
+        return own
 
     def _stays(self, base: Source, name: str, timing: Timing) -> bool:
         """Whether an observable that only the base has is right as it is."""
@@ -131,7 +143,7 @@ class OutputObservables:
                 found[name] = self.clocked.joined(name, pieces)
             elif timing == Timing.PER_FRAME:
                 found[name] = self._per_frame(name, pieces)
-            elif pieces[0].source is not self._base:
+            elif pieces[0].source is not self._base or name in self._changed:
                 found[name] = pieces[0].observable
         is_empty = not any(np.size(observable.values) for observable in found.values())
         if is_empty and "time" in self._plan.steps and not self._plan.inputs.with_frames:
@@ -293,7 +305,7 @@ def _warn_of_replaced_frames(plan: Plan, staying: set[str], notices: Notices) ->
     marks = _ticks([plan.ends[0], plan.ends[-1], old_end], record.units)
     if names := [name for name in clocked if _is_of_replaced_frames(section[name], marks)]:
         notices.lost(
-            f"{record.name} keeps the values of {_listed(names)} from the frames that were "
+            f"{record.name} keeps the values of {listed(names)} from the frames that were "
             "replaced; add the new part's energies with --join time, or repeat the analysis"
         )
 
@@ -309,34 +321,19 @@ def _is_of_replaced_frames(series: Observable, marks: Ticks) -> bool:
 
 
 def _warn_of_changed_atoms(plan: Plan, source: Source, notices: Notices) -> None:
-    """`--fit` and `--select` work on frames, and leave an input's observables as they are."""
-    if plan.steps.keys().isdisjoint(("fit", "select")):
+    """`--select` works on frames, and leaves an input's observables as they are."""
+    if "select" not in plan.steps:
         return
     shapes = {
         name: np.shape(observable.values)[int(observable.time_dependent) :]
         for name, observable in source.observables().items()
     }
-    names = [
-        name
-        for name, shape in shapes.items()
-        if shape[-1:] == (3,) or nature_of(name, shape[-1:]) is TENSOR
-    ]
-    if "fit" in plan.steps and names:
-        notices.lost(
-            f"--fit does not turn observables, so any vectors in {_listed(names)} of "
-            f"{source.name} keep the axes of the input"
-        )
-    if "select" in plan.steps and source.has_frames and shapes:
+    if source.has_frames and shapes:
         first = next(source.read(slice(1)), Parts(source.system, Frame()))
         count = first.atom_count()
         names = [name for name, shape in shapes.items() if shape[:1] == (count,)]
         if names and plan.atoms != (count, count):
             notices.lost(
-                f"--select does not cut observables, so {_listed(names)} of {source.name} will "
+                f"--select does not cut observables, so {listed(names)} of {source.name} will "
                 f"have values for all {count} atoms"
             )
-
-
-def _listed(names: list[str]) -> str:
-    shown, more = ", ".join(map(repr, names[:_MOST_NAMES])), len(names) - _MOST_NAMES
-    return f"{shown} and {more} more" if more > 0 else shown

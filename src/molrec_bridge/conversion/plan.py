@@ -12,18 +12,26 @@ import numpy as np
 from tqdm import tqdm
 
 from molrec_bridge.conversion.forcefield import OutputForceField, same_links
-from molrec_bridge.conversion.inputs import EndToEnd, Inputs
+from molrec_bridge.conversion.inputs import EndToEnd, Grouping, Inputs
 from molrec_bridge.conversion.join import Continuation, Joined
 from molrec_bridge.conversion.request import Request
+from molrec_bridge.conversion.resuming import LENGTH, Earlier, memory_of
 from molrec_bridge.conversion.salvaging import SalvagedSource, WithoutDropped
 from molrec_bridge.conversion.settings import OwnSettings
-from molrec_bridge.conversion.steps import Filter, Step, steps_for
+from molrec_bridge.conversion.steps import Filter, Setting, Step, steps_for
+from molrec_bridge.conversion.steps.having import Having
 from molrec_bridge.conversion.steps.times import TimeRange
+from molrec_bridge.conversion.turning import MotionLog
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import ANY_FRAME, WHOLE, Job, Source, Stream, StreamFrame
 from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model.checks import different_element
 from molrec_bridge.model.forcefield import ForceField
+from molrec_bridge.model.groups import groups_in
+
+#: Keys of the memory: the stride, and how many of the next frames it passes over.
+_STRIDE, _TO_SKIP = "stride", "frames_to_skip"
 
 Item = TypeVar("Item")
 
@@ -45,13 +53,24 @@ class Plan:
         if own_settings := OwnSettings.if_mixed(inputs):
             self.steps = {"settings": own_settings, **self.steps}
         self._sequence: EndToEnd | Joined = EndToEnd(inputs)
-        self.continuation = None
         if request.join and inputs.with_frames:
             self._sequence = Joined(inputs)
-            if self.continued is not None and self.continued.length:
-                self.continuation = Continuation(self.continued, self._sequence, job.notices)
+        #: The frames to take, by their numbers among those of the inputs.
+        self._chosen = request.frames
+        self.continuation: Continuation | None = None
+        earlier = self._follow_on() if inputs.with_frames else None
+        setting = Setting(self.steps, earlier, inputs.reference(), inputs.selected_rows)
+        for step in self.steps.values():
+            step.setting = setting
         if (request.frames.step or 1) < 0 and (request.unwrap or self.continuation):
             raise InputError("frames cannot go backwards with --unwrap, or with --join --append")
+        self._count_among_kept_frames()
+        self._system = self.continued.system if self.continued else None
+        self._groups = Grouping(groups_in(self._system))
+        #: What `--center` and `--fit` did to each frame, if there are observables to follow it.
+        self.motions = MotionLog()
+        is_moved = not self.steps.keys().isdisjoint(("center", "fit"))
+        self._logs_motions = is_moved and any(source.observables() for source in inputs.sources)
         #: The frames from the inputs, and the first and the last of them.
         self.count = 0
         self.ends: list[StreamFrame] = []
@@ -70,6 +89,50 @@ class Plan:
         """Whether the frames so far have the types and the bonds of a record's `system`."""
         system = record.system if record else None
         return system is not None and same_links(system, self._forcefield.system or Frame())
+
+    @property
+    def _stride(self) -> int:
+        """The C of `-n ::C`, which goes on counting where frames are appended; otherwise 1."""
+        chosen = self.request.frames
+        return max(chosen.step or 1, 1) if chosen.start is None and chosen.stop is None else 1
+
+    def _follow_on(self) -> Earlier | None:
+        record, sequence, stride = self.continued, self._sequence, self._stride
+        if record is None or not record.length:
+            return None
+        earlier = Earlier(record, memory_of(record) or Frame(), record.length)
+        if isinstance(sequence, Joined):
+            takes_span = any(self.cut_ends) or "time" in self.steps
+            self.continuation = Continuation(record, sequence, self.job.notices, takes_span)
+            earlier = self.continuation.earlier(earlier.memory)
+            row, lead = self.continuation.lead(stride)
+            skipped = -lead % stride if earlier.before else 0
+            sequence.first_number = row * stride + lead if earlier.before else 0
+        else:
+            is_same = earlier.is_as_left and earlier.memory.meta.get(_STRIDE) == stride
+            skipped = int(earlier.memory.meta[_TO_SKIP]) if is_same else 0
+        if skipped:
+            self._chosen = slice(skipped, None, stride)
+        return earlier
+
+    def _count_among_kept_frames(self) -> None:
+        """With `--having`, -1 is the last frame that has it, and that a killed run has finished."""
+        having, chosen, sequence = self.steps.get("having"), self._chosen, self._sequence
+        is_from_end = (chosen.start or 0) < 0 and (chosen.stop or 0) <= 0 and chosen.step is None
+        if isinstance(having, Having) and is_from_end:
+            if isinstance(sequence, Joined):
+                sequence.passes_cut_ends = True
+            self._chosen = having.from_the_end(sequence.read, sequence.count(), chosen)
+
+    def memory(self) -> Frame:
+        """What a later `--append` needs in order to go on from here."""
+        memory = Frame(meta={LENGTH: self.length_of_output})
+        if self._stride > 1:
+            to_skip = ((self._chosen.start or 0) - self._sequence.count()) % self._stride
+            memory.meta |= {_STRIDE: self._stride, _TO_SKIP: to_skip} if to_skip else {}
+        for step in self.steps.values():
+            step.remember(memory)
+        return memory
 
     @property
     def untouched(self) -> int:
@@ -91,7 +154,7 @@ class Plan:
     @property
     def cut_ends(self) -> tuple[bool, bool]:
         """Whether the range leaves out frames at the start, and at the end."""
-        chosen = self.request.frames
+        chosen = self.request.frames if self._stride > 1 else self._chosen
         if (chosen.step or 1) < 0:
             return chosen.stop is not None, chosen.start not in (None, -1)
         return bool(chosen.start), chosen.stop is not None
@@ -110,11 +173,15 @@ class Plan:
     def frames(self) -> Stream:
         stream = self._new_frames()
         self._taken.clear()
-        self._written = 0
+        self._written, self.motions = 0, MotionLog()
         for frame in self.continuation.around(stream) if self.continuation else stream:
             for origin, number in frame.origins:
                 if isinstance(origin, RecordSource):
                     self._taken[origin].extend((self._written, number))
+            if self._logs_motions and any(
+                origin is not self.continued for origin, _ in frame.origins
+            ):
+                self.motions.add(self.untouched + self._written, frame, self.steps.values())
             self._written += 1
             yield frame
 
@@ -134,15 +201,29 @@ class Plan:
             self._note_atoms(frame.parts)
             self.ends = [*self.ends[:1], frame]
             self.count += 1
-            yield frame
+            yield self._with_groups_of_record(frame)
+
+    def _with_groups_of_record(self, frame: StreamFrame) -> StreamFrame:
+        """More frames of the same atoms need not be given the record's index file again."""
+        if not self._groups.groups or self.request.index or self._system is None:
+            return frame
+        ours, theirs = frame.parts.joined().get("atoms"), self._system["atoms"]
+        if (
+            ours is None
+            or ours.count != theirs.count
+            or different_element(ours, theirs) is not None
+        ):
+            return frame
+        return frame.with_parts(self._groups.added_to(frame.parts))
 
     def _chosen_frames(self) -> Stream:
-        chosen = self.request.frames
+        chosen = self._chosen
         stream: Stream
         if "unwrap" in self.steps:
             # Jumps are counted over every frame from the start, whichever of them are kept.
-            wanted = ANY_FRAME if chosen == WHOLE else range(self._sequence.count())[chosen]
-            stop = None if chosen == WHOLE else wanted.stop
+            is_open = chosen.stop is None and (chosen.start or 0) >= 0
+            wanted = (ANY_FRAME if is_open else range(self._sequence.count()))[chosen]
+            stop = None if chosen.stop is None else wanted.stop
             unwrapped = self.steps["unwrap"](self._read(slice(stop)))
             stream = itertools.islice(unwrapped, wanted.start, None, wanted.step)
         elif (matches := self._matches()) is not None:
@@ -150,7 +231,7 @@ class Plan:
         else:
             stream = self._read(self._worth_reading())
         first = next(stream, None)
-        if first is None and chosen != WHOLE:
+        if first is None and chosen != WHOLE and self._stride == 1:
             raise InputError(f"the frame range picks none of the {self._sequence.count()} frames")
         return itertools.chain([first] if first else [], stream)
 
@@ -160,7 +241,7 @@ class Plan:
         if not isinstance(first, Filter) or len(sources) > 1 or self.request.join:
             return None
         is_as_stored = sources and type(sources[0]) is RecordSource and not self.request.topology
-        return first.foresee(sources[0], self.request.frames) if is_as_stored else None
+        return first.foresee(sources[0], self._chosen) if is_as_stored else None
 
     def _read_each(self, numbers: Array) -> Stream:
         for number in self._progress(numbers.tolist(), len(numbers)):
@@ -168,7 +249,7 @@ class Plan:
 
     def _worth_reading(self) -> slice:
         """The range asked for, or for `--time` the frames around its span, if those are known."""
-        chosen, span = self.request.frames, self.steps.get("time")
+        chosen, span = self._chosen, self.steps.get("time")
         if not isinstance(span, TimeRange) or chosen != WHOLE or "timestep" in self.steps:
             return chosen
         times = self._sequence.times()

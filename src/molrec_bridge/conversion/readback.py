@@ -20,6 +20,8 @@ from molrec_bridge.model.frame import columns_of, same_value
 from molrec_bridge.model.quantities import (
     FITTED_KEY,
     FORCE,
+    GROUP_MEMBERS,
+    GROUPS,
     GUESSED_KEY,
     IMAGE,
     POSITION,
@@ -47,6 +49,12 @@ _DERIVED |= {"dt", "time_unit", "type_id", "resnums"}
 _DERIVED |= {"lammps_units", "lammps_types", "lammps_atom_style"}
 _CONSTRAINT = re.compile(r'"name":"(\w+)","kwargs"')
 _MOST_SAMPLES = 32
+#: Nobody looks for these in a file that is not a topology, and `bonds` speaks for the relations.
+_FOR_TOPOLOGIES = {"angles", "dihedrals", "impropers", "ureybradleys", "cmaps"}
+_FOR_TOPOLOGIES |= {"id", "type", "mol_id", "moltypes", "chain", SEGMENT_NAME, "record_types"}
+_FOR_TOPOLOGIES |= {"type_indices", "lambda", GROUPS, GROUP_MEMBERS}
+#: All that a user may miss in a format of bare coordinates, such as XTC.
+_FOR_COORDINATES = {"positions", "box", "origin", "open boundaries"}
 #: Formats of fixed width cut these short, or put something of their own in their place.
 _NAMING = {
     "chain": "chain identifiers",
@@ -130,18 +138,20 @@ class Losses:
                 changes.add(f"uneven {clock}")
         return changes
 
-    def missing_from(self, written: Source) -> list[str]:
+    def missing_from(self, written: Source, in_full: bool) -> list[str]:
+        """Unless it is wanted `in_full`, the list passes over what such a format is not for."""
         if written.length == 0 and written.system is not None:  # a topology, which has no frames
             return sorted(_altered(self._samples[0].naming, columns_of(written.system)))
         lost: set[str] = set()
         for number, found in _frames_at(written, list(self._samples)):
             sample = self._samples[number]
-            lost |= sample.fields - fields_of(found) - _kept_as_data(found)
+            absent = sample.fields - fields_of(found) - _kept_as_data(found)
+            lost |= absent if in_full else _unexpected(absent, written)
             lost |= _altered(sample.naming, columns_of(found))
             self.has_invented_times |= sample.outline.time is None and found.time is not None
             rescale = Rescaler(sample.units, written.units, written.name, Notices(silent=True))
             given = rescale(Parts(None, sample.outline)).state
-            for clock in sample.fields & {"step", "time"} - lost:
+            for clock in sample.fields & {"step", "time"} - absent:
                 if not _is_near(getattr(given, clock), getattr(found, clock)):
                     lost.add(clock)
             if number and given.box and found.box and not same_cell(given.box, found.box):
@@ -149,6 +159,10 @@ class Losses:
             if number and sample.elements and _has_other_elements(found, sample.elements):
                 lost.add("elements that change between frames")
         return sorted(lost)
+
+
+def _unexpected(absent: set[str], written: Source) -> set[str]:
+    return absent - _FOR_TOPOLOGIES if written.names_atoms else absent & _FOR_COORDINATES
 
 
 def _is_stepless(frame: Frame) -> bool:

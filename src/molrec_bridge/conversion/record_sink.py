@@ -12,6 +12,7 @@ from molrec_bridge.codec.keys import PACKED, RAGGED
 from molrec_bridge.conversion.observables import OutputObservables
 from molrec_bridge.conversion.plan import Plan
 from molrec_bridge.conversion.readback import verify_exact
+from molrec_bridge.conversion.resuming import MEMORY, PROCESSING, flags_of, memory_of, notes_in
 from molrec_bridge.conversion.settings import shared_method
 from molrec_bridge.conversion.steps import NOTED
 from molrec_bridge.errors import InputError, RecordNotFoundError, StorageError
@@ -27,13 +28,10 @@ from molrec_bridge.options import Options
 from molrec_bridge.record.host import host_of
 from molrec_bridge.record.sections.attachments import files_to_attach, put_attachments
 from molrec_bridge.record.writer import Writer
-from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location, PathLike, is_occupied
 
 _SERIES_ARRAYS = ("values", "times", "steps")
-#: The key in `meta` of the notes that say what conversions did to the frames.
-_PROCESSING = "processing"
-_MOVING_ATOMS = ("unwrap", "whole", "center", "fit")
+_MOVING_ATOMS = ("unwrap", "whole", "center", "wrap", "fit")
 
 
 class RecordSink:
@@ -71,6 +69,7 @@ class RecordSink:
                 copied.finish_copy(writer, change, selects="select" in plan.steps)
             self._write_observables(writer, copied or plan.continued)
             self._write_forcefield(writer, copied or plan.continued)
+            self._write_memory(writer, copied or plan.continued)
             self._describe(writer)
             for source in self._sources:
                 if isinstance(source, RecordSource) and source is not copied:
@@ -97,7 +96,7 @@ class RecordSink:
     def _announce_leftovers(self, copied: RecordSource | None) -> None:
         for source in self._sources:
             if isinstance(source, RecordSource) and source is not copied:
-                others = source.content_that_stays_behind()
+                others = [n for n in source.content_that_stays_behind() if n != MEMORY]
                 if others:
                     self._job.notices.lost(
                         f"only the frames of {source.name} are taken, not its {', '.join(others)}"
@@ -143,6 +142,8 @@ class RecordSink:
         output = OutputObservables(self._plan, base, writer.units, self._job.notices)
         if observables := output.observables():
             writer.sections.put_observables(observables)
+        for name in output.renamed:
+            writer.sections.remove_observable(name)
         for name, given in observables.items() if self._request.verify else ():
             stored = writer.sections.observables()[name]
             if not all(same_value(getattr(given, a), getattr(stored, a)) for a in _SERIES_ARRAYS):
@@ -174,14 +175,19 @@ class RecordSink:
             writer.describe("method", method)
         if note := _processing(self._plan):
             meta = writer.documents["meta"]
-            meta[_PROCESSING] = [*_notes_in(meta), note]
+            meta[PROCESSING] = [*notes_in(meta), note]
         _warn_of_unlike_processing(self._plan)
-        for keyword, step in self._plan.steps.items():
-            if step.follows_on and self._plan.untouched:
-                self._job.notices.assumed(
-                    f"--{keyword} starts afresh at the first frame added, and does not follow on "
-                    f"from those that {writer.location.name} has; convert the whole run for that"
-                )
+
+    def _write_memory(self, writer: Writer, base: RecordSource | None) -> None:
+        """`base` is the record whose sections the output has so far."""
+        plan = self._plan
+        is_plain_copy = not writer.continues and plan.keeps_every_frame and not plan.steps
+        if not plan.inputs.with_frames or is_plain_copy:
+            return
+        memory, is_outdated = plan.memory(), base is not None and memory_of(base) is not None
+        is_needed = len(memory.blocks) + len(memory.meta) > 1
+        if is_outdated or (is_needed and MEMORY not in writer.sections.names()):
+            writer.sections.put_frame(MEMORY, memory)
 
     def _verify(self, writer: Writer) -> None:
         contents, plan, name = writer.contents(), self._plan, writer.location.name
@@ -231,6 +237,8 @@ def _processing(plan: Plan) -> dict[str, object]:
     note: dict[str, object] = {
         name: value if isinstance(value, bool) else str(value) for name, value in flags.items()
     }
+    if reference := plan.request.reference:
+        note["reference"] = os.path.basename(reference)
     return note | ({"salvage": list(plan.left_out)} if plan.left_out else {})
 
 
@@ -253,16 +261,7 @@ def _warn_of_unlike_processing(plan: Plan) -> None:
 
 
 def _earlier_moves(source: Source) -> set[str]:
-    if not isinstance(source, RecordSource):
-        return set()
-    notes = _notes_in(source.contents.document("meta") or {})
-    return {flag for note in notes if isinstance(note, dict) for flag in note}
-
-
-def _notes_in(meta: Document) -> list[object]:
-    """Another program may use the key for one note of any kind."""
-    notes = meta.get(_PROCESSING, [])
-    return notes if isinstance(notes, list) else [notes]
+    return flags_of(source) if isinstance(source, RecordSource) else set()
 
 
 def attach_files(writer: Writer, paths: Sequence[PathLike], replace: bool = False) -> None:

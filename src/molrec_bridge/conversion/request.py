@@ -56,6 +56,9 @@ class Request:
     where: str | None = None
     unique: bool = False
     salvage: bool = False
+    wrap: bool = False
+    reference: str | None = None
+    index: str | None = None
     #: From `collect`: which frames it takes, and what to call each input path.
     require: tuple[str, ...] = ()
     unconverged: bool = False
@@ -66,6 +69,8 @@ class Request:
         """The request for these arguments, parsed and checked."""
         given = {name: value for name, value in arguments.items() if value is not None}
         parsed = {name: parse(given[name]) for name, parse in _PARSERS.items() if name in given}
+        if given.get("wrap"):  # it moves molecules as one, so it mends them first
+            parsed["whole"] = True
         request = cls(**(given | parsed))
         request._check()
         return request
@@ -86,6 +91,10 @@ class Request:
             check_choice(keyword, getattr(self, keyword), choices)
         if not self.inputs:
             raise InputError("there is nothing to convert: no input was given")
+        if self.wrap and self.unwrap:
+            raise InputError("--wrap would undo --unwrap; give one of them")
+        if self.reference is not None and self.fit is None:
+            raise InputError("--reference is the structure for --fit, which says what atoms to fit")
         is_export = self.target != RECORD
         if self.output.remote:
             raise InputError(
@@ -95,6 +104,8 @@ class Request:
             refuse_existing(self.output)
         storing = ("layout", "coordinates", "compression", "precision")
         for_records = {name: getattr(self.options, name) for name in storing}
+        if self.target.name == "XTC":
+            del for_records["precision"]
         for_records |= {"append": self.append, "access": self.access != "frames"}
         for_records |= {"attach": files_to_attach(self.attach)}
         if is_export and (flags := [f"--{name}" for name, value in for_records.items() if value]):
@@ -155,6 +166,8 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "output": Location.of,
     "options": Options.of,
     "topology": os.fspath,
+    "reference": os.fspath,
+    "index": os.fspath,
     "frames": _parse_frames,
     "lammps_units": lambda style: style and check_style(style),
     "rename": _parse_renames,

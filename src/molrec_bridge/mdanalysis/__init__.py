@@ -2,7 +2,7 @@
 
 from molrec_bridge.mdanalysis.reader import MRECParser, MRECReader
 from molrec_bridge.mdanalysis.results import load_density, save_results
-from molrec_bridge.mdanalysis.universes import ASEConverter, save, universe
+from molrec_bridge.mdanalysis.universes import ASEConverter, groups, save, universe
 from molrec_bridge.mdanalysis.writer import MRECFrameWriter, MRECWriter
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "MRECParser",
     "MRECReader",
     "MRECWriter",
+    "groups",
     "load_density",
     "save",
     "save_results",

@@ -23,11 +23,8 @@ from molrec_bridge.model.quantities import (
     FITTED_KEY,
     IMAGE,
     POSITION,
-    QUANTITY_OF,
-    SCALAR,
     TOPOLOGY_BLOCKS,
     is_private,
-    unescaped,
 )
 from molrec_bridge.model.tagged import PLAIN
 from molrec_bridge.model.transforms import Motion
@@ -228,17 +225,14 @@ class TimestepDecoder:
         if box is not known:
             dimensions = standard_dimensions(box) if box else None
             self._cell = box, dimensions
-        if layout.clock is not None and fields.RAW_DIMENSIONS in frame.meta:
+        if box is not None and frame.meta.get(FITTED_KEY) is True:
+            dimensions = None  # turning the atoms back to suit the six numbers would undo the fit
+            self._set_turned_cell(ts, box)
+        elif layout.clock is not None and fields.RAW_DIMENSIONS in frame.meta:
             dimensions = frame.meta[fields.RAW_DIMENSIONS]
         elif box is not None and dimensions is None:
             dimensions, rotation = _orient(
                 box, lambda: vectors(columns, POSITION), self._where, self._notices
-            )
-        if rotation is not None and frame.meta.get(FITTED_KEY) is True:
-            rotation = None  # turning the atoms back would undo the fit
-            self._notices.assumed(
-                f"{self._where} is fitted, so its cell is turned, which MDAnalysis cannot express; "
-                "as after gmx trjconv -fit, distances across the boundary are not valid"
             )
         ts.dimensions = dimensions
         if rotation is not None:
@@ -248,6 +242,15 @@ class TimestepDecoder:
                 box.origin.copy() if rotation is None else rotation @ box.origin
             )
         return rotation
+
+    def _set_turned_cell(self, ts: Timestep, box: Box) -> None:
+        if box.boundary.all():
+            ts.data[fields.TURNED_CELL] = box.vectors.T.copy()
+        if box.boundary.any():
+            self._notices.assumed(
+                f"{self._where} is fitted, and MDAnalysis cannot express a cell that is turned, so "
+                "the frames have no dimensions; measure across the boundary before fitting"
+            )
 
     def _note_changes(self, frame: Frame, data: Data) -> None:
         atoms, first = frame["atoms"], self._first["atoms"]
@@ -277,18 +280,9 @@ def _without_motion(parts: Parts) -> Frame:
 
 def _turn_data(data: Data, motion: Motion, layout: TimestepLayout) -> None:
     per_frame = {datum.key for datum in layout.values}
-    columns = {}
-    for key, value in data.items():
-        if not isinstance(key, str):
-            continue
-        quantity = QUANTITY_OF.get(unescaped(key))
-        has_direction = quantity is not None and quantity.nature is not SCALAR and np.ndim(value)
-        if has_direction and (isinstance(value, list) or np.asarray(value).dtype.kind in "iu"):
-            value = np.asarray(value, float)  # only arrays of floats are turned
-        if key in per_frame:
-            data[key] = motion.value(key, value)
-        elif isinstance(value, np.ndarray):
-            columns[key] = value
+    named = {key: value for key, value in data.items() if isinstance(key, str)}
+    columns = {k: v for k, v in named.items() if k not in per_frame and isinstance(v, np.ndarray)}
+    data.update(motion.keys({key: named[key] for key in named.keys() & per_frame}).items())
     data.update(motion.columns(columns).items())
     data[fields.ROTATION] = motion.rotation
 

@@ -73,6 +73,8 @@ AS_INTEGER = "int"
 
 #: `ts.data` entries for what a Timestep has no field for.
 ORIGIN, ROTATION = "box_origin", "cell_rotation"
+#: The lattice vectors of a fitted frame, as rows. Six numbers could not say where they point.
+TURNED_CELL = "turned_cell"
 
 
 _IN_REDUCED_UNITS = replace(MDANALYSIS, units=Units(PRESETS[REDUCED]))

@@ -96,6 +96,15 @@ def relation_attribute(kind: type, ends: Array, extras: dict[str, list[Any]]) ->
     return held
 
 
+def keep_groups(topology: Any, groups: dict[str, Array]) -> None:
+    """A topology attribute will not do for index groups: `Merge` refuses one without a level."""
+    topology.molrec_groups = groups
+
+
+def groups_kept_by(universe: Universe) -> dict[str, Array]:
+    return dict(getattr(universe._topology, "molrec_groups", {}))
+
+
 def memberships(universe: Universe) -> tuple[Array, Array, int]:
     """Each atom's residue, each residue's segment, and the number of segments."""
     table = universe._topology.tt

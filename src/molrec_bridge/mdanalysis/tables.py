@@ -18,6 +18,7 @@ from molrec_bridge.mdanalysis.decoder import StepValues, TimestepDecoder
 from molrec_bridge.mdanalysis.fields import Data
 from molrec_bridge.model import Array, Box
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import FITTED_KEY
 from molrec_bridge.record.reader import FrameSource
 from molrec_bridge.record.sequence import frame_numbers
 
@@ -112,7 +113,7 @@ class FrameTables:
             return iter([])
         sample = reader.read(first)
         layout = self._decoder.plain_layout(sample)
-        if layout is None:
+        if layout is None or FITTED_KEY in sample.state.meta:
             return iter([])
         present = columns_of(sample.state)
         names = [f.columns if f.columns[0] in present else ("xyz",) for f in layout.motion]

@@ -19,6 +19,7 @@ from molrec_bridge.model import Array, Block, Frame, same_array
 from molrec_bridge.model.block import object_array
 from molrec_bridge.model.checks import check_references, is_text
 from molrec_bridge.model.frame import guessed_columns
+from molrec_bridge.model.groups import groups_in, with_groups
 from molrec_bridge.model.quantities import (
     BOND_TYPES,
     ENDPOINTS,
@@ -65,7 +66,7 @@ def encode_topology(universe: Universe, notices: Notices) -> Frame:
     system.meta[fields.TOPOLOGY_MANIFEST] = dump_json(listed)
     if guessed:
         system.meta[GUESSED_KEY] = ",".join(guessed)
-    return system
+    return with_groups(system, internals.groups_kept_by(universe))
 
 
 def _attribute(
@@ -204,11 +205,13 @@ def decode_topology(frame: Frame, where: str, notices: Notices) -> Topology:
     try:
         check_references(frame)
         listed = _manifest(frame)
-        return (
+        topology = (
             _conventional_topology(frame)
             if listed is None
             else _exact_topology(frame, listed, where, notices)
         )
+        internals.keep_groups(topology, groups_in(frame))
+        return topology
     except InputError:
         raise
     except (MolRecError, *MALFORMED) as error:

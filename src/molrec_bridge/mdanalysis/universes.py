@@ -14,6 +14,7 @@ from MDAnalysis.converters.base import ConverterBase
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.mdanalysis.encoder import GroupEncoder, each_frame
 from molrec_bridge.mdanalysis.fields import host_for
+from molrec_bridge.mdanalysis.internals import groups_kept_by
 from molrec_bridge.mdanalysis.reader import MemorySource, MRECParser, MRECReader, reads_whole_record
 from molrec_bridge.mdanalysis.results import frame_of_grid
 from molrec_bridge.mdanalysis.writer import Auxiliaries, atoms_of, reads_from
@@ -76,6 +77,21 @@ def universe(
     made = Universe(topology, source, format=MRECReader, **{"to_guess": (), **options})
     made.filename = made.trajectory.filename
     return made
+
+
+def groups(universe: Universe) -> dict[str, AtomGroup]:
+    """The index groups of the record that a Universe took its topology from.
+
+    Parameters
+    ----------
+    universe : MDAnalysis.Universe
+
+    Returns
+    -------
+    dict of AtomGroup
+        By name, each with its atoms in the order of the index file.
+    """
+    return {name: universe.atoms[rows] for name, rows in groups_kept_by(universe).items()}
 
 
 def save(

@@ -17,10 +17,10 @@ from molrec_bridge.model.quantities import (
     ORIENTATION,
     POINT,
     RESIDUE_INDEX,
-    SCALAR,
     SEGMENT_INDEX,
     TENSOR,
     UNKNOWN,
+    VECTOR,
     Components,
     Nature,
     components_among,
@@ -166,11 +166,14 @@ _TRANSPOSED = (0, 3, 6, 1, 4, 7, 2, 5, 8)
 class Motion:
     """A rotation and then a shift, applied to each value as its nature demands.
 
-    `rotation` is for columns: a vector becomes `rotation @ vector`.
+    `rotation` is for columns: a vector becomes `rotation @ vector`. Without one, only points move.
     """
 
-    def __init__(self, rotation: Array, shift: Array | None = None) -> None:
-        self.rotation, self.shift = rotation, np.zeros(3) if shift is None else shift
+    def __init__(self, rotation: Array | None, shift: Array | None = None) -> None:
+        self.rotation = np.eye(3) if rotation is None else rotation
+        self.shift = np.zeros(3) if shift is None else shift
+        #: The natures of the values that it changes.
+        self.natures = (POINT,) if rotation is None else (POINT, VECTOR, TENSOR, ORIENTATION)
         #: The names met so far that may have a direction, and were left as they are.
         self.unturned: list[str] = []
 
@@ -209,6 +212,8 @@ class Motion:
     def components(self, components: Components, columns: Mapping[str, Array]) -> dict[str, Array]:
         """The moved columns of one quantity, or none if too few are given to turn it."""
         names, nature = components
+        if nature not in self.natures:
+            return {}
         # Half of a symmetric tensor tells the other half.
         mirrored = [names[at] for at in _TRANSPOSED] if nature is TENSOR else names
         given = [columns.get(a, columns.get(b)) for a, b in zip(names, mirrored, strict=True)]
@@ -217,7 +222,7 @@ class Motion:
         if len(known) < (2 if len(names) == 3 else len(names)):
             self._leave(names[0])
             return {}
-        rows = self._moved(np.array(known).T, nature).T.astype(known[0].dtype, order="C")
+        rows = self.moved(np.array(known).T, nature).T.astype(known[0].dtype, order="C")
         if any(map(np.ma.is_masked, known)):
             nulls = np.any([np.ma.getmaskarray(column) for column in known], axis=0)
             rows = np.ma.MaskedArray(rows, np.tile(nulls, (len(names), 1)))
@@ -226,7 +231,7 @@ class Motion:
 
     def value(self, name: str, value: Any, leading_axes: int = 0) -> Any:
         """One value, or with `leading_axes` one for each atom. Integers become floats."""
-        if not isinstance(value, np.ndarray | list | dict) or is_private(name):
+        if not isinstance(value, np.ndarray | list | tuple | dict) or is_private(name):
             return value
         numbers = _numbers_in(value)
         if numbers is None:
@@ -234,17 +239,17 @@ class Motion:
         nature, is_float = nature_of(name, numbers.shape[leading_axes:]), numbers.dtype.kind == "f"
         if nature is UNKNOWN and is_float:
             self._leave(name)
-        if nature in (SCALAR, UNKNOWN):
+        if nature not in self.natures:
             return value
         return _like(
-            value, self._moved(numbers, nature).astype(numbers.dtype if is_float else float)
+            value, self.moved(numbers, nature).astype(numbers.dtype if is_float else float)
         )
 
     def _leave(self, name: str) -> None:
         if name not in self.unturned:
             self.unturned.append(name)
 
-    def _moved(self, values: Array, nature: Nature) -> Array:
+    def moved(self, values: Array, nature: Nature) -> Array:
         """The numbers of each value are along the last axis, or for a matrix the last two."""
         if nature is TENSOR:
             return self._tensor(values)

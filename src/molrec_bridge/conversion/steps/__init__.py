@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import pkgutil
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from molrec_bridge.conversion.request import Request
+from molrec_bridge.conversion.resuming import Earlier
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import Job, Source, Stream, StreamFrame
-from molrec_bridge.model import Array, Parts
+from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model.transforms import Motion
 
 #: The field of the request that asks for each step, and its class in this package, in the order
 #: in which frames pass. They are imported on use, because a host takes a second to import.
 STEPS = {
-    "unwrap": "images:Unwrap",
+    "unwrap": "unwrap:Unwrap",
     "timestep": "times:Timestep",
     "time": "times:TimeRange",
     "where": "filters:Where",
@@ -20,12 +24,25 @@ STEPS = {
     "having": "having:Having",
     "unique": "filters:Unique",
     "whole": "images:Whole",
-    "center": "selection:Center",
-    "fit": "fit:Fit",
+    "center": "moving:Center",
+    "wrap": "images:Wrap",
+    "fit": "moving:Fit",
     "select": "selection:Selection",
 }
 #: Those that a record lists in `meta.processing`, because nothing else would show them.
-NOTED = ("unwrap", "timestep", "time", "having", "where", "unique", "whole", "center", "fit")
+NOTED = tuple(keyword for keyword in STEPS if keyword not in ("rename", "select"))
+
+
+class Setting(NamedTuple):
+    """What a step can know beyond the request, once the inputs are open."""
+
+    steps: Mapping[str, Step]
+    #: The record that the frames are added to.
+    earlier: Earlier | None = None
+    #: The frame of `--reference`.
+    reference: StreamFrame | None = None
+    #: The atoms of `--select`, if the frames come with only those.
+    selected_rows: Array | None = None
 
 
 class Step:
@@ -33,13 +50,15 @@ class Step:
 
     A step that works frame by frame gives `applied`; any other overrides `__call__`. That is
     called a second time for `--verify`, so what belongs to one pass starts afresh there.
+    A step that goes by earlier frames takes up from `setting.earlier`, and gives `remember`.
     Frames share arrays and objects with their source: make new ones, and change none.
     """
 
     #: True for a step that is about the sequence, and so leaves a lone `system` alone.
     picks_frames = False
-    #: True for a step that goes by earlier frames, and so starts anew when frames are appended.
-    follows_on = False
+    setting = Setting({})
+    #: For a step that moves each frame as a rigid body, what it did to the last one.
+    motion: Motion | None = None
 
     def __init__(self, request: Request, job: Job) -> None:
         self.request, self.job = request, job
@@ -50,6 +69,9 @@ class Step:
 
     def applied(self, source: Source, parts: Parts) -> Parts:
         raise NotImplementedError
+
+    def remember(self, memory: Frame) -> None:
+        """Add what `--append` will need to go on from here, and the record's frames do not tell."""
 
 
 class Filter(Step):

@@ -17,22 +17,24 @@ from molrec_bridge.ase.sets.chain import AtomsSource, Chain
 from molrec_bridge.ase.sets.labels import Group, Lookup
 from molrec_bridge.ase.sets.query import Query, Rows, with_record_settings
 from molrec_bridge.conversion.request import Request
+from molrec_bridge.conversion.resuming import LENGTH
 from molrec_bridge.conversion.steps import Filter, Step
 from molrec_bridge.conversion.steps.rename import Rename
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import Job, Source, Stream, StreamFrame
-from molrec_bridge.model import Array, Parts
+from molrec_bridge.model import Array, Block, Frame, Parts
 from molrec_bridge.model.settings import settings_keys
 from molrec_bridge.model.transforms import rescaler_for_host
 from molrec_bridge.model.units import ASE_UNITS, Units
 from molrec_bridge.options import Options
 from molrec_bridge.record.reader import parts_with_aligned_joined
-from molrec_bridge.storage.stores.locations import Location, is_occupied
+from molrec_bridge.storage.stores.locations import Location
 
 #: In eV and Å. Labels that differ by less have only been rounded, as in a text file.
 _SAME_LABEL = 1e-5
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _MOST_NAMED = 3
+_UNIQUE = "unique"
 
 
 class _AsAse:
@@ -129,7 +131,7 @@ class Unique(Step):
 
     def __call__(self, stream: Stream) -> Stream:
         #: The name of each first frame, and the fingerprints of its labels, by its digest.
-        self._kept: dict[bytes, tuple[str, int, dict[str, float]]] = {}
+        self._kept: dict[bytes, tuple[str, int, dict[str, float] | None]] = {}
         self._disagreements: list[str] = []
         view = _views(self.job)
         self._note_earlier_frames()
@@ -148,16 +150,28 @@ class Unique(Step):
             )
 
     def _note_earlier_frames(self) -> None:
-        """Those of the record that is added to. With `--join`, new frames may replace them."""
-        request = self.request
-        if not request.append or request.join or not is_occupied(request.output.address):
+        """Those of the record that is added to, but for any that the new frames replace."""
+        if (earlier := self.setting.earlier) is None:
+            return
+        earlier.refuse_later_frames("--unique")
+        name = earlier.record.name
+        if earlier.is_as_left and (recalled := earlier.recalled(_UNIQUE)) is not None:
+            digests = recalled["digest"][: earlier.before]
+            self._kept = {row.tobytes(): (name, at, None) for at, row in enumerate(digests)}
             return
         options = replace(self.job.options, section=None, units=None)
         with contextlib.suppress(InputError):  # a record without atoms has nothing to repeat
-            chain = _chain_of(request.output.name, options, self.job)
-            for group in chain.scan(range(chain.length), self._lookups(chain.known_names)):
+            chain = _chain_of(name, options, self.job)
+            for group in chain.scan(range(earlier.before), self._lookups(chain.known_names)):
                 self._are_repeats(group, chain.name, group.slots.tolist())
         self._disagreements.clear()
+
+    def remember(self, memory: Frame) -> None:
+        """The digests, where the record's frames are no longer those that were compared."""
+        is_changed = self.setting.steps.keys() & {"whole", "center", "fit", "select"}
+        if (is_changed or self.job.options.precision) and len(self._kept) == memory.meta[LENGTH]:
+            rows = np.frombuffer(b"".join(self._kept), np.uint8).reshape(len(self._kept), -1)
+            memory[_UNIQUE] = Block({"digest": rows})
 
     def _lookups(self, names: Iterable[str]) -> tuple[Lookup, ...]:
         """The geometry, and the labels that follow from it, under whatever name."""
@@ -173,7 +187,7 @@ class Unique(Step):
         for number, digest, prints in frames:
             answers.append(digest in self._kept)
             first_name, first_number, known = self._kept.setdefault(digest, (name, number, prints))
-            if answers[-1] and (differing := _differing(known, prints)):
+            if answers[-1] and known is not None and (differing := _differing(known, prints)):
                 self._disagreements.append(
                     f"frame {first_number} of {first_name} and frame {number} of {name} "
                     f"in {', '.join(differing)}"

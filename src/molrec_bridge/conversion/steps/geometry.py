@@ -104,6 +104,12 @@ class Cell:
         self.to_fractions = np.array(rows)
         # A vector shorter than half the least height has no image that is shorter still.
         self._squared_reach = (0.5 / max(math.hypot(*row) for row in rows)) ** 2
+        self._is_rectangular = not (a[1] or a[2] or b[0] or b[2] or c[0] or c[1])
+
+    @property
+    def middle(self) -> Array:
+        middle: Array = self.box.origin + self.vectors.sum(axis=1) / 2
+        return middle
 
     def nearest_images(self, vectors: Array) -> tuple[Array, Array]:
         """Which of the vectors have a shorter image, and the whole cells to add to those."""
@@ -114,14 +120,20 @@ class Cell:
         images = -np.rint(self.to_fractions @ long)
         # In a tilted cell, rounding finds the nearest image only of a vector that ends up short.
         unsure = _squared_lengths(long + self.vectors @ images) > self._squared_reach
-        if not unsure.any():
-            return rows, images
-        from ase.geometry import find_mic
+        if not self._is_rectangular and unsure.any():
+            from ase.geometry import find_mic
 
-        nearest = find_mic(long[:, unsure].T, self.vectors.T, self.box.boundary)[0].T
-        images[:, unsure] = np.rint(self.to_fractions @ (nearest - long[:, unsure]))
+            nearest = find_mic(long[:, unsure].T, self.vectors.T, self.box.boundary)[0].T
+            images[:, unsure] = np.rint(self.to_fractions @ (nearest - long[:, unsure]))
         moves = images.any(axis=0)
         return rows[moves], images[:, moves]
+
+    def images_near(self, points: Array, target: Array) -> Array:
+        """The whole cells to add to each point, to bring it nearest to the `target`."""
+        rows, own = self.nearest_images(points - target[:, None])
+        images = np.zeros(points.shape)
+        images[:, rows] = own
+        return images
 
     def breaks(self, bonds: Array, positions: Array) -> bool:
         """Whether any of the bonds crosses a wall."""
@@ -143,6 +155,13 @@ def bonds_of(parts: Parts) -> Array:
     """The rows of the two atoms of each bond, in shape (2, n)."""
     bonds = columns_of(parts.state, "bonds") or columns_of(parts.system, "bonds")
     return np.array([bonds.get("atomi", []), bonds.get("atomj", [])], np.intp)
+
+
+def weights_of(parts: Parts, rows: Array | slice) -> Array:
+    """The masses of these atoms, or ones if the frame does not give them all."""
+    masses, ones = parts.column("mass"), np.ones(parts.atom_count() or 0)[rows]
+    given = ones if masses is None else np.ma.filled(masses[rows].astype(np.float64), np.nan)
+    return given if given.sum() > 0 else ones
 
 
 class MovesAtoms(Step):

@@ -1,92 +1,22 @@
-"""`--unwrap` and `--whole`, which move atoms into other periodic images."""
+"""`--whole` and `--wrap`, which move the atoms of molecules into other periodic images."""
 
 from __future__ import annotations
 
 import numpy as np
+from scipy.sparse import coo_array, csgraph
 
 from molrec_bridge.conversion.steps.geometry import (
-    UNWRAPPED,
     Cell,
     MovesAtoms,
     bonds_of,
     in_other_images,
-    positions_of,
-    stacked,
+    weights_of,
 )
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.contract import Source, Stream
-from molrec_bridge.model import Array, Block, Parts, same_array
-from molrec_bridge.model.frame import block_of, columns_of
-from molrec_bridge.model.quantities import IMAGE, RESIDUE_INDEX
-from molrec_bridge.model.units import factor
-
-#: An atom that seems to move by this much of the box may as well have gone the other way round.
-_AMBIGUOUS = 0.4
-
-
-class Unwrap(MovesAtoms):
-    """Takes each atom's image from the frame where it says, and otherwise counts its jumps.
-
-    Atoms move by whole vectors of the frame's own cell, as they do with image flags, so that a
-    changing cell does not deform a molecule.
-    """
-
-    flag = "--unwrap"
-    _before: tuple[Source, Parts, Cell, Array] | None = None
-
-    def __call__(self, stream: Stream) -> Stream:
-        self._before = None
-        return super().__call__(stream)
-
-    def moved(self, source: Source, parts: Parts, positions: Array) -> Parts:
-        cell = self.periodic_cell(source, parts)
-        images = _stated_images(parts, positions, cell)
-        if images is None:
-            images = self._counted_images(source, parts, positions, cell)
-        self._before = source, parts, cell, images
-        return in_other_images(parts, positions, images.astype(np.float64), cell)
-
-    def _counted_images(self, source: Source, parts: Parts, positions: Array, cell: Cell) -> Array:
-        self.follows_on = True
-        if self._before is None:
-            return np.zeros(positions.shape)
-        earlier_source, earlier, earlier_cell, earlier_images = self._before
-        if not _same_atoms(earlier, parts):
-            raise InputError(
-                f"--unwrap follows each atom from frame to frame, and the atoms of {source.name} "
-                "change; it needs image flags for that"
-            )
-        scale = factor(earlier_source.units.label("length")[0], source.units.label("length")[0])
-        # An engine swaps a cell that has tilted too far for another one of the same lattice.
-        images: Array = np.rint(cell.to_fractions @ earlier_cell.vectors * scale) @ earlier_images
-        moves = positions - np.multiply(positions_of(earlier), scale)  # type: ignore[arg-type]
-        rows, jumps = cell.nearest_images(moves)
-        images[:, rows] += jumps
-        moves[:, rows] += cell.vectors @ jumps
-        if (np.abs(cell.to_fractions @ moves) > _AMBIGUOUS).any():
-            self.job.notices.assumed(
-                f"--unwrap: atoms of {source.name} move by nearly half the box between frames, so "
-                "some jumps may be miscounted; each atom is taken to have gone the shortest way",
-                kind="long moves",
-            )
-        return images
-
-
-def _stated_images(parts: Parts, positions: Array, cell: Cell) -> Array | None:
-    columns = columns_of(parts.state)
-    unwrapped = stacked(columns, UNWRAPPED)
-    if unwrapped is None:
-        return stacked(columns, IMAGE)
-    images: Array = np.rint(cell.to_fractions @ (unwrapped - positions))
-    return images
-
-
-def _same_atoms(first: Parts, second: Parts) -> bool:
-    ours, theirs = first.column("id"), second.column("id")
-    if ours is None or theirs is None:
-        return first.atom_count() == second.atom_count()
-    return same_array(ours, theirs)
-
+from molrec_bridge.formats.contract import Source
+from molrec_bridge.model import Array, Block, Parts
+from molrec_bridge.model.frame import block_of
+from molrec_bridge.model.quantities import RESIDUE_INDEX
 
 _STILL = np.zeros((3, 1))
 
@@ -101,7 +31,8 @@ class BondTree:
 
     def __init__(self, bonds: Array, count: int) -> None:
         self.count = count
-        order, self._parents = _depth_first(bonds, count)
+        #: The number of each atom's molecule.
+        order, self._parents, self.molecules = _depth_first(bonds, count)
         self._places = np.argsort(order)
         self._ends = self._places + _branch_sizes(order, self._parents)
         first, second = bonds
@@ -124,11 +55,17 @@ class BondTree:
         images: Array = changes.cumsum(axis=1).take(stretch_of_atom, axis=1)
         return images
 
+    def centres(self, positions: Array, weights: Array) -> tuple[Array, Array]:
+        """The centre of mass of each molecule, and its mass."""
+        is_weighed = np.bincount(self.molecules, weights) > 0
+        weights = np.where(is_weighed[self.molecules], weights, 1)
+        masses = np.bincount(self.molecules, weights)
+        moments = [np.bincount(self.molecules, weights * axis) for axis in positions]
+        return np.array(moments) / masses, masses
 
-def _depth_first(bonds: Array, count: int) -> tuple[Array, Array]:
-    """The atoms in that order, and the parent of each. A molecule's first atom is its own."""
-    # SciPy is slow to import, and --unwrap has no need of it.
-    from scipy.sparse import coo_array, csgraph
+
+def _depth_first(bonds: Array, count: int) -> tuple[Array, Array, Array]:
+    """The atoms in that order, the parent of each, and its molecule. A first atom is its own."""
 
     def graph(pairs: Array) -> coo_array:
         return coo_array((np.ones(pairs.shape[1], bool), pairs.astype(np.int32)), (count, count))
@@ -139,7 +76,7 @@ def _depth_first(bonds: Array, count: int) -> tuple[Array, Array]:
     tied = graph(np.hstack([bonds, [firsts[:-1], firsts[1:]]]))
     order, parents = csgraph.depth_first_order(tied, firsts[0], directed=False)
     parents[firsts] = firsts
-    return order, parents.astype(np.intp)
+    return order, parents.astype(np.intp), molecules
 
 
 def _branch_sizes(order: Array, parents: Array) -> Array:
@@ -167,11 +104,14 @@ def _virtual_site_ties(parts: Parts, bonds: Array) -> Array:
 class Whole(MovesAtoms):
     """Puts each atom in the image nearest to an atom that it is bonded to."""
 
-    flag = "--whole"
-    _known: tuple[Block, BondTree] | None = None
+    _known: tuple[Block | None, BondTree] | None = None
+
+    @property
+    def flag(self) -> str:  # type: ignore[override]
+        return "--wrap" if self.request.wrap else "--whole"
 
     def moved(self, source: Source, parts: Parts, positions: Array) -> Parts:
-        tree, cell = self._tree(source, parts), self.periodic_cell(source, parts)
+        tree, cell = self.tree(source, parts), self.periodic_cell(source, parts)
         if (images := tree.images(positions, cell)) is not None:
             parts = in_other_images(parts, positions, images, cell)
         if cell.breaks(tree.closures, positions):
@@ -182,13 +122,8 @@ class Whole(MovesAtoms):
             )
         return parts
 
-    def _tree(self, source: Source, parts: Parts) -> BondTree:
+    def tree(self, source: Source, parts: Parts) -> BondTree:
         block = block_of(parts.state, "bonds") or block_of(parts.system, "bonds")
-        if block is None or not block.count:
-            raise InputError(
-                f"--whole needs bonds, and {source.name} has none; "
-                "give a topology that has them with -t, such as a .tpr, .psf or LAMMPS data file"
-            )
         count = parts.atom_count() or 0
         if self._known is not None:
             known, tree = self._known
@@ -196,6 +131,37 @@ class Whole(MovesAtoms):
                 self._known = block, tree
                 return tree
         bonds = bonds_of(parts)
+        # A metal or a noble gas has no bonds to give, and each of its atoms is wrapped by itself.
+        if not bonds.size and not (self.request.wrap and _has_lone_atoms(source, parts)):
+            raise InputError(
+                f"{self.flag} needs bonds, and {source.name} has none; "
+                "give a topology that has them with -t, such as a .tpr, .psf or LAMMPS data file"
+            )
         tree = BondTree(np.hstack([bonds, _virtual_site_ties(parts, bonds)]), count)
         self._known = block, tree
         return tree
+
+
+def _has_lone_atoms(source: Source, parts: Parts) -> bool:
+    """Whether the atoms are known, and nothing says that some of them make up a molecule."""
+    molecules = parts.column("mol_id")
+    if molecules is not None and len(np.unique(molecules)) > 1:
+        return len(np.unique(molecules)) == len(molecules)
+    residues = parts.column("res_id") if parts.column("res_name") is not None else None
+    if residues is not None:
+        return bool((residues[1:] != residues[:-1]).all())
+    return any(parts.column(name) is not None for name in ("element", "type", "type_id"))
+
+
+class Wrap(MovesAtoms):
+    """Each whole molecule goes where its centre of mass is nearest to the middle of the box."""
+
+    flag = "--wrap"
+
+    def moved(self, source: Source, parts: Parts, positions: Array) -> Parts:
+        whole, cell = self.setting.steps["whole"], self.periodic_cell(source, parts)
+        assert isinstance(whole, Whole)
+        tree = whole.tree(source, parts)
+        centres, _ = tree.centres(positions, weights_of(parts, slice(None)))
+        images = cell.images_near(centres, cell.middle)
+        return in_other_images(parts, positions, images.take(tree.molecules, axis=1), cell)

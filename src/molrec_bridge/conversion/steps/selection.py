@@ -1,24 +1,24 @@
-"""`--select` and `--center`: MDAnalysis's selection language, for frames from anywhere."""
+"""`--select`, and MDAnalysis's selection language for frames from anywhere."""
 
 from __future__ import annotations
 
 import re
+import zlib
 
 import numpy as np
 
 from molrec_bridge.ase.elements import standard_masses
 from molrec_bridge.ase.fields import CONSTRAINTS, LAMMPS_STRINGS
-from molrec_bridge.ase.internals import constraints_tied_to_space, select_constraints
+from molrec_bridge.ase.internals import select_constraints
 from molrec_bridge.conversion.request import Request
-from molrec_bridge.conversion.steps import Step, geometry
-from molrec_bridge.conversion.steps.geometry import MovesAtoms
-from molrec_bridge.errors import InputError, MolRecError, Notices
+from molrec_bridge.conversion.steps import Step
+from molrec_bridge.errors import InputError, MolRecError, Notices, suggestion
 from molrec_bridge.formats.contract import Job, Source, Stream
 from molrec_bridge.formats.labels import standard_name
 from molrec_bridge.formats.mdanalysis_files import universe_of
 from molrec_bridge.mdanalysis.fields import ROTATION
-from molrec_bridge.model import Array, Frame, Parts
-from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model import Array, Block, Frame, Parts
+from molrec_bridge.model.groups import groups_in
 from molrec_bridge.model.quantities import FITTED_KEY, FRAME_KEYS, unescaped
 from molrec_bridge.model.transforms import Rescaler, select_atoms
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
@@ -26,6 +26,7 @@ from molrec_bridge.record.reader import with_aligned_joined
 
 _USES_AXES = re.compile(r"\bprop\b.*(?<![A-Za-z])[xyz]\b|\b(point|cyzone|cylayer)\b")
 _USES_IMAGES = re.compile(r"\b(around|point|(sph|cy)(zone|layer)|isolayer)\b")
+_GROUP = re.compile(r"""\bgroup\s+(?:"([^"]*)"|'([^']*)'|([^\s()]+))""")
 #: Besides energies, stresses and virials by any of their names.
 _TOTALS = FRAME_KEYS - {"temp", "volume"}
 
@@ -41,19 +42,43 @@ class UsesSelection(Step):
         self.rows = np.empty(0, np.intp)
         self._system: Frame | None = None
 
-    def update_rows(self, source: Source, parts: Parts) -> bool:
-        """Bring `rows` up to this frame, and say whether they were selected anew."""
+    def rows_in(self, source: Source, parts: Parts) -> Array:
+        """Bring `rows` up to this frame. They are one object for as long as the atoms stay."""
         system = parts.system or Parts.split(parts.state).system
-        is_new = system is not self._system and system != self._system
-        if is_new:
-            self.rows = selected_rows(self.text, source, parts, self.job)
+        if system is not self._system and system != self._system:
+            self.rows = self._evaluated(source, parts, system or Frame())
         self._system = system
-        return is_new
+        return self.rows
+
+    def _evaluated(self, source: Source, parts: Parts, system: Frame) -> Array:
+        earlier = self.setting.earlier if self._system is None else None
+        if earlier and earlier.before and self._goes_by_places:
+            recalled = earlier.recalled(self.flag[2:], self._purpose(system))
+            if recalled is not None:
+                return recalled["row"].astype(np.intp)
+        return selected_rows(self.text, source, parts, self.job)
+
+    @property
+    def _goes_by_places(self) -> bool:
+        """Whether it would give other atoms in another frame."""
+        return bool(_USES_AXES.search(self.text) or _USES_IMAGES.search(self.text))
+
+    def _purpose(self, system: Frame) -> str:
+        """The selection, with a checksum of the atoms that it is made among."""
+        atoms = system.get("atoms", Block())
+        labels = [atoms[name].tolist() for name in ("element", "name", "id") if name in atoms]
+        return f"{self.text} ({zlib.crc32(repr((atoms.count, labels)).encode()):08x})"
+
+    def remember(self, memory: Frame) -> None:
+        if self._goes_by_places and self._system is not None:
+            memory[self.flag[2:]] = Block({"row": self.rows.astype(np.uint64)})
+            memory.meta[self.flag[2:]] = self._purpose(self._system)
 
 
 class Selection(UsesSelection):
     flag = "--select"
-    _selected: Frame | None = None
+    #: The last rows, and the system that has only those.
+    _selected: tuple[Array, Frame] | None = None
     _keys: tuple[str, ...] = ()
 
     def __call__(self, stream: Stream) -> Stream:
@@ -73,12 +98,15 @@ class Selection(UsesSelection):
             )
 
     def applied(self, source: Source, parts: Parts) -> Parts:
-        if self.update_rows(source, parts):
-            self._selected = None
-        count = parts.atom_count() or 0
-        if parts.system is not None and self._selected is None:
-            self._selected = select_atoms(Parts(None, parts.system), self.rows, count).state
-        state = select_atoms(Parts(None, parts.state), self.rows, count).state
+        if self.setting.selected_rows is not None:
+            self.rows = self.setting.selected_rows
+            return parts
+        rows, count, system = self.rows_in(source, parts), parts.atom_count() or 0, None
+        if parts.system is not None:
+            if self._selected is None or self._selected[0] is not rows:
+                self._selected = rows, select_atoms(Parts(None, parts.system), rows, count).state
+            system = self._selected[1]
+        state = select_atoms(Parts(None, parts.state), rows, count).state
         if stale := LAMMPS_STRINGS.keys() & state.get("atoms", {}).keys():
             raise InputError(
                 f"cannot select atoms: the indices in the column {min(stale)!r} cannot be "
@@ -90,7 +118,7 @@ class Selection(UsesSelection):
         if len(self.rows) < count and tuple(state.meta) != self._keys:
             self._keys = tuple(state.meta)
             self._announce_totals()
-        return Parts(parts.system and self._selected, state)
+        return Parts(system, state)
 
     def _announce_totals(self) -> None:
         names = [unescaped(key) for key in self._keys]
@@ -121,18 +149,20 @@ def selected_rows(text: str, source: Source, parts: Parts, job: Job) -> Array:
     atoms = whole["atoms"]
     if "element" in atoms and "mass" not in atoms:
         atoms["mass"] = standard_masses(atoms["element"])
+    plain, groups = _with_plain_groups(text, whole, source.name)
     try:
         universe = universe_of(Parts(None, whole), source.name, quiet)
         # The axes that a user means are the file's, and not those of the rotated cell.
-        if ROTATION in universe.trajectory.ts.data and _USES_AXES.search(text):
-            if _USES_IMAGES.search(text):
+        if ROTATION in universe.trajectory.ts.data and _USES_AXES.search(plain):
+            if _USES_IMAGES.search(plain):
                 raise ValueError(
                     "MDAnalysis must rotate this cell to measure distances in it, so one "
                     "selection cannot use both distances and the file's axes"
                 )
             whole.box = None
             universe = universe_of(Parts(None, whole), source.name, quiet)
-        rows: Array = universe.select_atoms(text).indices
+        named = {key: universe.atoms[members] for key, members in groups.items()}
+        rows: Array = universe.select_atoms(plain, **named).indices
     except MolRecError:
         raise
     except Exception as error:  # the selection parser raises many kinds
@@ -141,56 +171,18 @@ def selected_rows(text: str, source: Source, parts: Parts, job: Job) -> Array:
     return rows
 
 
-class MovesByGroup(UsesSelection, MovesAtoms):
-    """A step that moves all atoms by where some of them are."""
+def _with_plain_groups(text: str, frame: Frame, where: str) -> tuple[str, dict[str, Array]]:
+    """The selection with keywords for group names, which may hold any sign; and the groups."""
+    known, used = groups_in(frame), {}
 
-    turns_atoms = False
+    def keyword(match: re.Match[str]) -> str:
+        name = match[match.lastindex or 0]
+        alike = [name] if name in known else [n for n in known if n.lower() == name.lower()]
+        if len(alike) != 1:
+            advice = suggestion(name, known) if known else "give an index file with --index"
+            raise InputError(f"{where} has no group {name!r}; {advice}")
+        key = f"group{len(used)}"
+        used[key] = known[alike[0]]
+        return f"group {key}"
 
-    def group(self, source: Source, parts: Parts, positions: Array) -> Array:
-        """The positions of the selected atoms."""
-        if self.update_rows(source, parts):
-            bonds = geometry.bonds_of(parts)
-            self._bonds = bonds[:, np.isin(bonds, self.rows).any(axis=0)]
-        if not len(self.rows):
-            raise InputError(f"{self.flag}: the selection {self.text!r} matches no atoms")
-        group = positions[:, self.rows].astype(np.float64)
-        if not np.isfinite(group).all():
-            raise InputError(f"{self.flag}: {source.name} has positions that are not numbers")
-        self._warn_if_broken(source, parts, positions)
-        self._warn_of_constraints(parts)
-        return group
-
-    def _warn_if_broken(self, source: Source, parts: Parts, positions: Array) -> None:
-        cell = geometry.cell_of(parts) if self._bonds.size else None
-        if cell and cell.breaks(self._bonds, positions):
-            self.job.notices.assumed(
-                f"{self.flag}: {self.text!r} is broken across the box in {source.name}, and is "
-                "taken as it lies; --whole mends it first",
-                kind=f"broken for {self.flag}",
-            )
-
-    def _warn_of_constraints(self, parts: Parts) -> None:
-        stored = parts.state.meta.get(CONSTRAINTS)
-        for kind in constraints_tied_to_space(stored, self.turns_atoms) if stored else ():
-            self.job.notices.lost(
-                f"{self.flag} moves the atoms and not their {kind} constraint, "
-                "which keeps the places and directions of the input"
-            )
-
-
-class Center(MovesByGroup):
-    """The middle of a group is halfway between its extremes, as for `gmx trjconv -center`."""
-
-    flag = "--center"
-
-    def moved(self, source: Source, parts: Parts, positions: Array) -> Parts:
-        box = geometry.box_of(parts)
-        if box is None or not box.vectors.any():
-            raise InputError(f"--center needs a box, and {source.name} has none")
-        group = self.group(source, parts, positions)
-        middle = (group.min(axis=1) + group.max(axis=1)) / 2
-        shift = box.origin + box.vectors.sum(axis=1) / 2 - middle
-        columns, others = columns_of(parts.state), {}
-        if (unwrapped := geometry.stacked(columns, geometry.UNWRAPPED)) is not None:
-            others = geometry.unstacked(unwrapped + shift[:, None], geometry.UNWRAPPED, columns)
-        return geometry.with_positions(parts, positions + shift[:, None], others)
+    return _GROUP.sub(keyword, text), used

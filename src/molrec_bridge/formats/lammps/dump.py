@@ -20,7 +20,7 @@ from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.checks import different_element
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import COLUMN_DTYPES, FORCE, IMAGE, POSITION, VELOCITY
-from molrec_bridge.model.transforms import Rescaler
+from molrec_bridge.model.transforms import Rescaler, rows_with_ids, select_atoms
 
 _RENAMED = {"mol": "mol_id", "q": "charge"}
 _WORDS = ("type", "typelabel", "element")
@@ -148,8 +148,9 @@ class DumpSource(Source):
     def _completed(self, own: Frame | None) -> Frame:
         system = self._rescale(Parts(None, own or Frame())).state
         if self._known is not None:
-            if _has_same_atoms(system, self._known):
-                return _continued(system, self._known)
+            known = _of_group(system, self._known, self.file.topology)
+            if _has_same_atoms(system, known):
+                return _continued(system, known)
             missing = [*self._known, *self._known["atoms"].keys() - columns_of(system).keys()]
             if missing := sorted(set(missing) - {"atoms"}):
                 self.job.notices.lost(
@@ -240,10 +241,22 @@ def _known_system(own: Frame, source: Source) -> Frame | None:
     if source.format_name not in (RECORD.name, LAMMPS_DATA.name, LAMMPS_DUMP.name):
         return None
     known = _last_system(source)
-    if "type_id" not in columns_of(known) or not _has_same_atoms(own, known):
+    if "type_id" not in columns_of(known):
+        return None
+    dumped = _of_group(own, known, source)
+    if not _has_same_atoms(own, dumped):
         return None
     # Ids run from 1 in most systems, so the types must agree too, unless the user vouches for it.
-    return known if _is_given_data_file(source) or _has_same_types(own, known) else None
+    return known if _is_given_data_file(source) or _has_same_types(own, dumped) else None
+
+
+def _of_group(own: Frame, known: Frame, topology: Source | None) -> Frame:
+    """A dump may be of a group: only its atoms of a topology that the user has named."""
+    ours, theirs = columns_of(own).get("id"), known["atoms"].get("id")
+    if topology is None or topology.file.frames or ours is None or theirs is None:
+        return known
+    rows = rows_with_ids(ours, theirs) if len(ours) < len(theirs) else None
+    return known if rows is None else select_atoms(Parts(None, known), rows).state
 
 
 def _is_given_data_file(source: Source) -> bool:
