@@ -199,8 +199,6 @@ class TrajectoryWriter:
             self._writer.close()
 
     def __enter__(self) -> Self:
-        if self._writer is not None:
-            self._writer.expect_close()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -23,12 +23,14 @@ from molrec_bridge.model.tagged import PLAIN, dump_json, load_json, plain_dtype
 from molrec_bridge.options import Options
 from molrec_bridge.storage import files
 from molrec_bridge.storage.arrays.compressors import checksum
-from molrec_bridge.storage.commit.ownership import sign_journal
 from molrec_bridge.storage.seals import OURS, Document
 from molrec_bridge.storage.stores.blobs import Blob
 from molrec_bridge.storage.stores.store import JOURNAL, Store
 
+#: A reader holds a journal's frames in memory, so a commit comes before it grows beyond this.
+MOST_BYTES = 128 << 20
 _VERSION = 1
+_APPEND = os.O_WRONLY | os.O_APPEND | files.BINARY
 # The length of an entry, the checksum of that length, and the checksum of the entry.
 _PREFIX = struct.Struct("<8s4s4s")
 _RAW_KINDS = "biufcSU"
@@ -53,10 +55,11 @@ class JournalWriter:
     """
 
     def __init__(self, root: str, options: Options) -> None:
-        self._root, self._path, self._options = root, os.path.join(root, JOURNAL), options
+        self.path, self._options = os.path.join(root, JOURNAL), options
         #: None while there is no commit that frames could be added to.
         self.base: JournalBase | None = None
-        self._frames = 0
+        #: How many frames it has.
+        self.frames = self._size = 0
         self._descriptor: int | None = None
         self._identity: files.Identity | None = None
         self._encoder = _EntryEncoder()
@@ -64,63 +67,53 @@ class JournalWriter:
     @property
     def is_in_place(self) -> bool:
         """Whether it has been begun, and nobody has taken it or moved the record since."""
-        return self._descriptor is not None and files.identity(self._path) == self._identity
+        return self._identity is not None and files.identity(self.path) == self._identity
 
     def add(self, number: int, frame: Frame, has_system: bool) -> bool:
         """Write down the frame of that number. False means that only a commit can keep it."""
-        if self.base is None or number != self.base.nstep + self._frames:
+        if self.base is None or number != self.base.nstep + self.frames:
             return False
         try:
             entry = self._encoder.encode(frame, has_system)
-            if self._descriptor is None:
+            if self._size + len(entry) > MOST_BYTES:
+                return False
+            if self._identity is None:
                 self._begin(self.base)
+            elif self._descriptor is None:
+                self._descriptor = os.open(self.path, _APPEND)
             self._append(entry)
         except (InputError, OSError):
             return False
-        self._frames += 1
+        self.frames += 1
         return True
 
     def _begin(self, base: JournalBase) -> None:
-        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | files.BINARY
-        self._descriptor = os.open(self._path, flags, 0o666)
-        try:
-            self._identity = files.identity(self._path)
-            header = {
-                "version": _VERSION,
-                # Locked before it has a header, so that whoever can read one can trust the lock.
-                "writer": sign_journal(self._descriptor, self._root, self._options.lock),
-                "base": base._asdict(),
-                "precision": self._options.group_precisions(),
-            }
-            self._append(dump_json(header).encode())
-        except BaseException:
-            self.restart(None)
-            raise
+        self._descriptor = os.open(self.path, _APPEND | os.O_CREAT | os.O_EXCL, 0o666)
+        self._identity = files.identity(self.path)
+        precision = self._options.group_precisions()
+        header = {"version": _VERSION, "base": base._asdict(), "precision": precision}
+        self._append(dump_json(header).encode())
 
     def _append(self, entry: bytes) -> None:
         assert self._descriptor is not None
         length = len(entry).to_bytes(8, "little")
         prefix = _PREFIX.pack(length, checksum(length), checksum(entry))
         files.write_all(self._descriptor, prefix + entry)
+        self._size += len(entry)
 
     def restart(self, base: JournalBase | None) -> None:
         """Everything in it has been committed, as `base`."""
-        if self._descriptor is not None:
+        self.close()
+        if self._identity is not None:
             # If it stays, the next opener sees that it is spent.
             with contextlib.suppress(OSError):
-                try:
-                    os.unlink(self._path)
-                except PermissionError:  # Windows, which removes no open file
-                    self.close()
-                    os.unlink(self._path)
-        self.close()
-        self.base, self._frames = base, 0
+                os.unlink(self.path)
+        self.base, self._identity, self.frames, self._size = base, None, 0, 0
 
     def close(self) -> None:
-        """Leave what is in the file to the next opener. Only a commit can keep the next frame."""
+        """Let go of the file, which the next frame opens again."""
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
-            self.base = None
             os.close(descriptor)
 
 
@@ -151,17 +144,6 @@ class JournalReader:
 
     def frames(self) -> Iterator[Parts]:
         return (_decode(entry, self.name, self._limits) for entry in self._entries())
-
-    def is_spent(self) -> bool:
-        """Whether it is empty, or its frames were committed before it could be removed."""
-        frames = sum(1 for _ in self._entries())
-        if not frames:
-            return True
-        # Our notes, and not the trajectory's own count, which includes what another tool has added.
-        notes = (self._store.attributes("trajectory") or {}).get(OURS, {})
-        stored, expected = notes.get("nstep", 0), self.base.nstep + frames
-        # Under another id, it was the commit itself that rewrote the trajectory.
-        return bool(stored >= expected if notes.get("id") == self.base.id else stored == expected)
 
     def _entry_at(self, offset: int, limit: str) -> bytes | None:
         """None at the end, which a kill may have left in the middle of an entry."""

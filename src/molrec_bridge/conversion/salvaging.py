@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from molrec_bridge.codec import documents
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.conversion.steps import Step
+from molrec_bridge.errors import FormatError
 from molrec_bridge.formats.contract import Job, Stream
 from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.record.inspection import salvaged
-from molrec_bridge.record.reader import store_to_read
-from molrec_bridge.record.writer import Writer
+from molrec_bridge.record.reader import committed_store
+from molrec_bridge.record.writer import Writer, with_journal
 from molrec_bridge.storage.stores.locations import Location
 from molrec_bridge.storage.stores.store import JOURNAL
 
@@ -25,15 +26,18 @@ class SalvagedSource(RecordSource):
     is_intact = False
 
     def _open(self, location: Location, job: Job) -> Contents:
-        self._survey = survey = salvaged(store_to_read(location, job.options))
-        self.left_out = list(survey.store.left_out)
+        store, self.left_out = committed_store(location, job.options), []
+        try:
+            store = with_journal(store, job.options)
+        except FormatError:
+            self.left_out.append(f"any frames in {JOURNAL}, which its last writer never committed")
+        self._survey = survey = salvaged(store)
+        self.left_out += survey.store.left_out
         contents = Contents(survey.store, job.options)
         if "trajectory" in survey.sequences:
             contents.use_trajectory(survey.sequences["trajectory"].layout)
         for sequence in survey.sequences.values():
             self.left_out += sequence.left_out()
-        if survey.store.open(JOURNAL) is not None:
-            self.left_out.append(f"any frames in {JOURNAL}, which its last writer never committed")
         for key in survey.store.restored:
             job.notices.assumed(f"{location.name}: restored {key}, with nothing lost")
         for what in self.left_out:

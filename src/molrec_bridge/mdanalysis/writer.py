@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -32,8 +31,6 @@ from molrec_bridge.storage.stores.locations import Location, PathLike, looks_lik
 _TIME_TOLERANCE = 1e-6
 # Generic code passes these to any writer. A record takes its times from the frames.
 _FOR_OTHER_FORMATS = ("convert_units", "dt", "start", "step", "remarks", "multiframe", "format")
-#: MD frames come in bulk, and writing larger ones twice would halve the speed.
-MOST_JOURNALED_ATOMS = 1000
 
 
 def atoms_of(thing: Universe | AtomGroup) -> AtomGroup:
@@ -95,7 +92,6 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
     multiframe = True
     singleframe = False
     _is_live = True
-    _is_in_with_block = False
     _writer: Writer | None = None
 
     def __init__(
@@ -115,13 +111,10 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
 
     def _open(self, host: Host) -> None:
         location, mode = Location.of(self.filename), "a" if self._appends else "w"
-        live = partial(LiveWriter, most_journaled_atoms=MOST_JOURNALED_ATOMS)
         # Only a first frame replaces a record: this may be a mistake, on the Universe's own file.
-        self._writer = (live if self._is_live else Writer)(
+        self._writer = (LiveWriter if self._is_live else Writer)(
             location, mode, self._options, host, owner=self, spares_old_record=True
         )
-        if self._is_in_with_block and isinstance(self._writer, LiveWriter):
-            self._writer.expect_close()
         self._host, self._encoder = host, GroupEncoder(self._writer.notices)
 
     def _write_next_frame(self, obj: Universe | AtomGroup) -> None:
@@ -171,9 +164,6 @@ class MRECWriter(WriterBase):  # type: ignore[misc]
                     auxiliaries.store(writer, appends=True)
 
     def __enter__(self) -> Self:
-        self._is_in_with_block = True
-        if isinstance(self._writer, LiveWriter):
-            self._writer.expect_close()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

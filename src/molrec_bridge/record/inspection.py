@@ -15,7 +15,7 @@ from molrec_bridge.record.sections.table import stored_section
 from molrec_bridge.storage.arrays.metadata import parsing
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location, PathLike
-from molrec_bridge.storage.stores.store import Store
+from molrec_bridge.storage.stores.store import JOURNAL, Store
 from molrec_bridge.storage.stores.zips import ZipStore
 
 
@@ -25,6 +25,8 @@ def summarize(contents: Contents) -> Document:
     obstacles = []
     if isinstance(store, ZipStore) and not store.is_canonical:
         obstacles.append("the zip is deflated or has a folder prefix")
+    if store.open(JOURNAL) is not None:
+        obstacles.append(f"its last frames are in {JOURNAL}, until a writer opens it")
     sections = {}
     for name in contents.sections:
         section = stored_section(store, name)

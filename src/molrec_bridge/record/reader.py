@@ -12,7 +12,7 @@ from molrec_bridge.model.frame import merged
 from molrec_bridge.model.transforms import rescaler_for_host
 from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
-from molrec_bridge.record.writer import recover, report_journal
+from molrec_bridge.record.writer import with_journal
 from molrec_bridge.storage.commit import ownership
 from molrec_bridge.storage.stores.locations import Location, open_store
 from molrec_bridge.storage.stores.store import DirectoryStore, Store
@@ -25,18 +25,20 @@ def read_contents(location: Location, options: Options) -> Contents:
 
 
 def store_to_read(location: Location, options: Options) -> Store:
-    """The files of a record, with everything that this process has written to it."""
+    """The files of a record, with every frame that has been written to it."""
+    return with_journal(committed_store(location, options), options)
+
+
+def committed_store(location: Location, options: Options) -> Store:
+    """The files of a record, with everything that this process has open committed."""
     if options.mmap and location.remote:
         raise InputError(f"{location.name} is remote, and mmap=True needs local files")
     writer = ownership.writer_of(location)
     if writer is not None:
         writer.commit_for_readers()
-    recover(location, options)
     store = open_store(location, options)
     if isinstance(store, DirectoryStore):
         ownership.add_reader(location, store)
-    else:
-        report_journal(store, options)
     return store
 
 

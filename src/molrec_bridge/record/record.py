@@ -165,8 +165,6 @@ class Record:
         self._access.close(failed=False)
 
     def __enter__(self) -> Self:
-        if self._access.writes:
-            self._access.writer().expect_close()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -1,13 +1,13 @@
 """A frame that has been written survives its process."""
 
 import os
-import platform
 import shutil
 import threading
 import time
-import warnings
+import zipfile
 
 import ase.io
+import fsspec
 import MDAnalysis as mda
 import numpy as np
 import pytest
@@ -20,9 +20,10 @@ from plain_zarr import attributes, edit_attributes, files_in, read_plain
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
 from molrec_bridge.ase import Trajectory
+from molrec_bridge.codec import journal
 from molrec_bridge.record import sequence
 from molrec_bridge.storage import files
-from molrec_bridge.storage.commit import ownership
+from molrec_bridge.storage.commit.workspace import Workspace
 
 
 @pytest.fixture
@@ -95,16 +96,6 @@ def test_a_relaxation_is_whole_while_its_pool_still_runs(tmp_path, fork):
     assert len(theirs) > 5 and ours == theirs
 
 
-def test_a_reader_does_not_wait_for_a_writer_that_goes_on(left, monkeypatch):
-    def write_more(seconds):
-        with open(left / "__journal", "ab") as file:
-            file.write(b"more")
-
-    monkeypatch.setattr(ownership, "QUIET_SECONDS", 600)
-    monkeypatch.setattr(time, "sleep", write_more)
-    assert ownership.moves_on(str(left))
-
-
 @pytest.mark.parametrize("count", [1, 4])
 @pytest.mark.parametrize(("mode", "old"), [("w", 0), ("w", 1), ("x", 0), ("a", 0), ("a", 1)])
 def test_every_mode(path, killed, mode, old, count):
@@ -171,41 +162,145 @@ def test_precision_reaches_a_column_that_only_the_journal_has(path, killed):
     assert frames_at(path) == frames_at(path.with_name("b.mrec")) != [water(0), late]
 
 
-def test_an_mdanalysis_writer(path, killed):
+@pytest.mark.parametrize(("name", "atoms"), [("a.mrec", 3), ("a.mrec", 5000), ("a.mrec.zip", 3)])
+def test_an_mdanalysis_writer(tmp_path, killed, name, atoms):
     def work():
-        universe, writer = mda.Universe.empty(3, trajectory=True), mda.Writer(str(path))
+        universe = mda.Universe.empty(atoms, trajectory=True)
+        writer = mda.Writer(str(tmp_path / name), format="MREC")
         for number in range(4):
-            universe.atoms.positions = np.full((3, 3), number)
+            universe.atoms.positions = np.arange(3 * atoms).reshape(atoms, 3) + number
             writer.write(universe)
         return writer
 
     killed(work)
-    assert [ts.positions[0, 0] for ts in bridge.universe(path).trajectory] == [0, 1, 2, 3]
+    last_values = [ts.positions[-1, -1] for ts in bridge.universe(tmp_path / name).trajectory]
+    assert last_values == [3 * atoms - 1 + number for number in range(4)]
 
 
-@pytest.mark.parametrize("opener", ["read", "append", "command", "failed overwrite"])
-def test_any_opener_folds_it_in(left, opener, command):
-    if opener == "command":
-        command("info", left)
-    elif opener == "failed overwrite":
-        with pytest.raises(mrec.InputError):
-            ase.io.write(left, [None])
-    else:
-        mrec.open(left, opener[0]).close()
+def test_a_journal_stays_small(path, killed, monkeypatch):
+    monkeypatch.setattr(journal, "MOST_BYTES", 2000)
+    killed(lambda: opened(path, waters(12), sync=False))
+    assert 1 < len(read_plain(path, "trajectory/atoms/x")) < 12 and frames_at(path) == waters(12)
+
+
+def test_sections_survive_as_frames_do(path, killed):
+    def work():
+        record = opened(path, waters(3))
+        record.observables["gap"] = mrec.Observable([1.0, 2.0], "gap")
+        record.attachments["in.txt"] = b"run 3"
+        record["notes"] = {"by": "me"}
+        record.status = {"state": "halfway"}
+        return record
+
+    killed(work)
+    record = mrec.open(path)
+    assert record.observables["gap"].values.tolist() == [1, 2] and len(record.trajectory) == 3
+    assert (record.attachments["in.txt"], record["notes"]) == (b"run 3", {"by": "me"})
+    assert record.status == {"state": "halfway"}
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_a_zip_is_a_folder_until_it_is_closed(path, killed, monkeypatch, can_exchange):
+    if not can_exchange:
+        monkeypatch.setattr(files, "exchange", lambda first, second: False)
+    packed = path.with_name("a.mrec.zip")
+    opened(packed, [water(9)]).close()
+    killed(lambda: opened(packed, waters(4)))
+    assert frames_at(packed) == waters(4)
+    opened(packed, [water(4)], "a").close()
+    with zipfile.ZipFile(packed) as archive:
+        archive.extractall(path)
+    assert read_plain(path, "trajectory/meta/pe").tolist() == [0, -1, -2, -3, -4]
+    assert not [*path.glob("__*"), *path.parent.glob(".*")]
+
+
+def test_a_loop_of_appends(path, killed):
+    images = [molecule(name) for name in ["H2O"] * 4 + ["CH4", "NH3", "H2O"]]
+
+    def work():
+        for atoms in images:
+            ase.io.write(path, atoms, append=True)
+
+    killed(work)
+    assert (path / "__journal").exists() and not list(path.parent.glob(".*"))
+    assert ase.io.read(path, ":") == images
+
+
+@pytest.mark.parametrize("place", ["folder", "zip", "url"])
+def test_reading_writes_nothing(left, command, place):
+    source = left if place == "folder" else shutil.make_archive(left, "zip", left)
+    if place == "url":
+        fsspec.filesystem("memory").put(str(left), "/killed.mrec", recursive=True)
+        source = "memory://killed.mrec"
+    before = files_in(left.parent), left.parent.stat().st_mtime_ns
+    record = mrec.open(source)
+    assert list(record.trajectory) == waters(5) and mrec.validate(source).ok
+    assert record.trajectory.values("pe").tolist() == [0, -1, -2, -3, -4]
+    assert record.trajectory.steps.tolist() == [0, 10, 20, 30, 40]
+    command("info", source)
+    assert (files_in(left.parent), left.parent.stat().st_mtime_ns) == before
+    for salvage in (False, True):
+        copy = left.with_name(f"{salvage}.mrec")
+        mrec.convert(source, copy, salvage=salvage)
+        assert read_plain(copy, "trajectory/meta/pe").tolist() == [0, -1, -2, -3, -4]
+        assert not (copy / "__journal").exists()
+
+
+def test_the_next_writer_commits_it(left):
+    mrec.open(left, "a").close()
     assert read_plain(left, "trajectory/meta/pe").tolist() == [0, -1, -2, -3, -4]
     assert not [*left.glob("__*"), *left.parent.glob(".*")] and mrec.validate(left).ok
 
 
+def test_it_goes_with_the_record_that_is_replaced(left):
+    with pytest.raises(mrec.InputError):
+        ase.io.write(left, [None])
+    assert frames_at(left) == waters(5)
+    reader = mrec.open(left)
+    opened(left, [water(9)]).close()
+    assert list(reader.trajectory) == [water(9)] and not (left / "__journal").exists()
+
+
 def test_a_journal_is_never_applied_twice(left):
     spent = (left / "__journal").read_bytes()
-    assert frames_at(left) == waters(5)
+    mrec.open(left, "a").close()
     (left / "__journal").write_bytes(spent)
+    assert frames_at(left) == waters(5)
+    mrec.open(left, "a").close()
     assert frames_at(left) == waters(5) and not (left / "__journal").exists()
+
+
+def killed_as_in_0_2_0(killed, path, frames):
+    """That release also journaled the frames for which it had to rewrite the trajectory."""
+
+    def work():
+        record = opened(path, frames[:1])
+        Workspace.has_staged = False
+        record.trajectory.extend(frames[1:])
+        return record
+
+    killed(work)
+    assert len(read_plain(path, "trajectory/step")) == 1
+
+
+def with_sites(frame, count):
+    frame["sites"] = {"weight": np.arange(count, dtype=float)}
+    return frame
+
+
+@pytest.mark.parametrize(
+    "frames",
+    [[*waters(2), water(2, 4), water(3)], [with_sites(water(n), n + 1) for n in range(3)]],
+    ids=["other atoms", "other rows"],
+)
+def test_frames_that_outgrow_the_committed_layout(path, killed, frames):
+    killed_as_in_0_2_0(killed, path, frames)
+    assert frames_at(path) == frames and mrec.validate(path).ok
 
 
 @pytest.mark.parametrize("last", [water(2), water(2, 4)], ids=["in place", "rewritten"])
 def test_a_kill_at_each_step_of_a_recovery(path, killed, monkeypatch, last):
-    killed(lambda: opened(path, [*waters(2), last]))
+    killed_as_in_0_2_0(killed, path, [*waters(2), last])
     copies = []
 
     def copying_first(call):
@@ -222,7 +317,7 @@ def test_a_kill_at_each_step_of_a_recovery(path, killed, monkeypatch, last):
     with monkeypatch.context() as patch:
         for module, name in [(os, "replace"), (os, "unlink"), (files, "exchange")]:
             patch.setattr(module, name, copying_first(getattr(module, name)))
-        mrec.open(path, sync=False)
+        mrec.open(path, "a", sync=False).close()
     assert len(copies) >= 2
     for copy in copies:
         assert frames_at(copy, sync=False) == [*waters(2), last]
@@ -268,75 +363,34 @@ def test_a_damaged_journal_gives_no_wrong_frame(left):
     assert kept == {1, 2, 3, 4}
 
 
-def test_a_journal_past_a_limit_is_kept(left):
-    limits = mrec.Limits(frame_bytes=300)
-    with pytest.warns(mrec.LossWarning, match="frame_bytes=300"):
-        assert len(mrec.open(left, limits=limits).trajectory) == 1
-    with pytest.raises(mrec.LimitError, match="__journal"):
-        mrec.open(left, "a", limits=limits)
+@pytest.mark.parametrize("mode", "ra")
+def test_a_journal_past_a_limit_is_kept(left, mode):
+    with pytest.raises(mrec.LimitError, match="__journal.*frame_bytes=300"):
+        mrec.open(left, mode, limits=mrec.Limits(frame_bytes=300))
     assert frames_at(left) == waters(5)
 
 
-def test_a_reader_that_cannot_write_is_warned(left, monkeypatch):
-    def refuse(self, seconds=0):
-        raise PermissionError(13, "Permission denied")
-
-    monkeypatch.setattr(ownership.FileLock, "acquire", refuse)
-    before = files_in(left.parent)
-    with pytest.warns(mrec.LossWarning, match="last frames.*__journal.*Permission denied"):
-        assert frames_at(left) == waters(1)
-    with pytest.raises(mrec.InputError, match="strict"):
-        mrec.open(left, strict=True)
-    assert files_in(left.parent) == before
-
-
-def test_a_zip_of_a_killed_run_warns_and_its_journal_is_not_copied(left):
-    packed = shutil.make_archive(left, "zip", left)
-    with pytest.warns(mrec.LossWarning, match="last frames.*zip"):
-        mrec.convert(packed, left.with_name("b.mrec"))
-    assert not (left.with_name("b.mrec") / "__journal").exists()
-
-
-@pytest.mark.parametrize("lock", [True, False])
-def test_a_live_writers_journal_is_left_alone(path, fork, no_timer, lock):
+def test_a_running_writers_frames_are_all_seen(path, fork, no_timer):
     ours, theirs = fork.Pipe()
 
     def job():
-        with opened(path, waters(3), lock=lock):
+        with opened(path, waters(3)) as record:
             theirs.send("written")
             theirs.recv()
+            record.trajectory.extend(waters(900, 3))
 
     process = fork.Process(target=job, daemon=True)
     process.start()
     assert ours.poll(30)
-    os.utime(path / "__journal", (0, 0))
-    before = files_in(path.parent), path.parent.stat().st_mtime_ns
-    with pytest.warns(mrec.LossWarning, match="last frames.*still runs"):
-        assert frames_at(path) == waters(1)
+    early, late = mrec.open(path).trajectory, mrec.open(path)
+    assert early[0] == water(0)
     with pytest.raises(mrec.LockedError):
-        mrec.open(path, "a", lock=False)
-    assert (files_in(path.parent), path.parent.stat().st_mtime_ns) == before
-    process.kill()
+        mrec.open(path, "a")
+    ours.send("go on")
     process.join()
-    assert frames_at(path, lock=lock) == waters(3)
-
-
-@pytest.mark.parametrize("lock", [True, False])
-def test_openers_at_once_all_see_every_frame(left, fork, lock):
-    barrier = fork.Barrier(4)
-
-    def job(mode):
-        barrier.wait()
-        with mrec.open(left, mode, lock=lock) as record:
-            assert list(record.trajectory) == waters(5)
-
-    processes = [fork.Process(target=job, args=(mode,)) for mode in "rrar"]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join()
-    assert [process.exitcode for process in processes] == [0] * 4
-    assert frames_at(left) == waters(5)
+    assert list(early) == list(late.trajectory) == waters(3)
+    late.refresh()
+    assert len(late.trajectory) == 900
 
 
 @pytest.mark.parametrize("copy_file", [os.link, shutil.copy])
@@ -346,51 +400,6 @@ def test_a_copy_of_a_running_record_is_a_record_of_its_own(path, no_timer, copy_
         opened(copy, [water(9)], "a").close()
         record.trajectory.append(water(3))
     assert frames_at(path) == waters(4) and frames_at(copy) == [*waters(3), water(9)]
-
-
-def test_another_machines_journal_is_given_time_to_go(left, monkeypatch):
-    """Its writer may be alive, behind a lock that this node cannot see."""
-    monkeypatch.setattr(platform, "node", lambda: "another node")
-    monkeypatch.setattr(ownership, "QUIET_SECONDS", 600)
-    data = (left / "__journal").read_bytes()
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "sleep", lambda seconds: (left / "__journal").unlink())
-        assert frames_at(left) == waters(1)
-    (left / "__journal").write_bytes(data)
-    os.utime(left / "__journal", (0, 0))
-    assert frames_at(left) == waters(5)
-
-
-def test_another_machines_unlocked_journal_waits_for_a_writer(path, killed, monkeypatch):
-    killed(lambda: opened(path, waters(3), lock=False))
-    monkeypatch.setattr(platform, "node", lambda: "another node")
-    os.utime(path / "__journal", (0, 0))
-    with pytest.warns(mrec.LossWarning, match="may still run on another machine"):
-        assert frames_at(path) == waters(1)
-    mrec.open(path, "a", lock=False).close()
-    assert frames_at(path) == waters(3)
-
-
-def warnings_of_writing(path, in_with_block):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        trajectory = Trajectory(path, "w")
-        if in_with_block:
-            trajectory.__enter__()
-        trajectory.write(molecule("H2O"))
-        trajectory.write(molecule("H2O"))
-        trajectory.close()
-    return [str(each.message) for each in caught if each.category is mrec.LossWarning]
-
-
-def test_a_zip_in_a_worker_warns_unless_a_with_block_closes_it(path, fork):
-    packed = path.with_name("a.mrec.zip")
-    with fork.Pool(1) as pool:
-        (message,) = pool.apply(warnings_of_writing, (packed, False))
-        assert "a.mrec.zip is a zip" in message and "worker" in message
-        assert pool.apply(warnings_of_writing, (packed, True)) == []
-        assert pool.apply(warnings_of_writing, (path, False)) == []
-    assert warnings_of_writing(packed, False) == []
 
 
 def test_collecting_a_killed_run_does_not_make_it_a_changed_file(path, killed):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from molrec_bridge.codec.write.in_memory import ExtendedStore, MemoryAppender
 from molrec_bridge.storage import nodes
 from molrec_bridge.storage.arrays.appender import Appender
 from molrec_bridge.storage.arrays.array import StoredArray
@@ -17,6 +18,10 @@ from molrec_bridge.storage.arrays.forms import ArraySpec
 from molrec_bridge.storage.commit.workspace import Workspace
 from molrec_bridge.storage.parallel import SYNCING_THREADS, map_in_threads
 from molrec_bridge.storage.seals import Document
+
+#: Where a sequence is written: to files, or to a reader's memory.
+Target = Workspace | ExtendedStore
+AnyAppender = Appender | MemoryAppender
 
 # Small enough that a random frame reads little else, large enough that a file holds many frames.
 _CHUNK_BYTES = 8 << 10
@@ -41,12 +46,12 @@ def chunk_rows(dtype: np.dtype[Any], row: Sequence[int], compressed: bool, text:
 class GrowingArrays:
     """Creates and resumes appenders, and commits them with their groups in a safe order."""
 
-    def __init__(self, workspace: Workspace, key: str, compression: str, packed: bool) -> None:
+    def __init__(self, workspace: Target, key: str, compression: str, packed: bool) -> None:
         self.key, self.compression, self._packed = key, compression, packed
         #: How the atoms' positions are stored, if not as other floats are.
         self.positions: Compression | None = None
         self._workspace, self._store = workspace, workspace.view()
-        self._appenders: list[Appender] = []
+        self._appenders: list[AnyAppender] = []
         self._groups: dict[str, Document] = {}
         self._changed_groups: set[str] = set()
 
@@ -62,7 +67,7 @@ class GrowingArrays:
         fill: nodes.Fill = None,
         compression: Compression | None = None,
         rows_per_chunk: int | None = None,
-    ) -> Appender:
+    ) -> AnyAppender:
         """A new array whose first `start` rows have no chunks, and so read as `fill`."""
         compression = compression or self.compression
         chunks = (rows_per_chunk or chunk_rows(dtype, row, compression != "none"), *row)
@@ -71,13 +76,19 @@ class GrowingArrays:
         parent = path
         while parent := parent.rpartition("/")[0]:
             self.group(parent)
-        appender = Appender.create(self._workspace, f"{self.key}/{path}", spec, start)
-        return self._keep(appender, dtype)
+        target, key = self._workspace, f"{self.key}/{path}"
+        if isinstance(target, ExtendedStore):
+            return self._keep(MemoryAppender(target, key, spec, start, None), dtype)
+        return self._keep(Appender.create(target, key, spec, start), dtype)
 
-    def resume(self, array: StoredArray, rows: int) -> Appender:
-        return self._keep(Appender.resume(self._workspace, array, rows), array.dtype)
+    def resume(self, array: StoredArray, rows: int) -> AnyAppender:
+        target = self._workspace
+        if isinstance(target, ExtendedStore):
+            spec = ArraySpec.of(array)
+            return self._keep(MemoryAppender(target, array.key, spec, rows, array), array.dtype)
+        return self._keep(Appender.resume(target, array, rows), array.dtype)
 
-    def _keep(self, appender: Appender, dtype: np.dtype[Any]) -> Appender:
+    def _keep(self, appender: AnyAppender, dtype: np.dtype[Any]) -> AnyAppender:
         # molrs, which appends to ragged sequences, takes an empty string for any fill value.
         appender.allows_constant = self._packed or dtype.kind != "O"
         self._appenders.append(appender)
@@ -103,12 +114,12 @@ class GrowingArrays:
         changed.sort(key=self._turn)
         turns = [list(together) for _, together in itertools.groupby(changed, key=self._turn)]
         for together in turns:
-            map_in_threads(Appender.commit, together, threads)
+            map_in_threads(lambda appender: appender.commit(), together, threads)
         for path in sorted(self._changed_groups):
             self._workspace.put_group(f"{self.key}/{path}", self._groups[path])
         self._changed_groups.clear()
 
-    def _turn(self, appender: Appender) -> int:
+    def _turn(self, appender: AnyAppender) -> int:
         """When the array is committed. Those of one turn wait for the disk together."""
         if self._packed and appender.is_declared:
             return 2  # only the commit marker says how many of its rows count

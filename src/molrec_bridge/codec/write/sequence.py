@@ -13,15 +13,13 @@ from molrec_bridge.codec import keys
 from molrec_bridge.codec.keys import PACKED
 from molrec_bridge.codec.read.consistency import UNIFORM_ROWS, UPDATES
 from molrec_bridge.codec.read.layouts import Layout
-from molrec_bridge.codec.write.arrays import GrowingArrays, chunk_rows
+from molrec_bridge.codec.write.arrays import AnyAppender, GrowingArrays, Target, chunk_rows
 from molrec_bridge.codec.write.schema import KeySpec, PreparedFrame, Schema
 from molrec_bridge.codec.write.tracks import BlockWriter, BoxWriter, SeriesWriter
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import block_of
-from molrec_bridge.storage.arrays.appender import Appender
 from molrec_bridge.storage.arrays.codecs import Compression
 from molrec_bridge.storage.arrays.forms import is_appendable
-from molrec_bridge.storage.commit.workspace import Workspace
 from molrec_bridge.storage.seals import OURS, Document
 
 _BATCH_BYTES = 2 << 20
@@ -44,7 +42,7 @@ class SequenceWriter:
 
     def __init__(
         self,
-        workspace: Workspace,
+        workspace: Target,
         key: str,
         schema: Schema,
         compression: str = "none",
@@ -59,7 +57,7 @@ class SequenceWriter:
         self._committed: Document | None = None
         self._declaration: Document = {"blocks": {}, "meta": {}}
         self._blocks: dict[str, BlockWriter] = {}
-        self._keys: dict[str, Appender] = {}
+        self._keys: dict[str, AnyAppender] = {}
         short_forms &= not self._packed
         self._box = BoxWriter(self._arrays, self._packed, short_forms)
         self._steps = SeriesWriter(self._arrays, "step", int, short_forms)
@@ -96,6 +94,11 @@ class SequenceWriter:
         self.length += 1
         self._queued_bytes += entry.size
         return self._queued_bytes > _BATCH_BYTES or len(self._queue) >= _BATCH_FRAMES
+
+    @property
+    def queued(self) -> int:
+        """How many of the last frames no file knows of yet."""
+        return len(self._queue)
 
     def _block(self, name: str) -> BlockWriter:
         shared = block_of(self.schema.system, name)

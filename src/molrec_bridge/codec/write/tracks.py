@@ -14,11 +14,10 @@ from molrec_bridge.codec.frames import description, dimension_names
 from molrec_bridge.codec.keys import BOX_PARTS
 from molrec_bridge.codec.read.tracks import BoxTrack, Series, Track
 from molrec_bridge.codec.storable import NO_CELL, quantize, valid_rows, with_nulls
-from molrec_bridge.codec.write.arrays import GrowingArrays, chunk_rows
+from molrec_bridge.codec.write.arrays import AnyAppender, GrowingArrays, chunk_rows
 from molrec_bridge.codec.write.schema import BlockSpec, ColumnSpec
 from molrec_bridge.model import Array, Box, same_array
 from molrec_bridge.model.quantities import POSITION
-from molrec_bridge.storage.arrays.appender import Appender
 from molrec_bridge.storage.arrays.codecs import at_least_zstd
 from molrec_bridge.storage.seals import OURS, Document
 
@@ -43,14 +42,14 @@ class BlockWriter:
     ) -> None:
         self._arrays, self._name, self._spec, self._packed = arrays, name, spec, packed
         self.declaration: Document = {"columns": {}} | description(spec.template, {})
-        self._columns: dict[str, Appender] = {}
-        self._validity: dict[str, Appender] = {}
+        self._columns: dict[str, AnyAppender] = {}
+        self._validity: dict[str, AnyAppender] = {}
         self._position = 0
         # A block that must keep its row count is absent by being null; any other by being empty.
         self._absent: Update = (spec.count if packed else system_rows or 0), {}
         self._previous: Update | None = None
         self._updates = self._uniform_rows = 0
-        self._index: tuple[Appender, Appender] | None = None
+        self._index: tuple[AnyAppender, AnyAppender] | None = None
 
     @property
     def updates(self) -> int:
@@ -85,7 +84,7 @@ class BlockWriter:
             )
             self._arrays.group(self._name, uniform_rows=None, dense_updates=None)
 
-    def _take(self, name: str, appender: Appender) -> None:
+    def _take(self, name: str, appender: AnyAppender) -> None:
         self._columns[name] = appender
         if precision := self._spec.columns[name].precision:
             appender.rounding = functools.partial(quantize, precision=precision)
@@ -162,7 +161,7 @@ class BlockWriter:
         self._append(self._validity[spec.name], valid)
         return filled
 
-    def _append(self, appender: Appender, pieces: list[Array]) -> None:
+    def _append(self, appender: AnyAppender, pieces: list[Array]) -> None:
         if len(pieces) > 1 and pieces[0].nbytes < _LARGE_PIECE:
             joined = np.concatenate(pieces)
             pieces = [joined.reshape(len(pieces), *pieces[0].shape) if self._packed else joined]
@@ -245,7 +244,7 @@ class BoxWriter:
 
     def __init__(self, arrays: GrowingArrays, packed: bool, short_form: bool) -> None:
         self._arrays, self._packed, self._short_form = arrays, packed, short_form
-        self._appenders: dict[str, Appender] = {}
+        self._appenders: dict[str, AnyAppender] = {}
         self._previous: Box | None = None
 
     @property
@@ -327,7 +326,7 @@ class SeriesWriter:
     def __init__(self, arrays: GrowingArrays, name: str, kind: type, short_form: bool) -> None:
         self._arrays, self._name, self._kind, self._short_form = arrays, name, kind, short_form
         self.progression: Document | None = None
-        self._array: Appender | None = None
+        self._array: AnyAppender | None = None
 
     @property
     def exists(self) -> bool:

@@ -18,6 +18,7 @@ from molrec_bridge.codec.keys import LEGACY, PACKED, RAGGED
 from molrec_bridge.codec.read.consistency import leftovers, sequence_nodes
 from molrec_bridge.codec.read.layouts import Layout, Precisions
 from molrec_bridge.codec.read.reader import SequenceReader
+from molrec_bridge.codec.write.arrays import Target
 from molrec_bridge.codec.write.copying import (
     copy_from_section,
     copy_from_sequence,
@@ -118,14 +119,17 @@ _SCRATCH = SectionKeys(scratch_key("trajectory"), scratch_key("system"))
 
 
 def write_sequence(
-    workspace: Workspace,
+    workspace: Target,
     key: str,
     form: SequenceForm,
     system: Frame | None,
     frames: Iterable[Frame],
+    after: Layout | None = None,
 ) -> None:
-    """Write a whole sequence under a staged key."""
+    """Write a whole sequence under a staged key, or the frames that come `after` a stored one."""
     writer = _sequence_writer(workspace, key, form, system)
+    if after is not None:
+        writer.resume(after)
     for frame in frames:
         if writer.add(frame):
             writer.drain()
@@ -151,7 +155,7 @@ def detach_structure(workspace: Workspace, options: Options) -> None:
 
 
 def _sequence_writer(
-    workspace: Workspace, key: str, form: SequenceForm, system: Frame | None
+    workspace: Target, key: str, form: SequenceForm, system: Frame | None
 ) -> SequenceWriter:
     schema = Schema(form.kind, system, form.coordinates, form.precisions, form.json_keys)
     writer = SequenceWriter(workspace, key, schema, form.compression, form.short_forms)
@@ -189,6 +193,10 @@ class GrowingTrajectory:
     @property
     def length(self) -> int:
         return self._writer.length
+
+    @property
+    def queued(self) -> int:
+        return self._writer.queued
 
     def start(self) -> None:
         """Begin an empty trajectory."""

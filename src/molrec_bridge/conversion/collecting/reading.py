@@ -34,9 +34,8 @@ from molrec_bridge.formats.writers import in_units
 from molrec_bridge.model import Parts
 from molrec_bridge.model.settings import CONVERGED, SETTING_KEYS, Keys, settings_keys
 from molrec_bridge.record.host import ASE
-from molrec_bridge.record.writer import recover
 from molrec_bridge.storage import files
-from molrec_bridge.storage.stores.locations import Location, beside, is_record_directory
+from molrec_bridge.storage.stores.locations import beside
 
 # Frames are pickled together, so that those which share their atoms still do.
 _ATOMS_PER_BATCH = 20_000
@@ -146,9 +145,6 @@ def _reason(error: Exception) -> str:
 
 
 def _read_file(found: Found, earlier: Entry | None, request: Request, spool: Path) -> Reading:
-    if is_record_directory(str(found.path)):
-        # Taking in a killed writer's last frames changes the files of a record.
-        recover(Location.of(found.path), request.options)
     # Taken first, so that a file that grows meanwhile counts as changed next time.
     sha256, known = digest_of(found), 0
     if earlier is not None:

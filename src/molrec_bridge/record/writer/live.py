@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -31,22 +30,52 @@ COMMIT_INTERVAL = 1.0
 _MOST_COPIES, _MOST_COPY_BYTES = 100, 2**26
 
 
-class LiveTransaction(Transaction):
-    """A transaction that journals its frames, and commits soon after each change."""
+class JournalingTransaction(Transaction):
+    """A transaction that can keep a frame without a commit."""
 
     def __init__(self, location: Location, mode: str, options: Options) -> None:
-        # A zip is packed anew for each commit, which is too slow to do unasked.
-        self.commits_unasked = not location.is_zip
-        #: Whether a zip's user has promised to close it, or has been warned.
-        self.will_be_closed = False
+        self._journal = JournalWriter(location.address, options)
+        super().__init__(location, mode, options)
+
+    def _write_down(self, parts: Parts) -> bool:
+        """Put the last frame in the journal. False means that only a commit can keep it."""
+        if self.trajectory is None or self.workspace.has_staged:
+            return False
+        has_system = self.trajectory.system is not None
+        frame = parts.state if has_system else parts.joined()
+        return self._journal.add(self.length - 1, frame, has_system)
+
+    def close_trajectory(self) -> None:
+        with self.file_lock:
+            # The journal can only add to the frames that were last committed.
+            self._journal.base = None
+            super().close_trajectory()
+
+    def _publish(self, is_last: bool) -> None:
+        self._journal.close()  # Windows removes no open file
+        super()._publish(is_last)
+        base = None
+        if self.trajectory is not None and self.length and not is_last:
+            base = JournalBase.of(self.workspace.view().attributes("trajectory"))
+        self._journal.restart(base)
+
+    def close(self) -> None:
+        try:
+            self._journal.close()
+        finally:
+            super().close()
+
+
+class LiveTransaction(JournalingTransaction):
+    """It journals each frame and commits soon after. A section is committed at once."""
+
+    def __init__(self, location: Location, mode: str, options: Options) -> None:
         self.is_journaling = True
-        #: Larger frames are not written twice, and so are safe only once they are committed.
-        self.most_journaled_atoms: int | None = None
         #: What a commit in the background raised, for the next call to raise.
         self.failure: Exception | None = None
-        self._journal = JournalWriter(location.address, options)
         self._timer: threading.Timer | None = None
         self._last_frame_at = -math.inf
+        self._has_new_section = False
         super().__init__(location, mode, options)
 
     def check_open(self) -> None:
@@ -56,61 +85,37 @@ class LiveTransaction(Transaction):
         super().check_open()
 
     def add_frame(self, parts: Parts) -> None:
-        most = self.most_journaled_atoms
-        if not self.commits_unasked:
+        # No commit may come between the frame and its entry, or the two would not match.
+        with self.file_lock:
             super().add_frame(parts)
-            self._warn_of_zip_in_worker()
-        elif self.is_journaling and (most is None or (parts.atom_count() or 0) <= most):
-            # No commit may come between the frame and its entry, or the two would not match.
-            with self.file_lock:
-                super().add_frame(parts)
-                self._commit_soon()
-                self._write_down(parts)
-        else:
-            super().add_frame(parts)
-            self._commit_soon()
-
-    def _write_down(self, parts: Parts) -> None:
-        journal, trajectory = self._journal, self.open_trajectory()
-        if journal.base is None or journal.base.nstep >= self.length:
-            return
-        if not journal.is_in_place:
-            # It is about to be begun, or someone has taken it or moved the record.
-            with self.changing():
-                journal.close()
-        has_system = trajectory.system is not None
-        frame = parts.state if has_system else parts.joined()
-        if not journal.add(self.length - 1, frame, has_system):
-            self.commit()
-
-    def _warn_of_zip_in_worker(self) -> None:
-        """A pool ends its workers with a signal, so no warning can wait until one is left open."""
-        if self.will_be_closed:
-            return
-        self.will_be_closed = True
-        multiprocessing = sys.modules.get("multiprocessing")
-        if multiprocessing is not None and multiprocessing.parent_process() is not None:
-            warn(
-                f"{self.location.name} is a zip, whose frames are lost unless it is closed, and a "
-                "worker process closes nothing when it ends; write it in a with block, or write "
-                "a directory",
-                LossWarning,
-            )
-
-    def _commit_soon(self) -> None:
-        now = time.monotonic()
-        if now - self._last_frame_at > COMMIT_INTERVAL:
             # A slow producer may be about to enter compiled code that lets no other thread run.
-            self.commit()
-            now = time.monotonic()
-        elif self._timer is None:
-            self.start_timer()
-        self._last_frame_at = now
+            is_slow = time.monotonic() - self._last_frame_at > COMMIT_INTERVAL
+            if is_slow or (self.is_journaling and not self._write_down(parts)):
+                self.commit()
+            elif self._timer is None:
+                self.start_timer()
+            self._last_frame_at = time.monotonic()
+
+    def _write_down(self, parts: Parts) -> bool:
+        if not self._journal.is_in_place:
+            if self._journal.frames:
+                return False  # someone has taken it, or moved the record
+            self._check_claim()
+        return super()._write_down(parts)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with self.file_lock:
+            with super().locked():
+                yield
+            # What one call does to several sections is one commit.
+            if self._has_new_section and not self.depth and not self.is_closed:
+                self.commit()
 
     def changed_section(self) -> None:
-        super().changed_section()
-        if self.commits_unasked and self._timer is None:
-            self.start_timer()
+        with self.locked():
+            super().changed_section()
+            self._has_new_section = True
 
     def start_timer(self) -> None:
         # Not a daemon: multiprocessing waits for threads, though it runs no exit handlers.
@@ -135,7 +140,7 @@ class LiveTransaction(Transaction):
 
     def commit_changes(self) -> None:
         """Commit now what would be committed soon."""
-        if self.commits_unasked and self.has_changes:
+        if self.has_changes:
             self.commit()
 
     def contents(self) -> Contents:
@@ -144,36 +149,19 @@ class LiveTransaction(Transaction):
                 self.commit_changes()
             return super().contents()
 
-    def close_trajectory(self) -> None:
-        with self.file_lock:
-            # The journal can only add to the frames that were last committed, so the next frame
-            # is committed at once, as the first is.
-            self._journal.base, self._last_frame_at = None, -math.inf
-            super().close_trajectory()
-
     def commit(self, is_last: bool = False) -> None:
         with self.file_lock:
             self._stop_timer()
+            self._has_new_section = False
             super().commit(is_last)
-
-    def _publish(self, is_last: bool) -> None:
-        super()._publish(is_last)
-        base = None
-        if self.commits_unasked and self.trajectory is not None and not is_last:
-            base = JournalBase.of(self.workspace.view().attributes("trajectory"))
-        self._journal.restart(base)
 
     def close(self) -> None:
         self._stop_timer()
-        try:
-            self._journal.close()
-        finally:
-            super().close()
+        super().close()
 
     def disown(self) -> None:
         super().disown()
         self.failure = None
-        self._journal.close()  # its lock would make the parent seem alive after its end
 
 
 class LiveWriter(Writer):
@@ -185,8 +173,6 @@ class LiveWriter(Writer):
     ----------
     reports_status : bool
         Have `status` say running until the writer closes, and then succeeded or failed.
-    most_journaled_atoms : int, optional
-        Frames with more atoms than this are not put in the journal.
     """
 
     _transaction_type = LiveTransaction
@@ -202,7 +188,6 @@ class LiveWriter(Writer):
         owner: object,
         spares_old_record: bool = False,
         reports_status: bool = False,
-        most_journaled_atoms: int | None = None,
     ) -> None:
         self._reports_status = reports_status
         self.copies = ReadCopies()
@@ -210,7 +195,6 @@ class LiveWriter(Writer):
             location, mode, options, host, owner=owner, spares_old_record=spares_old_record
         )
         self.frames.may_write_structure = False
-        self._transaction.most_journaled_atoms = most_journaled_atoms
         if reports_status:
             with self._transaction.changing():
                 self.documents.setdefault("status", {})["state"] = "running"
@@ -231,15 +215,6 @@ class LiveWriter(Writer):
             finally:
                 self._transaction.is_journaling = True
             self._transaction.commit_changes()
-
-    def truncate(self, length: int) -> None:
-        with self.frame_lock:
-            super().truncate(length)
-            self._transaction.commit_changes()
-
-    def expect_close(self) -> None:
-        """Say that the user's `with` block will close this."""
-        self._transaction.will_be_closed = True
 
     def give_way(self) -> None:
         self.close()

@@ -1,167 +1,149 @@
-"""Folding in the journal of a writer that ended without a last commit."""
+"""The frames in a journal: a reader adds them in memory, and the next writer for good."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 
+from molrec_bridge.codec.contents import Contents, retrying
 from molrec_bridge.codec.journal import JournalBase, JournalReader
-from molrec_bridge.errors import (
-    MALFORMED,
-    FormatError,
-    LockedError,
-    MolRecError,
-    Notices,
-    StorageError,
-)
-from molrec_bridge.model import Parts
+from molrec_bridge.codec.keys import RAGGED
+from molrec_bridge.codec.read.layouts import Layout
+from molrec_bridge.codec.read.reader import SequenceReader
+from molrec_bridge.codec.write.in_memory import ExtendedStore
+from molrec_bridge.codec.write.schema import Outgrown
+from molrec_bridge.codec.write.trajectory import SequenceForm, write_sequence
+from molrec_bridge.errors import MALFORMED, FormatError, LimitError, Notices
+from molrec_bridge.model import Frame, Parts
 from molrec_bridge.options import Options
-from molrec_bridge.record.writer.append_policy import AppendPolicy
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.storage import files
-from molrec_bridge.storage.arrays.metadata import parsing
-from molrec_bridge.storage.commit import ownership
-from molrec_bridge.storage.commit.ownership import Owner
+from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location
-from molrec_bridge.storage.stores.store import JOURNAL, DirectoryStore, Store
+from molrec_bridge.storage.stores.store import JOURNAL, Store
 
 
 def has_journal(location: Location) -> bool:
     return os.path.lexists(os.path.join(location.address, JOURNAL))
 
 
-def recover(location: Location, options: Options, mode: str = "r") -> None:
-    """Before a record is opened in `mode`, give it the frames that its last writer left behind.
-
-    If that fails, an append must not go on, and anyone else is warned.
-    """
-    if location.remote or mode == "x" or ownership.writer_of(location) is not None:
+def recover(location: Location, given: Options) -> None:
+    """Commit a journal's frames, and remove it. How they are stored is not the opener's say."""
+    if location.remote or not has_journal(location):
         return
-    # In this order, because whoever recovers removes the journal first.
-    if not (has_journal(location) or ownership.is_recovering(location)):
-        return
-    losses: list[str] = []
-    try:
-        with files.reporting(location.name, "write it"):
-            _recover_in_turn(location, options, mode, losses)
-    except MolRecError as error:
-        if mode != "r" and isinstance(error, LockedError):
-            raise
-        if mode == "a":
-            error.add_note(f"Its last frames are in {JOURNAL}; to give them up, delete that file.")
-            raise
-        if mode == "r":
-            _warn_of_journal(_store(location, options), options, str(error.args[0]))
-    for loss in losses:
-        Notices(options.strict).lost(loss)
-
-
-def report_journal(store: Store, options: Options) -> None:
-    """A zip or a remote record may have been made from a record with a journal."""
-    if JOURNAL in store.listing("")[1]:
-        _warn_of_journal(
-            store, options, "a zip or a remote record cannot take them in; a local folder can"
-        )
-
-
-def _warn_of_journal(store: Store, options: Options, obstacle: str) -> None:
-    """Say that frames are missing from what is read, unless the journal is spent."""
-    with contextlib.suppress(MolRecError, OSError, *MALFORMED):
-        journal = JournalReader.of(store)
-        if journal is None or journal.is_spent():
-            return
-    Notices(options.strict).lost(
-        f"the last frames written to {store.name} are in its {JOURNAL}, and are left out "
-        f"for now ({obstacle})"
-    )
-
-
-def _store(location: Location, options: Options) -> Store:
-    return DirectoryStore(location.address, location.name, options.limits)
-
-
-def _recover_in_turn(location: Location, options: Options, mode: str, losses: list[str]) -> None:
-    # Asked before any lock is taken, so that reading beside a live writer writes nothing.
-    if not (_is_abandoned(location, options, mode) or ownership.is_recovering(location)):
-        return
-    with ownership.recovering(location, options.lock):
-        if ownership.writer_of(location) is not None or not _is_abandoned(location, options, mode):
-            return
-        try:
-            _fold(location, options, losses)
-        except LockedError:
-            # Where a journal cannot be locked, this is how a live writer shows.
-            if mode != "r" or os.name == "posix":
-                raise
-
-
-def _is_abandoned(location: Location, options: Options, mode: str) -> bool:
-    """Whether there is a journal that this opener should deal with."""
-    root = location.address
-    try:
-        journal = JournalReader.of(_store(location, options))
-        if journal is None or not journal.header:
-            return journal is not None and mode != "r"
-        owner = ownership.owner_of_journal(root, journal.header["writer"])
-        if owner is Owner.RUNNING and mode == "r":
-            # A pool's worker outlives its task, and the caller reads the result at once.
-            if ownership.moves_on(root):
-                return False
-            owner = ownership.owner_of_journal(root, journal.header["writer"])
-    except (FormatError, *MALFORMED):
-        return True
-    if owner is Owner.RUNNING and has_journal(location):
-        if mode == "r":
-            raise StorageError("its writer still runs, and has been too busy to commit them")
-        raise LockedError(f"{location.name} is being written by another process")
-    if owner is Owner.UNKNOWN and mode == "r":
-        raise StorageError(
-            "its writer took no lock, and may still run on another machine; "
-            "if it has ended, open the record with mode 'a'"
-        )
-    return owner is not Owner.RUNNING
-
-
-def _fold(location: Location, given: Options, losses: list[str]) -> None:
-    """Commit the journal's frames, and remove it. How they are stored is not the opener's say."""
     options = Options(
         limits=given.limits, sync=given.sync, lock=given.lock, follow_links=given.follow_links
     )
     with contextlib.closing(Transaction(location, "a", options)) as transaction:
         if not transaction.workspace.continues:
             return
-        stored = transaction.contents()
-        with parsing(stored.store, "trajectory"):
-            base = JournalBase.of(stored.document("trajectory"))
-        for written_with, parts in _frames_after(base, stored.store, options, losses):
-            if not transaction.has_changes:
-                transaction.form = AppendPolicy(stored, written_with, None, Notices()).form
-            transaction.add_frame(parts)
-        if transaction.has_changes:
-            transaction.commit(is_last=True)
-        files.remove(os.path.join(location.address, JOURNAL))
+        with transaction.changing():
+            stored = transaction.contents()
+            journaled = _Journaled(stored.store)
+            if (layout := journaled.continued(stored, Notices(given.strict))) is not None:
+                transaction.form = journaled.form(layout)
+                for parts in journaled.frames:
+                    transaction.add_frame(parts)
+                transaction.commit()
+            files.remove(os.path.join(location.address, JOURNAL))
 
 
-def _frames_after(
-    base: JournalBase, store: Store, options: Options, losses: list[str]
-) -> Iterator[tuple[Options, Parts]]:
-    """The journal's frames up to any damage, each with the options that it was written with."""
-    name = f"{store.name}: {JOURNAL}"
-    try:
-        journal = JournalReader.of(store)
-        if journal is None or not journal.header:
-            return
-        if journal.base == base:
-            options = replace(options, precision=journal.header["precision"])
-            yield from ((options, parts) for parts in journal.frames())
-        elif not journal.is_spent():
-            losses.append(
-                f"{name} was written for another record, or for this one before it was "
+def with_journal(store: Store, options: Options) -> Store:
+    """The record with every frame that was written to it, whether its writer runs or is dead."""
+
+    def extended() -> Store:
+        # The journal comes first: whatever a commit takes from it meanwhile is then in the record.
+        journaled = _Journaled(store)
+        if not (journaled.frames or journaled.damage):
+            return store
+        stored = Contents(store, replace(options, mmap=False))
+        layout = journaled.continued(stored, Notices(options.strict))
+        return store if layout is None else journaled.after(layout, stored.frame("system"))
+
+    return retrying(extended)
+
+
+def _id_of(node: Document | None) -> str | None:
+    return JournalBase.of(node and node["attributes"]).id
+
+
+class _Journaled:
+    """The frames of a record's journal, up to any damage."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._name = store, f"{store.name}: {JOURNAL}"
+        self.frames: list[Parts] = []
+        self.damage: str | None = None
+        try:
+            with files.reporting(store.name, f"read {JOURNAL}"):
+                journal = JournalReader.of(store)
+                if journal is not None and journal.header:
+                    self._base = journal.base
+                    self._options = Options(precision=journal.header["precision"])
+                    self.frames.extend(journal.frames())
+        except LimitError:
+            raise
+        except FormatError as error:
+            self.damage = f"{error.args[0]}; the frames from there on are lost"
+        except MALFORMED as error:
+            self.damage = f"{self._name} is malformed ({error!r:.100}); its last frames are lost"
+
+    def continued(self, stored: Contents, notices: Notices) -> Layout | None:
+        """The trajectory that lacks these frames, if the record has it. Any loss is reported."""
+        if self.damage is not None:
+            notices.lost(self.damage)
+        if not self.frames:
+            return None
+        layout = stored.layout()
+        if layout is not None and JournalBase.of(layout.attributes) == self._base:
+            return layout
+        if not self._is_committed(layout):
+            notices.lost(
+                f"{self._name} was written for another record, or for this one before it was "
                 "changed, so its frames are not added"
             )
-    except FormatError as error:
-        losses.append(f"{error.args[0]}; the frames from there on are lost")
-    except MALFORMED as error:
-        losses.append(f"{name} is malformed ({error!r:.100}); its last frames are lost")
+        return None
+
+    def _is_committed(self, layout: Layout | None) -> bool:
+        """Whether a commit has taken the frames, even if a kill came before it removed the file."""
+        journal = JournalReader.of(self._store)
+        if journal is None or not journal.header or journal.base != self._base:
+            return True
+        # Our notes, and not the trajectory's own count, which includes what another tool has added.
+        notes = {} if layout is None else layout.notes
+        stored, expected = notes.get("nstep", 0), self._base.nstep + len(self.frames)
+        if notes.get("id") == self._base.id:
+            return bool(stored >= expected)
+        # The commit rewrote the trajectory, for a frame that the journal may not have got.
+        return stored in (expected, expected + 1)
+
+    def form(self, layout: Layout) -> SequenceForm:
+        """The trajectory's form, with the precision of columns that only the journal has."""
+        form, asked = SequenceForm.of(layout), self._options.column_precisions()
+        precisions = {("atoms", name): value for name, value in asked.items()}
+        return replace(form, precisions=form.precisions | precisions)
+
+    def after(self, layout: Layout, system: Frame | None) -> Store:
+        """The record with these frames after those of `layout`."""
+        form, states = self.form(layout), [parts.state for parts in self.frames]
+        keeps_system = system is None or all(parts.system is None for parts in self.frames)
+        is_current = self._store.watch(layout.key, _id_of)
+        if keeps_system:
+            with contextlib.suppress(Outgrown):
+                store = ExtendedStore(self._store, is_current)
+                write_sequence(store, layout.key, form, system, states, after=layout)
+                return store
+        # Release 0.2.0 also journaled the frames for which it had to rewrite the trajectory.
+        store = ExtendedStore(self._store, is_current)
+        store.hidden = {layout.key} if keeps_system else {layout.key, "system"}
+        earlier = map(SequenceReader(layout, system).read, range(layout.length))
+        frames = (
+            parts.state if keeps_system or parts.system else Parts(system, parts.state).joined()
+            for parts in self.frames
+        )
+        before = (parts.state if keeps_system else parts.joined() for parts in earlier)
+        form, kept = replace(form, kind=RAGGED), system if keeps_system else None
+        write_sequence(store, layout.key, form, kept, itertools.chain(before, frames))
+        return store

@@ -118,7 +118,7 @@ class Sections:
         if name == "meta":
             document = _replacing_meta(self._transaction.documents["meta"], document)
         self._transaction.documents[name] = document
-        self._transaction.changed()
+        self._transaction.changed_section()
 
     def document(self, name: str) -> Document:
         """A document of the record. Changes to it are saved by the next commit."""

@@ -46,9 +46,6 @@ class Transaction:
         self.length = 0
         #: The section `frame`, while it is the record's one frame.
         self.structure: Frame | None = None
-        #: Whether the last commit keeps what `reopen` needs.
-        self.may_reopen = False
-        self._kept: tuple[GrowingTrajectory, object] | None = None
         self._contents: Contents | None = None
         self._has_placeholder = False
         self._may_be_consolidated = True
@@ -57,24 +54,6 @@ class Transaction:
         with self.changing():
             stored = self.contents() if self.workspace.continues else None
             self.documents = Documents(self.workspace, stored)
-
-    def reopen(self) -> bool:
-        """After closing, go on with the open trajectory if the record is as it was left."""
-        if self._kept is None:
-            return False
-        (trajectory, fingerprint), self._kept = self._kept, None
-        workspace = self.workspace
-        with files.reporting(self.location.name, "write it"):
-            workspace.acquire(self.location, "a")
-        self.is_closed = False
-        with self.changing():
-            is_unchanged = workspace.continues and workspace.claim.fingerprint() == fingerprint
-        if is_unchanged:
-            self.trajectory, self.has_changes, self.may_reopen = trajectory, False, False
-            self.notices = Notices(self.options.strict)
-        else:
-            self.close()
-        return is_unchanged
 
     def check_open(self) -> None:
         """Raise the reason why writing has ended, if it has."""
@@ -189,25 +168,18 @@ class Transaction:
             # A document that cannot be written must not cost the frames, so it is reported last.
             problem = self.documents.save()
             self._publish(is_last)
-            if self._withdraw_packed_module():
-                self.documents.save()
             self._contents = None
             if is_last:
-                self._let_go_of_trajectory()
+                self.trajectory = None  # all of it is committed, so `close` takes nothing back
         if problem is not None:
             raise problem
 
     def _publish(self, is_last: bool) -> None:
         if self.trajectory is not None:
             self.trajectory.commit()
-        self.workspace.publish(not is_last)
-
-    def _let_go_of_trajectory(self) -> None:
-        """All of it is committed, so `close` has nothing to take back."""
-        trajectory, self.trajectory = self.trajectory, None
-        if self.may_reopen and trajectory is not None:
-            fingerprint = self.workspace.claim.fingerprint()
-            self._kept = None if fingerprint is None else (trajectory, fingerprint)
+        self.workspace.publish(is_last)
+        if self._withdraw_packed_module():
+            self.documents.save()
 
     def _ensure_content(self) -> None:
         """MolRec wants more than `meta`, so an empty trajectory stands in until there is more."""

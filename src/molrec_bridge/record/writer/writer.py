@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Self
 
@@ -26,10 +25,6 @@ from molrec_bridge.record.writer.sections import Sections
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.storage.commit import ownership
 from molrec_bridge.storage.stores.locations import Location, is_occupied
-
-_MOST_KEPT = 8
-# The closed writers that `writing` may go on with, by record and host.
-_kept: dict[tuple[Location, str], Writer] = {}
 
 
 class Writer:
@@ -66,7 +61,9 @@ class Writer:
         spares_old_record: bool = False,
     ) -> None:
         self.location, self.options = location, options
-        _make_way(location, options, mode)
+        make_way(location, mode)
+        if mode == "a":
+            recover(location, options)
         self._transaction = transaction = self._transaction_type(location, mode, options)
         self.notices = transaction.notices = notices or transaction.notices
         #: Whether there was a record, which this writer adds to.
@@ -210,44 +207,8 @@ class Writer:
         """Leave the record to the parent of this forked process."""
         self._transaction.disown()
 
-    def _reopen(self, host: Host) -> bool:
-        """Go on appending after closing. False means that a new writer is needed."""
-        _make_way(self.location, self.options, "a")
-        if not self._transaction.reopen():
-            return False
-        ownership.add_writer(self.location, self)
-        self.notices = self._transaction.notices
-        self.sections.earlier_lengths = {self._transaction.length}
-        self.frames.switch_host(host)
-        return True
 
-
-def _make_way(location: Location, options: Options, mode: str) -> None:
+def make_way(location: Location, mode: str) -> None:
     """End the path's last writer: ASE closes no trajectory, and notebook cells get run again."""
-    recover(location, options, mode)
     if mode != "x" and (writer := ownership.writer_of(location)) is not None:
         writer.give_way()
-
-
-@contextlib.contextmanager
-def writing(location: Location, mode: str, options: Options, host: Host) -> Iterator[Writer]:
-    """A writer for one call, such as each `ase.io.write(path, atoms, append=True)` of a loop.
-
-    Opening every array again costs more than such an append. So the closed writer is kept, without
-    its lock, and goes on at the next call if no file of the record has changed since.
-    """
-    key = location, host.name
-    writer = _kept.pop(key, None)
-    if writer is None or mode != "a" or writer.options != options or not writer._reopen(host):
-        writer = Writer(location, mode, options, host)
-    with writer:
-        yield writer
-        writer._transaction.may_reopen = writer.continues
-    if writer.continues:
-        _kept[key] = writer
-        for oldest in list(_kept)[:-_MOST_KEPT]:
-            _kept.pop(oldest, None)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_kept.clear)

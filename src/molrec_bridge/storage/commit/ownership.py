@@ -1,34 +1,26 @@
 """Who owns a record, and whether it is still the one that its writer opened.
 
 A writer owns a record by its `Claim`, whose `check` says if it has lost it. Anyone else asks
-`writer_of` for an owner in this process, and `owner_of_journal` for one in another.
+`writer_of` for an owner in this process.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
-import enum
 import errno
 import os
-import platform
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator
 from typing import Protocol
 
 from molrec_bridge.errors import LockedError, StorageError
 from molrec_bridge.storage import files
-from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location, beside, is_occupied
 from molrec_bridge.storage.stores.store import JOURNAL, METADATA, DirectoryStore
 
-#: A writer commits, and so removes its journal, well within this time.
-QUIET_SECONDS = 3.0
-# How long an opener waits for another that is recovering the record.
-_RECOVERY_SECONDS = 120.0
 # The file that commits frames.
 _MARKER = f"trajectory/{METADATA}"
 _MOST_STAMPED_FILES = 1000
@@ -37,23 +29,19 @@ _WITHOUT = "pass lock=False (--no-lock)"
 
 
 class FileLock:
-    """The operating system's lock on a file, which a dead process cannot hold.
+    """The operating system's lock on a file, which a dead process cannot hold."""
 
-    With `is_soft`, the lock is only that the file exists, which any file system can do.
-    """
-
-    def __init__(self, location: Location, suffix: str = "lock", is_soft: bool = False) -> None:
+    def __init__(self, location: Location) -> None:
         # Imported here because it brings asyncio, which would double a reader's start-up time.
         import filelock
 
-        self._name, self.path = location.name, beside(location.address, suffix)
-        kind = filelock.SoftFileLock if is_soft else filelock.FileLock
-        self._lock = kind(self.path, thread_local=False)
+        self._name, self.path = location.name, beside(location.address, "lock")
+        self._lock = filelock.FileLock(self.path, thread_local=False)
         self._identity: files.Identity | None = None
 
-    def acquire(self, seconds: float = 0) -> None:
+    def acquire(self) -> None:
         try:
-            self._lock.acquire(timeout=seconds)
+            self._lock.acquire(timeout=0)
         except TimeoutError:
             raise LockedError(
                 f"{self._name} is being written by another process. If it is not, the lock "
@@ -82,21 +70,6 @@ class FileLock:
                 os.unlink(self.path)
         self._identity = None
         self._lock.release()
-
-
-def is_recovering(location: Location) -> bool:
-    return os.path.exists(beside(location.address, "recovery"))
-
-
-@contextlib.contextmanager
-def recovering(location: Location, has_locks: bool) -> Iterator[None]:
-    """Openers take turns in here, so that none mistakes another's recovery for a live writer."""
-    lock = FileLock(location, "recovery", is_soft=not has_locks)
-    lock.acquire(_RECOVERY_SECONDS)
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 class Claim:
@@ -187,11 +160,20 @@ class Claim:
             "nothing more is written to it"
         )
 
+    def retake(self) -> bool:
+        """Lock the record again after `release`. False if another writer has been there since."""
+        if self._lock is not None:
+            self._lock.acquire()
+        before = self._record, self._marker, self._visit
+        self.note_record()
+        return before == (self._record, self._marker, self._visit)
+
     def fingerprint(self) -> object | None:
-        """For a later claim: what any change to the record changes. None if it is too large."""
+        """What any tool's change to the committed record changes. None if it is too large."""
         stamps = files.stamps_under(self._root, _MOST_STAMPED_FILES)
-        # Some file systems keep times only to the second, and every append changes the marker.
-        return None if stamps is None else (stamps, self._read_marker())
+        if stamps is not None:
+            stamps.pop(os.path.join(self._root, JOURNAL), None)
+        return stamps
 
     def _unpin(self) -> None:
         pin, self._pin = self._pin, None
@@ -202,96 +184,6 @@ class Claim:
         self._unpin()
         if self._lock is not None:
             self._lock.release()
-
-
-class Owner(enum.Enum):
-    """What is known of the process that wrote a journal."""
-
-    RUNNING = enum.auto()
-    ENDED = enum.auto()
-    UNKNOWN = enum.auto()
-
-
-def sign_journal(descriptor: int, root: str, locks: bool) -> Document:
-    """Lock a new journal, and return what its header must say for `owner_of_journal`."""
-    return {
-        "machine": platform.node(),
-        "process": os.getpid(),
-        "folder": os.stat(root).st_ino,
-        "locks_record": locks,
-        "locks_journal": bool(locks and _try_lock(descriptor, is_shared=False)),
-    }
-
-
-def owner_of_journal(root: str, signature: Document) -> Owner:
-    """Whether the writer of the journal in `root` is still there. This writes nothing."""
-    path = os.path.join(root, JOURNAL)
-    is_here = signature["machine"] == platform.node()
-    is_copy = signature["folder"] != os.stat(root).st_ino
-    if is_here and is_copy:
-        return Owner.ENDED
-    try:
-        with open(path, "rb") as file:
-            if signature["locks_journal"] and _try_lock(file.fileno(), is_shared=True) is False:
-                return Owner.RUNNING
-            # Some clusters have locks that other nodes do not see.
-            if _changes(path, os.fstat(file.fileno()), 0 if is_here else QUIET_SECONDS):
-                return Owner.RUNNING
-    except FileNotFoundError:
-        return Owner.RUNNING
-    if signature["locks_journal"]:
-        return Owner.ENDED
-    if is_here and os.name == "posix":
-        return Owner.RUNNING if _is_another_process(signature["process"]) else Owner.ENDED
-    # If it still runs, the record's lock will say so.
-    return Owner.ENDED if signature["locks_record"] else Owner.UNKNOWN
-
-
-def moves_on(root: str) -> bool:
-    """Wait for a running writer to commit its journal or add to it. False if it does neither."""
-    path = os.path.join(root, JOURNAL)
-    try:
-        return _changes(path, os.stat(path), QUIET_SECONDS)
-    except FileNotFoundError:
-        return True
-
-
-def _changes(path: str, first: os.stat_result, seconds: float) -> bool:
-    """Wait for a file to change, until its last write is `seconds` old. Raises if it goes."""
-    deadline = time.monotonic() + seconds - max(0.0, time.time() - first.st_mtime)
-    while True:
-        latest = os.stat(path)
-        if (latest.st_ino, latest.st_size) != (first.st_ino, first.st_size):
-            return True
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(0.05)
-
-
-def _try_lock(descriptor: int, is_shared: bool) -> bool | None:
-    """Whether the lock was taken; None where there are no such locks."""
-    if sys.platform == "win32":
-        return None
-    import fcntl
-
-    try:
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    except OSError:
-        return None
-    return True
-
-
-def _is_another_process(number: int) -> bool:
-    if number <= 0 or number == os.getpid():
-        return False
-    try:
-        with contextlib.suppress(PermissionError):  # it is another user's
-            os.kill(number, 0)
-    except ProcessLookupError:
-        return False
-    return True
 
 
 class OpenWriter(Protocol):

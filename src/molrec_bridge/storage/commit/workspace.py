@@ -23,6 +23,7 @@ from molrec_bridge.storage.stores.locations import (
     names_in,
 )
 from molrec_bridge.storage.stores.store import (
+    JOURNAL,
     METADATA,
     NEXT,
     REMOVALS,
@@ -53,7 +54,8 @@ class Workspace:
         self.name, self._root = location.name, location.address
         self._options = options
         self._limits, self.syncs = options.limits, options.sync
-        self.is_zip = location.is_zip
+        # A zip cannot grow safely, so until its last commit it is a folder of the zip's name.
+        self._ends_as_zip = location.name.lower().endswith(".zip")
         #: The metadata that this writer found changed, in any of its views.
         self.changes = Changes()
         self._staged: set[str] = set()
@@ -61,9 +63,9 @@ class Workspace:
         # Where a replaced record stays while this process still reads it.
         self._previous = beside(self._root, "previous")
         self._moved_readers: list[DirectoryStore] = []
-        self.acquire(location, mode)
+        self._acquire(location, mode)
 
-    def acquire(self, location: Location, mode: str) -> None:
+    def _acquire(self, location: Location, mode: str) -> None:
         """Take the lock, and clear up after a writer that was killed."""
         check_writable(location, mode)
         self.claim = Claim(location, self._options.lock)
@@ -223,29 +225,51 @@ class Workspace:
         names = dump_json(sorted(self._removed - self._staged))
         files.replace(os.path.join(self._staging, REMOVALS), names.encode(), durable=False)
 
-    def publish(self, keeps_readers: bool = False) -> None:
+    @property
+    def has_staged(self) -> bool:
+        return bool(self._staged or self._removed)
+
+    def publish(self, is_last: bool) -> None:
         """Make every staged change visible at once.
 
-        With `keeps_readers`, this process goes on reading a replaced record until `release`.
+        Unless that `is_last`, this process goes on reading a replaced record until `release`.
         """
-        if not (self._staged or self._removed or self.is_zip):
+        packs = is_last and self._ends_as_zip
+        if not (self.has_staged or packs):
             return
         self.claim.check()
-        readers = readers_of(self._root) if keeps_readers and METADATA in self._staged else []
+        readers = readers_of(self._root) if METADATA in self._staged and not is_last else []
         try:
-            self._publish([each for each in readers if isinstance(each, DirectoryStore)])
+            if self.has_staged and (self._exists or not packs):
+                self._publish([each for each in readers if isinstance(each, DirectoryStore)])
+            if packs:
+                self._pack()
         finally:
             self.claim.note_record()
         self._sync(files.sync_directory, os.path.dirname(self._root))
         self._staged, self._removed = set(), set()
 
+    def _pack(self) -> None:
+        folder = self._root if self._exists else self._staging
+        files.remove(os.path.join(folder, JOURNAL))  # its frames have just been committed
+        packing = beside(self._root, "packing")
+        zips.pack(folder, packing)
+        self._sync(files.sync, packing)
+        self._take_path(packing)
+        self._exists = False
+
+    def _take_path(self, new: str) -> None:
+        """Put a file or a folder at the record's path. `release` removes what was there."""
+        if os.path.lexists(self._root) and (os.path.isdir(new) or os.path.isdir(self._root)):
+            # No rename puts a folder in the place of a file, or the reverse.
+            if files.exchange(new, self._root):
+                return
+            self._discard(self._previous)
+            self._move(self._root, self._previous)
+        self._move(new, self._root)
+
     def _publish(self, readers: Sequence[DirectoryStore]) -> None:
-        if self.is_zip:
-            packing = beside(self._root, "packing")
-            zips.pack(self._staging, packing)
-            self._sync(files.sync, packing)
-            self._move(packing, self._root)
-        elif self._exists:
+        if self._exists:
             self._check_removable(self._staged | self._removed)
             self._write_removals()
             self._sync(files.sync_tree, self._staging)
@@ -254,8 +278,7 @@ class Workspace:
             self._finish_swap(readers)
         else:
             self._sync(files.sync_tree, self._staging)
-            files.remove(self._root)  # at most an empty file, such as mkstemp leaves
-            self._move(self._staging, self._root)
+            self._take_path(self._staging)
             self._exists = True
 
     def _check_removable(self, sections: set[str]) -> None:
