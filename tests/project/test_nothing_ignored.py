@@ -157,42 +157,6 @@ def test_units_on_a_new_record_from_ase_are_named(tmp_path):
         ase.io.write(tmp_path / "a.mrec", molecule("H2"), units={"length": "nm"})
 
 
-@pytest.fixture
-def sections(tmp_path):
-    with mrec.open(tmp_path / "a.mrec", "w", sync=False) as record:
-        record.system = mrec.Frame({"atoms": {"element": ["O"]}})
-        record.frame = mrec.Frame({"atoms": {"x": [np.nan]}}, meta={"pe": 1.0})
-        record.observables["rdf"] = mrec.Observable([1.0, np.nan], "", extra={"bins": [1]})
-        record.observables["mean"] = mrec.Observable(1.5, "")
-    return tmp_path / "a.mrec"
-
-
-@pytest.mark.parametrize("later_reads", [0, 101])
-def test_changes_to_copies_of_sections_are_named(sections, later_reads):
-    record = mrec.open(sections, "a", sync=False)
-    record.system["atoms"]["element"][0] = "S"
-    record.frame.meta["pe"] = 2.0
-    record.observables["rdf"].values = [2.0]
-    for _ in range(later_reads):
-        record.observables["mean"]
-    with pytest.warns(mrec.LossWarning, match="to frame, observables/rdf, system are") as caught:
-        record.close()
-    assert caught[0].filename == __file__
-    assert mrec.open(sections).frame.meta == {"pe": 1.0}
-
-
-def test_copies_that_are_unchanged_or_stored_are_not_named(sections):
-    with mrec.open(sections, "a", sync=False) as record:
-        system, frame, rdf = record.system, record.frame, record.observables["rdf"]
-        system["atoms"]["element"][0] = "S"
-        record.system = system
-        rdf.values = rdf.values * 2
-        record.observables["twice"] = rdf
-        assert record.frame and record.system and dict(record.observables)
-        frame["atoms"]["x"][0] = 1.0
-        record.trajectory.append(frame)
-
-
 @pytest.mark.parametrize(
     "option", [{"units": {"length": "nm"}}, {"section": "frame"}, {"lammps_units": "real"}], ids=str
 )

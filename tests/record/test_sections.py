@@ -66,10 +66,9 @@ def test_changes_to_any_document_are_saved(path):
 
 def test_a_mistyped_section_is_named(path):
     with mrec.open(path, "w") as record:
-        with pytest.warns(mrec.LossWarning, match="did you mean 'observables'") as caught:
+        with pytest.raises(mrec.InputError, match="did you mean 'observables'"):
             record.observable = {}
         record.observables = {"gap": Observable(1.5, "the gap")}
-    assert caught[0].filename == __file__
     assert list(mrec.open(path).observables) == ["gap"]
 
 

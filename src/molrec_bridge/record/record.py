@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, MutableMapping
 from typing import Any, Self, Unpack
 
-from molrec_bridge.errors import InputError, LossWarning, suggestion, warn
+from molrec_bridge.errors import InputError, suggestion
+from molrec_bridge.model import Frame
 from molrec_bridge.model.quantities import DOCUMENT_SECTIONS
 from molrec_bridge.model.series import Observable
 from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.access import Access
 from molrec_bridge.record.display import as_html
+from molrec_bridge.record.in_place import read_only, writable
 from molrec_bridge.record.inspection import summarize
 from molrec_bridge.record.sections.attachments import Attachments
 from molrec_bridge.record.sections.observables import Observables
@@ -69,8 +71,8 @@ class _SectionAttribute:
 class Record:
     """An open record, from `open`. Sections are attributes, and `record[name]` reaches any other.
 
-    Documents are dicts, whose changes a writer saves. A frame-shaped section or an observable is
-    a copy, which is saved by assigning it. A record open for reading pickles as its path.
+    A writer saves changes made in place to a section or an observable, when it flushes or closes.
+    A reader refuses them, and pickles as its path.
     """
 
     meta = _SectionAttribute()
@@ -87,10 +89,9 @@ class Record:
 
     def __setattr__(self, name: str, value: object) -> None:
         if not (name.startswith("_") or name == "mode" or hasattr(type(self), name)):
-            warn(
-                f"record.{name} is not a section, and is not saved; "
-                f"{suggestion(name, _ASSIGNABLE)} (record[{name!r}] = ... saves one of your own)",
-                LossWarning,
+            raise InputError(
+                f"record.{name} is not a section, and would not be saved; "
+                f"{suggestion(name, _ASSIGNABLE)} (record[{name!r}] = ... saves one of your own)"
             )
         super().__setattr__(name, value)
 
@@ -143,14 +144,24 @@ class Record:
         section = SECTIONS.get(name)
         if section is None or not section.is_standard:
             section = stored_section(self._access.contents().store, name)
-        return section.read(self._access, name)
+        value = section.read(self._access, name)
+        if not self._access.writes:
+            return read_only(value)
+        if not isinstance(value, Frame):
+            return value
+        writer = self._access.writer()
+        return writer.edits.hand_out(
+            name,
+            value,
+            lambda: writer.contents().frame(name),
+            lambda changed: section.write(writer, name, changed),
+        )
 
     def __setitem__(self, name: str, value: object) -> None:
         """Write a whole section, of the kind that `value` is."""
         writer = self._access.writer()
-        section_for(name, value).write(writer, name, value)
-        writer.copies.replaced(name)
-        writer.copies.stored(value)
+        section_for(name, value).write(writer, name, writable(value))
+        writer.edits.assigned(value, name)
 
     def flush(self) -> None:
         """Make everything written so far durable."""

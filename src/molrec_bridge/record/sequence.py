@@ -160,7 +160,7 @@ class FrameSequence:
         """
         writer = self._writer()
         writer.frames.append(checked_copy(frame))
-        writer.copies.stored(frame)
+        writer.edits.assigned(frame)
 
     def extend(self, frames: Iterable[Frame]) -> None:
         """Add each of some frames.

@@ -160,8 +160,6 @@ def test_a_failed_background_commit_is_raised_by_the_next_call(path, monkeypatch
     ownership.writer_of(Location.of(path))._transaction._timer.join()
     with pytest.raises(mrec.StorageError, match="No space left"):
         frames.append(water(2))
-    with pytest.warns(mrec.LossWarning, match="last frames.*No space left"):
-        assert list(mrec.open(path).trajectory) == [water(0)]
     monkeypatch.undo()
     assert list(mrec.open(path).trajectory) == [water(0), water(1)]
 

@@ -41,8 +41,6 @@ class FrameSection(Section):
     def read(self, access: Access, name: str) -> Frame:
         frame = (access.contents().frame(name) or Frame()).copy()
         frame.units = access.units(name)
-        if access.writes:
-            access.writer().copies.watch(name, frame)
         return frame
 
     def write(self, writer: Writer, name: str, value: object) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, MutableMapping
+from typing import cast
 
 from molrec_bridge.checking.patched import PatchedStore
 from molrec_bridge.checking.salvage import Salvage
@@ -16,6 +17,7 @@ from molrec_bridge.errors import (
 )
 from molrec_bridge.model.series import Observable
 from molrec_bridge.record.access import Access
+from molrec_bridge.record.in_place import read_only, writable
 from molrec_bridge.record.sections import Section, array_summary, as_dict
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.arrays.array import StoredArray
@@ -29,7 +31,7 @@ class ArraySection(Section):
         return Observables(access, name)
 
     def write(self, writer: Writer, name: str, value: object) -> None:
-        writer.sections.put_observables(as_dict(name, value), name, replace=True)
+        writer.sections.put_observables(writable(as_dict(name, value)), name, replace=True)
 
     def summarize(self, contents: Contents, name: str) -> Document:
         contents.document(name)  # refuses a group that has lost its metadata
@@ -140,21 +142,30 @@ class Observables(MutableMapping[str, Observable]):
         self._check_present(name)
         with self._stored() as stored:
             observable = stored[name]
-        if self._access.writes:
-            self._access.writer().copies.watch(f"{self._section}/{name}", observable)
-        return observable
+        if not self._access.writes:
+            return cast(Observable, read_only(observable))
+        # These two outlive the record, so they must not refer to it.
+        writer, section = self._access.writer(), self._section
+
+        def read() -> Observable | None:
+            with writer.sections.reading(section):
+                return writer.sections.observables(section).get(name)
+
+        def write(changed: Observable) -> None:
+            writer.sections.put_observables({name: changed}, section)
+
+        return writer.edits.hand_out(f"{section}/{name}", observable, read, write)
 
     def __setitem__(self, name: str, observable: Observable) -> None:
         writer = self._access.writer()
-        writer.sections.put_observables({name: observable}, self._section)
-        writer.copies.replaced(f"{self._section}/{name}")
-        writer.copies.stored(observable)
+        writer.sections.put_observables({name: writable(observable)}, self._section)
+        writer.edits.assigned(observable, f"{self._section}/{name}")
 
     def __delitem__(self, name: str) -> None:
         self._check_present(name)
         writer = self._access.writer()
         writer.sections.remove_observable(name, self._section)
-        writer.copies.replaced(f"{self._section}/{name}")
+        writer.edits.assigned(None, f"{self._section}/{name}")
 
     def _check_present(self, name: str) -> None:
         if name not in self:

@@ -3,31 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import math
 import threading
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
-
-import numpy as np
 
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.journal import JournalBase, JournalWriter
-from molrec_bridge.errors import LossWarning, warn
-from molrec_bridge.model import Frame, Parts
-from molrec_bridge.model.frame import same_value
-from molrec_bridge.model.series import Observable
+from molrec_bridge.model import Parts
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import Host
+from molrec_bridge.record.in_place import Edits
 from molrec_bridge.record.writer.transaction import Transaction
 from molrec_bridge.record.writer.writer import Writer
 from molrec_bridge.storage.stores.locations import Location
 
 #: Seconds from a change to the start of the commit that covers it, at most.
 COMMIT_INTERVAL = 1.0
-# Watching a copy keeps it in memory, so only the latest are watched.
-_MOST_COPIES, _MOST_COPY_BYTES = 100, 2**26
 
 
 class JournalingTransaction(Transaction):
@@ -190,7 +182,7 @@ class LiveWriter(Writer):
         reports_status: bool = False,
     ) -> None:
         self._reports_status = reports_status
-        self.copies = ReadCopies()
+        self.edits = Edits(location.name)
         super().__init__(
             location, mode, options, host, owner=owner, spares_old_record=spares_old_record
         )
@@ -203,7 +195,12 @@ class LiveWriter(Writer):
 
     def commit(self) -> None:
         """Make everything so far durable, and visible at the path."""
+        self.edits.save()
         self._transaction.commit()
+
+    def truncate(self, length: int) -> None:
+        self.edits.save()
+        super().truncate(length)
 
     @contextlib.contextmanager
     def committing_at_end(self) -> Iterator[None]:
@@ -231,82 +228,27 @@ class LiveWriter(Writer):
     def _end(self, failed: bool) -> None:
         with self._transaction.file_lock:
             earlier_failure, self._transaction.failure = self._transaction.failure, None
-            super()._end(failed)
+            try:
+                super()._end(failed)
+            finally:
+                if self.is_closed:
+                    self.edits.end()
         if earlier_failure is not None:
             raise earlier_failure
 
     def _commit_last(self, failed: bool) -> None:
+        try:
+            if not failed:
+                self.edits.save()
+        finally:
+            # An edit that is refused must not cost the frames.
+            if not self.is_closed:
+                self._commit_with_status(failed)
+
+    def _commit_with_status(self, failed: bool) -> None:
         if not self._transaction.has_changes and (failed or self._spares_old_record):
             return
         if self._reports_status:
             self.documents["status"]["state"] = "failed" if failed else "succeeded"
         self._transaction.commit(is_last=True)
-        # With `strict` a report is an error, which must not cost the frames.
-        if paths := self.copies.end():
-            warn(
-                f"{self.location.name}: changes made in place to {', '.join(paths)} are not "
-                "saved; reading gives a copy, so assign it back, as in record.system = changed",
-                LossWarning,
-            )
         self.sections.report_left_behind()
-
-
-class _WatchedCopy(NamedTuple):
-    path: str
-    given: Frame | Observable
-    original: Frame | Observable
-    size: int
-
-    def is_changed(self) -> bool:
-        if isinstance(self.given, Frame):
-            return self.given != self.original
-        return not same_value(vars(self.given), vars(self.original))
-
-
-class ReadCopies:
-    """Notices a change to a copy that the user read from a writer, and never stored.
-
-    Such a change is not saved, because programs also use the copies as scratch. They are
-    frame-shaped sections and observables, by paths such as `system` and `observables/rdf`.
-    """
-
-    def __init__(self) -> None:
-        self._watched: list[_WatchedCopy] = []
-        self._changed: set[str] = set()
-
-    def watch(self, path: str, given: Frame | Observable) -> None:
-        while self._watched and self._is_full():
-            oldest = self._watched.pop(0)
-            if oldest.is_changed():
-                self._changed.add(oldest.path)
-        original = given.copy() if isinstance(given, Frame) else copy.deepcopy(given)
-        self._watched.append(_WatchedCopy(path, given, original, _size(given)))
-
-    def _is_full(self) -> bool:
-        size = sum(each.size for each in self._watched)
-        return len(self._watched) >= _MOST_COPIES or size > _MOST_COPY_BYTES
-
-    def stored(self, value: object) -> None:
-        """The user has stored this, if only under another name or as a frame."""
-        self._watched = [each for each in self._watched if each.given is not value]
-
-    def replaced(self, path: str) -> None:
-        """What is at `path` was assigned or removed, so earlier copies of it no longer matter."""
-
-        def remains(other: str) -> bool:
-            return path not in (other, other.partition("/")[0])
-
-        self._watched = [each for each in self._watched if remains(each.path)]
-        self._changed = set(filter(remains, self._changed))
-
-    def end(self) -> list[str]:
-        """Stop watching, and return the paths whose copies were changed."""
-        changed = self._changed | {each.path for each in self._watched if each.is_changed()}
-        self._watched, self._changed = [], set()
-        return sorted(changed)
-
-
-def _size(given: Frame | Observable) -> int:
-    if isinstance(given, Frame):
-        return sum(column.nbytes for block in given.values() for column in block.values())
-    return np.asarray(given.values).nbytes
