@@ -102,6 +102,10 @@ class Notices:
     def assumed(self, message: str, kind: str | None = None) -> None:
         self._warn_once(message, kind, AssumptionWarning)
 
+    def forget(self) -> None:
+        """Warn anew, as for another call."""
+        self._seen.clear()
+
     def _warn_once(self, message: str, kind: str | None, category: type[Warning]) -> None:
         if not self._silent and (kind or message) not in self._seen:
             self._seen.add(kind or message)

@@ -257,7 +257,8 @@ def test_a_loop_of_appends_does_not_reopen_the_arrays(path, monkeypatch):
     monkeypatch.setattr(Layout, "__init__", None)
     append_in_one_call(path, 2)
     assert os.listdir(path.parent) == [path.name]
-    assert read_plain(path, "trajectory/step").tolist() == [0, 10, 20]
+    monkeypatch.undo()
+    assert mrec.open(path).trajectory.steps.tolist() == [0, 10, 20]
 
 
 @pytest.mark.parametrize("change", ["append", "replace", "remove", "annotate", "fail"])

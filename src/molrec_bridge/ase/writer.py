@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Self, Unpack
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from ase import Atoms
@@ -26,13 +27,15 @@ from molrec_bridge.model.quantities import POSITION, VELOCITY
 from molrec_bridge.model.units import REDUCED
 from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.host import ASE, Host
-from molrec_bridge.record.writer import LiveWriter, writing
+from molrec_bridge.record.writer import LiveWriter, Writer, writing
 from molrec_bridge.storage.stores.locations import Location, PathLike
 
 if TYPE_CHECKING:
     from ase.optimize.optimize import Dynamics
 
 _CLOCK_KEYS = ("step", "time", "time_unit")
+# A loop of appends keeps its writer, and so need not work out again what the atoms are.
+_encoders: WeakKeyDictionary[Writer, AtomsEncoder] = WeakKeyDictionary()
 
 
 class TrajectoryWriter:
@@ -237,7 +240,9 @@ def write(
     first = list(islice(given, 1))
     host = host_for(first[0]) if first else ASE
     with writing(Location.of(path), mode, settings, host) as writer:
-        encoder = AtomsEncoder(writer.notices, host.units.is_reduced)
+        encoder = _encoders.get(writer)
+        if encoder is None:
+            encoder = _encoders[writer] = AtomsEncoder(writer.notices, host.units.is_reduced)
         for atoms in chain(first, given):
             writer.add(encoder.encode(atoms))
         if encoder.method is not None:

@@ -11,6 +11,7 @@ from plain_zarr import files_in, read_plain
 
 import molrec_bridge as mrec
 from molrec_bridge.codec.write import arrays
+from molrec_bridge.record import sequence
 from molrec_bridge.record.writer import live
 
 
@@ -47,6 +48,7 @@ class Disk:
         # Syncing is checked by a test of its own, and would be most of the time of these.
         monkeypatch.setattr(os, "fsync", lambda descriptor: None)
         monkeypatch.setattr(arrays, "SYNCING_THREADS", 1)
+        monkeypatch.setattr(sequence, "_BULK_ROWS", 0)  # so that `extend` is one commit
         monkeypatch.setattr(live, "COMMIT_INTERVAL", float("inf"))
         monkeypatch.setattr(live.LiveTransaction, "start_timer", lambda self: None)
 
@@ -185,6 +187,7 @@ def test_what_is_committed_is_synced_first(case, tmp_path, monkeypatch):
         real["replace"](source, target)
 
     commits = []
+    monkeypatch.setattr("molrec_bridge.storage.files.exchange", lambda first, second: False)
     monkeypatch.setattr(os, "write", write_)
     monkeypatch.setattr(os, "fsync", lambda file: unsynced.discard(os.fstat(file).st_ino))
     monkeypatch.setattr(os, "replace", replace)

@@ -89,7 +89,7 @@ def windows(monkeypatch):
     def refusing(call):
         def checked(*paths, **keywords):
             for path in (absolute(path, keywords.get("dir_fd")) for path in paths):
-                # filelock has other code for Windows.
+                # The lock has other code for Windows.
                 if path.endswith(".lock") or not os.path.lexists(path):
                     continue
                 in_use = open_files(with_maps=not path.endswith((".json", "-tmp")))

@@ -187,6 +187,9 @@ def test_sections_survive_as_frames_do(path, killed):
     def work():
         record = opened(path, waters(3))
         record.observables["gap"] = mrec.Observable([1.0, 2.0], "gap")
+        for name in ("heat", "work"):
+            record.observables[name] = mrec.Observable([3.0], name, steps=[len(name)])
+        record.observables["late"] = mrec.Observable([4.0], "late", steps=[9])
         record.attachments["in.txt"] = b"run 3"
         record["notes"] = {"by": "me"}
         record.status = {"state": "halfway"}
@@ -196,7 +199,8 @@ def test_sections_survive_as_frames_do(path, killed):
     record = mrec.open(path)
     assert record.observables["gap"].values.tolist() == [1, 2] and len(record.trajectory) == 3
     assert (record.attachments["in.txt"], record["notes"]) == (b"run 3", {"by": "me"})
-    assert record.status == {"state": "halfway"}
+    assert record.status == {"state": "halfway"} and mrec.validate(path).errors == []
+    assert [record.observables[name].steps[0] for name in ("heat", "work", "late")] == [4, 4, 9]
 
 
 @pytest.mark.parametrize("can_exchange", [True, False])
@@ -280,7 +284,7 @@ def killed_as_in_0_2_0(killed, path, frames):
         return record
 
     killed(work)
-    assert len(read_plain(path, "trajectory/step")) == 1
+    assert attributes(path, "trajectory")["nstep"] == 1
 
 
 def with_sites(frame, count):

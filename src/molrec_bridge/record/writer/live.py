@@ -61,6 +61,8 @@ class JournalingTransaction(Transaction):
 class LiveTransaction(JournalingTransaction):
     """It journals each frame and commits soon after. A section is committed at once."""
 
+    is_live = True
+
     def __init__(self, location: Location, mode: str, options: Options) -> None:
         self.is_journaling = True
         #: What a commit in the background raised, for the next call to raise.

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import copy
 import math
 import os
 import time
 from collections.abc import Iterator
 
-from molrec_bridge.errors import MolRecError, Notices
+from molrec_bridge.errors import MolRecError
 from molrec_bridge.model import Parts
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import Host
@@ -22,11 +23,12 @@ from molrec_bridge.record.writer import live
 from molrec_bridge.record.writer.writer import Writer, make_way
 from molrec_bridge.storage import files
 from molrec_bridge.storage.commit import ownership
+from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location
 
 _MOST_RESTING = 8
-# By record and host, the last used at the end.
-_resting: dict[tuple[Location, str], LoopWriter] = {}
+# The last used comes last.
+_resting: dict[Location, LoopWriter] = {}
 
 
 class LoopTransaction(live.JournalingTransaction):
@@ -34,6 +36,7 @@ class LoopTransaction(live.JournalingTransaction):
         self._committed_at = -math.inf
         self._fingerprint: object | None = None
         self._last_frame: Parts | None = None
+        self._committed_documents: dict[str, Document] = {}
         super().__init__(location, mode, options)
 
     @property
@@ -52,13 +55,15 @@ class LoopTransaction(live.JournalingTransaction):
         """Keep the work of a call without a commit, if it was one frame and touched no file."""
         frame, self._last_frame = self._last_frame, None
         trajectory = self.trajectory
-        if frame is None or trajectory is None or self._is_due or self.documents.any_changed():
+        if frame is None or trajectory is None or trajectory.queued != self._journal.frames + 1:
             return False
-        return trajectory.queued == self._journal.frames + 1 and self._write_down(frame)
+        has_same_documents = self.documents == self._committed_documents
+        return has_same_documents and not self._is_due and self._write_down(frame)
 
     def commit(self, is_last: bool = False) -> None:
         super().commit(is_last)
         self._committed_at = time.monotonic()
+        self._committed_documents = copy.deepcopy(dict(self.documents))
         self._fingerprint = None if is_last else self.workspace.claim.fingerprint()
 
     def rest(self) -> None:
@@ -111,7 +116,7 @@ class LoopWriter(Writer):
         if not self._transaction.wake():
             return False
         ownership.add_writer(self.location, self)
-        self.notices = self._transaction.notices = Notices(self.options.strict)
+        self.notices.forget()
         self.sections.earlier_lengths = {self._transaction.length}
         return True
 
@@ -126,15 +131,12 @@ class LoopWriter(Writer):
 @contextlib.contextmanager
 def writing(location: Location, mode: str, options: Options, host: Host) -> Iterator[Writer]:
     """A writer whose work is safe, and whose lock is free, when the block ends."""
-    key = location, host.name
-    writer = _resting.pop(key, None)
+    writer = _resting.pop(location, None)
     if mode != "a" or location.name.lower().endswith(".zip") or not os.path.isdir(location.address):
         with Writer(location, mode, options, host) as plain:
             yield plain
         return
-    if writer is not None and writer.options == options and writer.wake():
-        writer.frames.switch_host(host)
-    else:
+    if writer is None or (writer.host, writer.options) != (host, options) or not writer.wake():
         writer = LoopWriter(location, mode, options, host)
     try:
         yield writer
@@ -143,13 +145,13 @@ def writing(location: Location, mode: str, options: Options, host: Host) -> Iter
         writer.close(failed=True)
         raise
     if writer.continues:
-        _resting[key] = writer
+        _resting[location] = writer
     _retire(list(_resting)[:-_MOST_RESTING])
 
 
-def _retire(keys: list[tuple[Location, str]]) -> None:
-    for key in keys:
-        if (writer := _resting.pop(key, None)) is not None:
+def _retire(locations: list[Location]) -> None:
+    for location in locations:
+        if (writer := _resting.pop(location, None)) is not None:
             writer.retire()
 
 

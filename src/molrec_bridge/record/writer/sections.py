@@ -10,7 +10,7 @@ import numpy as np
 from molrec_bridge.codec import documents, keys, observables
 from molrec_bridge.codec.frames import FRAME_SECTIONS, write_frame
 from molrec_bridge.codec.keys import RAGGED
-from molrec_bridge.codec.observables import ObservableSection
+from molrec_bridge.codec.observables import CLOCKS, Encoded, ObservableSection
 from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.codec.write.trajectory import SequenceForm, write_sequence
 from molrec_bridge.errors import InputError
@@ -153,9 +153,35 @@ class Sections:
             if not encoded:
                 return
             stored = self.observables(section)
+            if self._can_add_in_place(stored, section, encoded):
+                self._add_in_place(stored, section, *encoded.popitem())
+                return
             with self.editing(section) as folder:
                 for name, observable in encoded.items():
                     stored.write(folder, name, observable)
+
+    def _can_add_in_place(
+        self, stored: ObservableSection, section: str, encoded: Mapping[str, Encoded]
+    ) -> bool:
+        """A live writer commits each observable, and must not copy all the others for each."""
+        is_live = self._transaction.is_live and self._workspace.is_public(section)
+        if not is_live or len(encoded) > 1 or any(name in stored for name in encoded):
+            return False
+        has_clocks = any(each.clocks for each in encoded.values())
+        groups = ["meta", CLOCKS] if has_clocks else ["meta"]
+        return all(stored.store.node(f"{section}/{group}") for group in groups)
+
+    def _add_in_place(
+        self, stored: ObservableSection, section: str, name: str, encoded: Encoded
+    ) -> None:
+        clocks = [f"{CLOCKS}/{clock}" for clock in encoded.clocks]
+        paths = [path for path in clocks if not stored.store.node(f"{section}/{path}")]
+        with self._transaction.changing(), self._workspace.adding(section, paths) as folder:
+            stored.write(folder, name, encoded)
+            # An observable is there once its array is.
+            array = stored.key_of(name).removeprefix(f"{section}/")
+            paths += [f"meta/{array}", array]
+        self._transaction.changed_section()
 
     def remove_observable(self, name: str, section: str = "observables") -> None:
         stored = self.observables(section)

@@ -27,6 +27,9 @@ from molrec_bridge.storage.stores.store import CONSOLIDATED, METADATA, join, par
 class Transaction:
     """Holds a record's lock, its documents and its open trajectory. It commits only when asked."""
 
+    #: Whether each change may become visible by itself, before the others.
+    is_live = False
+
     def __init__(self, location: Location, mode: str, options: Options) -> None:
         self.location, self.options = location, options
         self.notices = Notices(options.strict)
@@ -242,6 +245,7 @@ class Transaction:
     def disown(self) -> None:
         """In a forked child, where the thread that holds a lock may not exist."""
         self.is_inherited = True
+        self.workspace.claim.disown()
         self.frame_lock, self.file_lock = threading.RLock(), threading.RLock()
 
 

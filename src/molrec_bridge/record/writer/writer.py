@@ -60,7 +60,7 @@ class Writer:
         notices: Notices | None = None,
         spares_old_record: bool = False,
     ) -> None:
-        self.location, self.options = location, options
+        self.location, self.options, self.host = location, options, host
         make_way(location, mode)
         if mode == "a":
             recover(location, options)

@@ -21,6 +21,11 @@ from molrec_bridge.storage import files
 from molrec_bridge.storage.stores.locations import Location, beside, is_occupied
 from molrec_bridge.storage.stores.store import JOURNAL, METADATA, DirectoryStore
 
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
+
 # The file that commits frames.
 _MARKER = f"trajectory/{METADATA}"
 _MOST_STAMPED_FILES = 1000
@@ -29,34 +34,43 @@ _WITHOUT = "pass lock=False (--no-lock)"
 
 
 class FileLock:
-    """The operating system's lock on a file, which a dead process cannot hold."""
+    """The operating system's lock on a file, which a dead process cannot hold.
+
+    A loop of appends takes it for each frame, for which the package filelock is too slow.
+    """
 
     def __init__(self, location: Location) -> None:
-        # Imported here because it brings asyncio, which would double a reader's start-up time.
-        import filelock
-
         self._name, self.path = location.name, beside(location.address, "lock")
-        self._lock = filelock.FileLock(self.path, thread_local=False)
+        self._descriptor: int | None = None
         self._identity: files.Identity | None = None
 
     def acquire(self) -> None:
-        try:
-            self._lock.acquire(timeout=0)
-        except TimeoutError:
-            raise LockedError(
+        # Whoever releases the lock removes its file, perhaps just after we have opened it.
+        while not self.is_held:
+            self.close()
+            self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666)
+            try:
+                _lock(self._descriptor)
+            except OSError as error:
+                self.close()
+                raise self._explained(error) from None
+            status = os.fstat(self._descriptor)
+            self._identity = status.st_dev, status.st_ino
+
+    def _explained(self, error: OSError) -> Exception:
+        if isinstance(error, BlockingIOError | PermissionError):
+            return LockedError(
                 f"{self._name} is being written by another process. If it is not, the lock "
                 f"{self.path} is stale: delete it, or {_WITHOUT}"
-            ) from None
-        except (NotImplementedError, OSError) as error:
-            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
-                raise
-            with contextlib.suppress(OSError):
-                os.unlink(self.path)
-            raise StorageError(
-                f"{self._name}: the file system cannot lock {self.path}; "
-                f"if no other process writes this record, {_WITHOUT}"
-            ) from None
-        self._identity = files.identity(self.path)
+            )
+        if error.errno not in _NO_LOCKS:
+            return error
+        with contextlib.suppress(OSError):
+            os.unlink(self.path)
+        return StorageError(
+            f"{self._name}: the file system cannot lock {self.path}; "
+            f"if no other process writes this record, {_WITHOUT}"
+        )
 
     @property
     def is_held(self) -> bool:
@@ -67,9 +81,23 @@ class FileLock:
         # Unlinked while still held, so that the file never names a lock that someone else has.
         with contextlib.suppress(OSError):
             if self.is_held:
+                if sys.platform == "win32":
+                    self.close()  # it removes no file that we or anyone else has open
                 os.unlink(self.path)
-        self._identity = None
-        self._lock.release()
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the file. In a forked child, the lock stays its parent's."""
+        descriptor, self._descriptor, self._identity = self._descriptor, None, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def _lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    else:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 class Claim:
@@ -180,6 +208,11 @@ class Claim:
         if pin is not None:
             os.close(pin)
 
+    def disown(self) -> None:
+        """In a forked child, which would otherwise keep the lock after its parent's death."""
+        if self._lock is not None:
+            self._lock.close()
+
     def release(self) -> None:
         self._unpin()
         if self._lock is not None:
@@ -207,8 +240,6 @@ class Closable(Protocol):
 
 
 _writers: dict[str, OpenWriter] = {}
-# Kept for good, because collecting one would release a file lock that the parent still needs.
-_inherited: list[OpenWriter] = []
 _readers: weakref.WeakKeyDictionary[Closable | DirectoryStore, str] = weakref.WeakKeyDictionary()
 _readers_lock = threading.RLock()
 
@@ -254,7 +285,6 @@ def _disown_all() -> None:
     _readers_lock = threading.RLock()
     for writer in _writers.values():
         writer.disown()
-    _inherited.extend(_writers.values())
     _writers.clear()
 
 

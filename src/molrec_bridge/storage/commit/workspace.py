@@ -177,6 +177,22 @@ class Workspace:
                 files.link_tree(current, self.path(scratch), self._options.follow_links)
         return self.path(section)
 
+    @contextlib.contextmanager
+    def adding(self, section: str, paths: Sequence[str]) -> Iterator[str]:
+        """A folder to write in. Its `paths` then move into the public `section`, in that order."""
+        scratch = scratch_key(section)
+        folder = self.stage(scratch)
+        try:
+            yield folder
+            self._sync(files.sync_tree, folder)
+            for path in paths:
+                target = self.path(f"{section}/{path}")
+                self._discard(target)  # what a killed writer left
+                self._move(f"{folder}/{path}", target)
+                self.sync_parents(target)
+        finally:
+            self.drop(scratch)
+
     def keep(self, sections: Iterable[str]) -> None:
         """Spare these from the replacement of the whole record."""
         self._removed.difference_update(sections)
