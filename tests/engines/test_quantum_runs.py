@@ -25,13 +25,18 @@ def write_pseudopotential():
     def listed(tag, values):
         return f"<{tag}>\n" + "\n".join(f"{value:.12e}" for value in values) + f"\n</{tag}>\n"
 
-    header = "0\nH\nNC\nF\nSLA  PZ   NOGX NOGC\n1.0\n0.0\n0.0 0.0\n0\n801\n0 0\nWavefunctions\n"
+    header = (
+        'element="H" pseudo_type="NC" relativistic="no" is_ultrasoft="F" is_paw="F" '
+        'core_correction="F" functional="PZ" z_valence="1.0" l_max="-1" mesh_size="801" '
+        'number_of_wfc="0" number_of_proj="0"'
+    )
     mesh = listed("PP_R", radii) + listed("PP_RAB", radii * 11 / 800)
     Path("H.UPF").write_text(
-        f"<PP_HEADER>\n{header}</PP_HEADER>\n<PP_MESH>\n{mesh}</PP_MESH>\n"
+        f'<UPF version="2.0.1">\n<PP_HEADER {header}/>\n<PP_MESH>\n{mesh}</PP_MESH>\n'
         + listed("PP_LOCAL", -2 * np.tanh(2 * radii) / radii)
-        + "<PP_NONLOCAL>\n<PP_DIJ>\n0\n</PP_DIJ>\n</PP_NONLOCAL>\n<PP_PSWFC>\n</PP_PSWFC>\n"
+        + "<PP_NONLOCAL>\n</PP_NONLOCAL>\n<PP_PSWFC>\n</PP_PSWFC>\n"
         + listed("PP_RHOATOM", 4 * radii**2 * np.exp(-2 * radii))
+        + "</UPF>\n"
     )
 
 
@@ -72,7 +77,10 @@ def test_xtb_velocities_give_the_kinetic_energy_that_it_prints():
     Path("w.xyz").write_text(f"3\n\n{WATER}")
     Path("md.inp").write_text("$md\ntime=0.01\nstep=1\ndump=5\nshake=0\nhmass=1\nvelo=true\n$end\n")
     printed = re.search(r"Etot\n +0 +\S+ +\S+ +(\S+)", run("xtb", "w.xyz", "--md", "-I", "md.inp"))
-    kinetic = frames_of("xtb.trj")[0].get_kinetic_energy() / Hartree
+    atoms = frames_of("xtb.trj")[0]
+    # The file does not say that xtb was asked for hydrogens of mass 1.
+    masses = atoms.get_masses() - [-0.016, 0.008, 0.008]
+    kinetic = masses @ (atoms.get_velocities() ** 2).sum(axis=1) / 2 / Hartree
     assert kinetic == pytest.approx(float(printed[1]), abs=1e-4)
 
 

@@ -106,4 +106,6 @@ def test_plus_stress_is_pressure_times_volume(command):
 
 def test_n2p2_is_given_no_made_up_labels(command):
     ase.io.write("h.xyz", Atoms("H"))
-    assert "lacks its energy" in command.fails("convert", "h.xyz", "input.data")
+    assert "lacks its energy" in command.fails(
+        "convert", "h.xyz", "input.data", "--output-format", "n2p2"
+    )

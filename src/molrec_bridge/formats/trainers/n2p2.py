@@ -92,7 +92,6 @@ N2P2 = Format(
     OWN,
     "n2p2",
     "n2p2's and RuNNer's input.data",
-    patterns=("INPUT.DATA",),
     recognises=lambda file: re.match(_START, file.text) is not None,
     reader=N2p2Source,
     writer=write_n2p2,
