@@ -148,5 +148,5 @@ MTP = Format(
     reader=MtpSource,
     writer=write_mtp,
     checked_by="tests/formats/trainers/test_trainers.py::test_plus_stress_is_pressure_times_volume",
-    checked_against="a pressure that MLIP's authors' LAMMPS interface gave",
+    checked_against="a published pressure of MLIP's LAMMPS interface",
 )
