@@ -35,7 +35,7 @@ def leap(folder, *commands):
 def relaxed(path, **keywords):
     """Positions without clashes, with rigid water and virtual sites exactly in shape."""
     context = context_of(create_system(path, **keywords), positions_in(path))
-    openmm.LocalEnergyMinimizer.minimize(context, maxIterations=15)
+    openmm.LocalEnergyMinimizer.minimize(context, maxIterations=60)
     context.applyConstraints(1e-10)
     positions = context.getState(getPositions=True).getPositions(asNumpy=True)
     return positions.value_in_unit(unit.angstrom).round(7)
