@@ -23,6 +23,22 @@ pytestmark = [
 ]
 GMX = ("gmx", "-quiet", "-nobackup")
 PEPTIDE = "{NALA PHE GLY ASN PHE CALA}"
+FORMATE = """@<TRIPOS>MOLECULE
+MOL
+4 3
+SMALL
+USER_CHARGES
+
+@<TRIPOS>ATOM
+1 C   0.0  0.0 0.2 c  1 MOL  0.8
+2 O1 -0.6  1.1 0.0 o  1 MOL -0.8
+3 O2 -0.6 -1.1 0.0 o  1 MOL -0.8
+4 H   1.1  0.0 0.0 h5 1 MOL -0.2
+@<TRIPOS>BOND
+1 1 2 2
+2 1 3 1
+3 1 4 1
+"""
 _TERMS = {"Bond": "bond", "Angle": "angle", "CMAP": "cmap", "Torsion": "torsion"}
 
 
@@ -101,20 +117,7 @@ def test_a_prmtop_has_the_energies_that_sander_gives(tmp_path, protein, water, b
 
 
 def test_gaff(tmp_path):
-    atoms = [
-        ("C1", "c", 0, 0),
-        ("O", "o", 1.2, 0),
-        ("H1", "h4", -0.6, 0.9),
-        ("H2", "h4", -0.6, -0.9),
-    ]
-    rows = [
-        f"{n} {a} {x} {y} {n / 9} {t} 1 MOL {n / 5 - 0.5}"
-        for n, (a, t, x, y) in enumerate(atoms, 1)
-    ]
-    head = "@<TRIPOS>MOLECULE\nMOL\n4 3\nSMALL\nUSER_CHARGES\n\n@<TRIPOS>ATOM"
-    (tmp_path / "m.mol2").write_text(
-        "\n".join([head, *rows, "@<TRIPOS>BOND\n1 1 2 2\n2 1 3 1\n3 1 4 1\n"])
-    )
+    (tmp_path / "m.mol2").write_text(FORMATE)
     leap(tmp_path, "source leaprc.gaff", "unit = loadmol2 m.mol2")
     path = tmp_path / "a.mrec"
     mrec.convert(tmp_path / "in.rst7", path, topology=tmp_path / "in.prmtop")

@@ -11,6 +11,7 @@ from potentials import ethanol, ethanol_record, positions_in, record_energy
 
 import molrec_bridge as mrec
 from molrec_bridge.cli import main
+from molrec_bridge.mdanalysis import universe
 
 
 @pytest.fixture(scope="module")
@@ -39,13 +40,14 @@ def test_plain_zarr_finds_lammps_forms_in_real_units(sample):
 
 def test_a_change_is_saved_by_assigning_it(path):
     before = record_energy(path)
+    raised = 4.184 * np.sum(1 + np.cos(3 * universe(path).dihedrals.values()))
     with mrec.open(path, "a") as record:
         forcefield = record.forcefield
         assert (forcefield.name, forcefield.units["energy"]) == ("GROMACS", "kcal/mol")
         forcefield.style("dihedral.periodic").table["k1"] += 1
         record.forcefield = forcefield
     assert mrec.open(path).forcefield == forcefield
-    assert record_energy(path) > before + 1
+    assert record_energy(path) == pytest.approx(before + raised, abs=1e-4)
 
 
 def test_one_made_by_hand_has_its_energy(tmp_path):
@@ -148,6 +150,16 @@ def test_inputs_with_different_ones_give_none(sample, tmp_path):
     with pytest.warns(mrec.LossWarning, match="another input has a different one"):
         mrec.convert([sample, other], tmp_path / "both.mrec")
     assert "forcefield" not in mrec.open(tmp_path / "both.mrec")
+
+
+@pytest.mark.parametrize("key", ["forcefield/bond.harmonic/k", "frame/pairs/n_bonds"])
+def test_salvage_keeps_no_part_of_one(path, tmp_path, key):
+    chunk = next(file for file in (path / key / "c").rglob("*") if file.is_file())
+    chunk.write_bytes(bytes(chunk.stat().st_size))
+    with pytest.warns(mrec.LossWarning):
+        result = mrec.convert(path, tmp_path / "b.mrec", salvage=True)
+    assert "forcefield" in result.left_out
+    assert mrec.open(tmp_path / "b.mrec").sections == ["frame", "meta"]
 
 
 def test_a_topology_cannot_be_written_without_one(tmp_path):

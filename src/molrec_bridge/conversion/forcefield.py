@@ -42,7 +42,8 @@ class OutputForceField:
                     self._notices.lost(f"no force field is kept, as {source.name} has {term}")
             return None
         first = self._givers[0]
-        if self._atoms_change:
+        # Types link each frame to the force field of its own input, whatever atoms it has.
+        if self._atoms_change and (rows is not None or self._givers != self._sources):
             obstacle = "the atoms or their bonds change between frames"
         elif any(other.forcefield != first.forcefield for other in self._givers):
             obstacle = "another input has a different one"

@@ -24,7 +24,8 @@ from molrec_bridge.conversion.steps.times import TimeRange
 from molrec_bridge.conversion.turning import MotionLog
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import ANY_FRAME, WHOLE, Job, Source, Stream, StreamFrame
-from molrec_bridge.formats.mrec import RecordSource
+from molrec_bridge.formats.lammps.data import LAMMPS_DATA
+from molrec_bridge.formats.mrec import RECORD, RecordSource
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.checks import different_element
 from molrec_bridge.model.forcefield import ForceField
@@ -79,7 +80,8 @@ class Plan:
         #: For each record, pairs of a place among the frames written and a frame of that record.
         self._taken: defaultdict[Source, array[int]] = defaultdict(lambda: array("q"))
         self._written = 0
-        self._forcefield = OutputForceField(inputs.naming, job.notices)
+        has_room = request.target in (RECORD, LAMMPS_DATA) or request.target.topology_only
+        self._forcefield = OutputForceField(inputs.naming if has_room else [], job.notices)
 
     def forcefield(self) -> ForceField | None:
         """The one that fits the frames so far, with a warning if an input's does not."""

@@ -159,7 +159,7 @@ class RecordSink:
         if given == stored or (writer.continues and given is None):
             return
         if given is None:
-            writer.sections.keep(set(writer.sections.names()) - {"forcefield"})
+            writer.sections.remove("forcefield")
         elif not writer.continues or (stored is None and self._plan.has_links_of(base)):
             writer.sections.put_frame("forcefield", given)
         else:

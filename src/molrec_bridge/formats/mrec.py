@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 
 from molrec_bridge.codec import documents
@@ -11,6 +12,7 @@ from molrec_bridge.codec.observables import ObservableSection
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import OWN, Format, InputFile, Job, Source
 from molrec_bridge.model import Frame, Parts
+from molrec_bridge.model.forcefield import ForceField
 from molrec_bridge.record.host import host_module
 from molrec_bridge.record.reader import read_contents
 from molrec_bridge.record.sections import attachments
@@ -39,10 +41,12 @@ class RecordSource(Source):
         self.system, self.units = contents.frame("system"), contents.units(self.section or "frame")
         self.host = host_module(contents.modules)
         self.method = contents.document("method")
-        if "forcefield" in contents.sections:
-            self.forcefield = stored_forcefield(contents)
         has_observables = "observables" in contents.sections
         self.has_frames = bool(self.length or self.system is not None or not has_observables)
+
+    @functools.cached_property
+    def forcefield(self) -> ForceField | None:  # type: ignore[override]
+        return stored_forcefield(self.contents) if "forcefield" in self.contents.sections else None
 
     def _open(self, location: Location, job: Job) -> Contents:
         return read_contents(location, job.options)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from typing import cast
 
+from molrec_bridge.checking.salvage import Salvage
 from molrec_bridge.checking.validation import Validation
 from molrec_bridge.codec.contents import Contents
+from molrec_bridge.errors import FormatError
 from molrec_bridge.model import Frame
 from molrec_bridge.model.checks import check_labels
-from molrec_bridge.model.forcefield import ForceField
+from molrec_bridge.model.forcefield import LINKED_BLOCKS, ForceField
 from molrec_bridge.record.access import Access
 from molrec_bridge.record.sections.frames import FrameSection
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.seals import Document
+
+_RELATIONS = "|".join(["pairs", *(block for block in LINKED_BLOCKS.values() if block != "atoms")])
+_LINKS = re.compile(rf"(system|frame)/({_RELATIONS}|atoms/type|atoms/charge)(/|$)")
 
 
 class ForceFieldSection(FrameSection):
@@ -54,6 +60,14 @@ class ForceFieldSection(FrameSection):
         # MolRec has readers report a name that leads nowhere, and not refuse it.
         for link in forcefield.broken_links(linked) if linked and not rules else ():
             validation.departs(link)
+
+    def salvage(self, salvage: Salvage, name: str) -> None:
+        """With a parameter or a link gone, what is left would give wrong energies."""
+        super().salvage(salvage, name)
+        if "frame" in salvage.store.listing("")[0]:
+            salvage.check_arrays("frame")
+        if any(key.startswith(f"{name}/") or _LINKS.match(key) for key in salvage.lost):
+            raise FormatError(f"{name} is not whole")
 
 
 def stored_forcefield(contents: Contents, name: str = "forcefield") -> ForceField:
