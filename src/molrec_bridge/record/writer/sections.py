@@ -183,6 +183,11 @@ class Sections:
             paths += [f"meta/{array}", array]
         self._transaction.changed_section()
 
+    def remove(self, name: str) -> None:
+        with self._transaction.changing():
+            self._workspace.remove(name)
+        self._transaction.changed_section()
+
     def remove_observable(self, name: str, section: str = "observables") -> None:
         stored = self.observables(section)
         with self.editing(section) as folder:
