@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 import os
 import re
@@ -45,11 +44,11 @@ if TYPE_CHECKING:
 #: How each kind of file begins. Only their names tell positions, velocities and forces apart.
 _SIGNS = {
     "positions": r"\A\s*\d+ *\n *i *= *\d+,( *time *= *\S+,)? *E *= *\S+ *$"
-    r"|\ATITLE +PDB file created by CP2K",
-    "cell": r"\A# +Step +Time \[fs\] +Ax \[Angstrom\]",
-    "stress": r"\A# +Step +Time \[fs\] +xx \[bar\]",
-    "energy": r"\A# +Step Nr\. +Time\[fs\] +Kin\.",
-    "restart": r"\A *# Version information for this restart file",
+    r"|\A\s*TITLE +PDB file created by CP2K",
+    "cell": r"\A\s*# +Step +Time \[fs\] +Ax \[Angstrom\]",
+    "stress": r"\A\s*# +Step +Time \[fs\] +xx \[bar\]",
+    "energy": r"\A\s*# +Step Nr\. +Time\[fs\] +Kin\.",
+    "restart": r"\A\s*# Version information for this restart file",
     "output": f"^{BANNER}",
 }
 _VECTORS = {
@@ -144,12 +143,14 @@ def _with_restarts(entries: Iterator[_Entry]) -> Iterator[tuple[tuple[int, int],
 
 def _rows(path: str) -> Iterator[_Entry]:
     """The rows of a table, without their steps and times."""
+    width = 0
     with open_text(path) as lines:
         for line in lines:
             if not line.strip() or line.lstrip().startswith("#"):
                 continue
-            if not line.endswith("\n"):
+            if not line.endswith("\n") and len(line.rstrip()) != width:
                 raise EOFError(f"{os.path.basename(path)} stops within a line")
+            width = len(line.rstrip())
             step, _, *values = line.split()
             yield _Entry(int(step), np.array(values, float))
 
@@ -161,15 +162,24 @@ def _entry(comment: str, values: Array, atoms: Atoms | None = None) -> _Entry:
     )
 
 
+def _up_to_each_end(lines: Iterator[str]) -> Iterator[list[str]]:
+    frame: list[str] = []
+    for line in filter(str.strip, lines):
+        frame.append(line)
+        if line.strip() == "END":
+            yield frame
+            frame = []
+    if frame:
+        raise EOFError("its last frame has no END")
+
+
 def _pdb_entries(path: str) -> Iterator[_Entry]:
     from ase.geometry import cellpar_to_cell
 
     with open_text(path) as lines:
-        while frame := list(itertools.takewhile(lambda line: line.strip() != "END", lines)):
+        for frame in _up_to_each_end(lines):
             rows = [line for line in frame if line.startswith(("ATOM", "HETATM"))]
             text = "".join(line for line in frame if line.startswith(("REMARK", "CRYST1")))
-            if not rows and not text:
-                continue
             positions = np.array([[row[at : at + 8] for at in (30, 38, 46)] for row in rows], float)
             sides = last_word("^CRYST1(.{48})", text)
             cell = cellpar_to_cell(np.array(sides.split(), float)) if sides else None
@@ -228,7 +238,7 @@ class Cp2kRun(StepSource):
     def _entries(self, kind: str, path: str) -> Iterator[_Entry]:
         if kind in ("cell", "stress", "energy"):
             yield from _rows(path)
-        elif _start_of(path).startswith("TITLE"):
+        elif _start_of(path).lstrip().startswith("TITLE"):
             yield from _pdb_entries(path)
         else:
             for comment, rows in xyz_frames(path, os.path.basename(path), self):
@@ -242,10 +252,7 @@ class Cp2kRun(StepSource):
             for kind, path in self._paths.items()
             if kind != "restart"
         }
-        count = None
         for place, entry in _with_restarts(self._entries("positions", self.path)):
-            if len(entry.values) < (count := count or len(entry.values)):
-                raise EOFError(f"it has {len(entry.values)} of its {count} atoms")
             found = {kind: follower.at(place) for kind, follower in followers.items()}
             others = {kind: other for kind, other in found.items() if other is not None}
             self._check_same_run(entry, others)

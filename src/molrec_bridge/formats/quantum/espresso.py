@@ -118,7 +118,11 @@ class EspressoSource(OutputSource):
     program = "espresso"
     banner = _BANNER
     begins = "CELL_PARAMETERS|ATOMIC_POSITIONS"
-    ends = r"JOB DONE|convergence NOT achieved|PWSCF +:.*CPU|End final coordinates\s*\Z"
+    ends = (
+        r"JOB DONE|convergence NOT achieved|PWSCF +:.*CPU|End final coordinates\s*\Z"
+        # A job may die while it saves its wave functions, when the last label is out.
+        r"|total +stress.*\n(.*\n){3}|Total force.*\s+Writing"
+    )
 
     def _read(self, sections: Iterator[str]) -> Iterator[Step]:
         run = None

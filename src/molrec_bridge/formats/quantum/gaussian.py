@@ -120,7 +120,7 @@ def _settings(text: str) -> Settings:
     settings = Settings()
     route = (last_word(_ROUTE, text) or "").replace("\n ", "")
     if route and "GenChk" not in route:  # which marks a job's own second part
-        settings["dispersion"] = last_word(r"(?i)\bem\w*[=(]+(\w+)", route.upper())
+        settings["dispersion"] = last_word(r"\bEM\w*[=(]+(GD\d(?:BJ)?|PFD)", route.upper())
     if basis := last_word(r"Standard basis: (\S+)", text):
         settings["basis"] = basis
     elif "General basis read" in text:

@@ -124,7 +124,7 @@ class OutputSource(StepSource):
                     elif has_begun:
                         yield from self._if_whole("".join(section))
                     section, has_begun = [], True
-                section.append(line)
+                section.append(line.rstrip() + "\n" if line.endswith("\n") else line)
         if has_begun:
             yield from self._if_whole("".join(section))
 

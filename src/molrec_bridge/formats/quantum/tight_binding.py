@@ -142,7 +142,7 @@ def _dftb_runs(paths: Sequence[str]) -> Iterator[list[str]]:
         if name.lower() == "md.out":
             beside = [path for path in paths if os.path.dirname(path) == folder]
             frames = [path for path in beside if ".xyz" in path.lower() and _is_dynamics(path)]
-            if len(frames) == 1 and first_bytes(report).lstrip().startswith(b"MD step"):
+            if len(frames) == 1 and decoded(first_bytes(report)).lstrip().startswith("MD step"):
                 yield [frames[0], report]
 
 
