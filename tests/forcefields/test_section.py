@@ -38,15 +38,18 @@ def test_plain_zarr_finds_lammps_forms_in_real_units(sample):
     assert "pair.lj%2Fcut" in root["forcefield"]
 
 
-def test_a_change_is_saved_by_assigning_it(path):
+def test_a_change_is_saved_or_raises(path):
     before = record_energy(path)
     raised = 4.184 * np.sum(1 + np.cos(3 * universe(path).dihedrals.values()))
     with mrec.open(path, "a") as record:
         forcefield = record.forcefield
         assert (forcefield.name, forcefield.units["energy"]) == ("GROMACS", "kcal/mol")
         forcefield.style("dihedral.periodic").table["k1"] += 1
-        record.forcefield = forcefield
     assert mrec.open(path).forcefield == forcefield
+    with pytest.raises(mrec.InputError, match="would not be saved"):
+        mrec.open(path).forcefield.style("pair.lj/cut").params["cutoff"] = 9
+    with mrec.open(path, "a") as record:
+        record.forcefield = mrec.open(path).forcefield.copy()
     assert record_energy(path) == pytest.approx(before + raised, abs=1e-4)
 
 
@@ -154,7 +157,7 @@ def test_inputs_with_different_ones_give_none(sample, tmp_path):
 
 @pytest.mark.parametrize("key", ["forcefield/bond.harmonic/k", "frame/pairs/n_bonds"])
 def test_salvage_keeps_no_part_of_one(path, tmp_path, key):
-    chunk = next(file for file in (path / key / "c").rglob("*") if file.is_file())
+    chunk = next(file for file in (path / key).iterdir() if file.name != "zarr.json")
     chunk.write_bytes(bytes(chunk.stat().st_size))
     with pytest.warns(mrec.LossWarning):
         result = mrec.convert(path, tmp_path / "b.mrec", salvage=True)

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -109,14 +109,19 @@ class ForceField(Frame):
         labels = ("name", *TYPE_ENDPOINTS[: ENDPOINT_COUNTS.get(style.category, 0)])
         self[_table_name(entry)] = style.table or {name: np.empty(0, object) for name in labels}
 
-    @classmethod
-    def from_frame(cls, section: Frame) -> Self:
-        """A view of a section as it is stored, whether or not it keeps the rules."""
-        forcefield = cls.__new__(cls)
+    @staticmethod
+    def from_frame(section: Frame) -> ForceField:
+        """A view of a section as it is stored, whether or not it keeps the rules.
+
+        Parameters
+        ----------
+        section : Frame
+        """
+        forcefield = object.__new__(ForceField)
         Frame.__init__(forcefield, section.blocks, meta=section.meta)
         return forcefield
 
-    def copy(self) -> Self:
+    def copy(self) -> ForceField:
         """A force field that shares nothing changeable with this one."""
         return self.from_frame(super().copy())
 
@@ -148,7 +153,7 @@ class ForceField(Frame):
 
     @property
     def styles(self) -> list[Style]:
-        """Each style. Its `table` and `params` are this force field's own, and can be changed."""
+        """Each style. Its `table` and `params` are this force field's own, and not copies."""
         if problem := next(self._style_problems(), None):
             raise InputError(f"the force field {problem}")
         return [

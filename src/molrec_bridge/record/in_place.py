@@ -11,6 +11,7 @@ import numpy as np
 
 from molrec_bridge.errors import InputError
 from molrec_bridge.model import Block, Box, Frame
+from molrec_bridge.model.forcefield import ForceField
 from molrec_bridge.model.frame import same_value
 from molrec_bridge.model.series import Observable
 
@@ -44,8 +45,8 @@ class _ReadOnlyList(list[Any]):
 
 
 def _fields(value: object) -> dict[str, Any]:
-    kind = _PLAIN.get(type(value), type(value))
-    return {name: getattr(value, name) for name in getattr(kind, "__slots__", None) or vars(value)}
+    slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
+    return {name: getattr(value, name) for name in slots or vars(value)}
 
 
 def _built(kind: type[Value], fields: dict[str, Any]) -> Value:
@@ -66,7 +67,7 @@ def _read_only_class(kind: type) -> type:
     return type(kind.__name__, (kind,), members)
 
 
-_READ_ONLY = {kind: _read_only_class(kind) for kind in (Frame, Block, Box, Observable)}
+_READ_ONLY = {kind: _read_only_class(kind) for kind in (Frame, ForceField, Block, Box, Observable)}
 _PLAIN = {locked: kind for kind, locked in _READ_ONLY.items()}
 
 

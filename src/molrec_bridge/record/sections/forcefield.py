@@ -25,10 +25,7 @@ class ForceFieldSection(FrameSection):
     """A frame of tables. Its keys are a plain document, which states units of its own."""
 
     def read(self, access: Access, name: str) -> ForceField:
-        forcefield = stored_forcefield(access.contents(), name).copy()
-        if access.writes:
-            access.writer().copies.watch(name, forcefield)
-        return forcefield
+        return stored_forcefield(access.contents(), name).copy()
 
     def write(self, writer: Writer, name: str, value: object) -> None:
         check_labels(value)
