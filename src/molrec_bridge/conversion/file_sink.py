@@ -189,8 +189,6 @@ class FileSink:
                     f"so the times in {output} are made up"
                 )
             if plan.request.verify:
-                if written.length == 0:
-                    raise InputError(f"--verify compares frames, and {target.name} holds none")
                 expected = map(Parts.joined, in_units(plan.frames(), written.units, job))
                 verify_geometry(expected, map(Parts.joined, written.read(WHOLE)), output)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import os
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
@@ -176,7 +177,8 @@ def universe_of(parts: Parts, name: str, job: Job) -> Universe:
     from molrec_bridge.mdanalysis.topology import decode_topology
 
     topology = decode_topology(parts.joined(), name, job.notices)
-    source = MemorySource([parts], name, job.notices)
+    # Some writers put this name into their title, where a folder would be a leak.
+    source = MemorySource([parts], os.path.basename(name), job.notices)
     return Universe(topology, source, format=MRECReader, to_guess=())
 
 

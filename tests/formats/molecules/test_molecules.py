@@ -517,3 +517,12 @@ def test_g96_frames_have_their_velocities_and_clock():
     assert [(frame.step, frame.time) for frame in frames] == [(100, 0.2), (200, 0.4)]
     with pytest.raises(mrec.InputError, match=r"cut short.*-n :1"):
         frames_of("a.g96", text[:-4])
+
+
+@pytest.mark.parametrize(("kind", "lengths"), [(0, None), (1, [20, 30, 40])])
+def test_a_gromos_trajectory_under_any_name(kind, lengths):
+    box = f"GENBOX\n {kind}\n 2.0 3.0 4.0\n 90.0 90.0 90.0\n 0.0 0.0 0.0\n 0.0 0.0 0.0\nEND\n"
+    with warnings.catch_warnings(action="ignore"):
+        [frame] = frames_of("a.trj", f"TITLE\na\nEND\nPOSITIONRED\n 0.25 0.5 1.0\nEND\n{box}")
+    assert frame["atoms"]["y"].tolist() == [5]
+    assert (frame.box and frame.box.vectors.diagonal().tolist()) == lengths

@@ -47,7 +47,13 @@ def test_a_psf_keeps_insertion_codes(command):
     command("convert", folder / "loop.xyz", "a.psf", "-t", folder / "loop.psf")
     rows = [line.split() for line in Path("a.psf").read_text().splitlines() if "GLY" in line]
     assert [row[2] for row in rows] == ["52", "52A", "52B", "53"]
-    assert "holds none" in command.fails("convert", "solvated.pdb", "b.psf", "--verify")
+    command("convert", folder / "loop.psf", "b.psf")
+    assert " 52A " in Path("b.psf").read_text()
+
+
+def test_a_title_does_not_tell_where_the_input_was(command):
+    command("convert", INPUTS / "psf-serials/water.crd", "a.crd")
+    assert str(INPUTS) not in Path("a.crd").read_text()
 
 
 def test_a_pdb_without_occupancies_gives_whole_atoms(command):

@@ -159,6 +159,7 @@ PSF = Format(
     suffixes=("psf",),
     reader=PsfSource,
     writer=write_psf,
+    topology_only=True,
     omissions=(Omission("the geometry of lone pairs", rb"^ *[1-9]\d* +\d+ +!NUMLP"),),
     checked_against="ParmEd; what is written, against OpenMM's reader",
     checked_by="tests/formats/molecules/test_spellings.py::test_a_system_reads_as_itself",

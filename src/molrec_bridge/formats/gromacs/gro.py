@@ -32,7 +32,7 @@ from molrec_bridge.formats.text import (
 )
 from molrec_bridge.formats.writers import in_units
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
-from molrec_bridge.model.box import standard_form
+from molrec_bridge.model.box import box_of_dimensions, standard_form
 from molrec_bridge.model.quantities import FITTED_KEY, POSITION, VELOCITY
 
 _ANGSTROMS_PER_NM = 10
@@ -122,6 +122,7 @@ def _gro_atoms(names: list[str]) -> Attributes:
 Blocks = dict[str, list[str]]
 _POSITION_BLOCKS = frozenset({"POSITION", "POSITIONRED"})
 _G96_LABEL_END = 24
+_G96_START = re.compile(r"(?s)TITLE *\n.*\nPOSITION(RED)? *\n")
 
 
 class G96Source(NamedAtomsSource):
@@ -157,7 +158,7 @@ class G96Source(NamedAtomsSource):
             clock = {"step": int(step), "time": float(time)}
         box = _box("".join(frame["BOX"]).split()) if "BOX" in frame else None
         if "GENBOX" in frame:
-            self.job.notices.lost(f"{self.name} has its cell in a GENBOX block, which is not read")
+            box = _general_box([float(word) for word in "".join(frame["GENBOX"]).split()])
         if names := [row[:_G96_LABEL_END] for row in frame.get("POSITION", [])]:
             system = self._system_for(names, len(names), lambda: _g96_atoms(names))
         elif self._known is not None and self._known[1]["atoms"].count == len(positions):
@@ -175,6 +176,16 @@ def _block(name: str, lines: Iterator[str]) -> list[str]:
             return rows
         rows.append(line)
     raise EOFError(f"its {name[:20]} block has no END")
+
+
+def _general_box(numbers: list[float]) -> Box | None:
+    """GROMOS's own cell: its kind, lengths, angles, Euler angles and origin. Kind 0 is a vacuum."""
+    kind, lengths, angles, turns = numbers[0], numbers[1:4], numbers[4:7], numbers[7:10]
+    if kind < 0 or (kind and any(turns)):
+        raise InputError("a GENBOX that is turned, or a truncated octahedron, is not read")
+    box = box_of_dimensions([*(length * _ANGSTROMS_PER_NM for length in lengths), *angles])
+    origin = np.array(numbers[10:13] or [0, 0, 0]) * _ANGSTROMS_PER_NM
+    return Box(box.vectors, origin) if kind and box else None
 
 
 def _vectors(frame: Blocks, name: str) -> Array | None:
@@ -258,6 +269,8 @@ G96 = Format(
     "gromos",
     "GROMOS-96",
     suffixes=("g96",),
+    recognises=lambda file: file.suffix != "trc" and bool(_G96_START.match(file.text)),
+    precedence=1,
     reader=G96Source,
     writer=write_g96,
     checked_against="`gmx trjconv`, in and out",

@@ -43,7 +43,7 @@ class Mol2Source(NamedAtomsSource):
                         number += 1
                     molecule = [line]
                 elif molecule:
-                    molecule.append(line.removesuffix("\n") + "\n")
+                    molecule.append(line.rstrip() + "\n")
         if molecule:
             yield functools.partial(self._parts, molecule, number, is_last=True)
 
