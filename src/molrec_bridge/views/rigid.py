@@ -84,8 +84,10 @@ def _neighbours(atoms: Atoms, moves: Array) -> Array:
     owner = np.concatenate(owners)
     wanted = min(_NEIGHBOURS + 1, len(owner))
     nearest = owner[KDTree(np.concatenate(places)).query(fractions @ cell, wanted)[1]]
-    pairs = np.column_stack([np.arange(len(nearest)).repeat(wanted), nearest.ravel()])
-    return np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1), axis=0)
+    pairs: Array = np.column_stack([np.arange(len(nearest)).repeat(wanted), nearest.ravel()])
+    is_pair: Array = pairs[:, 0] != pairs[:, 1]
+    ordered: Array = np.sort(pairs[is_pair], axis=1)
+    return np.unique(ordered, axis=0)
 
 
 def _independent(pairs: Array, count: int) -> int:
