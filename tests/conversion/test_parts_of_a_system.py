@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import ase.io
 import MDAnalysis
 import numpy as np
 import pytest
@@ -96,12 +97,22 @@ def test_groups_are_stored_follow_a_selection_and_come_out(command):
     assert "no group 'Chian'; did you mean 'Chain'" in said
 
 
-def test_groups_survive_appending_and_mdanalysis(command):
+def test_groups_hold_for_all_frames_whichever_part_brings_them(command):
+    Path("more.ndx").write_text("[ More ]\n5\n")
+    for n, flags in enumerate([[], ["--index", "index.ndx"], [], ["--index", "more.ndx"]]):
+        assert "packed" in command(
+            "convert", *RUN, "-n", f"{2 * n}:{2 * n + 2}", "--append", *flags
+        )
+    assert groups_of("run.mrec") == GROUPS | {"More": [4]}
+
+
+@pytest.mark.filterwarnings("ignore:.*gives no element")
+def test_groups_pass_through_both_hosts(command):
     command("convert", *RUN, "--index", "index.ndx", "-n", ":2")
-    assert "packed" in command("convert", *RUN, "-n", "2:4", "--append")
-    universe = molrec_bridge.mdanalysis.universe("run.mrec")
-    molrec_bridge.mdanalysis.save(universe.atoms[1:], "again.mrec")
-    assert groups_of("again.mrec")["Chain"] == [1, 0]
+    molrec_bridge.mdanalysis.save(molrec_bridge.mdanalysis.universe("run.mrec").atoms[1:], "a.mrec")
+    assert groups_of("a.mrec")["Chain"] == [1, 0]
+    ase.io.write("b.mrec", ase.io.read("run.mrec"))
+    assert groups_of("b.mrec") == GROUPS
 
 
 @pytest.mark.parametrize(

@@ -181,9 +181,11 @@ def test_a_group_is_centred_by_its_extremes_in_a_box_with_an_origin():
     assert centred.box == box
 
 
-def test_centring_a_broken_group_points_to_whole():
-    with pytest.raises(mrec.InputError, match="broken across the box.*--whole"):
-        converted([frame([[1, 0, 0], [9, 0, 0]], bonds=chain(2))], center="all")
+def test_the_molecules_of_a_group_are_mended_before_it_is_centred_and_no_others():
+    broken = frame([[1, 5, 5], [9, 5, 5]] * 2, bonds=[(0, 1), (2, 3)])
+    assert converted([broken], center="index 0 1")[0]["atoms"]["x"].tolist() == [6, 4, 6, 14]
+    ring = frame([[1, 0, 0], [4, 0, 0], [8, 0, 0]], bonds=[(0, 1), (1, 2), (2, 0)])
+    assert converted([ring], center="all")[0]["atoms"]["x"].tolist() == [1.5, 4.5, 8.5]
 
 
 def turned_frames(**atoms):
@@ -328,5 +330,5 @@ def test_a_broken_reference_is_mended_as_the_frames_are():
     broken = np.add(CORNER, [[0, 0, 0], [10, 0, 0], [0, 0, 0], [0, -10, 0]])
     write_record("ref.mrec", [frame(broken)])
     frames = [frame(CORNER @ TURN.T, bonds=chain(4))] * 2
-    fitted = converted(frames, whole=True, fit="all", reference="ref.mrec")[1]
+    fitted = converted(frames, fit="all", reference="ref.mrec")[1]
     assert_allclose(vectors(fitted), CORNER, atol=1e-12)

@@ -146,6 +146,15 @@ def test_a_format_without_a_turned_cell_gets_none(command, suffix):
         assert_allclose(ts.positions, CORNER, atol=1e-3)
 
 
+def test_a_frame_that_is_not_fitted_is_turned_to_suit_the_format(command):
+    name = "netcdftrajectory"
+    primitive = Atoms("C4", CORNER, cell=[[0, 3, 3], [3, 0, 3], [3, 3, 0]], pbc=True)
+    ase.io.write("a.mrec", primitive)
+    command("convert", "a.mrec", "b", "--output-format", name, "--engine", "ase")
+    found = ase.io.read("b", format=name)
+    assert_allclose(*(each.get_all_distances(mic=True) for each in (found, primitive)), atol=1e-5)
+
+
 def test_extended_xyz_holds_the_turned_cell(command):
     assert "warning" not in command("convert", pair(), "b.xyz", "--fit", "all")
     assert_allclose(ase.io.read("b.xyz").cell, CELL @ TURN, atol=1e-12)

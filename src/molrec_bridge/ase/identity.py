@@ -24,6 +24,7 @@ from molrec_bridge.model.checks import conform_column
 from molrec_bridge.model.frame import guessed_columns, same_value
 from molrec_bridge.model.quantities import (
     ENDPOINTS,
+    GROUPS,
     HOST_PREFIXES,
     IDENTITY_COLUMNS,
     RESIDUE_INDEX,
@@ -227,7 +228,7 @@ class IdentityArrays:
             self._relations[but] = {
                 name: _plain_columns(block)
                 for name, block in self._frame.items()
-                if name not in but and "atomi" in block and block.count
+                if name not in but and ("atomi" in block or name == GROUPS) and block.count
             }
         return self._relations[but]
 
@@ -289,7 +290,9 @@ def _blocks_from_info(entry: Any, labels: Array | None, notices: Notices) -> dic
         for name, columns in entry.items():
             block = Block({column: np.array(values) for column, values in columns.items()})
             ends = [column for column in ENDPOINTS if column in block]
-            whole = np.logical_and.reduce([np.isin(block[end], known) for end in ends])
+            whole = np.ones(block.count, bool)
+            for end in ends:
+                whole &= np.isin(block[end], known)
             if not whole.all():
                 notices.lost(
                     f"{(~whole).sum()} of {block.count} {name} are dropped, because their atoms "

@@ -13,7 +13,7 @@ from molrec_bridge.codec.keys import SOURCE_STEP
 from molrec_bridge.conversion.plan import Plan
 from molrec_bridge.conversion.readback import Losses, verify_geometry
 from molrec_bridge.conversion.resuming import MEMORY, memory_of
-from molrec_bridge.conversion.turned_cells import point_alike, without_false_cells
+from molrec_bridge.conversion.turned_cells import point_alike, turned_to_suit, without_false_cells
 from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
 from molrec_bridge.formats.ase_files import WrittenCif, write_with_ase
 from molrec_bridge.formats.contract import (
@@ -141,6 +141,8 @@ class FileSink:
         frames = without_false_cells(
             self._plan.frames(), self._holds_cell_of, self._output, self._job.notices
         )
+        if self._target.writer is write_with_ase and self._target.name not in _ANY_TEXT:
+            frames = turned_to_suit(frames, self._holds_cell_of)
         for frame in frames:
             self._losses.note(frame.parts, frame.source.units, has_steps(frame.source))
             yield frame

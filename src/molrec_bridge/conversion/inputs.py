@@ -31,8 +31,8 @@ from molrec_bridge.formats.lammps.dump import LAMMPS_DUMP
 from molrec_bridge.formats.mrec import RECORD, RecordSource
 from molrec_bridge.formats.table import open_source
 from molrec_bridge.model import Array, Block, Frame, Parts
-from molrec_bridge.model.groups import with_groups
-from molrec_bridge.model.quantities import TIME_TOLERANCE
+from molrec_bridge.model.groups import groups_in, with_groups
+from molrec_bridge.model.quantities import GROUP_MEMBERS, GROUPS, TIME_TOLERANCE
 from molrec_bridge.storage.stores.locations import is_occupied
 
 # Their unit style, clock and force field hold for the other LAMMPS files of the conversion.
@@ -170,8 +170,9 @@ class Inputs:
 class Grouping:
     """Gives frames some index groups. Frames that shared a system still do."""
 
-    def __init__(self, groups: Mapping[str, Array]) -> None:
-        self.groups = groups
+    def __init__(self, groups: Mapping[str, Array], gives_way: bool = False) -> None:
+        """With `gives_way`, a frame's own group of the same name is the one that stays."""
+        self.groups, self._gives_way = groups, gives_way
         self._last: tuple[Frame, Frame] | None = None
 
     def added_to(self, parts: Parts) -> Parts:
@@ -181,7 +182,10 @@ class Grouping:
         assert system is not None
         if self._last is None or (system is not self._last[0] and system != self._last[0]):
             atoms = {"atoms": Block(count=parts.atom_count())}
-            self._last = system, with_groups(system.with_blocks(atoms | system.blocks), self.groups)
+            others = {name: b for name, b in system.items() if name not in (GROUPS, GROUP_MEMBERS)}
+            own = groups_in(system)
+            groups = {**self.groups, **own} if self._gives_way else {**own, **self.groups}
+            self._last = system, with_groups(system.with_blocks(atoms | others), groups)
         return Parts(self._last[1], state)
 
 

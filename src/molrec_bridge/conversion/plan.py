@@ -67,7 +67,7 @@ class Plan:
             raise InputError("frames cannot go backwards with --unwrap, or with --join --append")
         self._count_among_kept_frames()
         self._system = self.continued.system if self.continued else None
-        self._groups = Grouping(groups_in(self._system))
+        self._groups = Grouping(groups_in(self._system), gives_way=True)
         #: What `--center` and `--fit` did to each frame, if there are observables to follow it.
         self.motions = MotionLog()
         is_moved = not self.steps.keys().isdisjoint(("center", "fit"))
@@ -207,7 +207,7 @@ class Plan:
 
     def _with_groups_of_record(self, frame: StreamFrame) -> StreamFrame:
         """More frames of the same atoms need not be given the record's index file again."""
-        if not self._groups.groups or self.request.index or self._system is None:
+        if not self._groups.groups or self._system is None:
             return frame
         ours, theirs = frame.parts.joined().get("atoms"), self._system["atoms"]
         if (

@@ -146,7 +146,7 @@ class Losses:
         for number, found in _frames_at(written, list(self._samples)):
             sample = self._samples[number]
             absent = sample.fields - fields_of(found) - _kept_as_data(found)
-            lost |= absent if in_full else _unexpected(absent, written)
+            lost |= absent if in_full else _unexpected(absent, sample, written)
             lost |= _altered(sample.naming, columns_of(found))
             self.has_invented_times |= sample.outline.time is None and found.time is not None
             rescale = Rescaler(sample.units, written.units, written.name, Notices(silent=True))
@@ -161,8 +161,11 @@ class Losses:
         return sorted(lost)
 
 
-def _unexpected(absent: set[str], written: Source) -> set[str]:
-    return absent - _FOR_TOPOLOGIES if written.names_atoms else absent & _FOR_COORDINATES
+def _unexpected(absent: set[str], sample: _Sample, written: Source) -> set[str]:
+    if not written.names_atoms:
+        return absent & _FOR_COORDINATES
+    # Beside bonds, masses and charges are a force field's, and no structure file has them.
+    return absent - _FOR_TOPOLOGIES - ({"mass", "charge"} if "bonds" in sample.fields else set())
 
 
 def _is_stepless(frame: Frame) -> bool:
@@ -196,7 +199,8 @@ def _altered(given: dict[str, Array], found: dict[str, Array]) -> set[str]:
     """The names that came back as others. A blank that the format fills in is no loss."""
     altered = set()
     for name in given.keys() & found.keys():
-        if len(given[name]) != len(found[name]):
+        # A reader calls the one segment of a file that names none SYSTEM.
+        if len(given[name]) != len(found[name]) or "SYSTEM" in found[name][:1].tolist():
             continue
         for ours, theirs in zip(given[name].tolist(), found[name].tolist(), strict=True):
             if ours != theirs and ours is not None and str(ours).strip() not in ("", theirs):

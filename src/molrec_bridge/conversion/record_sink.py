@@ -24,6 +24,7 @@ from molrec_bridge.formats.methods import merged_methods
 from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.frame import columns_of, same_value
+from molrec_bridge.model.groups import groups_in, with_groups
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import host_of
 from molrec_bridge.record.sections.attachments import files_to_attach, put_attachments
@@ -121,7 +122,10 @@ class RecordSink:
 
     def _add(self, writer: Writer, stream: Stream) -> None:
         # The first frame decides where a record that is continued must be cut.
-        stream = itertools.chain(list(itertools.islice(stream, 1)), stream)
+        first = list(itertools.islice(stream, 1))
+        stream = itertools.chain(first, stream)
+        if first and self._request.index and self._plan.continued is not None:
+            _give_groups(writer, self._plan.continued.system, first[0].parts.system)
         if self._plan.untouched < len(writer):
             writer.frames.keep_first(self._plan.untouched)
         current, hint = None, Hint((self._request.rename or {}).values())
@@ -213,6 +217,16 @@ class RecordSink:
             return writer.frames.fitted(frame.parts).joined()
 
         verify_exact(map(expected, plan.frames()), found, precisions, name)
+
+
+def _give_groups(writer: Writer, stored: Frame | None, given: Frame | None) -> None:
+    """An index file that comes with later frames holds for the earlier ones of the same atoms."""
+    if stored is None or given is None or "atoms" not in stored:
+        return
+    if stored["atoms"].count == given["atoms"].count:
+        grouped = with_groups(stored, groups_in(given))
+        if grouped != stored:
+            writer.sections.put_frame("system", grouped)
 
 
 def _with_earlier_atoms(writer: Writer, source: Source, parts: Parts) -> Parts:

@@ -1,6 +1,7 @@
-"""Fitted frames in a format that has only lengths and angles, or a cell with a along x.
+"""Cells that are turned, in a format that has only lengths and angles, or a cell with a along x.
 
-Such a cell would not be the lattice of the turned atoms, and turning them back undoes the fit.
+Beside the atoms as they are, what it holds would not be their lattice. So the frame is turned to
+suit it; but that would undo a fit, and a fitted frame gets no cell instead.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import numpy as np
 from molrec_bridge.errors import Notices
 from molrec_bridge.formats.contract import Stream, StreamFrame
 from molrec_bridge.model import Box, Frame, Parts
-from molrec_bridge.model.box import standard_dimensions
+from molrec_bridge.model.box import standard_dimensions, standard_form
 from molrec_bridge.model.quantities import FITTED_KEY
 from molrec_bridge.model.transforms import Motion
 
@@ -30,7 +31,7 @@ def without_false_cells(
         box = frame.parts.state.box
         if box is None or frame.parts.state.meta.get(FITTED_KEY) is not True:
             yield frame
-        elif len(first) == 1 and standard_dimensions(Box(box.vectors)):
+        elif len(first) == 1 and _is_standard(box):
             yield _with_cell(frame, box, is_fitted=False)
         else:
             if is_held is None:
@@ -38,6 +39,26 @@ def without_false_cells(
             if not is_held:
                 notices.lost(f"{output} has no box, as its format cannot hold one that is turned")
             yield frame if is_held else _with_cell(frame, None)
+
+
+def turned_to_suit(stream: Stream, holds_cell_of: Callable[[StreamFrame], bool]) -> Stream:
+    """The frames, with a along x if the format needs that. Not all of ASE's writers see to it."""
+    is_held = None
+    for frame in stream:
+        box = frame.parts.state.box
+        if box is not None and 0 < box.volume < np.inf and not _is_standard(box):
+            if is_held is None:
+                is_held = holds_cell_of(_with_cell(frame, _ASKEW.box(box)))
+            if not is_held:
+                basis, upper = standard_form(box.vectors)
+                state = Motion(basis.T).frame(frame.parts.state)
+                state.box = Box(upper, box.origin @ basis, box.boundary)
+                frame = frame.with_parts(Parts(frame.parts.system, state))
+        yield frame
+
+
+def _is_standard(box: Box) -> bool:
+    return standard_dimensions(Box(box.vectors)) is not None
 
 
 def _with_cell(frame: StreamFrame, box: Box | None, is_fitted: bool = True) -> StreamFrame:

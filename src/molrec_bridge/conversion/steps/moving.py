@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 import numpy as np
@@ -10,6 +11,7 @@ from molrec_bridge.ase.fields import CONSTRAINTS, MANIFEST
 from molrec_bridge.ase.moving import moved_constraints
 from molrec_bridge.conversion.resuming import Earlier
 from molrec_bridge.conversion.steps import geometry
+from molrec_bridge.conversion.steps.geometry import Cell
 from molrec_bridge.conversion.steps.images import Whole
 from molrec_bridge.conversion.steps.selection import UsesSelection, selected_rows
 from molrec_bridge.errors import InputError
@@ -28,27 +30,55 @@ _REFERENCE = "reference"
 
 
 class MovesByGroup(UsesSelection, geometry.MovesAtoms):
-    #: The last rows, and the bonds of those atoms.
+    """A group that a wall has cut has no middle and no shape, so its molecules are mended first."""
+
+    #: The last rows, and the bonds of the molecules that those atoms are in.
     _bonds: tuple[Array, Array] | None = None
     #: The last system, what of it stays where it is, and its columns that move.
     _divided: tuple[Frame, Frame, Block] | None = None
 
-    def group(self, source: Source, parts: Parts, positions: Array) -> Array:
-        """The positions of the selected atoms."""
+    @functools.cached_property
+    def _whole(self) -> Whole:
+        """It knows the molecules."""
+        step = self.setting.steps.get("whole")
+        return step if isinstance(step, Whole) else Whole(self.request, self.job)
+
+    def mended(self, source: Source, parts: Parts, positions: Array) -> Parts:
+        """The frame with the group's molecules whole, as `positions` become too."""
+        cell = geometry.cell_of(parts) if self._bonds_of_molecules(source, parts).size else None
+        images = cell and self._mending(source, parts, positions, cell)
+        if cell is None or images is None:
+            return parts
+        return geometry.in_other_images(parts, positions, images, cell)
+
+    def _bonds_of_molecules(self, source: Source, parts: Parts) -> Array:
         rows = self.rows_in(source, parts)
         if self._bonds is None or self._bonds[0] is not rows:
             bonds = geometry.bonds_of(parts)
-            self._bonds = rows, bonds[:, np.isin(bonds, rows).any(axis=0)]
-        if not len(rows):
+            if bonds.size:
+                molecules = self._whole.tree(source, parts).molecules
+                self._is_own = np.isin(molecules, molecules[rows])
+                bonds = bonds[:, self._is_own[bonds[0]]]
+            self._bonds = rows, bonds
+        return self._bonds[1]
+
+    def _mending(self, source: Source, parts: Parts, positions: Array, cell: Cell) -> Array | None:
+        """The whole cells to add to each atom. A sheet, which cannot be whole, gets none."""
+        bonds = self._bonds_of_molecules(source, parts)
+        if not cell.breaks(bonds, positions):
+            return None
+        images = self._whole.tree(source, parts).images(positions, cell)
+        if images is None or cell.breaks(bonds, positions + cell.vectors @ images):
+            return None
+        return np.where(self._is_own, images, 0)
+
+    def group(self, source: Source, positions: Array) -> Array:
+        """The positions of the selected atoms."""
+        if not len(self.rows):
             raise InputError(f"{self.flag}: the selection {self.text!r} matches no atoms")
-        group = positions[:, rows].astype(np.float64)
+        group = positions[:, self.rows].astype(np.float64)
         if not np.isfinite(group).all():
             raise InputError(f"{self.flag}: {source.name} has positions that are not numbers")
-        cell = geometry.cell_of(parts) if self._bonds[1].size else None
-        if cell and not self.request.whole and cell.breaks(self._bonds[1], positions):
-            raise InputError(
-                f"{self.flag}: {self.text!r} is broken across the box in {source.name}; add --whole"
-            )
         return group
 
     def move(self, parts: Parts, motion: Motion) -> Parts:
@@ -97,9 +127,10 @@ class Center(MovesByGroup):
         box = geometry.box_of(parts)
         if box is None or not box.vectors.any():
             raise InputError(f"--center needs a box, and {source.name} has none")
+        parts = self.mended(source, parts, positions)
         if self.request.wrap:
             parts = self._gathered(source, parts, positions)
-        group = self.group(source, parts, positions)
+        group = self.group(source, positions)
         middle = (group.min(axis=1) + group.max(axis=1)) / 2
         shift = box.origin + box.vectors.sum(axis=1) / 2 - middle
         moved = self.move(parts, Motion(None, shift))
@@ -110,10 +141,8 @@ class Center(MovesByGroup):
 
     def _gathered(self, source: Source, parts: Parts, positions: Array) -> Parts:
         """A wall may part the chains of a complex. The middle of those would lie in the solvent."""
-        whole, cell = self.setting.steps["whole"], self.periodic_cell(source, parts)
-        assert isinstance(whole, Whole)
-        tree = whole.tree(source, parts)
-        own = np.unique(tree.molecules[self.rows_in(source, parts)])
+        tree, cell = self._whole.tree(source, parts), self.periodic_cell(source, parts)
+        own = np.unique(tree.molecules[self.rows])
         if len(own) < 2:
             return parts
         centres, masses = tree.centres(positions, geometry.weights_of(parts, slice(None)))
@@ -142,7 +171,8 @@ class Fit(MovesByGroup):
         )
 
     def moved(self, source: Source, parts: Parts, positions: Array) -> Parts:
-        group, unit = self.group(source, parts, positions), _unit(source)
+        parts = self.mended(source, parts, positions)
+        group, unit = self.group(source, positions), _unit(source)
         self._reference = self._reference or self._first_reference(parts) or (group, unit)
         reference = self._reference[0] * factor(self._reference[1], unit)
         if group.shape != reference.shape:
@@ -204,10 +234,9 @@ class Fit(MovesByGroup):
             rows = selected_rows(self.text, source, given, self.job)
             if len(rows) == len(self.rows) and (fault := _mismatch(given, rows, parts, self.rows)):
                 raise InputError(f"--fit: {self.text!r} is other atoms in {source.name}: {fault}")
-        elif (whole := self.setting.steps.get("whole")) and (cell := geometry.cell_of(given)):
-            assert isinstance(whole, Whole)
-            if (images := whole.tree(source, parts).images(positions, cell)) is not None:
-                positions = positions + cell.vectors @ images
+        elif geometry.bonds_of(parts).size and (cell := geometry.cell_of(given)):
+            images = self._mending(source, parts, positions, cell)
+            positions = positions if images is None else positions + cell.vectors @ images
         return positions[:, rows].astype(np.float64)
 
     def _best_motion(self, group: Array, reference: Array, weights: Array) -> Motion:

@@ -150,7 +150,7 @@ class MdcrdSource(TimestepSource):
             raise EOFError("it ends in a frame")
         raise InputError(
             f"the lines of {self.name} do not make frames of {self._atoms} atoms, which the "
-            "topology has; they do not belong together"
+            "topology has; if it holds only some of them, say which with --select"
         )
 
     def _parts(self, rows: list[str], number: int) -> Parts:
