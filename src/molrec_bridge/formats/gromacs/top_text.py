@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from molrec_bridge.errors import InputError
 from molrec_bridge.formats.text import open_text
 
 #: By directive, the words of each of its lines.
@@ -43,7 +44,7 @@ class TopText:
         self.missing: list[str] = []
         #: What joins atoms of different molecules.
         self.between = MoleculeType("", 0)
-        self._folder = Path(path).parent
+        self._folder, self._name = Path(path).parent, path
         self._sort(self._preprocessed(Path(path), ()))
 
     def molecules(self) -> list[tuple[MoleculeType, int]]:
@@ -56,7 +57,7 @@ class TopText:
         for name, count, *_ in self.lines["molecules"]:
             kind = kinds.get(name) or kinds.get(name.lower())
             if kind is None and self.missing:
-                raise FileNotFoundError(self.missing_advice())
+                raise InputError(f"{self._name} includes {self.missing_advice()}")
             if kind is None or int(count) < 0:
                 raise ValueError(f"it lists {count} of {name}, which it does not define")
             listed.append((kind, int(count)))
