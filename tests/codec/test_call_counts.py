@@ -55,6 +55,7 @@ def test_a_frame_for_mdanalysis(tmp_path, coordinates, calls, reads):
     assert first.calls < 125 and first.reads == reads
     for _ in reader:
         pass
+    reader[16]
     for step in (lambda: reader[17], reader.next):
         later = counted(step)
         assert later.calls <= calls and later.reads == reads

@@ -234,10 +234,10 @@ def test_reading_into_a_given_array(tmp_path):
     for dtype in ("f8", "f4"):
         target = np.zeros((1000, 3), dtype)
         for number, frame in enumerate(frames):
-            column.read_into(1000 * number, 1000 * (number + 1), target)
+            column.filler(target)(1000 * number)
             assert np.array_equal(target.T, [frame["atoms"][axis] for axis in "xyz"])
     with open(path / "trajectory/atoms/xyz/c.0.0.0", "r+b") as file:
         file.seek(30_000)
         file.write(b"damage")
     with pytest.raises(mrec.DamageError, match="frame 1 .checksum mismatch"):
-        column.read_into(1000, 2000, np.zeros((1000, 3)))
+        column.filler(np.zeros((1000, 3)))(1000)

@@ -214,7 +214,7 @@ class MRECReader(ReaderBase):  # type: ignore[misc]
             self._measure_spacing(first, source.read(frames[1]))
         self._tables = None
         if isinstance(source, FrameSource) and can_tabulate(source):
-            self._tables = FrameTables(source, frames, self._decoder, self.n_atoms, self._stride)
+            self._tables = FrameTables(source, frames, self._decoder, self._stride)
 
     def _measure_spacing(self, first: Parts, second: Parts) -> None:
         """Frames written or read with a stride are further apart than their source's `dt` says."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,10 +32,22 @@ _MOST_TABLES = 32
 _VISITS, _VISITS_TO_DISPLACE = 16, 256
 
 
-#: For each of the Timestep's arrays that a frame has: the one column, or the three, that fill it.
-_Arrays = list[tuple[str, list["Column"]]]
+class _Vectors:
+    """One of the Timestep's arrays, and the one column or the three that fill it."""
+
+    def __init__(self, attribute: str, columns: list[Column]) -> None:
+        self.attribute, self._columns = attribute, columns
+        self.target: Array | None = None
+        self.fillers: list[Callable[[int], None]] = []
+
+    def aim_at(self, target: Array) -> None:
+        parts = [target] if len(self._columns) == 1 else target.T
+        self.target = target
+        self.fillers = [c.filler(part) for c, part in zip(self._columns, parts, strict=True)]
+
+
 #: A frame's flags, its arrays, its first row in their columns, its `ts.data` and its dimensions.
-_Row = tuple[tuple[bool, ...], _Arrays, int, Data, Array]
+_Row = tuple[tuple[bool, ...], list[_Vectors], int, Data, Array]
 
 
 def can_tabulate(source: FrameSource) -> bool:
@@ -46,11 +58,11 @@ class FrameTables:
     """Fills a Timestep as the decoder would, for frames that are just as they are stored."""
 
     def __init__(
-        self, source: FrameSource, frames: range, decoder: TimestepDecoder, atoms: int, stride: int
+        self, source: FrameSource, frames: range, decoder: TimestepDecoder, stride: int
     ) -> None:
         assert source.reader is not None
         self._reader, self._frames = source.reader, frames
-        self._decoder, self._atoms, self._stride = decoder, atoms, stride
+        self._decoder, self._stride = decoder, stride
         self._tables: dict[int, list[_Row | None]] = {}
         self._visits = collections.Counter[int]()
 
@@ -62,19 +74,15 @@ class FrameTables:
             return False
         flags, arrays, start, data, dimensions = row
         ts.has_positions, ts.has_velocities, ts.has_forces = flags
-        stop = start + self._atoms
-        for attribute, columns in arrays:
-            vectors = getattr(ts, attribute)
+        for vectors in arrays:
+            target = getattr(ts, vectors.attribute)
+            if target is not vectors.target:
+                vectors.aim_at(target)
             try:
-                if len(columns) == 1:
-                    columns[0].read_into(start, stop, vectors)
-                else:
-                    x, y, z = columns
-                    x.read_into(start, stop, vectors[:, 0])
-                    y.read_into(start, stop, vectors[:, 1])
-                    z.read_into(start, stop, vectors[:, 2])
+                for fill in vectors.fillers:
+                    fill(start)
             except BaseException:
-                vectors[...] = np.nan  # what was read may have failed its checksum
+                target[...] = np.nan  # what was read may have failed its checksum
                 raise
         ts.data.clear()
         ts.data.update(data)
@@ -124,7 +132,7 @@ class FrameTables:
             return iter([])
         stored = {column.name: column for column, _ in plan.columns}
         arrays = [
-            (field.attribute, [stored[name] for name in axes])
+            _Vectors(field.attribute, [stored[name] for name in axes])
             for field, axes in zip(layout.motion, names, strict=True)
         ]
         flags = tuple(is_present for _, is_present in layout.flags)

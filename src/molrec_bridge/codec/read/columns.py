@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -56,7 +57,6 @@ class Column:
         self._is_plain = bool(
             self._is_one_chunk and self.row_bytes and array.plain_chunks_per_shard
         )
-        self._reads_plainly = self._is_plain
         self._fill_chunks: set[int] = set()
         self._maps: MappedChunks | None = None
         # One tuple, so that threads never see the bounds of one slab with the rows of another.
@@ -65,7 +65,6 @@ class Column:
     def map_files(self) -> None:
         """Read through memory maps, where the chunks are uncompressed. Earlier maps are let go."""
         self._maps = MappedChunks.of(self.array) if self._is_plain else None
-        self._reads_plainly = False
         self._last = 0, 0, self._last[2][:0].copy()
         if self._kept is not None:
             self._kept.clear()
@@ -107,12 +106,16 @@ class Column:
             pieces.append(slab[max(start - low, 0) : stop - low])
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    def read_into(self, start: int, stop: int, target: Array) -> None:
-        """Put the rows in `target`. A frame is often one plain chunk, which needs no cache."""
-        size = self._slab_rows
-        is_a_chunk = self._reads_plainly and stop - start == size and not start % size
-        if not (is_a_chunk and stop <= self.length and self.array.read_into(start // size, target)):
-            target[...] = self.rows(start, stop)
+    def filler(self, target: Array) -> Callable[[int], None]:
+        """A function, for one thread, that fills `target` with the rows from a given one on."""
+
+        def copy(start: int) -> None:
+            target[...] = self.rows(start, start + len(target))
+
+        # A frame is often one plain chunk, which needs no cache.
+        if self._is_plain and self._maps is None and target.shape == self._slab_shape:
+            return self.array.filler(target, self.length, copy)
+        return copy
 
     def item(self, row: int) -> Any:
         """One single value, as a Python object."""

@@ -119,31 +119,43 @@ class StoredArray(ArrayMetadata):
             pieces.append(memoryview(data)[low:high])
         return np.frombuffer(bytearray().join(pieces), self.dtype)
 
-    def read_into(self, number: int, target: NDArray[Any]) -> bool:
-        """Put a chunk of uncompressed numbers in `target`, which has a row for each of its rows.
+    def filler(
+        self, target: NDArray[Any], rows: int, otherwise: Callable[[int], None]
+    ) -> Callable[[int], None]:
+        """A function that fills `target` with the plain chunk that starts at a given row.
 
-        False means that `slab` must give it or say why not, and that `target` is spoilt.
+        The array has `rows` rows. Whatever is no such chunk, or is amiss, is left to `otherwise`.
+        This runs for each column of each frame, so all that can be is looked up beforehand.
         """
-        shard = self._shards.get(number // self._stacked)
-        if shard is None:
-            return False
-        blob, entries, lacks_from = shard
-        start, length = _read_entry(entries, 16 * (number % self._stacked))
-        if length != self._plain_length or lacks_from is not None:
-            return False
-        try:
-            # A single axis of vectors has gaps, but whole vectors need no copy.
-            if target.ndim > 1 and target.dtype == self.dtype and type(blob) is FileBlob:
-                stored = bytearray(4)
-                is_whole = blob.read_into(start, (target, stored)) == length
-                return is_whole and crc32c(target) == int.from_bytes(stored, "little")
-            data = blob.read(start, length)
-        except (OSError, OverflowError, MolRecError):
-            return False
-        if len(data) != length or crc32c(data) != CRC_RESIDUE:
-            return False
-        target[...] = np.ndarray(target.shape, self.dtype, data)
-        return True
+        open_shard, per_shard, length = self._shards.get, self._stacked, self._plain_length
+        dtype, shape, chunk_rows = self.dtype, target.shape, len(target)
+        needs_no_copy = target.flags.c_contiguous and target.dtype == dtype
+        stored_checksum = bytearray(4)
+
+        def fill(row: int) -> None:
+            number = row // chunk_rows
+            shard = open_shard(number // per_shard)
+            if shard is None or row % chunk_rows or row + chunk_rows > rows:
+                return otherwise(row)
+            blob, entries, lacks_from = shard
+            start, stored_length = _read_entry(entries, 16 * (number % per_shard))
+            if stored_length != length or lacks_from is not None:
+                return otherwise(row)
+            try:
+                if needs_no_copy and type(blob) is FileBlob:
+                    is_whole = blob.read_into(start, (target, stored_checksum)) == length
+                    if is_whole and crc32c(target) == int.from_bytes(stored_checksum, "little"):
+                        return None
+                elif (
+                    len(data := blob.read(start, length)) == length and crc32c(data) == CRC_RESIDUE
+                ):
+                    target[...] = np.ndarray(shape, dtype, data)
+                    return None
+            except (OSError, OverflowError, MolRecError):
+                pass
+            return otherwise(row)
+
+        return fill
 
     def chunk(self, coordinates: Coordinates, until: int | None = None) -> NDArray[Any]:
         """One whole chunk, with its padding. Rows of the array from `until` are not needed."""
