@@ -20,6 +20,8 @@ TO_PER_PICOSECOND = 20.455
 VECTORS = {"coordinates": POSITION, "velocities": VELOCITY, "forces": FORCE}
 #: NetCDF gives 9.97e36 for a number that was never written.
 _UNWRITTEN = 9e36
+#: A call to the library costs as much as reading a few thousand atoms.
+_BATCH_ATOMS = 100_000
 
 
 class Variable(NamedTuple):
@@ -31,8 +33,9 @@ class Variable(NamedTuple):
     is_sampled: bool = True
     is_per_atom: bool = False
 
-    def values(self, frames: int | slice) -> Array:
-        values = np.asarray(self.data[frames if self.is_sampled else ...])
+    def values(self, frames: slice) -> Array:
+        """With a first axis for the frames, even if it is the same in all."""
+        values = np.asarray(self.data[frames] if self.is_sampled else [self.data[...]])
         if self.scale == 1:
             return values
         scaled = np.multiply(values, self.scale, dtype=np.float64)
@@ -61,6 +64,7 @@ class ConventionSource(IndexedSource):
         self._system = self._unnamed_atoms(per_atom[0].data.shape[per_atom[0].is_sampled])
         self._whole, self.length = whole, announced
         self._variables, self._times = variables, None
+        self._batch: tuple[range, dict[str, Array]] = range(0), {}
         if clock := variables.pop("time", None):
             times = clock._replace(scale=1).values(slice(whole)).astype(np.float64).ravel()
             # Old programs write zero for every time, and some none at all.
@@ -69,7 +73,17 @@ class ConventionSource(IndexedSource):
     def _samples(self, number: int) -> dict[str, Array]:
         if number >= self._whole:
             raise cut_short(self.name, number, self.length)
-        samples = {name: each.values(number) for name, each in self._variables.items()}
+        numbers, batch = self._batch
+        if number not in numbers:
+            is_in_order = 0 < number == numbers.stop
+            size = 1 + is_in_order * _BATCH_ATOMS // (self._system["atoms"].count or 1)
+            numbers = range(number, min(number + size, self._whole))
+            batch = {n: v.values(slice(number, numbers.stop)) for n, v in self._variables.items()}
+            self._batch = numbers, batch
+        samples = {
+            name: batch[name][(number - numbers.start) * each.is_sampled, ...]
+            for name, each in self._variables.items()
+        }
         # A killed job stops part way, and then the last number is one that it has not written.
         unwritten = [name for name, values in samples.items() if values.flat[-1] > _UNWRITTEN]
         if "coordinates" in unwritten:

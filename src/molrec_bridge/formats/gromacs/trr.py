@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 
 import numpy as np
@@ -44,16 +45,17 @@ class TrrSource(XdrSource):
 
     def _state(self, number: int) -> Frame:
         sizes, _, _, dtype = _layout(self._bytes(self._offsets[number], _NUMBERS_START))
-        _, coupling = np.fromfile(self._file, dtype, 2).tolist()
         width = np.dtype(dtype).itemsize
-        parts = [np.fromfile(self._file, dtype, size // width) for size in sizes]
+        numbers = np.frombuffer(self._file.read(2 * width + sum(sizes)), dtype)
+        edges = itertools.accumulate((size // width for size in sizes), initial=2)
+        parts = [numbers[start:stop] for start, stop in itertools.pairwise(edges)]
         columns = {}
         for (names, scale), values in zip(_ARRAYS.values(), parts[7:], strict=True):
             if len(values):
                 rows = np.multiply(values.reshape(-1, 3).T, scale, order="C")
                 columns |= dict(zip(names, rows, strict=True))
         state = self._frame(columns, parts[2] if sizes[2] else np.zeros(9))
-        state.meta["lambda"] = coupling
+        state.meta["lambda"] = float(numbers[1])
         return state
 
 
