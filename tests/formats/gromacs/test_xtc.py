@@ -100,6 +100,13 @@ def test_later_frames_may_have_more_digits(command):
     assert (first.prec, second.prec) == (1e3, 1e6) and close(second.x, POSITIONS, 1.5e-6)
 
 
+def test_a_precision_may_be_asked_for(command):
+    write_record("a.mrec", [frame(POSITIONS * 10)])
+    command("convert", "a.mrec", "a.xtc", "--precision", 0.01)
+    with XTCFile("a.xtc") as file:
+        assert file.read().prec == 1000
+
+
 def test_positions_that_xtc_cannot_hold(command):
     write_record("a.mrec", [frame(POSITIONS), frame(POSITIONS * np.nan)])
     assert "-n :1" in command.fails("convert", "a.mrec", "a.xtc")
@@ -116,6 +123,6 @@ def test_a_damaged_header_is_an_error(command, number, place, value):
     with XTCFile("solvated.xtc") as file:
         struct.pack_into(">i", data, int(file.offsets[number]) + place, value)
     Path("a.xtc").write_bytes(data)
-    with pytest.raises(mrec.InputError, match="frame 1" if number else "malformed|frame 0"):
+    with pytest.raises(mrec.InputError, match="frame 1" if number else "damaged|frame 0"):
         mrec.convert("a.xtc", "a.mrec")
     assert not Path("a.mrec").exists()
