@@ -148,6 +148,14 @@ def test_appending_keeps_the_records_own(path, tmp_path):
     assert (mrec.open(path).forcefield, len(mrec.open(path).trajectory)) == (stored, 3)
 
 
+def test_a_topology_can_be_added_to_a_record_that_has_other_bonds(sample, tmp_path):
+    with mrec.open(tmp_path / "plain.mrec", "w", units="real") as record:
+        atoms = dict(zip("xyz", positions_in(sample).T, strict=True)) | {"type": ["X"] * 15}
+        record.frame = mrec.Frame({"atoms": atoms, "bonds": {"atomi": [0], "atomj": [9]}})
+    mrec.convert(tmp_path / "plain.mrec", tmp_path / "b.mrec", topology=ethanol(tmp_path)[1])
+    assert record_energy(tmp_path / "b.mrec") == record_energy(sample)
+
+
 def test_inputs_with_different_ones_give_none(sample, tmp_path):
     other = ethanol_record(tmp_path, "0.153 250000", "0.153 100000")
     with pytest.warns(mrec.LossWarning, match="another input has a different one"):

@@ -111,4 +111,17 @@ class Topology:
         # ASE's own columns stay, since its frames list them with their exact types. So do a
         # dump's, whose charges and types may have changed since the data file was written.
         own_wins = source.host == ASE or (source.format == LAMMPS_DUMP and "type_id" in theirs)
+        own = self._without_rivals(own, given, keeps_types=source.format == LAMMPS_DUMP)
         return (Parts(given, own) if own_wins else Parts(own, given)).joined()
+
+    def _without_rivals(self, own: Frame, given: Frame, keeps_types: bool) -> Frame:
+        """Bonds and the like come from one file alone, and so does all that a force field uses."""
+        has_forcefield = self.source.forcefield is not None
+        blocks = dict(own.blocks)
+        for name, block in own.items():
+            is_rival = "atomi" in block and (has_forcefield or name in given)
+            if name != "atoms" and (is_rival or given.get(name, block).count != block.count):
+                del blocks[name]
+        if has_forcefield and not keeps_types and "atoms" in own:
+            blocks["atoms"] = subset(own["atoms"], own["atoms"].keys() - {"type", "charge"})
+        return own.with_blocks(blocks)

@@ -31,6 +31,8 @@ from molrec_bridge.model.quantities import ENDPOINTS
 from molrec_bridge.model.units import factor
 
 Row = dict[str, Any]
+# Carbon may be rounded to 12, but a united CH2, at 14.027, is no nitrogen.
+_SAME_MASS = 0.012
 _LJ_STYLES = ("lj/cut", "lj/charmm")
 _COULOMB_STYLES = ("coul/cut", "coul/charmm", "coul/long/pme")
 
@@ -301,7 +303,7 @@ def atomic_numbers_of(atoms: Block, masses: Array) -> Array:
     stated = np.array([atomic_numbers.get(symbol, 0) for symbol in symbols], int)
     known, mass_of = np.unique(masses, return_inverse=True)
     distances = np.abs(known[:, None] - atomic_masses[1:])
-    guessed = np.where(distances.min(axis=1) < 0.03, distances.argmin(axis=1) + 1, 0)
+    guessed = np.where(distances.min(axis=1) < _SAME_MASS, distances.argmin(axis=1) + 1, 0)
     return np.where(stated > 0, stated, guessed[mass_of]) * (masses > 0)
 
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from molrec_bridge.forcefields.loading import atomic_numbers_of
 from molrec_bridge.forcefields.potential import UnfitError, codes, groups
 from molrec_bridge.forcefields.storing import in_one_direction, relation_block, stored
 from molrec_bridge.formats.contract import MDANALYSIS, Format, OutputFile, Stream
@@ -84,8 +83,7 @@ class TopSource(TimestepSource):
         own["segids"] = own["moltypes"][np.unique(segment_of, return_index=True)[1]]
         # No element is guessed from a type's name, in which a calcium and a carbon look alike.
         symbols = np.array(["", *chemical_symbols[1:]], object)
-        stated = Block({"element": symbols[own.pop("numbers").clip(0)]})
-        own["elements"] = symbols[atomic_numbers_of(stated, np.nan_to_num(own["masses"], nan=1e3))]
+        own["elements"] = symbols[own.pop("numbers").clip(0)]
         counts = len(residue_of), len(segment_of), len(own["segids"])
         universe = Universe.empty(*counts, atom_resindex=residue_of, residue_segindex=segment_of)
         for name, values in own.items():
