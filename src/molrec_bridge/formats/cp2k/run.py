@@ -125,7 +125,8 @@ class _Follower:
 
     def __init__(self, entries: Iterator[_Entry]) -> None:
         self._entries = _with_restarts(entries)
-        self._place, self._entry = (-1, 0), None
+        self._place = -1, 0
+        self._entry: _Entry | None = None
 
     def at(self, place: tuple[int, int]) -> _Entry | None:
         while self._place < place:

@@ -6,7 +6,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -108,7 +108,7 @@ def _settings(text: str) -> Settings:
             element_of(label): name for label, name in re.findall(r"(?m)^ *(\S+) (\S+) *$", files)
         },
     )
-    return Settings(**{name: value for name, value in stated.items() if value})  # type: ignore[typeddict-item]
+    return cast(Settings, {name: value for name, value in stated.items() if value})
 
 
 def _energies(text: str, basis_correction: float) -> tuple[dict[str, Any], float]:

@@ -109,7 +109,7 @@ class GaussianSource(OutputSource):
             )
             forces = None
         energy, method = _final_energy(text)
-        results = {"energy": energy and energy * Hartree, "forces": forces}
+        results: dict[str, Any] = {"energy": energy and energy * Hartree, "forces": forces}
         results |= _populations(text, len(atoms))
         if energy is not None:
             results["dipole"] = _dipole(text, printed, atoms.positions, results.get("charges"))

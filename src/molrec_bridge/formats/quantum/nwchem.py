@@ -72,7 +72,7 @@ def _settings(text: str) -> Settings:
         settings["functional"] = (name or " ".join(parts.split())).upper()
         settings["dispersion"] = last_word(r"(DFT-D\w+) Model", text)
     if rows := table(r'Summary of "ao basis"', r" (\*|[A-Za-z]+\d*) {4,}(\S+)(?! *Shells) ", text):
-        names = dict(rows)
+        names = {row[0]: row[1] for row in rows}
         settings["basis"] = names if len(set(names.values())) > 1 else rows[0][1]
     return settings
 

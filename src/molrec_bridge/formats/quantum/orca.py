@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+import numpy as np
+
 from molrec_bridge.formats.contract import ASE, Format
 from molrec_bridge.formats.quantum.steps import (
     NUMBER,
@@ -110,7 +112,7 @@ def _dipole(text: str, charge: int) -> Array | None:
     dipole: Array = reals([found.groups()])[0]
     if centre := last_word(r"origin for moment calculation.*= *\((.*)\)", text):
         dipole += charge * reals([re.findall(NUMBER, centre)])[0]
-    return dipole * Bohr
+    return np.asarray(dipole * Bohr)
 
 
 ORCA_OUTPUT = Format(

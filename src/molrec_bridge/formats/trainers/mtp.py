@@ -53,7 +53,10 @@ class MtpSource(StepSource):
             cell.flat[: len(fields["supercell"])] = np.array(fields["supercell"], float)
         positions = _vectors(columns, "cartes_")
         if positions is None:
-            positions = np.array([columns[f"direct_{axis}"] for axis in "xyz"]).T @ cell
+            fractions = _vectors(columns, "direct_")
+            if fractions is None or cell is None:
+                raise ValueError("it has neither Cartesian positions, nor direct ones and a cell")
+            positions = fractions @ cell
         names = features.pop(_ELEMENTS, "").split()
         atoms = typed_atoms(columns["type"].astype(int), names, positions, cell, self)
         atoms.info |= {name: _value(text) for name, text in features.items()}

@@ -142,7 +142,8 @@ class _Results:
 
     def last_iteration(self) -> tuple[int, list[float]]:
         """Its number, and how much it changed the free energy and the band energy."""
-        number, changes = 0, []
+        number = 0
+        changes: list[float] = []
         for line in self.lines:
             if "Iteration" in line and (found := _ITERATION.search(line)):
                 number, changes = int(found[1]), []
