@@ -8,7 +8,6 @@ import tempfile
 import time
 import warnings
 
-import append_cases
 import ase_cases
 import mdanalysis_cases
 import run_cases
@@ -32,7 +31,6 @@ GROUPS = {
         (ase_cases.entry_point,),
     ],
     "size": size_cases.CASES,
-    "append": append_cases.CASES,
     "sets": set_cases.CASES,
     "xyz": xyz_cases.CASES,
     "runs": run_cases.CASES,

@@ -1,12 +1,16 @@
 """The figures that a release must reach with default settings, each beside its target."""
 
+import functools
+
 import ase.io
+import ase_cases
 import numpy as np
 import set_cases
 import workloads
+from ase.calculators.singlepoint import SinglePointCalculator
 from mdanalysis_cases import read_at, read_in_order, reader_of, write
 from MDAnalysisTests import datafiles
-from measuring import size
+from measuring import remove, size
 
 import molrec_bridge as mrec
 from molrec_bridge.ase import Trajectory
@@ -124,4 +128,45 @@ def shuffled_batches(bench):
     bench.ratio(name, "shuffled Atoms", seconds, *contestants, 50 * BATCH, target=1.7)
 
 
-CASES = [(run_from_xtc,), (series_from_xtc,), (small_frames,), (shuffled_batches,)]
+def frame_by_frame(bench):
+    openers = ase_cases.OPENERS
+    paths = {"mrec": bench.folder / "run.mrec", ".traj": bench.folder / "run.traj"}
+    for name, workload in ase_cases.WORKLOADS.items():
+        write_all = functools.partial(ase_cases.write_one_by_one, images=workload(10_000))
+        seconds = bench.race(
+            {n: functools.partial(write_all, openers[n], paths[n]) for n in paths},
+            before=lambda n: remove(paths[n]),
+        )
+        bench.ratio(name, "Trajectory.write", seconds, "mrec", ".traj", 10_000, target=4.5)
+
+
+def append_loop(bench):
+    atoms, dynamics = workloads.copper_dynamics(2, 5)
+    images = []
+    for _ in dynamics.irun(299):
+        images.append(atoms.copy())
+        images[-1].calc = SinglePointCalculator(
+            images[-1], energy=atoms.get_potential_energy(), forces=atoms.get_forces()
+        )
+    paths = {"mrec": bench.folder / "loop.mrec", ".traj": bench.folder / "loop.traj"}
+
+    def log(path):
+        for image in images:
+            ase.io.write(path, image, append=True)
+
+    seconds = bench.race(
+        {n: functools.partial(log, paths[n]) for n in paths}, before=lambda n: remove(paths[n])
+    )
+    assert ase.io.read(paths["mrec"], ":") == images
+    measure = "300 calls of ase.io.write(append=True)"
+    bench.ratio("32 atoms", measure, seconds, "mrec", ".traj", len(images), target=0.7)
+
+
+CASES = [
+    (frame_by_frame,),
+    (append_loop,),
+    (run_from_xtc,),
+    (series_from_xtc,),
+    (small_frames,),
+    (shuffled_batches,),
+]

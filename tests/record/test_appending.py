@@ -19,7 +19,7 @@ from molrec_bridge.model import Parts
 from molrec_bridge.model.units import ASE_UNITS, Units
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import Host, host_of
-from molrec_bridge.record.writer import Writer, writing
+from molrec_bridge.record.writer import Writer, appending
 from molrec_bridge.storage.stores.locations import Location
 
 
@@ -245,8 +245,8 @@ def test_without_sync_nothing_waits_for_the_disk(path, monkeypatch):
 
 
 def append_in_one_call(path, number):
-    with writing(
-        Location.of(path), "a", Options(sync=False), host_of(None, Units(ASE_UNITS))
+    with appending(
+        Location.of(path), Options(sync=False), host_of(None, Units(ASE_UNITS))
     ) as writer:
         writer.add(Parts.split(water(number)))
 
@@ -274,7 +274,7 @@ def test_a_loop_of_appends_sees_what_happens_between_its_calls(path, change):
         host = host_of(None, Units(ASE_UNITS))
         with (
             pytest.raises(KeyError),
-            writing(Location.of(path), "a", Options(sync=False), host) as writer,
+            appending(Location.of(path), Options(sync=False), host) as writer,
         ):
             writer.add(Parts.split(water(2)))
             raise KeyError

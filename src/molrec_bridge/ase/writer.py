@@ -27,7 +27,7 @@ from molrec_bridge.model.quantities import POSITION, VELOCITY
 from molrec_bridge.model.units import REDUCED
 from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.host import ASE, Host
-from molrec_bridge.record.writer import LiveWriter, Writer, writing
+from molrec_bridge.record.writer import LiveWriter, Writer, appending
 from molrec_bridge.storage.stores.locations import Location, PathLike
 
 if TYPE_CHECKING:
@@ -235,11 +235,14 @@ def write(
     append: bool,
     **options: Unpack[OptionArguments],
 ) -> None:
-    mode, settings = "a" if append else "w", Options.of(options)
+    location, settings = Location.of(path), Options.of(options)
     given = iter([images] if isinstance(images, Atoms) else images)
     first = list(islice(given, 1))
     host = host_for(first[0]) if first else ASE
-    with writing(Location.of(path), mode, settings, host) as writer:
+    opened = (
+        appending(location, settings, host) if append else Writer(location, "w", settings, host)
+    )
+    with opened as writer:
         encoder = _encoders.get(writer)
         if encoder is None:
             encoder = _encoders[writer] = AtomsEncoder(writer.notices, host.units.is_reduced)

@@ -8,7 +8,10 @@ that describes its arrays, a line with its other values, and then the bytes of t
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import math
+import operator
 import os
 import struct
 from collections.abc import Iterator
@@ -29,11 +32,14 @@ from molrec_bridge.storage.stores.store import JOURNAL, Store
 
 #: A reader holds a journal's frames in memory, so a commit comes before it grows beyond this.
 MOST_BYTES = 128 << 20
+# Copying more bytes than this takes longer than a second call to the system.
+_WORTH_A_CALL = 64 << 10
 _VERSION = 1
 _APPEND = os.O_WRONLY | os.O_APPEND | files.BINARY
 # The length of an entry, the checksum of that length, and the checksum of the entry.
 _PREFIX = struct.Struct("<8s4s4s")
 _RAW_KINDS = "biufcSU"
+_FORM = operator.attrgetter("__class__", "dtype", "shape")
 
 
 class JournalBase(NamedTuple):
@@ -61,13 +67,13 @@ class JournalWriter:
         #: How many frames it has.
         self.frames = self._size = 0
         self._descriptor: int | None = None
-        self._identity: files.Identity | None = None
+        self._is_begun = False
         self._encoder = _EntryEncoder()
 
     @property
     def is_in_place(self) -> bool:
-        """Whether it has been begun, and nobody has taken it or moved the record since."""
-        return self._identity is not None and files.identity(self.path) == self._identity
+        """Whether it is open, and nobody has taken it since."""
+        return self._descriptor is not None and os.fstat(self._descriptor).st_nlink > 0
 
     def add(self, number: int, frame: Frame, has_system: bool) -> bool:
         """Write down the frame of that number. False means that only a commit can keep it."""
@@ -77,7 +83,7 @@ class JournalWriter:
             entry = self._encoder.encode(frame, has_system)
             if self._size + len(entry) > MOST_BYTES:
                 return False
-            if self._identity is None:
+            if not self._is_begun:
                 self._begin(self.base)
             elif self._descriptor is None:
                 self._descriptor = os.open(self.path, _APPEND)
@@ -89,7 +95,7 @@ class JournalWriter:
 
     def _begin(self, base: JournalBase) -> None:
         self._descriptor = os.open(self.path, _APPEND | os.O_CREAT | os.O_EXCL, 0o666)
-        self._identity = files.identity(self.path)
+        self._is_begun = True
         precision = self._options.group_precisions()
         header = {"version": _VERSION, "base": base._asdict(), "precision": precision}
         self._append(dump_json(header).encode())
@@ -98,17 +104,18 @@ class JournalWriter:
         assert self._descriptor is not None
         length = len(entry).to_bytes(8, "little")
         prefix = _PREFIX.pack(length, checksum(length), checksum(entry))
-        files.write_all(self._descriptor, prefix + entry)
+        for piece in (prefix, entry) if len(entry) > _WORTH_A_CALL else (prefix + entry,):
+            files.write_all(self._descriptor, piece)
         self._size += len(entry)
 
     def restart(self, base: JournalBase | None) -> None:
         """Everything in it has been committed, as `base`."""
         self.close()
-        if self._identity is not None:
+        if self._is_begun:
             # If it stays, the next opener sees that it is spent.
             with contextlib.suppress(OSError):
                 os.unlink(self.path)
-        self.base, self._identity, self.frames, self._size = base, None, 0, 0
+        self.base, self._is_begun, self.frames, self._size = base, False, 0, 0
 
     def close(self) -> None:
         """Let go of the file, which the next frame opens again."""
@@ -168,52 +175,89 @@ class JournalReader:
             offset += _PREFIX.size + len(entry)
 
 
+class _Kind(NamedTuple):
+    """What the entries of frames with the same columns and keys have in common."""
+
+    description: bytes
+    #: For each column of each block, whether its bytes are written as they are.
+    is_raw: list[bool]
+    #: The second line, with a place for each value. None where `meta` needs tagging as a whole.
+    line: str | None
+
+
 class _EntryEncoder:
     """Describes each kind of frame once."""
 
     def __init__(self) -> None:
-        self._descriptions: dict[object, bytes] = {}
+        self._kinds: dict[object, _Kind] = {}
 
     def encode(self, frame: Frame, has_system: bool) -> bytes:
         """`has_system` says that the record's `system` completes the frame.
 
         Raises InputError for a value of a type that tagged JSON does not list.
         """
-        kind: list[object] = [has_system, frame.box is None]
-        buffers, other_columns = [], []
+        key: list[object] = [has_system, tuple(frame.meta)]
+        arrays: list[Array] = []
         for name, block in frame.blocks.items():
-            kind += name, block.count, block.shape, block.aligned_with
-            kind += tuple(block.targets.items()), tuple(block.units.items())
-            for column, values in block.columns.items():
-                if _is_raw(values):
-                    kind += column, values.dtype, values.shape
-                    buffers.append(values.tobytes())
-                else:
-                    kind += column, None, None
-                    other_columns.append(_as_json(values))
-        if frame.box is not None:
-            vectors, origin, boundary = frame.box.vectors, frame.box.origin, frame.box.boundary
-            kind += vectors.dtype, origin.dtype, boundary.dtype
-            buffers.append(frame.box.bits())
-        key = tuple(kind)
-        description = self._descriptions.get(key)
-        if description is None:
-            description = remember(self._descriptions, key, _description(frame, has_system))
-        line = dump_json([*PLAIN.encode([frame.step, frame.time, frame.meta]), other_columns])
-        return b"".join([description, b"\n", line.encode(), b"\n", *buffers])
+            key += name, block.count, block.shape, block.aligned_with, tuple(block.columns)
+            if block.targets or block.units:
+                key += tuple(block.targets.items()), tuple(block.units.items())
+            arrays += block.columns.values()
+        if (box := frame.box) is not None:
+            arrays += box.vectors, box.origin, box.boundary
+        signature = *key, *map(_FORM, arrays)
+        kind = self._kinds.get(signature)
+        if kind is None:
+            kind = remember(self._kinds, signature, _kind(frame, has_system, arrays))
+        others = ""
+        if False in kind.is_raw:
+            pairs = zip(arrays, kind.is_raw, strict=True)
+            others = ",".join([_column_text(values) for values, is_raw in pairs if not is_raw])
+            arrays = list(itertools.compress(arrays, kind.is_raw))
+        if kind.line is None:
+            line = f"[{_text(frame.step)},{_text(frame.time)},{_text(frame.meta)},[{others}]]\n"
+        else:
+            line = kind.line % (*map(_text, (frame.step, frame.time, *frame.meta.values())), others)
+        try:
+            return b"".join([kind.description, line.encode(), *arrays])
+        except TypeError:  # one is not contiguous
+            return b"".join([kind.description, line.encode(), *map(np.ndarray.tobytes, arrays)])
+
+
+def _kind(frame: Frame, has_system: bool, arrays: list[Array]) -> _Kind:
+    line = None
+    if "$" not in PLAIN.encode(dict.fromkeys(frame.meta)):
+        places = ",".join(dump_json(key).replace("%", "%%") + ":%s" for key in frame.meta)
+        line = f"[%s,%s,{{{places}}},[%s]]\n"
+    return _Kind(_description(frame, has_system) + b"\n", list(map(_is_raw, arrays)), line)
+
+
+def _text(value: object) -> str:
+    """A value as tagged JSON. The usual ones take a tenth of the encoder's time."""
+    if value is None:
+        return "null"
+    if type(value) is float and math.isfinite(value):
+        return repr(value)
+    return _repeated_text(value) if type(value) in (str, int) else dump_json(PLAIN.encode(value))
+
+
+@functools.lru_cache(maxsize=32)
+def _repeated_text(value: str | int) -> str:
+    encoded = PLAIN.encode(value)
+    return str(encoded) if type(encoded) is int else dump_json(encoded)
 
 
 def _is_raw(values: Array) -> bool:
     return type(values) is np.ndarray and values.dtype.kind in _RAW_KINDS
 
 
-def _as_json(values: Array) -> object:
+def _column_text(values: Array) -> str:
     """A column of ASCII names, as most are, is a plain list. Any other is tagged."""
     if type(values) is np.ndarray and values.dtype.kind == "O":
         names = values.tolist()
-        if set(map(type, names)) == {str} and "".join(names).isascii():
-            return names
-    return PLAIN.encode(values)
+        if set(map(type, names)) == {str} and (letters := "".join(names)).isascii():
+            return '["' + '","'.join(names) + '"]' if letters.isalnum() else dump_json(names)
+    return dump_json(PLAIN.encode(values))
 
 
 def _description(frame: Frame, has_system: bool) -> bytes:

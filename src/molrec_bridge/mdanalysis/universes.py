@@ -22,7 +22,7 @@ from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.transforms import Rescaler, rescaler_for_host
 from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
 from molrec_bridge.options import OptionArguments, Options
-from molrec_bridge.record.writer import Writer, writing
+from molrec_bridge.record.writer import Writer, appending
 from molrec_bridge.storage.stores.locations import Location, PathLike, open_store
 from molrec_bridge.storage.stores.store import METADATA
 
@@ -126,7 +126,11 @@ def save(
         raise InputError(f"{location.name}: there are no frames to append")
     is_own_source = group is not None and reads_from(group.universe, location)
     is_same_run = is_own_source and frames is None and _is_whole_record(group)
-    with writing(location, "a" if append else "w", settings, host_for(reader)) as writer:
+    host = host_for(reader)
+    opened = (
+        appending(location, settings, host) if append else Writer(location, "w", settings, host)
+    )
+    with opened as writer:
         if is_own_source and not append:
             _keep_other_sections(writer, is_same_run)
         if group is None:

@@ -77,13 +77,13 @@ class HostFrames:
     ) -> None:
         self._host, self._name, self._notices = host, name, notices
         self.keeps_own_fields = host.module == module
-        self._rescale = Rescaler(host.units, units, name, notices)
-        self._rescale.idle |= host.units is units
+        self._rescale = None if host.units is units else Rescaler(host.units, units, name, notices)
         self._compared: tuple[Frame | None, Frame | None] = (None, None)
         self._system = Frame()
 
     def fitted(self, parts: Parts, stored_system: Frame | None) -> Parts:
-        parts = self._rescale(parts)
+        if self._rescale is not None:
+            parts = self._rescale(parts)
         if self.keeps_own_fields:
             return parts
         if parts.system is None:

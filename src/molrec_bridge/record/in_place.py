@@ -59,6 +59,7 @@ def _built(kind: type[Value], fields: dict[str, Any]) -> Value:
 def _read_only_class(kind: type) -> type:
     """Whatever is made from one, by copying, pickling or `dataclasses.replace`, is a plain one."""
     members = {
+        "__module__": kind.__module__,
         "__slots__": (),
         "__setattr__": _refuse,
         "__new__": lambda _, *arguments, **keywords: kind(*arguments, **keywords),

@@ -81,7 +81,7 @@ else:
     writer = Trajectory(path, "w")
     for _ in range(2):
         writer.write(Atoms("H"))
-writer.cycle = writer
+writer._cycle = writer
 del writer
 committing.wait()
 print(len(mrec.open(path, "a").trajectory))

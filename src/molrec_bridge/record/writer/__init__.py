@@ -1,8 +1,8 @@
 """The one writer of a record. Nothing outside this package touches a workspace."""
 
 from molrec_bridge.record.writer.live import LiveWriter
-from molrec_bridge.record.writer.loop import writing
+from molrec_bridge.record.writer.loop import appending
 from molrec_bridge.record.writer.recovery import with_journal
 from molrec_bridge.record.writer.writer import Writer
 
-__all__ = ["LiveWriter", "Writer", "with_journal", "writing"]
+__all__ = ["LiveWriter", "Writer", "appending", "with_journal"]

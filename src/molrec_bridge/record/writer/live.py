@@ -93,7 +93,7 @@ class LiveTransaction(JournalingTransaction):
     def _write_down(self, parts: Parts) -> bool:
         if not self._journal.is_in_place:
             if self._journal.frames:
-                return False  # someone has taken it, or moved the record
+                return False  # someone has taken it
             self._check_claim()
         return super()._write_down(parts)
 

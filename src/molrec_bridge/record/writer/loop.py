@@ -129,15 +129,15 @@ class LoopWriter(Writer):
 
 
 @contextlib.contextmanager
-def writing(location: Location, mode: str, options: Options, host: Host) -> Iterator[Writer]:
+def appending(location: Location, options: Options, host: Host) -> Iterator[Writer]:
     """A writer whose work is safe, and whose lock is free, when the block ends."""
     writer = _resting.pop(location, None)
-    if mode != "a" or location.name.lower().endswith(".zip") or not os.path.isdir(location.address):
-        with Writer(location, mode, options, host) as plain:
+    if location.name.lower().endswith(".zip") or not os.path.isdir(location.address):
+        with Writer(location, "a", options, host) as plain:
             yield plain
         return
     if writer is None or (writer.host, writer.options) != (host, options) or not writer.wake():
-        writer = LoopWriter(location, mode, options, host)
+        writer = LoopWriter(location, "a", options, host)
     try:
         yield writer
         writer.rest()

@@ -239,6 +239,7 @@ class Sections:
     def keep(self, names: Iterable[str]) -> None:
         """Spare these sections of the record that is being replaced."""
         self._workspace.keep(names)
+        self._transaction.may_be_consolidated = True
         self._observables.clear()
 
 

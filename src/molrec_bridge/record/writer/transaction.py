@@ -51,9 +51,10 @@ class Transaction:
         self.structure: Frame | None = None
         self._contents: Contents | None = None
         self._has_placeholder = False
-        self._may_be_consolidated = True
         with files.reporting(location.name, "write it"):
             self.workspace = Workspace(location, mode, options)
+        #: Whether any of its files may be from zarr-python. See `_drop_consolidated`.
+        self.may_be_consolidated = self.workspace.continues
         with self.changing():
             stored = self.contents() if self.workspace.continues else None
             self.documents = Documents(self.workspace, stored)
@@ -207,9 +208,9 @@ class Transaction:
             # What we write gets a fresh checksum, which must not vouch for what we built on.
             if self.workspace.changes.files:
                 meta[documents.UNVERIFIED] = sorted(self.workspace.changes.files)
-            if self._may_be_consolidated:
+            if self.may_be_consolidated:
                 _drop_consolidated(self.workspace)
-                self._may_be_consolidated = False
+                self.may_be_consolidated = False
 
     def _declare_layout(self) -> None:
         if self.trajectory is None:

@@ -143,6 +143,7 @@ class Writer:
             for name in set(DOCUMENT_SECTIONS) & set(source.sections):
                 self.documents[name] = source.document(name) or {}
             copy_other_content(source, transaction.workspace)
+        transaction.may_be_consolidated = True
         transaction.changed()
         if layout is not None:
             form = replace(SequenceForm.of(layout), kind=transaction.form.kind)

@@ -219,7 +219,7 @@ def chunk_encoder(codecs: list[Document], shape: tuple[int, ...], dtype: np.dtyp
         order = settings["order"]
         inner = chunk_encoder(codecs[1:], tuple(shape[axis] for axis in order), dtype)
         return lambda values: inner(values.transpose(order))
-    if grid := XtcGrid.in_pipeline(codecs):
+    if len(codecs) > FILTERS and (grid := XtcGrid.in_pipeline(codecs)):
         inner = chunk_encoder(codecs[FILTERS:], shape, _INTEGER)
         return lambda values: inner(_exact_integers(grid, values))
     steps = [
