@@ -1,5 +1,6 @@
 """Appending gives what one command over all the inputs gives."""
 
+import ase.io
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -65,6 +66,13 @@ def test_parts_end_to_end(flags):
 @pytest.mark.parametrize("flags", FLAGS, ids=str)
 def test_restarts_that_overlap(flags):
     assert_as_one_command([range(8), range(5, 11), range(10, 14)], join="time", **flags)
+
+
+def test_a_stride_goes_on_through_text_files():
+    for name, numbers in ("a.xyz", range(5)), ("b.xyz", range(5, 12)):
+        ase.io.write(name, [ase.Atoms("Ar", [[n, 0, 0]]) for n in numbers])
+        mrec.convert(name, "run.mrec", frames="::3", append=True)
+    assert [vectors(each)[0, 0] for each in frames_of("run.mrec")] == [0, 3, 6, 9]
 
 
 def test_the_paths_are_the_true_ones():

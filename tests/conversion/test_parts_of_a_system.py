@@ -100,9 +100,8 @@ def test_groups_are_stored_follow_a_selection_and_come_out(command):
 def test_groups_hold_for_all_frames_whichever_part_brings_them(command):
     Path("more.ndx").write_text("[ More ]\n5\n")
     for n, flags in enumerate([[], ["--index", "index.ndx"], [], ["--index", "more.ndx"]]):
-        assert "packed" in command(
-            "convert", *RUN, "-n", f"{2 * n}:{2 * n + 2}", "--append", *flags
-        )
+        frames = f"{2 * n}:{2 * n + 2}"
+        assert "packed" in command("convert", *RUN, "-n", frames, "--append", *flags)
     assert groups_of("run.mrec") == GROUPS | {"More": [4]}
 
 

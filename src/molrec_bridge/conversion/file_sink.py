@@ -124,6 +124,8 @@ class FileSink:
             )
         if style and known_style(name, None, self._job) not in (None, style):
             raise InputError(f"{target.engine} writes {target.name} in {style} units only")
+        if target.topology_only and self._plan.request.verify:
+            raise InputError(f"--verify compares frames, and {target.name} holds none")
         if os.path.isdir(destination):
             raise RecordExistsError(f"{output} is a directory, and is never replaced by a file")
         if not os.path.isdir(os.path.dirname(destination)):

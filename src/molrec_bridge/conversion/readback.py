@@ -140,8 +140,6 @@ class Losses:
 
     def missing_from(self, written: Source, in_full: bool) -> list[str]:
         """Unless it is wanted `in_full`, the list passes over what such a format is not for."""
-        if written.length == 0 and written.system is not None:  # a topology, which has no frames
-            return sorted(_altered(self._samples[0].naming, columns_of(written.system)))
         lost: set[str] = set()
         for number, found in _frames_at(written, list(self._samples)):
             sample = self._samples[number]

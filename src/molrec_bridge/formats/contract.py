@@ -221,6 +221,8 @@ class Source:
     units: Units
     #: The number of frames, where that is known without reading them.
     length: int | None = None
+    #: Otherwise, the number once `read` has come to the end.
+    _counted: int | None = None
     #: What an input without frames holds.
     system: Frame | None = None
     #: False for formats that have coordinates and nothing to say what the atoms are.
@@ -261,6 +263,8 @@ class Source:
                 if number in wanted:
                     yield self._decoded(decode, number, stream)
                 number += 1
+            if frames.stop is None:
+                self._counted = number
         except MolRecError:
             raise
         except Exception as error:  # each of the hosts' parsers fails in a way of its own
@@ -290,6 +294,8 @@ class Source:
         """How many frames there are, a cut last one included."""
         if self.length is not None:
             return self.length
+        if self._counted is not None:
+            return self._counted
         number = 0
         try:
             for _ in self._stream():

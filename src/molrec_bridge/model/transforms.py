@@ -254,7 +254,7 @@ class Motion:
         if nature is TENSOR:
             return self._tensor(values)
         if nature is ORIENTATION:
-            return values.dot(_quaternion_product(self.rotation).T)
+            return np.asanyarray(values.dot(_quaternion_product(self.rotation).T))
         turned: Array = values.dot(self.rotation.T[: values.shape[-1]])
         return turned + self.shift if nature is POINT else turned
 

@@ -44,7 +44,7 @@ class Having(Filter):
     def _last_kept(self, read: Callable[[slice], Stream], count: int, enough: int) -> list[int]:
         """Goes back in ever longer stretches, since some inputs can only be read forwards."""
         found: list[int] = []
-        end, length = count, 1
+        end, length, is_cut = count, 1, False
         while end and len(found) < enough:
             start = max(0, end - length)
             try:
@@ -53,8 +53,12 @@ class Having(Filter):
             except InputError:
                 if end < count or not start:
                     raise
-                self.job.notices.assumed(f"frame {start}, the last, is cut short and passed over")
+                is_cut = True
             end, length = start, 16 * length
+        if is_cut:
+            self.job.notices.assumed(
+                f"the last frame, {count - 1}, is cut short and is passed over"
+            )
         return found
 
     def _counts(self, frame: StreamFrame) -> bool:
