@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import zarr
 from ase.build import bulk
-from comparing import assert_same_images, assert_same_topology
+from comparing import assert_same_images
 from MDAnalysisTests import datafiles as md
 from plain_zarr import attributes, read_plain
 
@@ -80,6 +80,21 @@ def test_vasp_keeps_energy_forces_and_stress(command, name):
         assert np.allclose(results[key], given.calc.results[key], rtol=0, atol=1e-7)
 
 
+def assert_same_atoms(universe, source):
+    """MDAnalysis rounds a file's decimals to float32, and counts a PSF's atoms from 0."""
+    for name in ("names", "types", "resindices", "resids", "resnames", "segids", "chainIDs"):
+        if hasattr(source.atoms, name):
+            assert getattr(universe.atoms, name).tolist() == getattr(source.atoms, name).tolist()
+    for name in ("masses", "charges", "tempfactors"):
+        if hasattr(source.atoms, name):
+            np.testing.assert_allclose(
+                getattr(universe.atoms, name), getattr(source.atoms, name), rtol=1e-6, atol=1e-7
+            )
+    for name in ("bonds", "angles", "dihedrals", "impropers"):
+        if len(getattr(source, name, ())):
+            assert np.array_equal(getattr(universe, name).indices, getattr(source, name).indices)
+
+
 @pytest.mark.parametrize(
     "names",
     [
@@ -94,7 +109,7 @@ def test_what_mdanalysis_reads(command, names):
     flags = ["-t", paths[0]] * (len(paths) - 1) + ["--engine", "mdanalysis"] * bool(keywords)
     command("convert", paths[-1], "a.mrec", "--verify", *flags)
     source, universe = mda.Universe(*paths, to_guess=(), **keywords), bridge.universe("a.mrec")
-    assert_same_topology(universe, source)
+    assert_same_atoms(universe, source)
     for got, given in zip(universe.trajectory, getattr(source, "trajectory", []), strict=True):
         assert np.array_equal(got.positions, given.positions)
 
