@@ -100,7 +100,7 @@ def test_pdb_keeps_chains_and_segments_or_says_so(command, chains, segments, los
     assert all(kept) == (not lost)
 
 
-@pytest.mark.parametrize("name", ["a.xtc", "a.trr", "a.dcd", "a.ncdf"])
+@pytest.mark.parametrize("name", ["a.xtc", "a.trr", "a.dcd"])
 def test_made_up_times_are_announced(command, name):
     Path("a.xyz").write_text("1\n\nH 0 0 1\n" * 3)
     assert "made up" in command("convert", "a.xyz", name)

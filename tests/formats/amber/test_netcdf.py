@@ -70,6 +70,14 @@ def test_what_is_written_has_ambers_own_numbers(command):
             assert np.allclose(ours.variables[name][:], given.variables[name][:2], 2e-7, 0), name
 
 
+@pytest.mark.filterwarnings("default::molrec_bridge.LossWarning")
+@pytest.mark.parametrize("atoms", [1, 2, 3])
+def test_a_file_of_few_atoms_is_not_taken_for_cut(command, atoms):
+    Path("a.xyz").write_text((f"{atoms}\n\n" + "Ar 1 2 3\n" * atoms) * 3)
+    command("convert", "a.xyz", "b.nc")
+    assert close(rows(converted(command, "b.nc").frames[2]), [[1, 2, 3]] * atoms)
+
+
 def test_no_time_is_made_up(command):
     write(coordinates=VALUES)
     command("convert", "a.nc", "b.nc")

@@ -84,10 +84,11 @@ def _whole_frames(file: netCDF4.Dataset, path: str, announced: int) -> int:
     sizes = [math.prod(s) * each.dtype.itemsize for s, each in zip(shapes, last, strict=True)]
     sizes = [size + -size % 4 for size in sizes]
     largest = int(np.argmax(sizes))
-    # In the header, a variable ends with its type (int, float or double), size and place.
+    # In the header, a variable's name is followed at last by its type, size and place.
     size_bytes, place_bytes = {1: (4, 4), 2: (4, 8), 5: (8, 8)}[(start := first_bytes(path))[3]]
-    size = re.escape(sizes[largest].to_bytes(size_bytes))
-    found = re.search(rb"(?s)\0\0\0[\4-\6]%b(.{%d})" % (size, place_bytes), start)
+    name, size = last[largest].name.encode(), sizes[largest].to_bytes(size_bytes)
+    entry = re.escape(len(name).to_bytes(4) + name), re.escape(size), place_bytes
+    found = re.search(rb"(?s)%b.*?\0\0\0[\4-\6]%b(.{%d})" % entry, start)
     if found is None:
         return announced
     held = os.path.getsize(path) - int.from_bytes(found[1]) + sum(sizes[:largest])
