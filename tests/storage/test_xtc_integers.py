@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import MDAnalysis as mda
 import numpy as np
@@ -155,3 +157,43 @@ def test_a_chunk_that_would_change_is_never_encoded():
     codecs = json.loads(json.dumps(codecs_for(dtype, grid)))
     with pytest.raises(ValueError, match="would not return exactly"):
         chunk_encoder(codecs, (2,), dtype)(np.array([0, 0.004], dtype))
+
+
+KILLED = """
+import os, numpy as np, molrec_bridge as mrec
+record = mrec.open("a.mrec", "w", units="real")
+for number, positions in enumerate(np.load("positions.npy")):
+    record.trajectory.append(mrec.Frame({"atoms": dict(zip("xyz", positions.T))}))
+    if number == 1:
+        record.trajectory.flush()
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("form", ["integers", "pcodec"])
+def test_a_killed_writer_loses_no_frame(here, form):
+    positions = make_xtc(here / "a.xtc")
+    if form == "pcodec":
+        positions[3, 0, 0] = 1.2345678
+    np.save("positions.npy", positions)
+    subprocess.run([sys.executable, "-c", KILLED], check=True)
+    assert (
+        bridge.universe("a.mrec").trajectory.timeseries(order="fac").tobytes()
+        == positions.tobytes()
+    )
+    mrec.open("a.mrec", "a").close()
+    assert form_of(here / "a.mrec") == form
+    assert_holds(here / "a.mrec", positions)
+
+
+def test_a_damaged_chunk_of_integers_costs_only_its_frames(here, command):
+    positions = make_xtc(here / "a.xtc", 6, 12_000)
+    command("convert", "a.xtc", "a.mrec")
+    with open("a.mrec/trajectory/atoms/y/c.0.0", "r+b") as file:
+        file.seek(-100, os.SEEK_END)
+        file.write(b"oops")
+    with pytest.raises(mrec.DamageError, match="atoms/y is damaged in frame 5"):
+        bridge.universe("a.mrec").trajectory[5]
+    with pytest.warns(mrec.LossWarning):
+        mrec.convert("a.mrec", "b.mrec", salvage=True)
+    assert_holds(here / "b.mrec", positions[:5])

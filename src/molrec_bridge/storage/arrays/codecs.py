@@ -324,8 +324,8 @@ def _array_decoder(
         back = np.argsort(order).tolist()
         return None if inner is None else lambda data: inner(data).transpose(back)
     if type_name == "float32" and len(codecs) > FILTERS and (grid := XtcGrid.in_pipeline(codecs)):
-        inner = _array_decoder(_INTEGER.name, codecs[FILTERS:], shape, _INTEGER)
-        return None if inner is None else lambda data: _read_only(grid.floats(inner(data)))
+        integers = _array_decoder(_INTEGER.name, codecs[FILTERS:], shape, _INTEGER)
+        return None if integers is None else lambda data: _read_only(grid.floats(integers(data)))
     if len(codecs) > 1 or name not in CODECS or dtype.kind not in CODECS[name].kinds:
         return None
     decode, context = CODECS[name].decode, Context(settings, shape, dtype)
