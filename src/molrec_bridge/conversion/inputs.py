@@ -118,7 +118,15 @@ class Inputs:
         # A restart's dump takes its bonds, masses and unit style from what came before.
         atoms_from = own.source if own else earlier if row == LAMMPS_DUMP else None
         name = self.request.names.get(path, path)
-        opener = functools.partial(open_source, path, name, row, self.job, topology=atoms_from)
+        opener = functools.partial(
+            open_source,
+            path,
+            name,
+            row,
+            self.job,
+            topology=atoms_from,
+            companions=self._companions[path],
+        )
         if own is None or own is not self._given:
             return opener(own.atoms if own else None)
         return self._open_under(own, opener)
