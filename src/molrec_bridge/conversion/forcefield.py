@@ -7,9 +7,9 @@ import numpy as np
 from molrec_bridge.errors import Notices
 from molrec_bridge.forcefields.storing import cuts_a_molecule
 from molrec_bridge.formats.contract import Source
-from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model import Array, Frame, Parts, same_array
 from molrec_bridge.model.forcefield import LINKED_BLOCKS, ForceField
-from molrec_bridge.model.frame import columns_of, same_value
+from molrec_bridge.model.frame import columns_of
 
 _LINKS = (*LINKED_BLOCKS.values(), "pairs")
 
@@ -66,5 +66,5 @@ class OutputForceField:
 
 def same_links(first: Frame, second: Frame) -> bool:
     """Whether one force field would give both systems the same terms."""
-    types = (columns_of(system).get("type") for system in (first, second))
-    return same_value(*types) and all(first.get(name) == second.get(name) for name in _LINKS[1:])
+    types = (columns_of(system).get("type", np.empty(0)) for system in (first, second))
+    return same_array(*types) and all(first.get(name) == second.get(name) for name in _LINKS[1:])

@@ -114,7 +114,7 @@ class RecordSource(Source):
         snapshot = self.contents.frame("frame")
         if snapshot is not None and (self.section != "frame" or not has_trajectory):
             parts = change(Parts(self.system, snapshot))
-            keeps_system = not has_trajectory or "system" in written
+            keeps_system = "system" in written if has_trajectory else self.system is not None
             structure = parts.state if keeps_system else parts.joined()
         else:
             structure = None
