@@ -5,6 +5,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from molrec_bridge._version import __version__ as __version__
     from molrec_bridge.checking.validation import Report
+    from molrec_bridge.codec.metrics import Metric
     from molrec_bridge.conversion import Conversion, convert
     from molrec_bridge.conversion.collecting import Collection, collect
     from molrec_bridge.errors import (
@@ -48,6 +49,7 @@ __all__ = [
     "Limits",
     "LockedError",
     "LossWarning",
+    "Metric",
     "MolRecError",
     "Observable",
     "Record",
@@ -73,6 +75,7 @@ _MODULES = {
     "ColumnView": "record.sequence",
     "FrameSequence": "record.sequence",
     "Limits": "limits",
+    "Metric": "codec.metrics",
     "Observable": "model.series",
     "Report": "checking.validation",
     "validate": "record.inspection",

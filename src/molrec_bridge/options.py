@@ -10,8 +10,8 @@ from typing import Any, TypedDict
 
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.limits import Limits
-from molrec_bridge.model.quantities import PRECISION_GROUPS
-from molrec_bridge.model.units import check_units, expand
+
+# `mrec --help` imports this module, so the model, and NumPy with it, is imported only when used.
 
 CHOICES = {
     "layout": ("auto", "packed", "ragged"),
@@ -74,6 +74,8 @@ class Options:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Options:
         """The options that a user gave, checked."""
+        from molrec_bridge.model.units import check_units
+
         if unknown := given.keys() - OPTION_NAMES:
             name = min(unknown)
             raise InputError(f"there is no option {name!r}; {suggestion(name, OPTION_NAMES)}")
@@ -81,10 +83,14 @@ class Options:
         return cls(**given)
 
     def unit_labels(self) -> dict[str, str]:
+        from molrec_bridge.model.units import expand
+
         return expand(self.units or {})
 
     def column_precisions(self) -> dict[str, float]:
         """The precision of each atom column that has one."""
+        from molrec_bridge.model.quantities import PRECISION_GROUPS
+
         precisions = self.group_precisions().items()
         return {column: value for name, value in precisions for column in PRECISION_GROUPS[name]}
 
@@ -92,6 +98,8 @@ class Options:
         """The precision of each group of columns, such as `positions`, that has one."""
         if self.precision is None:
             return {}
+        from molrec_bridge.model.quantities import PRECISION_GROUPS
+
         asked = self.precision
         groups = {}
         for name, value in (asked if isinstance(asked, Mapping) else {"positions": asked}).items():

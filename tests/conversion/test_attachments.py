@@ -61,7 +61,8 @@ def test_nothing_is_overwritten_without_force(record, command):
 def test_bad_requests(record, command):
     assert "did you mean 'md.mdp'" in command.fails("extract", record, "md.mpd", "-o", "out")
     assert "no such file" in command.fails("attach", record, "copper.xyz", "missing")
-    assert "not a file" in command.fails("attach", record, ".")
+    Path("empty").mkdir()
+    assert "has no files" in command.fails("attach", record, "empty")
     assert "no such record" in command.fails("attach", "other.mrec", "meta")
     Path("sub").mkdir()
     Path("sub/meta").write_text("another")
@@ -95,7 +96,7 @@ def test_a_writer_edits_them_as_a_mapping(record):
         opened.attachments["notes.txt"] = b"equilibrated"
         assert opened.attachments["notes.txt"] == b"equilibrated"
         with pytest.raises(mrec.InputError, match="plain file name"):
-            opened.attachments["a/b"] = b""
+            opened.attachments["a/../b"] = b""
     assert mrec.open(record).attachments.keys() == FILES.keys() - {"meta"} | {"notes.txt"}
     assert mrec.validate(record).ok
 
@@ -126,3 +127,12 @@ def test_a_second_records_files_are_carried_in_pieces(record, command, monkeypat
         tracemalloc.stop()
     assert dict(mrec.open("both.mrec").attachments) == FILES | {"large": large}
     assert peak < len(large) / 2
+
+
+@pytest.mark.parametrize("name", ["x" * 300, "é" * 128, "a//b", "notes/more"])
+def test_a_name_that_could_not_be_extracted_is_refused(tmp_path, name):
+    with mrec.open(tmp_path / "a.mrec", "w") as record:
+        record.attachments["notes"] = record.attachments["x" * 255] = b"kept"
+        with pytest.raises(mrec.InputError, match="attach"):
+            record.attachments[name] = b""
+        assert len(record.attachments.extract(tmp_path / "out")) == 2

@@ -12,9 +12,10 @@ from molrec_bridge.ase.writer import TrajectoryWriter
 from molrec_bridge.cli import main
 from molrec_bridge.options import CHOICES, OPTION_NAMES
 from molrec_bridge.record.sections.attachments import Attachments
+from molrec_bridge.record.sections.metrics import Metrics
 
 # These are made by the package and handed out, so their constructors are not promised.
-UNEXPORTED = (Attachments, TrajectoryEditor, TrajectoryReader, TrajectoryWriter)
+UNEXPORTED = (Attachments, Metrics, TrajectoryEditor, TrajectoryReader, TrajectoryWriter)
 HANDED_OUT = {"Record", "FrameSequence", "ColumnView", *(kind.__name__ for kind in UNEXPORTED)}
 INTERNAL = {"of", "bits", "check", "completed", "references", "rows", "shallow_copy", "with_blocks"}
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from molrec_bridge.checking import Walk
 from molrec_bridge.checking.patched import PatchedStore, is_sound, mended
 from molrec_bridge.checking.sequences import SalvagedSequence
+from molrec_bridge.codec.inventory import missing, take_inventory
 from molrec_bridge.errors import DamageError, FormatError
 from molrec_bridge.model import Frame
 from molrec_bridge.storage.arrays.array import StoredArray
@@ -74,6 +75,13 @@ class Salvage(Walk):
                 stored = self._damaged.stored_bytes(file)
                 return stored.read(0, self.store.limits.metadata_bytes)
         return b""
+
+    def list_missing(self) -> None:
+        """Count what `meta` lists and the record lacks as lost. The new record lists its own."""
+        meta = self.store.attributes("meta")
+        if meta is not None and (listed := take_inventory(meta)):
+            self.lost.update(missing(self.store, listed))
+            self.store.put_group("meta", meta)
 
     def describe_loss(self, words: str, *keys: str) -> None:
         """List a loss in these words, in place of the keys of the nodes that are gone."""

@@ -17,7 +17,7 @@ from molrec_bridge.model.units import ASE_UNITS, Units, factor
 from molrec_bridge.options import Options
 from molrec_bridge.storage.arrays.array import StoredArray
 from molrec_bridge.storage.arrays.codecs import data_type
-from molrec_bridge.storage.stores.store import METADATA, Changes, Store
+from molrec_bridge.storage.stores.store import METADATA, Changes, Store, is_metadata
 
 #: For one array or one sequence.
 MOST_PROBLEMS = 100
@@ -81,7 +81,8 @@ class Validation(Walk):
 
     def report(self) -> Report:
         for file in sorted(self.store.changes.files):
-            self.departs(Changes.describe(file))
+            found = self._departures if is_metadata(file) else self.errors
+            found[f"{self.store.name}: {Changes.describe(file)}"] = None
         return Report(list(self.errors), list(self._departures))
 
     def block_at(self, path: str) -> Block | None:
@@ -102,12 +103,11 @@ class Validation(Walk):
     def check_meta(self) -> None:
         """Comes after the sections, whose quantities `meta` must give the units of."""
         meta = self.contents.meta
+        self.contents.note_missing()
         if "meta" not in self.contents.sections:
             if f"meta/{METADATA}" in self.store.changes.files:
                 self.fails("meta is missing, and the units with it")
             self.departs("the record has no meta section")
-        elif "molrec_version" not in meta:
-            self.departs("meta has no molrec_version")
         if "created_at" in meta and not _has_offset(meta["created_at"]):
             self.departs("meta.created_at is not an RFC 3339 time with an offset")
         units = self.contents.units()

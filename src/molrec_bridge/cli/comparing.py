@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import click
 
 from molrec_bridge.cli.arguments import counted, option, reads_records
 from molrec_bridge.errors import printable
 from molrec_bridge.options import OptionArguments
-from molrec_bridge.storage.seals import Document
+
+if TYPE_CHECKING:
+    from molrec_bridge.storage.seals import Document
 
 
 @click.command()

@@ -86,9 +86,12 @@ _WORTH_SHRINKING = 200_000
 @option("-f --force", "Replace an existing output.")
 @option(
     "--attach FILE",
-    "Keep this one file in the record as it is. Repeat the flag for more.",
+    "Keep this file or folder in the record as it is. Repeat the flag for more.",
     multiple=True,
 )
+@option("--title TEXT", "The record's title.")
+@option("--author NAME", "Its author, or 'Name <address>'.")
+@option("--license NAME", "Its licence, such as CC-BY-4.0.")
 @choice("layout", "How to store a trajectory. molrs reads only ragged.")
 @choice("coordinates", "Store positions as x, y and z, or as one column.")
 @choice("compression", "Compress floats, without loss.")

@@ -6,15 +6,17 @@ import json
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import click
 
 from molrec_bridge.cli.arguments import counted, option, reads_records
-from molrec_bridge.errors import InputError, printable
+from molrec_bridge.errors import InputError, MolRecError, printable
 from molrec_bridge.options import OptionArguments, Options
-from molrec_bridge.record.display import as_text
-from molrec_bridge.storage.seals import Document
+from molrec_bridge.record.display import as_table, as_text
+
+if TYPE_CHECKING:
+    from molrec_bridge.storage.seals import Document
 
 _MOST_FORMULAS = 6
 _WIDTH = 100
@@ -24,17 +26,25 @@ _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON, for sc
 
 
 @click.command()
-@click.argument("record")
+@click.argument("records", nargs=-1, required=True, metavar="RECORD...")
 @_JSON
 @reads_records
-def info(record: str, as_json: bool, **options: Unpack[OptionArguments]) -> None:
-    """Show what RECORD holds, from its metadata."""
-    from molrec_bridge.record.inspection import summarize
-    from molrec_bridge.record.reader import read_contents
-    from molrec_bridge.storage.stores.locations import Location
+def info(records: tuple[str, ...], as_json: bool, **options: Unpack[OptionArguments]) -> None:
+    """Show what RECORD holds, from its metadata. Several records get a line each."""
+    from molrec_bridge.record.inspection import summary_of
 
-    summary = summarize(read_contents(Location.of(record), Options.of(options)))
-    click.echo(json.dumps(summary, indent=2) if as_json else as_text(summary))
+    if len(records) == 1:
+        summary = summary_of(records[0], Options.of(options))
+        click.echo(json.dumps(summary, indent=2) if as_json else as_text(summary))
+        return
+    summaries = []
+    for record in records:
+        try:
+            summaries.append(summary_of(record, Options.of(options)))
+        except MolRecError as error:  # one bad record must not hide the others
+            click.echo(f"error: {printable(str(error))}", err=True)
+    click.echo(json.dumps(summaries, indent=2) if as_json else as_table(summaries))
+    sys.exit(len(summaries) < len(records))
 
 
 @click.command()
@@ -64,7 +74,7 @@ def validate(record: str, **options: Unpack[OptionArguments]) -> None:
 def attach(
     record: str, files: tuple[str, ...], force: bool, **options: Unpack[OptionArguments]
 ) -> None:
-    """Keep each FILE in RECORD, byte for byte.
+    """Keep each FILE in RECORD, byte for byte. A folder is kept with all that is in it.
 
     \b
     Example:
@@ -72,8 +82,8 @@ def attach(
     """
     from molrec_bridge.conversion.record_sink import attach_to_record
 
-    attach_to_record(record, files, Options.of(options), force)
-    click.echo(printable(f"{record}: {counted(len(set(files)), 'file')} attached"))
+    count = attach_to_record(record, files, Options.of(options), force)
+    click.echo(printable(f"{record}: {counted(count, 'file')} attached"))
 
 
 @click.command()
@@ -112,7 +122,7 @@ def extract(
 @option("--by KEY", "Histograms, coloured by an info key or by formula.")
 @reads_records
 def plot(record: str, keys: tuple[str, ...], output: str, **given: Any) -> None:
-    """Plot per-step values, the cell's volume, or observables of RECORD.
+    """Plot per-step values, the cell's volume, observables or metrics of RECORD.
 
     These are derived where RECORD lacks them: temp, ke, etotal, fmax, force_rms, natoms,
     energy_per_atom, and energy_residual, which is what fitted reference energies leave of that.

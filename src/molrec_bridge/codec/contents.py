@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from molrec_bridge.codec import documents, keys
 from molrec_bridge.codec.frames import FRAME_SECTIONS, META_TYPES, Wanted, read_frame
+from molrec_bridge.codec.inventory import has, missing, take_inventory
 from molrec_bridge.codec.observables import CLOCKS, ObservableSection
 from molrec_bridge.codec.read.consistency import check_notes
 from molrec_bridge.codec.read.layouts import Layout
@@ -19,7 +20,7 @@ from molrec_bridge.model.units import Units
 from molrec_bridge.options import Options
 from molrec_bridge.storage.arrays.metadata import parsing
 from molrec_bridge.storage.seals import OURS, Document
-from molrec_bridge.storage.stores.store import JOURNAL, METADATA, Stamp, Store
+from molrec_bridge.storage.stores.store import JOURNAL, METADATA, Stamp, Store, is_metadata
 
 _ATTEMPTS = 5
 _Result = TypeVar("_Result")
@@ -115,6 +116,15 @@ def stored_kind(store: Store, name: str) -> str:
     return "frame" if FRAME_MARK in attributes or store.children(name, "group") else "document"
 
 
+def is_frame_shaped(store: Store, name: str) -> bool:
+    """Whether a section is known to be so, by its name or our mark, with no look at its arrays."""
+    if name in _KINDS:
+        return _KINDS[name] == "frame"
+    with contextlib.suppress(FormatError):  # unknown content need not be Zarr that we can read
+        return FRAME_MARK in (store.attributes(name) or {})
+    return False
+
+
 class Contents:
     """Whatever it gives is of one version of the record. If that is gone, it raises."""
 
@@ -147,6 +157,19 @@ class Contents:
                 self._list_sections()
 
         retrying(attempt)
+        self.note_missing("")
+
+    def note_missing(self, section: str | None = None) -> None:
+        """Report what `meta` lists and the record lacks: in a section, or anywhere."""
+        if missing(self.store, self.inventory, section):
+            # A writer may have removed it since `meta` was read.
+            listed = take_inventory(self.store.attributes("meta") or {})
+            for key in missing(self.store, listed, section):
+                self.store.changes.add(self.store.name, key)
+
+    def _note_missing_in(self, section: str) -> None:
+        if not self._is_writers_view and section in self.sections:
+            self.note_missing(section)
 
     def _list_sections(self) -> None:
         store, must_be_whole = self.store, not self._is_writers_view
@@ -165,6 +188,7 @@ class Contents:
         if must_be_whole and meta is None:
             self._do_without_meta()
         self.meta: Document = meta or {}
+        self.inventory = take_inventory(self.meta)
         with parsing(store, "meta"):
             problem = documents.version_problem(self.meta)
             if problem is None:
@@ -172,10 +196,13 @@ class Contents:
                 problem = documents.module_problem(self.modules)
             unverified = self.meta.get(documents.UNVERIFIED)
             for file in unverified if isinstance(unverified, list) else ():
-                store.changes.add(store.name, str(file))
+                if is_metadata(str(file)) or not has(store, str(file)):
+                    store.changes.add(store.name, str(file))
         if problem:
             raise FormatError(f"{store.name}: {problem}")
         if must_be_whole and not set(self.sections) & set(CONTENT_SECTIONS):
+            if gone := missing(store, self.inventory, ""):
+                raise DamageError(f"{store.name} has lost {', '.join(gone)}")
             raise FormatError(
                 f"{store.name} has none of the sections {', '.join(CONTENT_SECTIONS)}"
             )
@@ -237,6 +264,8 @@ class Contents:
         attributes = self.store.attributes(name)
         if attributes is None:
             raise DamageError(f"{self.store.name}: {name} is damaged (its zarr.json is missing)")
+        if name == "meta":
+            take_inventory(attributes)
         return attributes
 
     def is_group(self, name: str) -> bool:
@@ -252,6 +281,7 @@ class Contents:
                 around = self.frame("system") if name == "frame" else None
                 exists = self._attributes(name) is not None
                 frame = read_frame(self.store, name, around, wanted) if exists else None
+            self._note_missing_in(name)
             self._frames[name] = frame
         return self._frames[name]
 
@@ -280,6 +310,7 @@ class Contents:
         stamp = self.store.stamp(section)
         if section not in self._observables or self._observables[section][0] != stamp:
             self._observables[section] = stamp, ObservableSection(self.store, section)
+            self._note_missing_in(section)
         return self._observables[section][1]
 
     def frames_section(self) -> str | None:

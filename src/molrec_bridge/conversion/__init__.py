@@ -90,6 +90,9 @@ def convert(
     wrap: bool = False,
     reference: PathLike | None = None,
     index: PathLike | None = None,
+    title: str | None = None,
+    author: str | None = None,
+    license: str | None = None,
     **options: Unpack[OptionArguments],
 ) -> Conversion:
     """Convert the inputs into one output, which changes all at once or not at all.
@@ -146,7 +149,7 @@ def convert(
     rename : mapping or str, optional
         New names for keys, arrays and results, by their old names.
     attach : path or iterable of paths
-        Files to keep in the record as they are, such as the run's input files.
+        Files or folders to keep in the record as they are, such as the run's input files.
     where : str, optional
         Keep the frames that this `ase.db` selection matches, such as ``"Cu>0,fmax<10"``.
         It may use the old names or the new names of `rename`.
@@ -160,6 +163,8 @@ def convert(
         The structure that `fit` lays the frames on, in place of the first of them.
     index : path, optional
         A GROMACS index file. Its groups are stored, and any selection can say ``group NAME``.
+    title, author, license : str, optional
+        For the record's `meta`. An author may be ``"Name <address>"``.
     **options
         The options for reading and writing records, such as `compression` and `strict`.
 

@@ -180,6 +180,7 @@ class RecordSink:
         if note := _processing(self._plan):
             meta = writer.documents["meta"]
             meta[PROCESSING] = [*notes_in(meta), note]
+        writer.documents["meta"].update(self._plan.request.credits)
         _warn_of_unlike_processing(self._plan)
 
     def _write_memory(self, writer: Writer, base: RecordSource | None) -> None:
@@ -278,19 +279,21 @@ def _earlier_moves(source: Source) -> set[str]:
     return flags_of(source) if isinstance(source, RecordSource) else set()
 
 
-def attach_files(writer: Writer, paths: Sequence[PathLike], replace: bool = False) -> None:
-    """Attach files, and note in `method` what they state. What it says already stays."""
-    put_attachments(writer, files_to_attach(paths), replace)
-    stated = [stated_method(os.fspath(path)) for path in paths]
+def attach_files(writer: Writer, paths: Sequence[PathLike], replace: bool = False) -> int:
+    """Attach files, and count them. `method` gains what they state, and keeps what it says."""
+    found = files_to_attach(paths, writer.location.address)
+    put_attachments(writer, found, replace)
+    stated = [stated_method(os.fspath(path)) for path in found.values()]
     if any(stated) and (method := merged_methods([writer.documents.get("method"), *stated])):
         writer.sections.put_document("method", method)
+    return len(found)
 
 
 def attach_to_record(
     path: PathLike, paths: Sequence[PathLike], options: Options, replace: bool
-) -> None:
+) -> int:
     location = Location.of(path)
     if not location.remote and not is_occupied(location.address):
         raise RecordNotFoundError(f"{location.name}: no such record")
     with Writer(location, "a", options) as writer:
-        attach_files(writer, paths, replace)
+        return attach_files(writer, paths, replace)

@@ -59,6 +59,9 @@ class Request:
     wrap: bool = False
     reference: str | None = None
     index: str | None = None
+    title: str | None = None
+    author: str | None = None
+    license: str | None = None
     #: From `collect`: which frames it takes, and what to call each input path.
     require: tuple[str, ...] = ()
     unconverged: bool = False
@@ -78,6 +81,15 @@ class Request:
     @functools.cached_property
     def target(self) -> Format:
         return output_format(self.output.name, self.output_format, self.engine)
+
+    @property
+    def credits(self) -> dict[str, object]:
+        """What an archive asks for, as the keys of `meta`."""
+        given: dict[str, object] = {"title": self.title, "license": self.license}
+        if self.author is not None:
+            found = re.fullmatch(r"(?P<name>.+?) *<(?P<email>[^<>]+)>", self.author)
+            given["author"] = found.groupdict() if found else {"name": self.author}
+        return {key: value for key, value in given.items() if value is not None}
 
     def asks_for(self, keyword: str) -> bool:
         value = getattr(self, keyword)
@@ -107,7 +119,7 @@ class Request:
         if self.target.name == "XTC":
             del for_records["precision"]
         for_records |= {"append": self.append, "access": self.access != "frames"}
-        for_records |= {"attach": files_to_attach(self.attach)}
+        for_records |= {"attach": files_to_attach(self.attach), **self.credits}
         if is_export and (flags := [f"--{name}" for name, value in for_records.items() if value]):
             raise InputError(f"{' and '.join(flags)} can only be used when the output is a record")
         if self.access == "series" and (self.append or self.options.layout == "ragged"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from molrec_bridge.errors import printable
@@ -11,8 +11,14 @@ from molrec_bridge.errors import printable
 # Any other entry in the summary of a section is shown as it is.
 _SHOWN_OTHERWISE = {
     *("kind", "state", "box", "blocks", "arrays", "files", "keys"),
-    *("layout", "frames", "time_span"),
+    *("layout", "frames", "time_span", "values"),
 }
+# The keys of `meta` that have rows of their own, or that only programs read.
+_NOT_THE_USERS = {
+    *("molrec_version", "creator", "created_at", "source", "modules", "units", "processing"),
+    *("unverified_metadata", "content_hash"),
+}
+_LONGEST_VALUE = 200
 
 
 def human_size(size: float) -> str:
@@ -44,14 +50,24 @@ def _arrays(columns: Mapping[str, Any]) -> str:
     return "; ".join(f"{_names(names)}: {form}" for form, names in groups.items())
 
 
+def _values(document: Mapping[str, Any], shown: Container[str]) -> Iterator[tuple[str, str]]:
+    """A row for each key of a document, and for each of its `parameters`."""
+    for key, value in document.items():
+        if key == "parameters" and isinstance(value, Mapping):
+            yield from _values(value, ())
+        elif key not in shown:
+            is_named = isinstance(value, Mapping) and "name" in value
+            text = " ".join(map(str, value.values())) if is_named else _listed(value)
+            yield key, text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
+
+
 def _rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    yield from _values(summary["sections"].get("meta", {}).get("values", {}), _NOT_THE_USERS)
     layout = f" ({summary['layout']})" if summary["layout"] else ""
     yield "frames", f"{summary['frames']}{layout}"
     if summary["time_span"]:
-        units = summary["units"]
-        unit = units.get("time", "") if isinstance(units, Mapping) else ""
         first, last = ("?" if time is None else f"{time:g}" for time in summary["time_span"])
-        yield "time", f"{first} to {last} {unit}".rstrip()
+        yield "time", f"{first} to {last} {_time_unit(summary)}".rstrip()
     yield "size", human_size(summary["size_bytes"])
     yield "units", _listed(summary["units"]) or "not stated"
     creator = summary["creator"]
@@ -85,7 +101,9 @@ def _section_rows(name: str, section: Mapping[str, Any]) -> Iterator[tuple[str, 
         yield "  arrays", _arrays(section["arrays"])
     for file, size in section.get("files", {}).items():
         yield f"  {file}", human_size(size)
-    if section.get("keys"):
+    if "values" in section:
+        yield from ((f"  {key}", text) for key, text in _values(section["values"], {"state"}))
+    elif section.get("keys"):
         yield "  keys", _names(section["keys"])
     for key, value in section.items():
         if key not in _SHOWN_OTHERWISE:
@@ -96,6 +114,33 @@ def as_text(summary: Mapping[str, Any]) -> str:
     rows = [(printable(label), printable(text)) for label, text in _rows(summary)]
     width = min(24, max(len(label) for label, _ in rows))
     return "\n".join([printable(summary["path"]), *(f"{a:<{width}}  {b}" for a, b in rows)])
+
+
+def as_table(summaries: Iterable[Mapping[str, Any]]) -> str:
+    """A line for each record."""
+    heads = ("path", "title", "atoms", "frames", "length", "engine", "temperature")
+    rows = [["record", *heads[1:]]]
+    for summary in summaries:
+        cells = {head: "-" if summary[head] is None else str(summary[head]) for head in heads}
+        cells["atoms"] = "varying" if summary["atoms"] is None else cells["atoms"]
+        cells["length"] = _length(summary)
+        rows.append([printable(cells[head]) for head in heads])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _time_unit(summary: Mapping[str, Any]) -> str:
+    units = summary["units"]
+    return str(units.get("time", "")) if isinstance(units, Mapping) else ""
+
+
+def _length(summary: Mapping[str, Any]) -> str:
+    length, unit = summary["length"], _time_unit(summary)
+    if length is None:
+        return "-"
+    if unit == "ps" and length >= 1000:
+        length, unit = length / 1000, "ns"
+    return f"{length:g} {unit}".rstrip()
 
 
 def as_html(summary: Mapping[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Unpack
 
 from molrec_bridge.checking.salvage import Salvage
@@ -10,13 +11,18 @@ from molrec_bridge.codec.contents import Contents
 from molrec_bridge.errors import FormatError, MolRecError, RecordNotFoundError
 from molrec_bridge.model.quantities import CONTENT_SECTIONS
 from molrec_bridge.options import OptionArguments, Options
-from molrec_bridge.record.reader import store_to_read
+from molrec_bridge.record.reader import read_contents, store_to_read
 from molrec_bridge.record.sections.table import stored_section
 from molrec_bridge.storage.arrays.metadata import parsing
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location, PathLike
 from molrec_bridge.storage.stores.store import JOURNAL, Store
 from molrec_bridge.storage.stores.zips import ZipStore
+
+
+def summary_of(path: PathLike, options: Options) -> Document:
+    with contextlib.closing(read_contents(Location.of(path), options)) as contents:
+        return summarize(contents)
 
 
 def summarize(contents: Contents) -> Document:
@@ -39,6 +45,7 @@ def summarize(contents: Contents) -> Document:
     packages = _packages_needed(sections)
     return {
         "path": store.name,
+        **_headline(contents, sections),
         "molrec_version": contents.meta.get("molrec_version"),
         **{
             key: contents.meta.get(key) for key in ("creator", "created_at", "source", "processing")
@@ -53,6 +60,25 @@ def summarize(contents: Contents) -> Document:
         "molrs_readable": not obstacles,
         "molrs_obstacles": list(dict.fromkeys(obstacles)),
         "sections": sections,
+    }
+
+
+def _headline(contents: Contents, sections: Document) -> Document:
+    """What tells one run from another. Whatever the record does not state is None."""
+    method = sections.get("method", {}).get("values", {})
+    engine, parameters = method.get("engine"), method.get("parameters")
+    atoms = [
+        sections[name]["blocks"]["atoms"]["count"]
+        for name in ("trajectory", "frame", "system")
+        if "atoms" in sections.get(name, {}).get("blocks", {})
+    ]
+    first, last = sections.get("trajectory", {}).get("time_span") or (None, None)
+    return {
+        "title": contents.meta.get("title"),
+        "atoms": atoms[0] if atoms else 0,
+        "length": None if first is None or last is None else last - first,
+        "engine": engine.get("name") if isinstance(engine, dict) else None,
+        "temperature": parameters.get("temperature") if isinstance(parameters, dict) else None,
     }
 
 
@@ -102,6 +128,7 @@ def salvaged(damaged: Store) -> Salvage:
     if not set(store.listing("")[0]) & {"meta", *CONTENT_SECTIONS}:
         raise FormatError(f"{store.name} is not a MolRec record: it has none of its sections")
     salvage.walk("", salvage.mend_node)
+    salvage.list_missing()
     # The system comes first, because the others are read with it.
     for name in sorted(store.listing("")[0], key=lambda name: name != "system"):
         listed = len(store.left_out)

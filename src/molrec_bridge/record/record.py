@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, MutableMapping
 from typing import Any, Self, Unpack
 
+from molrec_bridge.codec.metrics import holds_metrics
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.model import Frame
 from molrec_bridge.model.quantities import DOCUMENT_SECTIONS
@@ -15,6 +16,7 @@ from molrec_bridge.record.display import as_html
 from molrec_bridge.record.in_place import read_only, writable
 from molrec_bridge.record.inspection import summarize
 from molrec_bridge.record.sections.attachments import Attachments
+from molrec_bridge.record.sections.metrics import Metrics
 from molrec_bridge.record.sections.observables import Observables
 from molrec_bridge.record.sections.table import SECTIONS, section_for, stored_section
 from molrec_bridge.record.sequence import FrameSequence
@@ -128,6 +130,13 @@ class Record:
     def attachments(self) -> Attachments:
         """The original files, as bytes by name; empty if there are none. A writer saves changes."""
         return Attachments(self._access)
+
+    @property
+    def metrics(self) -> Metrics | None:
+        """The curves of a run by name. A writer always has this mapping, and logs to it."""
+        if not self._access.writes and not holds_metrics(self._access.contents().store):
+            return None
+        return Metrics(self._access)
 
     def __contains__(self, name: str) -> bool:
         if self._access.writes and name in DOCUMENT_SECTIONS:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import io
 import os
-from collections.abc import Sequence
-from typing import NamedTuple, Unpack
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,9 +21,11 @@ from molrec_bridge.ase.sets.chain import AtomsSource, Chain
 from molrec_bridge.errors import InputError, printable, suggestion
 from molrec_bridge.model import Array
 from molrec_bridge.model.quantities import KEY_QUANTITIES, is_private
+from molrec_bridge.model.series import Observable
 from molrec_bridge.model.units import ASE_UNITS, REDUCED, factor
 from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.reader import read_contents
+from molrec_bridge.record.sections.metrics import as_observables
 from molrec_bridge.storage import files
 from molrec_bridge.storage.stores.locations import Location, PathLike
 from molrec_bridge.views.comparison import Comparison, shown_unit
@@ -71,7 +74,9 @@ class Curves:
         self.name = contents.store.name
         self._reader, self._units = contents.sequence(), contents.units()
         self._frames = np.arange(self._reader.length if self._reader else 0)
-        self._observables = contents.observables()
+        metrics: dict[str, Any] = as_observables(contents)
+        stored: Any = contents.observables()
+        self._observables: Mapping[str, Observable] = ChainMap(stored, metrics)
 
     @functools.cached_property
     def chain(self) -> Chain:

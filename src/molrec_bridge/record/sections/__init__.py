@@ -81,7 +81,7 @@ class DocumentSection(Section):
     def summarize(self, contents: Contents, name: str) -> Document:
         document = contents.document(name) or {}
         state = {"state": document.get("state")} if name == "status" else {}
-        return {"keys": list(document), **state}
+        return {"keys": list(document), "values": document, **state}
 
     def check(self, validation: Validation, name: str) -> None:
         for key in documents.missing_keys(name, validation.contents.document(name) or {}):

@@ -6,7 +6,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,7 @@ from molrec_bridge.storage.stores.store import METADATA, Store, is_safe_name
 SECTION = "attachments"
 _MARK = {"holds": "files"}
 _DESCRIPTION = "the bytes of an original file"
+_LONGEST_NAME = 255
 
 Bytes = NDArray[np.uint8]
 
@@ -144,8 +145,12 @@ def _document(name: str, content: Bytes) -> Document:
         "description": _DESCRIPTION,
         "time_dependent": False,
         "name": name,
-        "sha256": hashlib.sha256(content.data).hexdigest(),
+        "sha256": _digest(content),
     }
+
+
+def _digest(content: Bytes) -> str:
+    return hashlib.sha256(content.data).hexdigest()
 
 
 def _remove(folder: str, attachment: Attachment) -> None:
@@ -153,24 +158,58 @@ def _remove(folder: str, attachment: Attachment) -> None:
     files.remove(os.path.join(folder, "meta", attachment.stored_name))
 
 
-def files_to_attach(paths: Iterable[PathLike]) -> dict[str, Bytes]:
-    """Each file by its name, mapped so that a large one takes no memory."""
-    contents: dict[str, Bytes] = {}
-    first_path: dict[str, Path] = {}
-    for path in map(Path, paths):
-        if not path.is_file():
-            reason = "it is not a file" if path.exists() else "no such file"
-            raise InputError(f"cannot attach {path}: {reason}")
-        other = first_path.setdefault(path.name, path)
-        if not other.samefile(path):
-            raise InputError(f"cannot attach both {other} and {path}: they have the same name")
-        with files.reporting(str(path), "read it"):
-            is_empty = not path.stat().st_size
-            contents[path.name] = np.empty(0, np.uint8) if is_empty else np.memmap(path, mode="r")
-    return contents
+def files_to_attach(paths: Iterable[PathLike], record: str | None = None) -> dict[str, Path]:
+    """Each file by its name. In a folder that is the path from the folder's own name down."""
+    found: dict[str, Path] = {}
+    for given in map(Path, paths):
+        for name, path in _files_in(given, record) if given.is_dir() else [(given.name, given)]:
+            if not path.is_file():
+                reason = "it is not a file" if path.exists() else "no such file"
+                raise InputError(f"cannot attach {path}: {reason}")
+            other = found.setdefault(name, path)
+            if not other.samefile(path):
+                raise InputError(f"cannot attach both {other} and {path}: they have the same name")
+    return found
 
 
-def put_attachments(writer: Writer, contents: Mapping[str, Bytes], replace: bool) -> None:
+def _files_in(folder: Path, record: str | None) -> list[tuple[str, Path]]:
+    """Not the record itself, nor hidden files, which are seldom meant to be handed on."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot attach {error.filename}: {error.strerror}")
+
+    # The name of the working folder may say more than the user meant to share.
+    top = Path(folder.name if folder.name != ".." else "")
+    itself, found = record and os.path.realpath(record), []
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        for entries in (folders, names):
+            entries[:] = [
+                name
+                for name in sorted(entries)
+                if not name.startswith(".") and os.path.realpath(Path(parent, name)) != itself
+            ]
+        found += [Path(parent, name) for name in names]
+    if not found:
+        raise InputError(f"cannot attach {folder}: it has no files")
+    return [((top / path.relative_to(folder)).as_posix(), path) for path in found]
+
+
+def _bytes_of(content: Bytes | Path) -> Bytes:
+    """A file is mapped, so that a large one takes no memory."""
+    if not isinstance(content, Path):
+        return content
+    with files.reporting(str(content), "read it"):
+        return np.memmap(content, mode="r") if content.stat().st_size else np.empty(0, np.uint8)
+
+
+def _is_extractable(name: object) -> bool:
+    """Whether it is a path that stays inside a folder, and that file systems take."""
+    return isinstance(name, str) and all(
+        is_safe_name(part) and len(part.encode()) <= _LONGEST_NAME for part in name.split("/")
+    )
+
+
+def put_attachments(writer: Writer, contents: Mapping[str, Bytes | Path], replace: bool) -> None:
     """Without `replace`, another file by the same name is an error, and the same one is spared."""
     if not contents:
         return
@@ -179,9 +218,12 @@ def put_attachments(writer: Writer, contents: Mapping[str, Bytes], replace: bool
         raise InputError(f"{store.name} has a section {SECTION!r} that holds something else")
     stored, new = read_attachments(store), {}
     for name, content in contents.items():
-        if not is_safe_name(name):
-            raise InputError(f"{name!r} cannot name an attachment: it is not a plain file name")
-        if name in stored and stored[name].sha256 == hashlib.sha256(content.data).hexdigest():
+        if not _is_extractable(name):
+            raise InputError(
+                f"{name!r:.80} cannot name an attachment: it is not a plain file name of at most "
+                f"{_LONGEST_NAME} bytes, or a path of such names"
+            )
+        if name in stored and stored[name].sha256 == _digest(_bytes_of(content)):
             continue
         if name in stored and not replace:
             raise InputError(
@@ -189,12 +231,15 @@ def put_attachments(writer: Writer, contents: Mapping[str, Bytes], replace: bool
                 "or replace that one with: mrec attach --force"
             )
         new[name] = content
+    names = {*stored, *new}
+    if both := names & {str(up) for name in names for up in PurePosixPath(name).parents}:
+        raise InputError(f"{min(both)} cannot be both an attached file and a folder of them")
     if new:
         with writer.sections.editing(SECTION) as folder:
             for name, content in new.items():
                 if name in stored:
                     _remove(folder, stored[name])
-                _write(folder, name, content)
+                _write(folder, name, _bytes_of(content))
 
 
 def copy_attachment(writer: Writer, name: str, attachment: Attachment) -> None:
@@ -285,14 +330,22 @@ class Attachments(MutableMapping[str, bytes]):
         except KeyError as error:
             raise InputError(*error.args) from None
         for name in chosen:
-            if not is_safe_name(name):
-                raise FormatError(f"{record}: the attachment {name!r} would reach outside {folder}")
+            if not (_is_extractable(name) and _stays_in(Path(folder), name)):
+                raise FormatError(
+                    f"{record}: the attachment {name!r:.80} would reach outside {folder}, "
+                    "or its name is too long"
+                )
             _check_vacant(Path(folder, name), force)
         with files.reporting(str(folder), "write in it"):
-            os.makedirs(folder, exist_ok=True)
             for name, attachment in chosen.items():
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 _write_out(attachment, Path(folder, name), force)
         return [Path(folder, name) for name in chosen]
+
+
+def _stays_in(folder: Path, name: str) -> bool:
+    """Whether no link among the folders that are there already leads the file elsewhere."""
+    return (folder / name).parent.resolve().is_relative_to(folder.resolve())
 
 
 def _check_vacant(path: Path, force: bool) -> None:

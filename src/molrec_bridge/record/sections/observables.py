@@ -11,6 +11,7 @@ from molrec_bridge.checking.salvage import Salvage
 from molrec_bridge.checking.validation import Validation
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.frames import arrays_in, given_name
+from molrec_bridge.codec.inventory import has
 from molrec_bridge.codec.observables import CLOCK_DTYPES, CLOCKS, ObservableSection
 from molrec_bridge.errors import (
     suggestion,
@@ -51,6 +52,9 @@ class ArraySection(Section):
             for key in sorted({"kind", "description", "time_dependent"} - facts.keys()):
                 validation.fails(f"{name}/meta/{folder} has no {key}")
             _check_target(validation, array, facts)
+            for clock in CLOCK_DTYPES.keys() & array.notes.keys():
+                if not has(store, name, CLOCKS, str(array.notes[clock])):
+                    validation.fails(f"{name}/{CLOCKS}/{array.notes[clock]} is missing")
         layout = contents.layout()
         for key in map(observables.key_of, observables.without_clock()):
             shape = tuple((store.node(key) or {})["shape"])

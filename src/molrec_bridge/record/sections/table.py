@@ -4,25 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from molrec_bridge.codec.contents import FRAME_MARK, stored_kind
+from molrec_bridge.codec.contents import stored_kind
 from molrec_bridge.model import Frame
 from molrec_bridge.model.series import Observable
 from molrec_bridge.record.sections import DocumentSection, Section
 from molrec_bridge.record.sections.attachments import AttachmentSection
 from molrec_bridge.record.sections.forcefield import ForceFieldSection
 from molrec_bridge.record.sections.frames import FrameSection
+from molrec_bridge.record.sections.metrics import MetricsSection
 from molrec_bridge.record.sections.observables import ArraySection
 from molrec_bridge.record.sections.sequences import SequenceSection
 from molrec_bridge.storage.stores.store import Store
-
-
-class _MetricsSection(Section):
-    """MolRec's `metrics` has a layout of its own, which we keep and do not read."""
-
-    def recognizes(self, store: Store, name: str) -> bool:
-        is_users = FRAME_MARK in (store.attributes(name) or {}) or "meta" in store.listing(name)[0]
-        return not is_users and stored_kind(store, name) != "sequence"
-
 
 SECTIONS: dict[str, Section] = {
     "meta": DocumentSection(standard=True),
@@ -34,7 +26,7 @@ SECTIONS: dict[str, Section] = {
     "forcefield": ForceFieldSection(standard=True),
     "observables": ArraySection(standard=True),
     "attachments": AttachmentSection(),
-    "metrics": _MetricsSection(),
+    "metrics": MetricsSection(),
 }
 
 #: For the sections under names of the user's, by kind.

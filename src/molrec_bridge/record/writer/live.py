@@ -7,6 +7,7 @@ import math
 import threading
 import time
 from collections.abc import Iterator
+from typing import Protocol
 
 from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.journal import JournalBase, JournalWriter
@@ -14,7 +15,7 @@ from molrec_bridge.model import Parts
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import Host
 from molrec_bridge.record.in_place import Edits
-from molrec_bridge.record.writer.transaction import Transaction
+from molrec_bridge.record.writer.transaction import STAND_IN_STATUS, Transaction
 from molrec_bridge.record.writer.writer import Writer
 from molrec_bridge.storage.stores.locations import Location
 
@@ -158,6 +159,12 @@ class LiveTransaction(JournalingTransaction):
         self.failure = None
 
 
+class Log(Protocol):
+    """A section that grows in a form of its own, and is put in order on flushing and closing."""
+
+    def save(self) -> None: ...
+
+
 class LiveWriter(Writer):
     """A writer that commits as it goes, and keeps what it was given even after a failure.
 
@@ -185,19 +192,36 @@ class LiveWriter(Writer):
     ) -> None:
         self._reports_status = reports_status
         self.edits = Edits(location.name)
+        #: By section.
+        self.logs: dict[str, Log] = {}
         super().__init__(
             location, mode, options, host, owner=owner, spares_old_record=spares_old_record
         )
         self.frames.may_write_structure = False
         if reports_status:
             with self._transaction.changing():
-                self.documents.setdefault("status", {})["state"] = "running"
+                self.report_status()
+                self.documents["status"]["state"] = "running"
                 if not self.continues:
                     self._transaction.open_trajectory()
+
+    def report_status(self) -> None:
+        """From now on, as with `reports_status`. A state of the user's choice stays."""
+        status = self.documents.setdefault("status", {})
+        if status == STAND_IN_STATUS:
+            status.clear()
+        if status.get("state", "running") in ("pending", "running", "succeeded", "failed"):
+            status["state"], self._reports_status = "running", True
+
+    def _save_logs(self) -> None:
+        for log in self.logs.values():
+            log.save()
 
     def commit(self) -> None:
         """Make everything so far durable, and visible at the path."""
         self.edits.save()
+        with self.frame_lock:
+            self._save_logs()
         self._transaction.commit()
 
     def truncate(self, length: int) -> None:
@@ -240,6 +264,7 @@ class LiveWriter(Writer):
 
     def _commit_last(self, failed: bool) -> None:
         try:
+            self._save_logs()
             if not failed:
                 self.edits.save()
         finally:
@@ -250,7 +275,7 @@ class LiveWriter(Writer):
     def _commit_with_status(self, failed: bool) -> None:
         if not self._transaction.has_changes and (failed or self._spares_old_record):
             return
-        if self._reports_status:
+        if self._reports_status and self.documents["status"]["state"] == "running":
             self.documents["status"]["state"] = "failed" if failed else "succeeded"
         self._transaction.commit(is_last=True)
         self.sections.report_left_behind()

@@ -63,6 +63,11 @@ class Sections:
             self._observables.pop(name, None)
         self._transaction.changed_section()
 
+    def extend_file(self, key: str, data: bytes) -> None:
+        """Add to a plain file that this writer has written. Readers see it at once."""
+        with self._transaction.changing(), open(self._workspace.path(key), "ab") as file:
+            file.write(data)
+
     def _check_name(self, name: str) -> None:
         others = [other for other in self.names() if other != name]
         if not Folder([*others, *DOCUMENT_SECTIONS, "trajectory"]).is_free(name):

@@ -9,7 +9,8 @@ import threading
 from collections.abc import Iterator
 
 from molrec_bridge.codec import documents
-from molrec_bridge.codec.contents import Contents
+from molrec_bridge.codec.contents import Contents, is_frame_shaped
+from molrec_bridge.codec.inventory import Inventory, common, list_parts, with_inventory
 from molrec_bridge.codec.keys import PACKED
 from molrec_bridge.codec.write.trajectory import GrowingTrajectory, SectionKeys, SequenceForm
 from molrec_bridge.errors import FormatError, InputError, MolRecError, Notices, StorageError
@@ -22,6 +23,9 @@ from molrec_bridge.storage.commit.workspace import Workspace
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location
 from molrec_bridge.storage.stores.store import CONSOLIDATED, METADATA, join, parse_node
+
+#: MolRec wants a record of energies alone to have a `status`, of which we know nothing.
+STAND_IN_STATUS = {"state": "unknown", "message": "no frames have been stored"}
 
 
 class Transaction:
@@ -50,7 +54,7 @@ class Transaction:
         #: The section `frame`, while it is the record's one frame.
         self.structure: Frame | None = None
         self._contents: Contents | None = None
-        self._has_placeholder = False
+        self._has_placeholder = self._has_other_parts = False
         with files.reporting(location.name, "write it"):
             self.workspace = Workspace(location, mode, options)
         #: Whether any of its files may be from zarr-python. See `_drop_consolidated`.
@@ -105,6 +109,7 @@ class Transaction:
 
     def changed_section(self) -> None:
         """A whole section has been staged."""
+        self._has_other_parts = True
         self.changed()
 
     def contents(self) -> Contents:
@@ -169,9 +174,14 @@ class Transaction:
             self._ensure_content()
             self._declare_layout()
             self._mark_as_changed()
+            parts = self._list_parts()
+            listed = self.documents.inventory
             # A document that cannot be written must not cost the frames, so it is reported last.
             problem = self.documents.save()
             self._publish(is_last)
+            self.documents.inventory = parts
+            if self._withdraw_packed_module() or parts is not listed:
+                self.documents.save()
             self._contents = None
             if is_last:
                 self.trajectory = None  # all of it is committed, so `close` takes nothing back
@@ -182,23 +192,44 @@ class Transaction:
         if self.trajectory is not None:
             self.trajectory.commit()
         self.workspace.publish(is_last)
-        if self._withdraw_packed_module():
-            self.documents.save()
+
+    def _list_parts(self) -> Inventory:
+        """What the record will hold. Until then, `meta` lists only what readers can find."""
+        old = self.documents.inventory
+        if not (self._has_other_parts or self.workspace.has_staged or not old):
+            return old
+        self._has_other_parts = False
+        store = self.workspace.view()
+        framed = [name for name in store.listing("")[0] if is_frame_shaped(store, name)]
+        new = list_parts(store, framed, old)
+        self.documents.inventory = common(old, new) if self.workspace.is_public("meta") else new
+        return new
 
     def _ensure_content(self) -> None:
-        """MolRec wants more than `meta`, so an empty trajectory stands in until there is more."""
-        trajectory = self.trajectory
-        if trajectory is not None and trajectory.length:
-            self._has_placeholder = False
-            return
-        sections = {*self.workspace.view().listing("")[0], *self.documents} & {*CONTENT_SECTIONS}
-        if not sections:
+        """MolRec wants frames or a status, so a stand-in is there until the record has either.
+
+        That is an empty trajectory in an empty record, and otherwise a status.
+        """
+        has_stand_in = self.documents.get("status") == STAND_IN_STATUS
+        if self.trajectory is not None and self.trajectory.length:
+            self._has_placeholder, sections = False, {"trajectory"}
+        else:
+            sections = {*self.workspace.view().listing("")[0], *self.documents}
+        sections -= {"status"} if has_stand_in else set()
+        sections -= {"trajectory"} if self._has_placeholder else set()
+        if sections <= {"meta", "method"} and not has_stand_in:
             self.open_trajectory()
             self._has_placeholder = True
-        elif self._has_placeholder and sections != {"trajectory"}:
+            return
+        if self._has_placeholder:
             self.workspace.remove("trajectory")
             self.trajectory, self._has_placeholder = None, False
             self.documents["meta"]["modules"].pop(PACKED, None)
+        if sections.isdisjoint(CONTENT_SECTIONS):
+            self.documents["status"] = dict(STAND_IN_STATUS)
+        elif has_stand_in:
+            self.documents.forget("status")
+            self.workspace.remove("status")
 
     def _mark_as_changed(self) -> None:
         if self.has_changes or self.documents.any_changed():
@@ -256,10 +287,12 @@ class Documents(dict[str, Document]):
     def __init__(self, workspace: Workspace, stored: Contents | None) -> None:
         self._workspace = workspace
         self._saved: dict[str, bytes] = {}
+        self.inventory = stored.inventory if stored else {}
         if stored is None:
             self["meta"] = documents.new_meta()
             self._save("meta")
             return
+        stored.note_missing()
         for name in DOCUMENT_SECTIONS:
             if name in stored.sections:
                 self.track(name, stored.document(name) or {})
@@ -267,7 +300,11 @@ class Documents(dict[str, Document]):
     def track(self, name: str, document: Document) -> None:
         """Take a document as it is stored."""
         self[name] = document
-        self._saved[name] = documents.serialized(document)
+        self._saved[name] = self._serialized(name)
+
+    def _serialized(self, name: str) -> bytes:
+        document = with_inventory(self[name], self.inventory) if name == "meta" else self[name]
+        return documents.serialized(document)
 
     def forget(self, name: str) -> None:
         """Its section has been replaced."""
@@ -276,7 +313,7 @@ class Documents(dict[str, Document]):
 
     def any_changed(self) -> bool:
         try:
-            return any(documents.serialized(self[name]) != self._saved.get(name) for name in self)
+            return any(self._serialized(name) != self._saved.get(name) for name in self)
         except InputError:
             return True
 
@@ -293,7 +330,7 @@ class Documents(dict[str, Document]):
     def _save(self, name: str) -> None:
         if name == "meta" and (problem := documents.version_problem(self[name])):
             raise InputError(problem)
-        data = documents.serialized(self[name])
+        data = self._serialized(name)
         if name not in self._saved and not os.path.exists(self._workspace.path(name)):
             self._workspace.stage(name)
         if data != self._saved.get(name):

@@ -45,6 +45,10 @@ def is_chunk_name(name: str) -> bool:
     return re.fullmatch(r"c|(c\.)?\d+(\.\d+)*", name) is not None
 
 
+def is_metadata(key: str) -> bool:
+    return key.rpartition("/")[2] == METADATA
+
+
 def is_safe_name(name: object) -> bool:
     """Whether a name from a record stays inside the folder it is looked up in."""
     return (
@@ -82,20 +86,25 @@ def parse_node(data: bytes, what: str, limits: Limits) -> Document:
 
 
 class Changes:
-    """The metadata files that were found not to be as we wrote them."""
+    """The metadata files that are not as we wrote them, and the nodes that are gone."""
 
     def __init__(self, warns: bool = True) -> None:
         self.files: set[str] = set()
-        self._warns = warns
+        self.warns = warns
 
     def add(self, record: str, file: str) -> None:
         is_new = file not in self.files
         self.files.add(file)
-        if is_new and self._warns:
+        if is_new and self.warns:
             warn(f"{record}: {self.describe(file)}", ChangeWarning)
 
     @staticmethod
     def describe(file: str) -> str:
+        if not is_metadata(file):
+            return (
+                f"{file} is missing: a copy was interrupted, or another tool deleted it; "
+                "mrec convert accepts the record without it"
+            )
         return (
             f"{file} has changed since molrec-bridge wrote it, by an edit or by damage; "
             "mrec convert accepts it as it is, and mrec convert --salvage does not"
