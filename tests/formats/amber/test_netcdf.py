@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from engine_outputs import close, converted, rows
 from MDAnalysisTests import datafiles as md
+from run_files import frame, write_record
 from scipy.io import netcdf_file
 
 VALUES = 1 + np.arange(36.0).reshape(3, 4, 3)
@@ -76,6 +77,13 @@ def test_a_file_of_few_atoms_is_not_taken_for_cut(command, atoms):
     Path("a.xyz").write_text((f"{atoms}\n\n" + "Ar 1 2 3\n" * atoms) * 3)
     command("convert", "a.xyz", "b.nc")
     assert close(rows(converted(command, "b.nc").frames[2]), [[1, 2, 3]] * atoms)
+
+
+@pytest.mark.filterwarnings("default::molrec_bridge.LossWarning")
+def test_velocities_that_only_later_frames_have(command):
+    moving = {"vx": [1.0] * 4, "vy": [0.0] * 4, "vz": [0.0] * 4}
+    write_record("a.mrec", [frame(VALUES[0]), frame(VALUES[1], **moving)])
+    assert "--having velocities" in command("convert", "a.mrec", "b.nc")
 
 
 def test_no_time_is_made_up(command):

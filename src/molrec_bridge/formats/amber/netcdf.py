@@ -160,6 +160,11 @@ def write_netcdf(file: OutputFile, stream: Stream) -> None:
     def checked() -> Iterator[dict[str, ArrayLike]]:
         for parts, ts in itertools.chain([first], frames):
             require(needed, ts, file)
+            for name in set(arrays_in(ts)) - set(needed):
+                file.job.notices.lost(
+                    f"NetCDF has {name} on all frames or on none, so those of later frames are "
+                    f"left out; --having {name} picks the frames that have them"
+                )
             yield variables_of(parts, ts)
 
     write_variables(file.path, first[1].n_atoms, checked(), is_restart=False)
