@@ -58,11 +58,12 @@ def series_from_xtc(bench):
     compare_sizes(bench, "water every 0.1 ps", measure, record, xtc, most=0.9)
 
 
-def small_frames(bench):
-    """With a cell that changes, as at constant pressure, which costs us more than the peers."""
-    name, universe = "small MD", workloads.md_universe("small MD")
+def small_frames(bench, has_cell):
+    """The cell changes, as at constant pressure. Without one, NCDF is little more than a copy."""
+    name = "small MD, with a cell" if has_cell else "small MD, no cell"
+    universe = workloads.md_universe("small MD")
     atoms, frames = len(universe.atoms), len(universe.trajectory)
-    for number, ts in enumerate(universe.trajectory):
+    for number, ts in enumerate(universe.trajectory if has_cell else ()):
         ts.dimensions = [*np.full(3, 80 + np.sin(number)), 90, 90, 90]
     files = {"mrec": "a.mrec", "xyz": "b.mrec", "XTC": "a.xtc", "NCDF": "a.ncdf"}
     readers = {}
@@ -167,6 +168,7 @@ CASES = [
     (append_loop,),
     (run_from_xtc,),
     (series_from_xtc,),
-    (small_frames,),
+    (small_frames, True),
+    (small_frames, False),
     (shuffled_batches,),
 ]
