@@ -96,7 +96,7 @@ class Plan:
     def _stride(self) -> int:
         """The C of `-n ::C`, which goes on counting where frames are appended; otherwise 1."""
         chosen = self.request.frames
-        return max(chosen.step or 1, 1) if chosen.start is None and chosen.stop is None else 1
+        return max(chosen.step or 1, 1) if not chosen.start and chosen.stop is None else 1
 
     def _follow_on(self) -> Earlier | None:
         record, sequence, stride = self.continued, self._sequence, self._stride
