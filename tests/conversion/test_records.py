@@ -66,7 +66,9 @@ def test_references_that_cannot_be_renumbered_refuse_a_selection(command, annota
 
 def test_what_an_appended_record_leaves_behind_is_named(command, annotated):
     command("convert", "a.mrec", "b.mrec")
-    assert "not its forcefield" in command("convert", "a.mrec", "b.mrec", "--append")
+    said = command("convert", "a.mrec", "b.mrec", "--append")
+    assert "theirs" in said.partition("not its")[2]
+    assert "force" not in said  # the record has the same force field
 
 
 def test_what_cannot_be_packed(command):

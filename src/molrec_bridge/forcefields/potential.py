@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 KJ_PER_KCAL = 4.184
 #: The Coulomb constant of GROMACS and OpenMM, in kcal/mol Å/e².
 COULOMB = 332.0637133
+#: A table for every pair of atom types must stay small beside the frames.
+MOST_TYPES = 2000
 
 # The dimension of a parameter, as its powers of energy and of length.
 _PLAIN, _ENERGY, _LENGTH, _SPRING, _PER_LENGTH = (0, 0), (1, 0), (0, 1), (1, -2), (0, -1)

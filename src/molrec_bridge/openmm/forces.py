@@ -12,6 +12,7 @@ from openmm import unit
 
 from molrec_bridge.forcefields.potential import (
     KJ_PER_KCAL,
+    MOST_TYPES,
     Cutoffs,
     Potential,
     Terms,
@@ -235,6 +236,8 @@ def _typed(atoms: Block, charges: Array, rules: list[tuple[Array, PairRule]]) ->
     symbols = np.array([symbol or "X" for symbol in atoms.get("element", ["X"] * atoms.count)])
     element_of = np.unique(symbols, return_inverse=True)[1]
     firsts, type_of = groups(np.column_stack([element_of, *(values for values, _ in rules)]))
+    if len(firsts) > MOST_TYPES:
+        raise UnfitError(f"more than {MOST_TYPES} sets of Lennard-Jones parameters")
     elements = symbols[firsts].tolist()
     types = [f"{symbol}{elements[: n + 1].count(symbol)}" for n, symbol in enumerate(elements)]
     potential = Potential(types, type_of, charges, atoms["mass"], np.empty(0))

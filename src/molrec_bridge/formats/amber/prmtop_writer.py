@@ -61,6 +61,9 @@ class PrmtopWriter:
         self._add_terms("ANGLE", potential["angle.harmonic"], (1, np.pi / 180))
         self._add_terms("BOND", self._bonds(notices), (1, 1))
         self._add_molecules()
+        for flag in ("ATOM_NAME", "RESIDUE_LABEL"):
+            if long := next((name for name in self._sections[flag][0] if len(name) > 4), None):
+                notices.lost(f"a prmtop has four characters for a name, so {long!r} is cut short")
 
     def lines(self, title: str) -> Iterator[str]:
         yield "%VERSION  VERSION_STAMP = V0001.000  DATE = 00/00/00  00:00:00"

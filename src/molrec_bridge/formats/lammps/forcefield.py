@@ -12,7 +12,14 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from molrec_bridge.forcefields.loading import ends_of
-from molrec_bridge.forcefields.potential import Cutoffs, UnfitError, keys_of, positions, separations
+from molrec_bridge.forcefields.potential import (
+    MOST_TYPES,
+    Cutoffs,
+    UnfitError,
+    keys_of,
+    positions,
+    separations,
+)
 from molrec_bridge.forcefields.storing import (
     coulomb_style,
     lj_style,
@@ -98,25 +105,26 @@ class _Script:
     def __init__(self, system: Frame, units: str) -> None:
         self.system, self._declared = system.shallow_copy(), declared_types(system)
         self.units = units
+        self._labels = {
+            kind: types.labels or [str(number + 1) for number in range(types.count)]
+            for kind, types in self._declared.items()
+        }
+        self._atom_order = {name: number for number, name in enumerate(self._labels["atom"])}
         self.weights: dict[str, list[float]] = {"lj": [0, 0, 0], "coul": [0, 0, 0]}
         self._styles: dict[str, list[str]] = {}
         #: By kind, the words that follow each type, or each pair of atom types.
         self._coefficients: dict[str, dict[tuple[str, ...], list[str]]] = {}
         self._modified: dict[str, str] = {}
         self._dielectric = 1.0
-        self._masses = dict(zip(self._names("atom"), self._declared["atom"].masses, strict=False))
-        self._groups = {"all": self._names("atom")}
+        self._masses = dict(zip(self._labels["atom"], self._declared["atom"].masses, strict=False))
+        self._groups = {"all": self._labels["atom"]}
         self._fixes: dict[str, list[str]] = {}
         self._fixes_of_last_run: list[list[str]] | None = None
 
-    def _names(self, kind: str) -> list[str]:
-        types = self._declared["atom" if kind == "pair" else kind]
-        return types.labels or [str(number + 1) for number in range(types.count)]
-
     def _matching(self, kind: str, word: str) -> list[str]:
         """The types that a label, a number or a range such as 2*5 stands for."""
-        names = self._names(kind)
-        if word in names:
+        names = self._labels[kind]
+        if not word.isdecimal() and word in names:
             return [word]
         low, star, high = word.replace(":", "*").partition("*")
         return names[int(low or 1) - 1 : int((high or len(names)) if star else low)]
@@ -194,8 +202,10 @@ class _Script:
     def _assigned(self, kind: str, words: list[str]) -> dict[tuple[str, ...], list[str]]:
         if kind != "pair":
             return {(name,): words[1:] for name in self._matching(kind, words[0])}
-        order = {name: number for number, name in enumerate(self._names("atom"))}
+        order = self._atom_order
         first, second = (self._matching("atom", word) for word in words[:2])
+        if len(first) * len(second) > MOST_TYPES**2:
+            raise UnfitError(f"coefficients for all pairs of more than {MOST_TYPES} atom types")
         if len(first) == len(second) == 1:
             first, second = sorted((first, second), key=lambda names: order[names[0]])
         return {(a, b): words[2:] for a in first for b in second if order[a] <= order[b]}
@@ -222,7 +232,7 @@ class _Script:
         return fixes
 
     def atom_style(self) -> Style:
-        atoms, names = self.system["atoms"], self._names("atom")
+        atoms, names = self.system["atoms"], self._labels["atom"]
         if self._masses.keys() >= set(names):
             atoms["mass"] = [self._masses[name] for name in atoms["type"].tolist()]
         rows = {
@@ -235,7 +245,7 @@ class _Script:
             kind, tables = block[:-1], dict[str, Rows]()
             if block not in self.system and kind not in self._styles:
                 continue
-            for name in self._names(kind):
+            for name in self._labels[kind]:
                 chosen = self._styles.get(kind, ["none"])[0]
                 words = self._coefficients.get(kind, {}).get((name,))
                 if chosen == "hybrid" and words:
@@ -270,7 +280,7 @@ class _Script:
             pair: list(map(float, words[is_hybrid:]))
             for pair, words in self._coefficients.get("pair", {}).items()
         }
-        for label in self._names("atom"):
+        for label in self._labels["atom"]:
             if (label, label) not in rows:
                 raise UnfitError(f"the atom type {label}, which has no coefficients")
         usual = [cutoffs.lj, cutoffs.coul]
