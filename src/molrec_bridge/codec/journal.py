@@ -67,7 +67,6 @@ class JournalWriter:
         #: How many frames it has.
         self.frames = self._size = 0
         self._descriptor: int | None = None
-        self._is_begun = False
         self._encoder = _EntryEncoder()
 
     @property
@@ -83,7 +82,7 @@ class JournalWriter:
             entry = self._encoder.encode(frame, has_system)
             if self._size + len(entry) > MOST_BYTES:
                 return False
-            if not self._is_begun:
+            if not self._size:
                 self._begin(self.base)
             elif self._descriptor is None:
                 self._descriptor = os.open(self.path, _APPEND)
@@ -95,7 +94,6 @@ class JournalWriter:
 
     def _begin(self, base: JournalBase) -> None:
         self._descriptor = os.open(self.path, _APPEND | os.O_CREAT | os.O_EXCL, 0o666)
-        self._is_begun = True
         precision = self._options.group_precisions()
         header = {"version": _VERSION, "base": base._asdict(), "precision": precision}
         self._append(dump_json(header).encode())
@@ -111,11 +109,10 @@ class JournalWriter:
     def restart(self, base: JournalBase | None) -> None:
         """Everything in it has been committed, as `base`."""
         self.close()
-        if self._is_begun:
-            # If it stays, the next opener sees that it is spent.
-            with contextlib.suppress(OSError):
-                os.unlink(self.path)
-        self.base, self._is_begun, self.frames, self._size = base, False, 0, 0
+        # If it stays, as on Windows while it is being read, an opener sees that it is spent.
+        with contextlib.suppress(OSError):
+            os.unlink(self.path)
+        self.base, self.frames, self._size = base, 0, 0
 
     def close(self) -> None:
         """Let go of the file, which the next frame opens again."""
