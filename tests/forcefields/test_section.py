@@ -38,7 +38,7 @@ def test_plain_zarr_finds_lammps_forms_in_real_units(sample):
     assert "pair.lj%2Fcut" in root["forcefield"]
 
 
-def test_a_change_is_saved_or_raises(path):
+def test_a_change_is_saved(path):
     before = record_energy(path)
     raised = 4.184 * np.sum(1 + np.cos(3 * universe(path).dihedrals.values()))
     with mrec.open(path, "a") as record:
@@ -46,8 +46,6 @@ def test_a_change_is_saved_or_raises(path):
         assert (forcefield.name, forcefield.units["energy"]) == ("GROMACS", "kcal/mol")
         forcefield.style("dihedral.periodic").table["k1"] += 1
     assert mrec.open(path).forcefield == forcefield
-    with pytest.raises(mrec.InputError, match="would not be saved"):
-        mrec.open(path).forcefield.style("pair.lj/cut").params["cutoff"] = 9
     with mrec.open(path, "a") as record:
         record.forcefield = mrec.open(path).forcefield.copy()
     assert record_energy(path) == pytest.approx(before + raised, abs=1e-4)

@@ -194,8 +194,6 @@ class RecordAndModel(RuleBasedStateMachine):
     @rule(place=places)
     def change_in_place(self, place):
         place, gap = place % self.labelled, -next(self.numbers)
-        with mrec.open(self.path) as record, pytest.raises(ValueError, match="read-only"):
-            record.observables["gap"].values[place] = gap
         with mrec.open(self.path, "a", sync=False) as record:
             record.observables["gap"].values[place] = gap
         self.rows[place] = self.rows[place]._replace(gap=gap)

@@ -1,17 +1,13 @@
-"""A change in place is saved, or raises."""
+"""A change in place to what a writer hands out is saved, or raises."""
 
 import copy
-import dataclasses
-import json
-import pickle
 
 import numpy as np
 import pytest
 from generators import water
-from plain_zarr import attributes, read_plain
+from plain_zarr import read_plain
 
 import molrec_bridge as mrec
-from molrec_bridge.record import in_place
 
 CHANGES = {
     "column": "record.system['atoms']['mass'][0] = 2.0",
@@ -53,7 +49,7 @@ class InMemory(dict):
         self.update(copy.deepcopy({name: record[name] for name in names}))
         self["observables"] = copy.deepcopy(dict(record.observables))
 
-    def __eq__(self, other):
+    def is_like(self, other):
         rdfs = (repr(vars(each.observables["rdf"])) for each in (self, other))
         sections = [name for name in self if name != "observables"]
         return len(set(rdfs)) == 1 and all(self[name] == other[name] for name in sections)
@@ -64,17 +60,14 @@ def change(name, record):
 
 
 @pytest.mark.parametrize("name", CHANGES)
-def test_a_reader_refuses_it_and_a_writer_saves_it(path, name):
-    reader = mrec.open(path)
-    before, expected = InMemory(reader), InMemory(reader)
-    with pytest.raises(ValueError, match=r"read-only|would not be saved"):
-        change(name, reader)
+def test_a_writer_saves_it(path, name):
+    expected = InMemory(mrec.open(path))
     change(name, expected)
-    assert InMemory(reader) == before and not before == expected  # noqa: SIM201
+    assert not InMemory(mrec.open(path)).is_like(expected)
     with mrec.open(path, "a", sync=False) as record:
         change(name, record)
-        assert InMemory(record) == expected
-    assert InMemory(mrec.open(path)) == expected
+        assert InMemory(record).is_like(expected)
+    assert InMemory(mrec.open(path)).is_like(expected)
 
 
 def test_each_flush_saves_and_closing_ends_it(path):
@@ -99,17 +92,6 @@ def test_what_is_stored_elsewhere_leaves_its_source(path):
     assert [read_plain(path, f"observables/{name}")[0] for name in ("rdf", "twice")] == [1, 2]
 
 
-def test_the_oldest_is_saved_when_too_much_is_held(path, monkeypatch):
-    monkeypatch.setattr(in_place, "_MOST_HELD_BYTES", 0)
-    with mrec.open(path, "a", sync=False) as record:
-        rdf = record.observables["rdf"]
-        rdf.values[0] = 5
-        assert record.system
-        with pytest.raises(ValueError, match="read-only"):
-            rdf.values[0] = 6
-    assert read_plain(path, "observables/rdf")[0] == 5
-
-
 def test_changes_around_a_truncation(tmp_path):
     record = mrec.open(tmp_path / "a.mrec", "w", sync=False)
     record.trajectory.extend(map(water, range(3)))
@@ -121,20 +103,3 @@ def test_changes_around_a_truncation(tmp_path):
     with pytest.raises(mrec.InputError, match="observables/gap are not saved"):
         record.close()
     assert read_plain(tmp_path / "a.mrec", "observables/gap").tolist() == [1, 0]
-
-
-def test_what_a_reader_gives_can_be_copied_and_stored(path):
-    reader = mrec.open(path)
-    rdf = reader.observables["rdf"]
-    for own in (reader.frame.copy(), pickle.loads(pickle.dumps(reader.frame))):
-        own.meta["tags"].append("b")
-        own["atoms"]["x"][0] = own.box.vectors[0, 0] = 3
-    dataclasses.replace(rdf, unit="nm").description = "mine"
-    assert json.loads(json.dumps(reader["notes"])) == {"steps": [1]}
-    with mrec.open(path.with_name("b.mrec"), "w", sync=False) as record:
-        for name in reader.sections:
-            record[name] = reader[name]
-        record["notes"]["steps"].append(2)
-        record.observables["again"] = rdf
-    assert attributes(path.with_name("b.mrec"), "notes")["steps"] == [1, 2]
-    assert mrec.open(path.with_name("b.mrec")).frame == reader.frame

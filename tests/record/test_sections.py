@@ -40,7 +40,7 @@ def test_a_section_comes_back_as_its_kind(path, name, value):
     with mrec.open(path, "w") as record:
         record[name] = value
     found = mrec.open(path)[name]
-    assert isinstance(found, type(value)) and found == value
+    assert type(found) is type(value) and found == value
 
 
 def test_what_would_come_back_as_another_kind_is_refused(path):

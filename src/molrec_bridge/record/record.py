@@ -13,7 +13,6 @@ from molrec_bridge.model.series import Observable
 from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.access import Access
 from molrec_bridge.record.display import as_html
-from molrec_bridge.record.in_place import read_only, writable
 from molrec_bridge.record.inspection import summarize
 from molrec_bridge.record.sections.attachments import Attachments
 from molrec_bridge.record.sections.metrics import Metrics
@@ -74,7 +73,7 @@ class Record:
     """An open record, from `open`. Sections are attributes, and `record[name]` reaches any other.
 
     A writer saves changes made in place to a section or an observable, when it flushes or closes.
-    A reader refuses them, and pickles as its path.
+    A reader gives copies, and pickles as its path.
     """
 
     meta = _SectionAttribute()
@@ -154,9 +153,7 @@ class Record:
         if section is None or not section.is_standard:
             section = stored_section(self._access.contents().store, name)
         value = section.read(self._access, name)
-        if not self._access.writes:
-            return read_only(value)
-        if not isinstance(value, Frame):
+        if not (self._access.writes and isinstance(value, Frame)):
             return value
         writer = self._access.writer()
         return writer.edits.hand_out(
@@ -169,7 +166,7 @@ class Record:
     def __setitem__(self, name: str, value: object) -> None:
         """Write a whole section, of the kind that `value` is."""
         writer = self._access.writer()
-        section_for(name, value).write(writer, name, writable(value))
+        section_for(name, value).write(writer, name, value)
         writer.edits.assigned(value, name)
 
     def flush(self) -> None:

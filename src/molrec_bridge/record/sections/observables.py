@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, MutableMapping
-from typing import cast
 
 from molrec_bridge.checking.patched import PatchedStore
 from molrec_bridge.checking.salvage import Salvage
@@ -18,7 +17,6 @@ from molrec_bridge.errors import (
 )
 from molrec_bridge.model.series import Observable
 from molrec_bridge.record.access import Access
-from molrec_bridge.record.in_place import read_only, writable
 from molrec_bridge.record.sections import Section, array_summary, as_dict
 from molrec_bridge.record.writer import Writer
 from molrec_bridge.storage.arrays.array import StoredArray
@@ -32,7 +30,7 @@ class ArraySection(Section):
         return Observables(access, name)
 
     def write(self, writer: Writer, name: str, value: object) -> None:
-        writer.sections.put_observables(writable(as_dict(name, value)), name, replace=True)
+        writer.sections.put_observables(as_dict(name, value), name, replace=True)
 
     def summarize(self, contents: Contents, name: str) -> Document:
         contents.document(name)  # refuses a group that has lost its metadata
@@ -147,7 +145,7 @@ class Observables(MutableMapping[str, Observable]):
         with self._stored() as stored:
             observable = stored[name]
         if not self._access.writes:
-            return cast(Observable, read_only(observable))
+            return observable
         # These two outlive the record, so they must not refer to it.
         writer, section = self._access.writer(), self._section
 
@@ -162,7 +160,7 @@ class Observables(MutableMapping[str, Observable]):
 
     def __setitem__(self, name: str, observable: Observable) -> None:
         writer = self._access.writer()
-        writer.sections.put_observables({name: writable(observable)}, self._section)
+        writer.sections.put_observables({name: observable}, self._section)
         writer.edits.assigned(observable, f"{self._section}/{name}")
 
     def __delitem__(self, name: str) -> None:
