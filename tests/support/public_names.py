@@ -5,6 +5,7 @@ import inspect
 import molrec_bridge
 import molrec_bridge.ase
 import molrec_bridge.mdanalysis
+import molrec_bridge.mdtraj
 import molrec_bridge.openmm
 from molrec_bridge.ase.sets.editor import TrajectoryEditor
 from molrec_bridge.ase.trajectory import TrajectoryReader
@@ -41,6 +42,7 @@ def interface():
         molrec_bridge,
         molrec_bridge.ase,
         molrec_bridge.mdanalysis,
+        molrec_bridge.mdtraj,
         molrec_bridge.openmm,
     ):
         prefix = module.__name__.removeprefix("molrec_bridge").lstrip(".")
