@@ -104,6 +104,18 @@ def mol2(atoms):
     return f"@<TRIPOS>MOLECULE\n\n{len(atoms)} 0\nSMALL\nUSER_CHARGES\n@<TRIPOS>ATOM\n{rows}"
 
 
+def v2000(atoms):
+    rows = lines("{x:10.4f}{y:10.4f}{z:10.4f} C   0  0", atoms)
+    return f"a\n\n\n{len(atoms):3}  0  0  0  0  0  0  0  0  0999 V2000\n{rows}M  END\n$$$$\n"
+
+
+def v3000(atoms):
+    rows = lines("{id} C {x} -\n{y} {z} 0", atoms)
+    table = f"BEGIN CTAB\nCOUNTS {len(atoms)} 0 0 0 0\nBEGIN ATOM\n{rows}END ATOM\nEND CTAB"
+    marked = "".join(f"M  V30 {line}\n" for line in table.splitlines())
+    return f"a\n\n\n  0  0  0     0  0            999 V3000\n{marked}M  END\n"
+
+
 def tinker(cell):
     template = "{id:6}  {name:<4}{x:12.6f}{y:12.6f}{z:12.6f}{type:>6}"
     return lambda atoms: f"{len(atoms):6} a\n{cell}{lines(template, atoms)}"
@@ -246,6 +258,8 @@ SPELLINGS = {
     "g96": ("a.g96", g96, f"{NAMED} x y z", PLAIN),
     "mmcif": ("a.cif", mmcif, IN_PDB, {}),
     "mol2": ("a.mol2", mol2, f"{NAMED} x y z charge", PLAIN),
+    "sdf": ("a.sdf", v2000, "x y z", {}),
+    "molfile V3000": ("a.mol", v3000, "x y z", {}),
     "tinker": ("a.xyz", tinker(""), "id name type x y z", {}),
     "tinker with a cell": ("a.xyz", tinker(" 9.0 9.0 9.0 90.0 90.0 90.0\n"), "id name x y z", {}),
 }
