@@ -20,6 +20,7 @@ from molrec_bridge.formats.molecules.atoms import (
 from molrec_bridge.formats.text import open_text, take_rows
 from molrec_bridge.formats.writers import in_units
 from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import ENDPOINTS, SEGMENT_NAME
 
 _HEADING = re.compile(r"\s*(\d+)[\s\d]*!(\w+)")
@@ -104,7 +105,7 @@ def write_psf(file: OutputFile, stream: Stream) -> None:
 
         def relations(key: str) -> None:
             name, _, per_line = _RELATIONS[key]
-            block = frame.get(name) or {}
+            block = columns_of(frame, name)
             rows = np.array([block[end] for end in ENDPOINTS if end in block], np.int64).T + 1
             rows = rows[:, _TWO_DIHEDRALS] if name == "cmaps" else rows
             section(f"{len(rows):10} !{key}: {name}", rows, per_line)
