@@ -287,10 +287,10 @@ def test_dask_gives_the_same_result(folder):
 
 def test_an_export_does_not_call_the_list_of_sources_a_loss(folder, command):
     command("collect", "calc/a", "set.mrec")
-    assert "sources" not in command("convert", "set.mrec", "set.xyz")
+    command("convert", "set.mrec", "set.xyz", "--strict")
     with mrec.open("set.mrec", "a") as record:
         record["sources"] = {"taken from": "a paper"}
-    assert "not the sources" in command("convert", "set.mrec", "other.xyz")
+    assert "not the sources" in command.fails("convert", "set.mrec", "other.xyz", "--strict")
 
 
 def test_runs_in_one_folder_share_a_listing_until_it_changes(here, monkeypatch):
