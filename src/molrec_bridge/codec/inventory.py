@@ -41,7 +41,8 @@ def list_parts(store: Store, frame_sections: Iterable[str], known: Inventory) ->
     groups = [""]
     for key in groups:
         old = set(known.get(key, ()))
-        names = [name for name in store.listing(key)[0] if name in old or has(store, key, name)]
+        folders = store.listing(key)[0]
+        names = [n for n in folders if n in old or METADATA in store.listing(join(key, n))[1]]
         if not key:
             names = [name for name in names if name != "meta"]
             groups += [name for name in names if name != "trajectory"]

@@ -22,8 +22,9 @@ import molrec_bridge.mdanalysis as bridge
 from molrec_bridge.ase import Trajectory
 from molrec_bridge.codec import journal
 from molrec_bridge.record import sequence
-from molrec_bridge.storage import files
+from molrec_bridge.storage import files, nodes
 from molrec_bridge.storage.commit.workspace import Workspace
+from molrec_bridge.storage.seals import OURS
 
 
 @pytest.fixture
@@ -285,6 +286,9 @@ def killed_as_in_0_2_0(killed, path, frames):
 
     killed(work)
     assert attributes(path, "trajectory")["nstep"] == 1
+    # Nor did it list the record's parts.
+    meta = {key: value for key, value in attributes(path, "meta").items() if key != OURS}
+    nodes.write_group(str(path / "meta"), meta)
 
 
 def with_sites(frame, count):

@@ -97,6 +97,10 @@ class SequenceForm:
         return self
 
 
+#: That of a new sequence, unless options say otherwise.
+NEW_FORM = SequenceForm()
+
+
 def _narrow_positions(state: Frame) -> list[Array]:
     """The columns of positions, if they are complete and float32. Otherwise none."""
     atoms = state.blocks.get("atoms")

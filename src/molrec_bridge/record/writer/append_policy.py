@@ -12,7 +12,7 @@ from molrec_bridge.codec.contents import Contents
 from molrec_bridge.codec.keys import PACKED, RAGGED
 from molrec_bridge.codec.read.layouts import Layout, section_precisions
 from molrec_bridge.codec.write.schema import coordinates_of
-from molrec_bridge.codec.write.trajectory import SequenceForm
+from molrec_bridge.codec.write.trajectory import NEW_FORM, SequenceForm
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Frame
 from molrec_bridge.model.frame import columns_of
@@ -66,7 +66,7 @@ class AppendPolicy:
 
     def _form(self, stored: Contents | None, layout: Layout | None) -> SequenceForm:
         """The record's own form, changed as the options ask where that changes no value."""
-        form, columns = SequenceForm(), set[str]()
+        form, columns = NEW_FORM, set[str]()
         if layout is not None:
             form = SequenceForm.of(layout)
             atoms = layout.tracks.get("atoms")
@@ -83,6 +83,9 @@ class AppendPolicy:
     def with_options(self, form: SequenceForm, coordinates: str | None) -> SequenceForm:
         """`form` with the layout, compression and precision that were asked for."""
         options = self._options
+        is_asked = options.layout or options.compression or options.precision
+        if not is_asked and coordinates == form.coordinates:
+            return form
         kind = form.kind
         if options.layout is not None and not (self.length and form.kind == RAGGED):
             kind = RAGGED if options.layout == RAGGED else PACKED

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 
 from molrec_bridge.codec import documents
 from molrec_bridge.codec.contents import Contents, is_frame_shaped
+from molrec_bridge.codec.frames import FRAME_SECTIONS
 from molrec_bridge.codec.inventory import Inventory, common, list_parts, with_inventory
 from molrec_bridge.codec.keys import PACKED
-from molrec_bridge.codec.write.trajectory import GrowingTrajectory, SectionKeys, SequenceForm
+from molrec_bridge.codec.write.trajectory import NEW_FORM, GrowingTrajectory, SectionKeys
 from molrec_bridge.errors import FormatError, InputError, MolRecError, Notices, StorageError
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.quantities import CONTENT_SECTIONS, DOCUMENT_SECTIONS, MOLREC_VERSION
@@ -47,7 +48,7 @@ class Transaction:
         #: Whether anything has changed since the opening.
         self.has_changes = False
         #: How a trajectory is stored when it is next opened.
-        self.form = SequenceForm()
+        self.form = NEW_FORM
         self.trajectory: GrowingTrajectory | None = None
         #: The frames in the trajectory, whether that is open or not.
         self.length = 0
@@ -200,7 +201,8 @@ class Transaction:
             return old
         self._has_other_parts = False
         store = self.workspace.view()
-        framed = [name for name in store.listing("")[0] if is_frame_shaped(store, name)]
+        others = set(store.listing("")[0]) - {*FRAME_SECTIONS, *DOCUMENT_SECTIONS}
+        framed = [*FRAME_SECTIONS, *(name for name in others if is_frame_shaped(store, name))]
         new = list_parts(store, framed, old)
         self.documents.inventory = common(old, new) if self.workspace.is_public("meta") else new
         return new
