@@ -56,7 +56,7 @@ _COLUMNS_WITHOUT_FIELD = set(IMAGE) | {
 _CLOCK_KEYS = ("time_unit", *map(fields.PLACES["info"].escaped, ("step", "time")))
 
 
-class TracedAtoms(Atoms):
+class TracedAtoms(Atoms):  # type: ignore[misc]
     """An `Atoms` that knows which frame it was read from. So do its copies."""
 
     #: The mark of the editor that gave it, and the frame.
@@ -83,7 +83,7 @@ class Assigner:
         lineage = self._edits.lineage(place)
         atoms: Any = self._decoded(lineage.parts)
         atoms.__class__, atoms._trace = TracedAtoms, (self._mark, lineage)
-        return atoms  # type: ignore[no-any-return]
+        return atoms
 
     def _decoded(self, parts: Parts) -> Atoms:
         return self._decoder.decode(self._to_ase(parts_with_aligned_joined(parts)))

@@ -24,8 +24,7 @@ from molrec_bridge.model.quantities import (
 )
 from molrec_bridge.model.series import Observable, Ticks, for_edited_run, for_frames
 from molrec_bridge.model.transforms import Rescaler
-from molrec_bridge.record.writer import Writer
-from molrec_bridge.record.writer.sections import ticks_of
+from molrec_bridge.record.writer import Writer, ticks_of
 
 _QUANTITIES = COLUMN_QUANTITIES | KEY_QUANTITIES
 
