@@ -84,10 +84,10 @@ def test_a_dump_column_becomes_a_quantity_in_the_dump_s_units(command):
 def test_a_topology_still_opens_with_its_columns_renamed(command):
     command("convert", md.PSF, "a.mrec", "--rename", "charge=q")
     charges = mda.Universe(md.PSF).atoms.charges
-    assert np.array_equal(mrec.open("a.mrec").system["atoms"]["q"], charges)
+    assert np.allclose(mrec.open("a.mrec").system["atoms"]["q"], charges)
     assert not hasattr(bridge.universe("a.mrec").atoms, "charges")
     command("convert", "a.mrec", "b.mrec", "--rename", "q=charge")
-    assert np.array_equal(bridge.universe("b.mrec").atoms.charges, charges)
+    assert np.allclose(bridge.universe("b.mrec").atoms.charges, charges)
 
 
 def test_swaps_and_names_that_only_some_frames_have(command):

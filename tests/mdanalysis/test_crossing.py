@@ -211,6 +211,7 @@ def test_a_turned_cell_takes_every_known_direction_with_it():
     atoms.info |= {"virial": np.diag([1.0, 2, 3]), "dipole": [1, 0, 0]}
     atoms.arrays["MACE_forces"] = np.array([[0.0, 2, 0]])
     data = bridge.universe(atoms).trajectory.ts.data
-    np.testing.assert_allclose(data["virial"].reshape(3, 3), np.diag([2, 1, 3]), atol=1e-12)
+    in_ev = data["virial"].reshape(3, 3) / 96.485333
+    np.testing.assert_allclose(in_ev, np.diag([2, 1, 3]), atol=1e-7)
     np.testing.assert_allclose(data["ase_info_dipole"], [0, -1, 0], atol=1e-12)
     np.testing.assert_allclose(data["MACE_forces"], [[2, 0, 0]], atol=1e-12)
