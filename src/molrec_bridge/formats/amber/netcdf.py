@@ -129,7 +129,7 @@ def write_variables(
         file.set_auto_maskandscale(False)
         for number, frame in enumerate(itertools.chain([first], frames)):
             for name in scales.keys() & frame.keys():
-                values = np.divide(frame[name], scales[name], dtype=np.float64)
+                values = np.asarray(frame[name], np.float64) / scales[name]
                 file[name][... if is_restart else number] = values
 
 

@@ -90,6 +90,7 @@ class H5mdSource(IndexedSource):
     """There is a frame for each step that has positions, velocities or forces."""
 
     _system: Frame | None = None
+    _times: Array
 
     def __init__(self, file: InputFile, group: h5py.Group) -> None:
         self._group, self._h5 = group, group.file

@@ -10,7 +10,7 @@ import numpy as np
 from molrec_bridge.formats.contract import MDANALYSIS, Format, OutputFile, Stream
 from molrec_bridge.formats.gromacs.xdr import Header, XdrSource, cell_and_clock
 from molrec_bridge.formats.timesteps import arrays_in, timesteps
-from molrec_bridge.model import Frame
+from molrec_bridge.model import Array, Frame
 from molrec_bridge.model.quantities import FORCE, POSITION, VELOCITY
 
 _SIGN = struct.pack(">3i12s", 1993, 13, 12, b"GMX_trn_file")
@@ -49,7 +49,7 @@ class TrrSource(XdrSource):
         numbers = np.frombuffer(self._file.read(2 * width + sum(sizes)), dtype)
         edges = itertools.accumulate((size // width for size in sizes), initial=2)
         parts = [numbers[start:stop] for start, stop in itertools.pairwise(edges)]
-        columns = {}
+        columns: dict[str, Array] = {}
         for (names, scale), values in zip(_ARRAYS.values(), parts[7:], strict=True):
             if len(values):
                 rows = np.multiply(values.reshape(-1, 3).T, scale, order="C")
