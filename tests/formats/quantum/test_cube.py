@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ase.io.cube import read_cube_data
 from ase.units import Bohr
 
 import molrec_bridge as mrec
@@ -57,8 +58,8 @@ def test_cube_there_and_back(command):
         2,
         3,
     ]
-    command("convert", "a.mrec", "CHGCAR")
-    assert np.allclose(last_numbers("CHGCAR"), FIELD.ravel("F"))
+    assert "taken to be e/bohr^3" in command("convert", "a.mrec", "CHGCAR")
+    assert np.allclose(last_numbers("CHGCAR"), FIELD.ravel("F") * 4 * 3 * 6)
     command("convert", "CHGCAR", "b.mrec")
     assert mrec.open("b.mrec").frame["atoms"]["z"] == pytest.approx([Bohr], abs=1e-5)
 
@@ -95,3 +96,35 @@ def test_spin_density(command):
 def test_a_cut_grid(command, name, header):
     Path(name).write_text(header + text_of(FIELD.ravel()[:-7]))
     assert "cut short" in command.fails("convert", name, "a.mrec")
+
+
+def test_chgcar_to_cube_and_back_is_the_identity(command):
+    Path("CHGCAR").write_text(CHGCAR + text_of(FIELD.ravel("F") / 7))
+    command("convert", "CHGCAR", "a.cube", "--verify", "--strict")
+    command("convert", "a.cube", "CHGCAR.new", "--verify", "--strict")
+    assert last_numbers("CHGCAR.new") == pytest.approx(last_numbers("CHGCAR"), rel=1e-9)
+    values, atoms = read_cube_data("a.cube")
+    electrons = values.mean() * atoms.get_volume() / Bohr**3
+    assert electrons == pytest.approx(FIELD.mean() / 7)
+
+
+@pytest.mark.parametrize("stated", ["", " 1", " 2"])
+def test_several_orbitals(command, stated):
+    header = CUBE.replace("1 1.0 2.0 3.0", f"-1 1.0 2.0 3.0{stated}") + "2 5\n6\n"
+    Path("a.cube").write_text(header + text_of(np.stack([FIELD, -FIELD], -1).ravel()))
+    command("convert", "a.cube", "a.mrec", "--verify")
+    grid = mrec.open("a.mrec").frame["grid"]
+    assert np.array_equal(grid["orbital_5"], FIELD) and np.array_equal(grid["orbital_6"], -FIELD)
+
+
+def test_a_locpot_is_not_divided_by_the_volume(command):
+    up, down = text_of(FIELD.ravel("F")), text_of(-FIELD.ravel("F"))
+    # Between the spins VASP writes a number for each atom.
+    Path("LOCPOT").write_text(f"{CHGCAR}{up} 0.1E+01\n2 3 4\n{down}")
+    command("convert", "LOCPOT", "a.mrec", "--verify")
+    grid = mrec.open("a.mrec").frame["grid"]
+    assert np.array_equal(grid["potential_up"], FIELD) and grid.units["potential_up"] == "eV"
+    assert np.array_equal(grid["potential_down"], -FIELD)
+    assert "potential_down" in command("convert", "LOCPOT", "a.cube")
+    assert np.allclose(last_numbers("a.cube"), FIELD.ravel() / 27.211386)
+    assert "holds a density" in command.fails("convert", "a.cube", "CHGCAR")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
+from collections.abc import Mapping
 from numbers import Real
 from typing import NamedTuple
 
@@ -114,6 +116,11 @@ class Timestep(Step):
         self.length = Duration.of(request.timestep, "--timestep")
         if self.length.value <= 0:
             raise InputError(f"--timestep must be more than zero, not {request.timestep!r}")
+        self._step_at_zero = functools.cache(_step_at_zero)
+
+    def time_at(self, step: int, source: Source) -> float:
+        elapsed = step - self._step_at_zero(source)
+        return elapsed * self.length.in_units(source.units, source.name)
 
     def __call__(self, stream: Stream) -> Stream:
         timed = super().__call__(stream)
@@ -135,11 +142,18 @@ class Timestep(Step):
         state = parts.state
         if state.step is None:
             raise InputError(f"--timestep needs steps, and {source.name} has a frame without one")
-        time = state.step * self.length.in_units(source.units, source.name)
+        time = self.time_at(state.step, source)
         self.changes_times |= state.time is not None and not within(state.time, time, time)
         if source.host == ASE:
             return _with_time_in_info(parts, time, source)
         return Parts(parts.system, Frame.of(state.blocks, state.meta, state.box, state.step, time))
+
+
+def _step_at_zero(source: Source) -> int:
+    """VASP calls the structure that it starts from step 1, unless the frames are only counted."""
+    engine = (source.method or {}).get("engine")
+    is_vasp = isinstance(engine, Mapping) and engine.get("name") == "vasp"
+    return int(is_vasp and bool(source.frame(0).state.step))
 
 
 def _with_time_in_info(parts: Parts, time: float, source: Source) -> Parts:

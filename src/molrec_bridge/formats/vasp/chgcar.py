@@ -1,7 +1,8 @@
-"""CHG and CHGCAR files: a structure, then one, two or four grids, each with its augmentation."""
+"""CHGCAR and LOCPOT files: a structure, then one, two or four grids, and any augmentation."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -13,11 +14,12 @@ import numpy as np
 
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import OWN, Format, OutputFile, Stream
-from molrec_bridge.formats.quantum.cube import add_grids, frame_and_atoms, per_length
+from molrec_bridge.formats.quantum.cube import add_grids, fortran_numbers, frame_and_atoms
 from molrec_bridge.formats.text import has_short_last_number, open_text
-from molrec_bridge.formats.vasp.poscar import VaspSource, atoms_of, read_header
+from molrec_bridge.formats.vasp.poscar import VaspSource, read_header
 from molrec_bridge.model import Array, Parts
 from molrec_bridge.model.frame import DENSITY, SPIN_DENSITY, the_grid
+from molrec_bridge.model.units import factor
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -25,9 +27,12 @@ if TYPE_CHECKING:
 _UNIT = "e/angstrom^3"
 _COMPONENTS = [f"{SPIN_DENSITY}_{axis}" for axis in "xyz"]
 _NAMES = {1: [DENSITY], 2: [DENSITY, SPIN_DENSITY], 4: [DENSITY, *_COMPONENTS]}
+_POTENTIALS = {
+    1: ["potential"],
+    2: ["potential_up", "potential_down"],
+    4: ["potential", *(f"spin_potential_{axis}" for axis in "xyz")],
+}
 _OCCUPANCIES = re.compile(r"augmentation occupancies\D*(\d+) +(\d+)")
-# Fortran drops the E to make room for a third digit of the exponent.
-_BARE_EXPONENT = re.compile(r"(?<=\d)(?=[-+]\d{3}\b)")
 _ROWS_AT_ONCE = 10_000
 
 
@@ -41,20 +46,13 @@ class _Grid(NamedTuple):
     augmentation: str
 
 
-def _numbers(text: str) -> Array:
-    try:
-        return np.array(text.split(), float)
-    except ValueError:
-        return np.array(_BARE_EXPONENT.sub("E", text).split(), float)
-
-
 def _values(lines: Iterator[str], count: int) -> Array:
     pieces, rows_at_once, missing = [], 1, count
     while missing > 0:
         rows = list(itertools.islice(lines, rows_at_once))
         if not rows or _stops_early(rows[-1], "".join(rows[-2:])):
             raise EOFError("it ends in a grid")
-        pieces.append(_numbers("".join(rows)))
+        pieces.append(fortran_numbers("".join(rows)))
         missing -= len(pieces[-1])
         # Never take a row too many, as long as none is wider than the first.
         rows_at_once = min(_ROWS_AT_ONCE, max(1, missing // max(10, len(pieces[0]))))
@@ -90,8 +88,7 @@ class ChgcarSource(VaspSource):
             start = [stream.readline()]
             while start:
                 lines = itertools.chain(start, stream)
-                header = self._with_species(read_header(lines))
-                atoms = atoms_of(header, self._coordinates(lines, header))
+                atoms = self._structure(lines, read_header(lines))
                 grids, start = self._grids(lines)
                 yield functools.partial(self._parts, atoms, grids)
 
@@ -125,11 +122,7 @@ class ChgcarSource(VaspSource):
                 return [*grids, _Grid(values, text and text.rstrip() + "\n")], []
 
     def _parts(self, atoms: Atoms, grids: list[_Grid]) -> Parts:
-        if len(grids) not in _NAMES:
-            raise (EOFError if len(grids) == 3 else ValueError)(
-                f"it has {len(grids)} grids, where VASP writes one, two or four"
-            )
-        named = dict(zip(_NAMES[len(grids)], grids, strict=True))
+        named = _named(grids, _NAMES)
         parts = self._encoder.encode(atoms)
         # VASP multiplies by the volume.
         volume = atoms.get_volume()
@@ -139,6 +132,36 @@ class ChgcarSource(VaspSource):
             if grid.augmentation:
                 parts.state.meta[_augmentation_key(name)] = grid.augmentation
         return parts
+
+
+class LocpotSource(ChgcarSource):
+    def _parts(self, atoms: Atoms, grids: list[_Grid]) -> Parts:
+        parts = self._encoder.encode(atoms)
+        named = _named(grids, _POTENTIALS)
+        add_grids(parts, {name: np.ascontiguousarray(g.values) for name, g in named.items()}, "eV")
+        return parts
+
+
+def _named(grids: list[_Grid], names: dict[int, list[str]]) -> dict[str, _Grid]:
+    if len(grids) not in names:
+        raise (EOFError if len(grids) == 3 else ValueError)(
+            f"it has {len(grids)} grids, where VASP writes one, two or four"
+        )
+    return dict(zip(names[len(grids)], grids, strict=True))
+
+
+def _per_cubic_angstrom(unit: str | None, file: OutputFile) -> float:
+    """The factor for a density of charge or of particles."""
+    if not unit:
+        unit = "e/bohr^3"
+        file.job.notices.assumed(
+            f"{file.input_name} states no unit for its grid, which is taken to be {unit}, "
+            "as in a cube file"
+        )
+    for wanted in (_UNIT, "1/angstrom^3"):
+        with contextlib.suppress(InputError):
+            return factor(unit, wanted)
+    raise InputError(f"a CHGCAR holds a density, and the grid of {file.input_name} is in {unit}")
 
 
 def write_chgcar(file: OutputFile, stream: Stream) -> None:
@@ -163,9 +186,7 @@ def write_chgcar(file: OutputFile, stream: Stream) -> None:
         text.write("\n")
         for column, augmentation in zip([None, *magnetisation], texts, strict=True):
             _, _, values, unit = the_grid(frame, name, column)
-            if unit:
-                values = per_length(values, unit, "angstrom") * atoms.get_volume()
-            _write_grid(text, values)
+            _write_grid(text, values * (_per_cubic_angstrom(unit, file) * atoms.get_volume()))
             text.write(augmentation)
 
 
@@ -190,4 +211,15 @@ CHGCAR = Format(
     checked_by="tests/formats/vasp/test_vasp.py::"
     "test_a_non_collinear_density_keeps_each_grid_and_its_augmentation",
     note="With collinear or non-collinear magnetisation, and the augmentation of each grid.",
+)
+LOCPOT = Format(
+    OWN,
+    "locpot",
+    "VASP local potential",
+    suffixes=("locpot",),
+    patterns=("*LOCPOT*",),
+    precedence=4,
+    reader=LocpotSource,
+    checked_by="tests/formats/quantum/test_cube.py::test_a_locpot_is_not_divided_by_the_volume",
+    note="In eV, for each spin.",
 )

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import ASE, Format, Sample
 from molrec_bridge.formats.text import has_short_last_number, open_text
-from molrec_bridge.formats.vasp.poscar import VaspSource, atoms_of, neighbours, read_header
+from molrec_bridge.formats.vasp.poscar import VaspSource, neighbours, read_header
 from molrec_bridge.formats.vasp.settings import Setting, calculation_settings, setting
 from molrec_bridge.model import Parts
 from molrec_bridge.model.settings import CONVERGED, calculation_method
@@ -310,11 +310,11 @@ class OutcarSource(RunSource):
             with contextlib.suppress(InputError, ValueError, IndexError, OSError, EOFError):
                 with open_text(path) as lines:
                     header = read_header(lines)
-                    body = self._coordinates(lines, header)
-                starts = [0, *itertools.accumulate(header.counts)]
-                species = [symbols[start] for start in starts[:-1]]
-                if starts[-1] == len(symbols) and header.species in ([], species):
-                    return list(atoms_of(header._replace(species=species), body).constraints)
+                    starts = [0, *itertools.accumulate(header.counts)]
+                    species = [symbols[start] for start in starts[:-1]]
+                    if starts[-1] == len(symbols) and header.species in ([], species):
+                        atoms = self._structure(lines, header._replace(species=species))
+                        return list(atoms.constraints)
             unfit.append(os.path.basename(path))
         if unfit:
             self.job.notices.assumed(

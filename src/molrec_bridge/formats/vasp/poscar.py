@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import io
 import itertools
 import os
 import re
@@ -19,9 +18,11 @@ from molrec_bridge.formats.ase_files import EncodedAtoms
 from molrec_bridge.formats.contract import ASE, Format, Sample
 from molrec_bridge.formats.text import open_text, split_compression, take_rows
 from molrec_bridge.model import Array, Parts
+from molrec_bridge.model.settings import calculation_method
 
 if TYPE_CHECKING:
     from ase import Atoms
+    from ase.constraints import FixConstraint
 
 # On the coarsest file systems, two changes this close together leave a folder the same time.
 _CLOCK_TICK_SECONDS = 2.0
@@ -83,7 +84,9 @@ def neighbours(path: str, *kinds: str) -> Iterator[str]:
     For `POSCAR_2` and the kind `OUTCAR`, that is `OUTCAR_2`, and then `OUTCAR`.
     """
     folder, own = os.path.split(split_compression(path)[0])
-    before, *after = re.split("POSCAR|CONTCAR|OUTCAR|XDATCAR|CHGCAR", own.upper(), maxsplit=1)
+    before, *after = re.split(
+        "POSCAR|CONTCAR|OUTCAR|XDATCAR|CHGCAR|LOCPOT", own.upper(), maxsplit=1
+    )
     alike = [before + kind + tail for kind in kinds for tail in after]
     with contextlib.suppress(OSError):
         present = _entries_by_name(os.path.abspath(folder))
@@ -120,19 +123,80 @@ def _species_of_run(path: str) -> list[str]:
     return titles or listed[: len(listed) // 2]
 
 
-def _as_ase_reads(lines: list[str]) -> Atoms:
-    import ase.io
+_REPEATED = re.compile(r"\b(\d)\*(\S+)")
+# A number that fills its twelve columns touches the one before it.
+_TOUCHING = re.compile(r"(?<=\d)-")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eEdD][-+]?\d+)?")
+_LOGICAL = re.compile(r"\.?([TF])", re.IGNORECASE)
+
+
+def _items(line: str) -> list[str]:
+    """VASP reads a line as Fortran does: commas separate too, and `3*T` is `T T T`."""
+    spaced = _TOUCHING.sub(" -", line.replace(",", " "))
+    return _words(_REPEATED.sub(lambda found: f"{found[2]} " * int(found[1]), spaced))
+
+
+def _leading_numbers(line: str) -> list[float]:
+    words = itertools.takewhile(_NUMBER.fullmatch, _items(line))
+    return [float(word.lower().replace("d", "e")) for word in words]
+
+
+def _table(rows: list[str]) -> Array:
+    """The first three numbers of each row."""
+    with contextlib.suppress(ValueError):
+        if all(map(str.strip, rows)):
+            return np.loadtxt(rows, usecols=(0, 1, 2), comments=None, ndmin=2)
+    numbers = [_leading_numbers(row)[:3] for row in rows]
+    for row, found in zip(rows, numbers, strict=True):
+        if len(found) < 3:
+            raise ValueError(f"the line {row.strip()[:60]!r} does not begin with three numbers")
+    return np.array(numbers)
+
+
+def _fixed_axes(row: str) -> list[bool]:
+    flags = [found[1] for word in _items(row)[3:6] if (found := _LOGICAL.match(word))]
+    if len(flags) < 3:
+        raise ValueError(f"the line {row.strip()[:80]!r} lacks its three flags, T or F")
+    return [flag in "Ff" for flag in flags]
+
+
+def _scale_and_cell(header: PoscarHeader) -> tuple[Array, Array]:
+    cell, numbers = _table(header.lattice[1:]), _leading_numbers(header.lattice[0])
+    if not numbers:
+        raise ValueError(f"its scale {header.lattice[0].strip()[:40]!r} is not a number")
+    scale = np.array(numbers[:3] if len(numbers) > 2 else numbers[:1])
+    if scale[0] < 0:  # it is the volume
+        scale = np.cbrt(-scale[:1] / abs(np.linalg.det(cell)))
+    return scale, cell * scale
+
+
+def _atoms_at(header: PoscarHeader, rows: list[str], is_cartesian: bool) -> Atoms:
     from ase import Atoms
 
-    atoms = ase.io.read(io.StringIO("".join(lines)), format="vasp", parallel=False)
-    assert isinstance(atoms, Atoms)
-    return atoms
+    scale, cell = _scale_and_cell(header)
+    positions = _table(rows) * scale if is_cartesian else _table(rows) @ cell
+    numbers = np.repeat(Atoms(header.species).numbers, header.counts)
+    return Atoms(numbers=numbers, positions=positions, cell=cell, pbc=True)
 
 
-def atoms_of(header: PoscarHeader, body: list[str]) -> Atoms:
-    """`body` runs from the line that says `Direct` or `Selective dynamics` on."""
-    counts = " ".join(map(str, header.counts))
-    return _as_ase_reads(["\n", *header.lattice, " ".join(header.species), f"\n{counts}\n", *body])
+def _constraints(rows: list[str]) -> list[FixConstraint]:
+    """The flags are along the lattice vectors, even beside Cartesian coordinates."""
+    from ase.constraints import FixAtoms, FixScaled
+
+    fixed = np.array(list(map(_fixed_axes, rows)))
+    wholly = fixed.all(axis=1)
+    partly = np.flatnonzero(fixed.any(axis=1) & ~wholly).tolist()
+    constraints: list[FixConstraint] = [FixScaled(atom, fixed[atom]) for atom in partly]
+    return [*constraints, FixAtoms(mask=wholly)] if wholly.any() else constraints
+
+
+def _species_in_title(title: str) -> list[str]:
+    """The elements of each word that is a formula, such as `Ag Ge` or `CoP3_In-3.pos`."""
+    from ase.data import atomic_numbers
+
+    words = (word for word in re.split(r"[\s\d_,.=-]+", title) if word.isalpha())
+    formulas = (re.findall("[A-Z][a-z]*|[a-z]+", word) for word in words)
+    return [symbol for each in formulas if atomic_numbers.keys() >= set(each) for symbol in each]
 
 
 class VaspSource(EncodedAtoms):
@@ -155,78 +219,72 @@ class VaspSource(EncodedAtoms):
             with contextlib.suppress(ValueError, OSError, EOFError):
                 if len(species := _species_of_run(path)) == len(header.counts):
                     return species, f"the {os.path.basename(path)} beside it"
-        one_each = ["1 " * len(header.counts), "\nDirect\n", *["0 0 0\n"] * len(header.counts)]
-        try:
-            atoms = _as_ase_reads([header.title, "1\n1 0 0\n0 1 0\n0 0 1\n", *one_each])
-        except (AttributeError, KeyError):  # how ASE fails when the title has too few symbols
+        species = _species_in_title(header.title)
+        if len(species) < len(header.counts):
             raise InputError(
                 f"{self.name} does not name its species, as in VASP 4; add a line of symbols "
                 "above the numbers of atoms, or put its POTCAR or OUTCAR beside it"
-            ) from None
-        return atoms.get_chemical_symbols(), "its title"
+            )
+        return species[: len(header.counts)], "its title"
 
-    def _coordinates(self, lines: Iterator[str], header: PoscarHeader) -> list[str]:
-        """The line that says which kind of coordinates follow, and those."""
-        modes = [next(lines, "")]
-        if modes[0].lstrip().startswith(("S", "s")):
-            modes.append(next(lines, ""))
-        # VASP takes a blank line for `Direct`.
-        modes = [mode if mode.strip() else "Direct\n" for mode in modes]
-        return modes + take_rows(lines, sum(header.counts), self.job, self.name)
+    def _structure(self, lines: Iterator[str], header: PoscarHeader) -> Atoms:
+        """Read from below the header to the last position."""
+        header = self._with_species(header)
+        mode = _initial(next(lines, ""))
+        if is_selective := mode == "S":
+            mode = _initial(next(lines, ""))
+        rows = take_rows(lines, sum(header.counts), self.job, self.name)
+        atoms = _atoms_at(header, rows, is_cartesian=mode in ("C", "K"))
+        if is_selective:
+            atoms.set_constraint(_constraints(rows))
+        return atoms
+
+
+def _initial(line: str) -> str:
+    """VASP goes by a keyword's first letter."""
+    return line.lstrip()[:1].upper()
 
 
 class PoscarSource(VaspSource):
     """A POSCAR or a CONTCAR."""
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
-        with open_text(self.path) as lines:
-            header = self._with_species(read_header(lines))
-            body = self._coordinates(lines, header) + self._velocities(lines, header)
-        yield functools.partial(self._encoder.encode, atoms_of(header, body))
+        from ase.units import fs
 
-    def _velocities(self, lines: Iterator[str], header: PoscarHeader) -> list[str]:
-        mode = next(lines, "")
-        if mode.lstrip().startswith(("L", "l")):
+        with open_text(self.path) as lines:
+            atoms = self._structure(lines, read_header(lines))
+            if rows := self._velocities(lines, len(atoms)):
+                atoms.set_velocities(_table(rows) * (1 / fs))
+        yield functools.partial(self._encoder.encode, atoms)
+
+    def _velocities(self, lines: Iterator[str], count: int) -> list[str]:
+        """Their rows, in Å/fs. Any other text after the positions is somebody's note."""
+        mode, first = next(lines, ""), next(lines, "")
+        if _initial(mode) == "L" and first.strip().isdecimal():
             self.job.notices.lost(f"{self.name}: the velocities of the lattice are not read")
-            mode = next(itertools.islice(lines, 7, None), "")
-        first = next(lines, "")
-        if (len(first.split()) < 3 and first.endswith("\n")) or not first.strip():
+            mode, first = next(itertools.islice(lines, 6, None), ""), next(lines, "")
+        numbers = len(_leading_numbers(first))
+        may_be_cut = not first.endswith("\n") and re.fullmatch(r"[-+.\deE\s]*[-+.\deE] *", first)
+        if numbers < 3 and not may_be_cut:
             return []
-        if mode.lstrip().startswith(("D", "d")):
+        if _leading_numbers(mode)[2:]:
+            raise ValueError(f"it has more lines of positions than its {count} atoms")
+        if _initial(mode) == "D":
             self.job.notices.lost(
                 f"{self.name}: its velocities are not read, since they are in lattice vectors "
                 "for each time step, and it does not give the step"
             )
             return []
-        rows = take_rows(itertools.chain([first], lines), sum(header.counts), self.job, self.name)
-        return ["\n", *rows]
+        return take_rows(itertools.chain([first], lines), count, self.job, self.name)
 
 
 _NUMBERED = re.compile(r"(?i)\s*(?:direct|cartesian)?\s*(?:configuration|konfig)\s*=\s*(\d+|\*+)?")
-# A number that fills its twelve columns touches the one before it.
-_TOUCHING = re.compile(r"(?<=\d)-")
-
-
-def _table(rows: list[str]) -> Array:
-    try:
-        values = np.loadtxt(rows, usecols=(0, 1, 2), ndmin=2)
-    except ValueError:
-        values = np.loadtxt([_TOUCHING.sub(" -", row) for row in rows], usecols=(0, 1, 2), ndmin=2)
-    if len(values) < len(rows):
-        raise ValueError("a line of its coordinates is blank")
-    return values
-
-
-def _scale_and_cell(header: PoscarHeader) -> tuple[Array, Array]:
-    cell = _table(header.lattice[1:])
-    scale = np.array(header.lattice[0].split(), float)
-    if scale[0] < 0:  # it is the volume
-        scale = np.cbrt(-scale / abs(np.linalg.det(cell)))
-    return scale, cell * scale
 
 
 class XdatcarSource(VaspSource):
     """The header comes again before each frame only if the cell changes."""
+
+    method = calculation_method("vasp", None, {})
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         steps: list[int] = []
@@ -265,13 +323,7 @@ class XdatcarSource(VaspSource):
     def _parts(
         self, header: PoscarHeader, rows: list[str], is_cartesian: bool, step: int | None
     ) -> Parts:
-        from ase import Atoms
-
-        scale, cell = _scale_and_cell(header)
-        atoms = Atoms(header.species, cell=cell, pbc=True)
-        atoms = atoms[np.repeat(np.arange(len(atoms)), header.counts)]
-        atoms.positions = _table(rows) * scale if is_cartesian else _table(rows) @ cell
-        parts = self._encoder.encode(atoms)
+        parts = self._encoder.encode(_atoms_at(header, rows, is_cartesian))
         parts.state.step = step
         return parts
 
@@ -322,7 +374,7 @@ POSCAR = Format(
     patterns=("*POSCAR*", "*CONTCAR*", "*CENTCAR*"),
     precedence=1,
     reader=PoscarSource,
-    checked_by="tests/formats/vasp/test_vasp.py::"
-    "test_a_vasp_4_poscar_takes_its_species_from_the_run",
+    checked_against="pymatgen",
+    checked_by="tests/formats/vasp/test_poscar.py::test_pymatgen_agrees",
     note="Without a line of species, they come from the POTCAR or OUTCAR beside it.",
 )
