@@ -23,7 +23,7 @@ def lammps_times(source: Source, steps: Array, stated: Array | None) -> Array | 
     job = source.job
     if not (job.lammps_logs and job.lammps_units):
         return stated
-    if (clock := DumpClock.of(source.name, history_of(job), job.notices)) is None:
+    if (clock := DumpClock.of(source.name, history_of(job), job.notices, steps)) is None:
         return None
     scale = factor(PRESETS[job.lammps_units]["time"], source.units["time"])
     return np.array([clock.time_at(step) for step in steps.tolist()]) * scale

@@ -153,3 +153,34 @@ def test_a_variable_timestep_gives_no_times():
     with pytest.warns(mrec.AssumptionWarning, match="one timestep"):
         assert dump_beside(log("fix 2 all dt/reset 1 NULL NULL 0.1\n", RUN))[1].time is None
     assert opened("a.log")[0].observables()["PotEng"].times is None
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        'timestep "4"\n',
+        'timestep 4\nprint "timestep 7"\ntimestep 7\n',
+        "timestep 4\nprint 'timestep $a # fs'\ntimestep 7 # fs\n",
+        'timestep 4\nprint """\nunits metal\n"""\n\nunits metal\n\n',
+        'print "timestep 4" screen no\ntimestep 4\n',
+        'print "$a"\n\ntimestep 4\n',
+    ],
+)
+def test_printed_text_is_no_command_and_a_quoted_value_is_a_value(commands):
+    series = series_of("a.log", log(commands, RUN))["PotEng"]
+    assert series.times[-1] == pytest.approx(0.08) and series.unit == "kcal/mol"
+
+
+@pytest.mark.parametrize("echo", ['fix p all print 5 "$s $(v_a*(1+2))"\n', ""])
+def test_the_lines_of_fix_print_are_not_rows(echo):
+    table = thermo("Step PotEng", "     0 -1 ", "5 7", "10 8", "    10 -2 ")
+    assert series_of("a.log", log(echo, table))["PotEng"].values.tolist() == [-1, -2]
+
+
+def test_the_timestep_that_dt_reset_leaves_is_not_known():
+    varied = thermo("Step Time Temp", "0 0 1", "10 3 1", "20 4 1")
+    start = "fix 2 all dt/reset 1 NULL NULL 0.1\n", varied, "unfix 2\n"
+    after = thermo("Step PotEng", "20 -1", "30 -2")
+    assert series_of("a.log", log(*start, after))["PotEng"].times is None
+    times = series_of("a.log", log(*start, "timestep 2\n", after))["PotEng"].times
+    assert times == pytest.approx([0.004, 0.024])

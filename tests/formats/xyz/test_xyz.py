@@ -276,10 +276,6 @@ def test_lammps_times_need_a_unit_style():
         ('1\nstress="1 2 0 0 1 0 0 0 1"\nH 1 2 3\n', "not symmetric"),
         (f"1\n{FORCES} energy=1 energy-unit=Ha\nH 1 2 3 4 5 6\n", "none for forces"),
         (f"1\n{IPI}\nH 1 2 3\n", "taken to be the bohr"),
-        (
-            f'1\nTime=1 pbc="T T T" {CELL} energy=1 virial="1" stress="1 1 1 0 0 0"\nH 1 2 3\n',
-            "sign",
-        ),
     ],
 )
 def test_guesses_and_losses_are_announced(text, message):
@@ -353,3 +349,14 @@ def test_damaged_text_is_read_or_refused_in_our_own_words():
         except mrec.MolRecError as error:
             assert "Error" not in str(error).replace("EOFError", ""), text
     assert read > 200
+
+
+def test_a_gpumd_stress_is_minus_its_pressure():
+    text = "".join(
+        f'1\nTime={p}.0 pbc="T T T" {CELL} energy=1.0 virial="1 0 0 0 1 0 0 0 1" '
+        f'stress="{p}.0 0 0 0 {p} 0 0 0 {p}" Properties=species:S:1:pos:R:3\nH 1 2 3\n'
+        for p in range(3)
+    )
+    frames, said = frames_of(text)
+    assert [frame.meta["stress"][0] for frame in frames] == [0, -1, -2] and not said
+    assert [frame.time for frame in frames] == [0, 0.001, 0.002]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,10 +13,11 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import OWN, Format, Job, Source
 from molrec_bridge.formats.lammps import units as lammps
 from molrec_bridge.formats.lammps.data import LAMMPS_DATA
+from molrec_bridge.formats.lammps.dump_writer import write_dump
 from molrec_bridge.formats.lammps.log import DumpClock, history_of
 from molrec_bridge.formats.lammps.styles import ATOM_STYLE, COEFFICIENTS, TYPES, declared_types
 from molrec_bridge.formats.mrec import RECORD
-from molrec_bridge.formats.text import open_text, take_rows
+from molrec_bridge.formats.text import READ_ERRORS, open_text, take_rows
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.checks import different_element
 from molrec_bridge.model.frame import columns_of
@@ -49,7 +51,9 @@ class DumpSource(Source):
         self._rescale = lammps.rescaler(self._style, self.name, self.job)
         self._clock = None
         if self.job.lammps_logs and style and "TIME" not in first:
-            self._clock = DumpClock.of(self.name, history_of(self.job), self.job.notices)
+            self._clock = DumpClock.of(
+                self.name, history_of(self.job), self.job.notices, self._steps()
+            )
         self._meta = {lammps.UNIT_STYLE: style} if style else {}
         self._known = None
         if topology and known:
@@ -102,6 +106,10 @@ class DumpSource(Source):
                     raise ValueError(f"ITEM: {words[0]} is not part of a dump of atoms")
         if items:
             raise EOFError("it ends before its atoms")
+
+    def _steps(self) -> Iterator[int]:
+        with contextlib.suppress(*READ_ERRORS):  # reading the frames reports it
+            yield from (int(items["TIMESTEP"][1][0]) for items in self._snapshots())
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         return (functools.partial(self._parts, items) for items in self._snapshots())
@@ -346,6 +354,7 @@ LAMMPS_DUMP = Format(
     recognises=lambda file: file.text.lstrip().startswith("ITEM:"),
     precedence=1,
     reader=DumpSource,
+    writer=write_dump,
     checked_against="LAMMPS's own thermo and displacements",
     checked_by="tests/engines/test_lammps_runs.py::"
     "test_a_joined_restart_has_lammps_own_thermo_and_displacements",

@@ -39,7 +39,8 @@ class Span(NamedTuple):
     timestep: float
 
     def time_at(self, step: float) -> float:
-        return self.first_time + (step - self.first_step) * self.timestep
+        elapsed = step - self.first_step
+        return self.first_time + (elapsed * self.timestep if elapsed else 0)
 
 
 class History(NamedTuple):
@@ -74,13 +75,13 @@ def span_of_frames(source: Source, style: str) -> Span | None:
 def spans_of(history: History, notices: Notices) -> dict[Table, Span]:
     """The span of each table that has one. A restart takes up the clock of the part before it."""
     spans: dict[Table, Span] = {}
+    known = list(history.recorded)
     for name, tables in sorted(history.logs.items(), key=lambda log: _first_step(log[1][0])):
         previous: Span | None = None
         is_lost = False
         for table in tables:
             step = _first_step(table)
             if table.is_restart:
-                known = [*history.recorded, *spans.values()]
                 earlier = (span for span in reversed(known) if span.first_step <= step)
                 previous, is_lost = next(earlier, None), False
             elif previous is not None and step < previous.last_step:
@@ -95,7 +96,21 @@ def spans_of(history: History, notices: Notices) -> dict[Table, Span]:
                         "taken to be the same; give that run's log too if it was not"
                     )
             previous, is_lost = span, span is None
+            if table.is_timestep_variable:
+                # Only a printed time says where the clock stands after it.
+                printed = _printed_times(table)
+                known += [Span(step, step, math.nan, math.nan), *printed]
+                previous = printed[-1] if printed else None
+            elif span is not None:
+                known.append(span)
     return spans
+
+
+def _printed_times(table: Table) -> list[Span]:
+    """A span of one step for each row that has its time."""
+    steps, times = table.column("step"), table.column("time")
+    rows = () if steps is None or times is None else zip(steps, times, strict=True)
+    return [Span(step, step, time, math.nan) for step, time in rows]
 
 
 def _first_step(table: Table) -> float:
@@ -119,10 +134,12 @@ def _span(table: Table, previous: Span | None, is_lost: bool) -> Span | None:
     if timestep is None:
         return None
     if table.stated_time is not None:
-        return Span(first, last, table.stated_time, timestep)
-    if previous is not None:
-        return Span(first, last, previous.time_at(first), timestep)
-    return None if is_lost and first else Span(first, last, first * timestep, timestep)
+        start = table.stated_time
+    elif previous is not None:
+        start = previous.time_at(first)
+    else:
+        start = math.nan if is_lost and first else first * timestep
+    return None if math.isnan(start + timestep) else Span(first, last, start, timestep)
 
 
 class DumpClock:
@@ -133,12 +150,26 @@ class DumpClock:
         self._last_step = max(span.last_step for span in spans)
 
     @classmethod
-    def of(cls, name: str, history: History, notices: Notices) -> DumpClock | None:
-        """None unless the logs give each step of the dump `name` one time."""
+    def of(
+        cls, name: str, history: History, notices: Notices, steps: Iterable[int]
+    ) -> DumpClock | None:
+        """None unless the logs give each of the `steps` of the dump `name` one time.
+
+        They are gone through only if a run has no fixed timestep.
+        """
         known = spans_of(history, notices)
         tables = _while_dumping(name, itertools.chain(*history.logs.values()))
-        spans = sorted(known[table] for table in tables if table in known)
-        if len(spans) < len(tables):
+        spans = [known[table] for table in tables if table in known]
+        uneven = [_printed_times(table) for table in tables if table not in known]
+        points = list(itertools.chain(*uneven))
+        printed = {point.first_step for point in points}
+
+        def is_timed(step: int) -> bool:
+            return step in printed or any(s.first_step <= step <= s.last_step for s in spans)
+
+        is_complete = not uneven or (all(uneven) and all(map(is_timed, steps)))
+        spans = sorted(spans + points)
+        if not is_complete:
             problem = "does not give one timestep for each run"
         elif not _agree(spans):
             problem = "has the same steps at different times"

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from molrec_bridge.formats.contract import OWN, Format, Job, Sample, Source
 from molrec_bridge.formats.lammps import units as lammps
 from molrec_bridge.formats.lammps.log import LogSource, is_log
-from molrec_bridge.formats.lammps.thermo import Settings, script_commands
+from molrec_bridge.formats.lammps.thermo import Settings, script_commands, without_printed, words_of
 from molrec_bridge.formats.methods import method_document
 from molrec_bridge.formats.text import open_text
 from molrec_bridge.model.units import REDUCED
@@ -64,8 +64,8 @@ def commands_of(job: Job) -> tuple[Source, list[list[str]]] | None:
     for log in job.lammps_logs:
         if isinstance(log, LogSource):
             with open_text(log.path) as lines:
-                echoed = (line.partition("#")[0] for line in lines)
-                found.append((log, [line.split() for line in echoed if _ECHOED.fullmatch(line)]))
+                echoed = (line.partition("#")[0] for line in without_printed(lines))
+                found.append((log, [words_of(line) for line in echoed if _ECHOED.fullmatch(line)]))
     if scripts := [script for script in job.lammps_scripts if isinstance(script, ScriptSource)]:
         found.append((scripts[0], [words for script in scripts for words in script.commands]))
 

@@ -23,22 +23,77 @@ _INTEGRATOR = re.compile(r"(nve|nvt|npt|nph|rigid|brownian)(/.*)?")
 _NOSE_HOOVER = re.compile(r"(rigid/)?(nvt|npt|nph)(/.*)?")
 # Their first two arguments are the temperatures at the start and the end of a run.
 _THERMOSTATS = ("langevin", "temp/berendsen", "temp/csvr", "temp/csld")
+_NO = ("no", "off", "false", "0")
 _PRESSURE_KEYWORDS = ("iso", "aniso", "tri")
 _VERSION = re.compile(r"\((\d+ \w+ \d{4}.*)\)")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w))")
+_QUOTED = r'''"""(.*?)"""|"([^"]*)"|'([^']*)\''''
+_WORD = re.compile(rf"{_QUOTED}|#.*|([^\s#]+)", re.DOTALL)
+_SUBSTITUTION = re.compile(r"\$(?:\{\w+\}|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|\w)")
+
+
+def words_of(command: str) -> list[str]:
+    """Without its comment. What stands in quotes is one word."""
+    return ["".join(found.groups("")) for found in _WORD.finditer(command) if found.lastindex]
+
+
+def _awaits_variables(command: str) -> bool:
+    """A log has such a command again, once they are filled in. Those in quotes stay."""
+    return "$" in command and any("$" in found[3] for found in _WORD.findall(command))
+
+
+def _whole_commands(lines: Iterable[str]) -> Iterator[str]:
+    """The lines, of which those within triple quotes are joined."""
+    rest = iter(lines)
+    for line in rest:
+        pieces = [line]
+        if line.count('"""') % 2 and '"""' in line.partition("#")[0]:
+            for more in rest:
+                pieces.append(more)
+                if more.count('"""') % 2:
+                    break
+        yield "".join(pieces)
+
+
+def _printed_by(words: list[str]) -> list[re.Pattern[str]]:
+    """A pattern for each line that a text and its options, as `print` takes them, put in a log."""
+    text, *options = words
+    if dict(zip(options[::2], options[1::2], strict=False)).get("screen") in _NO:
+        return []
+
+    def pattern(line: str) -> re.Pattern[str]:
+        literal, *others = map(re.escape, _SUBSTITUTION.split(line))
+        for variable, after in zip(_SUBSTITUTION.findall(line), others, strict=True):
+            literal += (r" *+\S*" if "%" in variable else r"\S*") + after
+        return re.compile(literal + r"\n?")
+
+    return list(map(pattern, text.split("\n")))
+
+
+def without_printed(lines: Iterable[str]) -> Iterator[str]:
+    """The lines of a log, but for those that `print` wrote, which may look like commands."""
+    due: list[re.Pattern[str]] = []
+    for line in _whole_commands(lines):
+        if due and due.pop(0).fullmatch(line):
+            continue
+        is_print = line.lstrip().startswith("print") and not _awaits_variables(line)
+        if is_print and len(words := words_of(line)) > 1 and words[0] == "print":
+            due = _printed_by(words[1:])
+        else:
+            yield line
 
 
 def script_commands(lines: Iterable[str]) -> Iterator[list[str]]:
     """The words of each command, with the variables filled in that have one fixed value."""
     variables: dict[str, str] = {}
     pieces: list[str] = []
-    for line in lines:
+    for line in _whole_commands(lines):
         pieces.append(line.rstrip().removesuffix("&"))
         if line.rstrip().endswith("&"):
             continue
-        text = " ".join(pieces).partition("#")[0]
+        text = " ".join(pieces)
         pieces.clear()
-        words = _VARIABLE.sub(lambda use: variables.get(use[1] or use[2], use[0]), text).split()
+        words = words_of(_VARIABLE.sub(lambda use: variables.get(use[1] or use[2], use[0]), text))
         if words[:1] == ["variable"] and len(words) > 2:
             variables.pop(words[1], None)
             # The command line may override an `index` variable, so its value here proves nothing.
@@ -71,6 +126,8 @@ class Settings:
 
     def obey(self, words: list[str]) -> None:
         """Take in one command. Any other line is passed over."""
+        if words == ["clear"]:
+            self._fixes.clear()
         if len(words) < 2:
             return
         command, *arguments = words
@@ -93,6 +150,11 @@ class Settings:
 
     def has_fix(self, style: str) -> bool:
         return any(fix[0] == style for fix in self._fixes.values())
+
+    def printed_lines(self) -> list[re.Pattern[str]]:
+        """The patterns of what `fix print` writes among the thermo rows."""
+        prints = (fix[2:] for fix in self._fixes.values() if fix[0] == "print" and fix[2:])
+        return [pattern for words in prints for pattern in _printed_by(words)]
 
     def parameters(self) -> Parameters:
         """The main parameters, with those of the dynamics as they were in the last run."""
@@ -207,9 +269,13 @@ class Log:
         self._is_table_due = self._is_minimization = self._is_restart = False
         self._stated_time: float | None = None
         self._start_afresh()
-        for line in lines:
-            if text := line.strip():
-                self._read(text)
+        self._printed: list[re.Pattern[str]] = []
+        #: The last line, and the width to which the open table pads its steps.
+        self._above, self._step_width = "", 0
+        for line in without_printed(lines):
+            if (text := line.strip()) and not self._is_printed(line):
+                self._read(text, indent=len(line) - len(line.lstrip()))
+                self._above = text
         self.is_cut = self._open is not None or bool(self._pairs)
         self._close_table()
         self.tables = [table for table in self.tables if table.values]
@@ -221,17 +287,33 @@ class Log:
         #: Whether a setting that no command changed is known to have its default.
         self._has_defaults = False
 
-    def _read(self, text: str) -> None:
-        words = text[3:-1].replace(",", " ").split() if text.startswith("- [") else text.split()
+    def _is_printed(self, line: str) -> bool:
+        is_title = self._open is None and line.split()[0] == "Step"
+        if is_title or not any(pattern.fullmatch(line) for pattern in self._printed):
+            return False
+        titles = self._above.split()
+        if self._open is None and titles[:1] == ["Step"] and len(titles) == len(line.split()):
+            raise ValueError(
+                "its thermo rows are spaced just as the lines of `fix print`, and cannot be told "
+                "from them; remove those lines and that command"
+            )
+        return True
+
+    def _read(self, text: str, indent: int) -> None:
+        words = re.findall(r"[^\s,'\"]+", text[3:-1]) if text.startswith("- [") else text.split()
         try:
             row = list(map(float, words))
         except ValueError:
             if not self._read_multi_line(text, words):
                 self._read_text(text, words)
             return
+        width = indent + len(words[0]) if words else 0
         if self._open is None and len(row) in self._titles:
-            self._open_table(self._titles[len(row)])
-        if self._open is not None and len(row) == len(self._open.names):
+            names = self._titles[len(row)]
+            self._open_table(names)
+            self._step_width = width if indent and names[0] == "Step" and text[0] != "-" else 0
+        # Where commands are not echoed, only its layout gives a printed row away.
+        if self._open and len(row) == len(self._open.names) and width >= self._step_width:
             self._open.add(row)
 
     def _read_multi_line(self, text: str, words: list[str]) -> bool:
@@ -261,7 +343,7 @@ class Log:
             if self._open is not None and text.startswith("ERROR"):
                 self.error = text
             self._close_table()
-            self._is_minimization = False
+            self._is_minimization, self._printed = False, []
         elif text.startswith(_BEFORE_TABLE):
             self._close_table()
             self._is_table_due = True
@@ -276,9 +358,8 @@ class Log:
             self._is_minimization = True
         elif text.startswith("Reading restart file"):
             self._obey(["read_restart"])
-        # A command with variables is echoed again once they are filled in.
-        elif "$" not in (command := text.partition("#")[0]):
-            self._obey(command.split())
+        elif not _awaits_variables(text):
+            self._obey(words_of(text))
             if (self._is_table_due or "Step" in words) and all(map(_COLUMN_NAME.fullmatch, words)):
                 self._titles[len(words)] = words
 
@@ -315,6 +396,7 @@ class Log:
         elif command in ("run", "minimize") and number_in(arguments[:1]) is not None:
             self._close_table()
             self._is_table_due, self._is_minimization = True, command == "minimize"
+            self._printed = self.settings.printed_lines()
         else:
             self._obey_output_command(command, arguments)
 
@@ -322,7 +404,7 @@ class Log:
         if command == "thermo_style":  # which also undoes every thermo_modify
             self._keywords, self._is_per_atom = arguments[1:], None
         elif command == "thermo_modify" and "norm" in arguments[:-1]:
-            self._is_per_atom = arguments[arguments.index("norm") + 1] in ("yes", "on", "true", "1")
+            self._is_per_atom = arguments[arguments.index("norm") + 1] not in _NO
         elif command == "dump" and len(arguments) > 4:
             self._dumps[arguments[0]] = os.path.basename(arguments[4])
         elif command == "undump" and arguments:
@@ -353,6 +435,8 @@ class Log:
             tuple(self._dumps.values()),
         )
         self.tables.append(self._open)
+        if self._open.is_timestep_variable:  # later runs go on with the one that it ends with
+            settings.timestep, self._has_defaults = None, False
         self._is_restart, self._stated_time, self.error = False, None, None
 
     def _close_table(self) -> None:

@@ -120,6 +120,8 @@ class Comment:
     #: What the three numbers after each atom's label are, and their factor to Å, eV and ps.
     vector: str = "positions"
     scale: float = 1.0
+    #: In Å/ps, where a column beside the positions is known to hold them.
+    velocities: Array | None = None
 
 
 def read_comment(line: str) -> Comment:

@@ -7,6 +7,7 @@ in one place, and once for the batch.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import re
@@ -19,7 +20,7 @@ from molrec_bridge.errors import InputError, MolRecError
 from molrec_bridge.formats.ase_files import EncodedAtoms, write_with_ase
 from molrec_bridge.formats.contract import ANY_FRAME, ASE, MDANALYSIS, Format, Omission, Source
 from molrec_bridge.formats.mdanalysis_files import MDAnalysisSource
-from molrec_bridge.formats.text import check_unended_table, open_text
+from molrec_bridge.formats.text import READ_ERRORS, check_unended_table, open_text
 from molrec_bridge.formats.xyz.columns import BadRow, columns_for
 from molrec_bridge.formats.xyz.comments import (
     Comment,
@@ -30,8 +31,9 @@ from molrec_bridge.formats.xyz.comments import (
     unquoted,
     word_of,
 )
+from molrec_bridge.formats.xyz.lammps import LAMMPS_COMMENT, LammpsDump, plain_header
 from molrec_bridge.formats.xyz.structure import Structures, is_symmetric
-from molrec_bridge.formats.xyz.units import program_header, unit_keys
+from molrec_bridge.formats.xyz.units import GPUMD_DUMP, program_header, unit_keys
 from molrec_bridge.model import Array, Block, Box, Frame, Parts, same_array
 from molrec_bridge.model.frame import columns_of, same_value
 from molrec_bridge.model.quantities import unescaped
@@ -107,12 +109,16 @@ def _check_last_row(source: Source, comment: str, rows: list[str]) -> None:
 
 #: Frames are read ahead until they have this many lines.
 _WINDOW_LINES = 16384
-_GPUMD_DUMP = re.compile(r'Time=\S+ pbc="[TF ]+" Lattice="[^"]+" energy=\S+ virial="')
 
 
 class XyzSource(EncodedAtoms):
     def _set_up(self) -> None:
         self._structures = Structures(self)
+        self._lammps = LammpsDump(self, (text.comment for text in _frame_texts(self)))
+        with contextlib.suppress(*READ_ERRORS), open_text(self.path) as lines:
+            _, first_comment = itertools.islice(filter(str.strip, lines), 2)
+            if LAMMPS_COMMENT.match(first_comment.strip()):
+                self.units = self._lammps.units()
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         return (functools.partial(self._frame, text) for text in _frame_texts(self))
@@ -183,6 +189,8 @@ class XyzSource(EncodedAtoms):
                     f"{self.name} has columns after the first {table.width} that no Properties "
                     "key names, and they are left out"
                 )
+            if LAMMPS_COMMENT.match(text.comment):
+                self._lammps.convert(header, arrays)
             return self._structures.frame(header, arrays)
         except BadRow as error:
             _check_for_next_frame(self.name, text.at, len(text.rows), text.rows[: error.row + 1])
@@ -195,21 +203,19 @@ class XyzSource(EncodedAtoms):
     def _header(self, text: FrameText) -> Comment:
         if text.vectors:
             return _with_vectors(text.comment, text.vectors)
-        header = program_header(text.comment, self) or read_comment(text.comment)
-        if _GPUMD_DUMP.match(text.comment) and isinstance(header.info["Time"], np.number):
-            header.time = float(header.info["Time"]) / 1000
-            if "stress" in header.info:
-                self.job.notices.assumed(
-                    f"{self.name} looks like a GPUMD dump, whose stress is the pressure, with the "
-                    "sign opposite to ASE's; it is kept as written, and --rename "
-                    "stress=pressure,virial=stress gives ASE's"
-                )
-        return header
+        return (
+            plain_header(text.comment)
+            or program_header(text.comment, self)
+            or read_comment(text.comment)
+        )
 
 
 def _schema(comment: str) -> tuple[Hashable, tuple[str, ...]]:
     """What the frames of a batch must share, and this frame's values, as written."""
-    if "roperties=" in comment:
+    is_converted = comment.startswith("Time") and (
+        GPUMD_DUMP.match(comment) or LAMMPS_COMMENT.match(comment)
+    )
+    if "roperties=" in comment and not is_converted:
         keys, signs, values = zip(*split_pairs(comment), strict=True)
         if "" not in signs and (place := _place_of_properties(keys)) is not None:
             return (keys, values[place]), values
@@ -349,9 +355,7 @@ def _clocks(first: Frame, stored: dict[str, str], values: dict[str, list[Any]]) 
     steps = times = None
     if first.step is not None:
         steps = values.get("timestep" if "timestep" in stored else "step")
-    if first.time is not None and "Time" in values and "time" not in stored:
-        times = [time / 1000 for time in values["Time"]]  # in a GPUMD dump
-    elif first.time is not None and "time" in values:
+    if first.time is not None and "time" in values:
         times = [float(time) for time in values["time"]]
         if first.meta.get("time_unit") != "ps":
             raise _NotAlike

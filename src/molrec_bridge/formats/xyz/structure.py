@@ -45,6 +45,8 @@ class Structures:
         atoms = self._atoms
         atoms.arrays, has_elements = self._identity(arrays, header.properties is None)
         self._place_vector(header, arrays)
+        if header.velocities is not None:
+            self._place_velocities(header.velocities, arrays.get("masses"))
         if "initial_charges" in arrays:
             atoms.arrays["initial_charges"] = arrays.pop("initial_charges").astype(float)
         if "move_mask" in arrays or atoms.constraints:
@@ -108,20 +110,24 @@ class Structures:
         return {"numbers": np.array(list(map(_guessed_number, words)), np.int64), **identity}, True
 
     def _place_vector(self, header: Comment, arrays: dict[str, Array]) -> None:
-        from ase.data import atomic_masses
-
-        from molrec_bridge.ase.fields import VELOCITY_TO_ANGSTROM_PER_PS
-
         own, vector = self._atoms.arrays, arrays.pop("positions")
         if header.scale != 1:
             vector = vector * header.scale
         # ASE counts atoms by their positions. Where they are none, they are dropped after encoding.
         own["positions"] = vector
         if header.vector == "velocities":
-            masses = atomic_masses[own["numbers"], None]
-            own["momenta"] = vector * masses / VELOCITY_TO_ANGSTROM_PER_PS
+            self._place_velocities(vector, None)
         elif header.vector != "positions":
             arrays[header.vector] = vector
+
+    def _place_velocities(self, velocities: Array, masses: Array | None) -> None:
+        from ase.data import atomic_masses
+
+        from molrec_bridge.ase.fields import VELOCITY_TO_ANGSTROM_PER_PS
+
+        own = self._atoms.arrays
+        weights = atomic_masses[own["numbers"]] if masses is None else masses
+        own["momenta"] = velocities * weights[:, None] / VELOCITY_TO_ANGSTROM_PER_PS
 
     def _results(self, info: dict[str, Any], arrays: dict[str, Array]) -> dict[str, Any]:
         """Take the calculator's results out of the arrays and the keys."""

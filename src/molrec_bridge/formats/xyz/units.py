@@ -1,4 +1,4 @@
-"""The units of an XYZ frame: stated in keys, or in the comments of i-PI, CP2K and LAMMPS."""
+"""The units of an XYZ frame: stated in keys, or in the comments of i-PI, CP2K and GPUMD."""
 
 from __future__ import annotations
 
@@ -12,10 +12,9 @@ import numpy as np
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import Source
 from molrec_bridge.formats.labels import CUSTOMARY_UNITS, standard_name
-from molrec_bridge.formats.lammps.units import known_style
-from molrec_bridge.formats.xyz.comments import Comment
+from molrec_bridge.formats.xyz.comments import Comment, read_comment
 from molrec_bridge.model import Array
-from molrec_bridge.model.units import PRESETS, REDUCED, factor
+from molrec_bridge.model.units import factor
 
 _STANDARD = {
     "positions": "angstrom",
@@ -162,7 +161,7 @@ def _announce_unstated(names: list[str], stated: dict[str, str], source: Source)
 
 _NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
 _CP2K = re.compile(rf"i *= *(\d++),(?: *time *= *({_NUMBER}|\*++),)? *E *= *({_NUMBER}|\*++)")
-_LAMMPS = re.compile(rf"Atoms\. Timestep: *(\d+)(?: +Time: *({_NUMBER}))?")
+GPUMD_DUMP = re.compile(rf'Time={_NUMBER} pbc="[TF ]+" Lattice="[^"]+" energy=\S+ virial="')
 _IPI_CELL = re.compile(r"CELL[(\[{](abcABC|H|GENH)[)\]}]:([-+\d.eE\s]*)")
 _IPI_UNIT = re.compile(r"(?<![\w=])(?!CELL)(\w++)(?:\([^()]*+\))?\{([\w/]*+)\}")
 _IPI_COUNTER = re.compile(r"\b(Step|Bead):\s*(\d+)", re.IGNORECASE)
@@ -181,12 +180,12 @@ _CP2K_VECTORS = {
 
 def program_header(line: str, source: Source) -> Comment | None:
     """None for a line that is in none of these programs' styles."""
+    if GPUMD_DUMP.match(line):
+        return _gpumd(read_comment(line))
     if "roperties=" in line:
         return None
     if found := _CP2K.fullmatch(line):
         return _cp2k(found, source)
-    if found := _LAMMPS.fullmatch(line):
-        return _lammps(found, source)
     units = dict(_IPI_UNIT.findall(line)) if "{" in line else {}
     cell = _IPI_CELL.search(line)
     if cell or units.keys() & _IPI_VECTORS.keys():
@@ -213,20 +212,11 @@ def _cp2k(found: re.Match[str], source: Source) -> Comment:
     return header
 
 
-def _lammps(found: re.Match[str], source: Source) -> Comment:
-    step, time = found.groups()
-    header, style = Comment({"step": int(step)}), known_style(source.name, None, source.job)
-    if style not in (None, REDUCED):
-        header.scale = to_standard("positions", PRESETS[str(style)]["length"])
-        if time:
-            scale = to_standard("time", PRESETS[str(style)]["time"])
-            header.info |= {"time": float(time) * scale, "time_unit": "ps"}
-    elif time:
-        header.info["Time"] = float(time)
-        source.job.notices.assumed(
-            f"{source.name} does not give the unit of its times, so they are kept as the key "
-            "Time; name the unit style with --lammps-units"
-        )
+def _gpumd(header: Comment) -> Comment:
+    """It counts in femtoseconds, and its stress is the pressure."""
+    header.time = float(header.info["Time"]) / 1000
+    if isinstance(header.info.get("stress"), np.ndarray):
+        header.info["stress"] = 0 - header.info["stress"]
     return header
 
 
