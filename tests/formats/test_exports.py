@@ -4,7 +4,6 @@ from pathlib import Path
 
 import ase.db
 import ase.io
-import ase.io.cif
 import MDAnalysis as mda
 import numpy as np
 import pytest
@@ -161,8 +160,7 @@ def test_an_origin_survives_extended_xyz(command):
     assert 'Origin="1.0 2.0 3.0"' in Path("a.xyz").read_text()
 
 
-def test_a_cif_export_is_checked_without_a_search_for_symmetry(command, monkeypatch):
-    monkeypatch.setattr(ase.io.cif.CIFBlock, "get_atoms", None)
+def test_a_cif_export_lists_its_losses(command):
     printed = command("convert", "copper.xyz", "a.cif", "-n", ":3", "--verify")
     assert "does not hold: " in printed and "forces" in printed
 

@@ -115,7 +115,7 @@ def test_an_everyday_name_counts_only_if_the_content_agrees(here):
 
 
 def test_what_ase_opens_as_bytes_is_never_copied_as_text():
-    """CIF is text that ASE decodes by itself."""
+    """CIF is text, which we read ourselves."""
     names = [name for name, known in ioformats.items() if known.can_read and known.isbinary]
     rows = [detection.input_format(__file__, name, "ase") for name in names]
     assert [row.name for row in rows if not row.binary] == ["cif"]

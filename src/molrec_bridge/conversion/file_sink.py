@@ -15,7 +15,7 @@ from molrec_bridge.conversion.readback import Losses, verify_geometry
 from molrec_bridge.conversion.resuming import MEMORY, memory_of
 from molrec_bridge.conversion.turned_cells import point_alike, turned_to_suit, without_false_cells
 from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
-from molrec_bridge.formats.ase_files import WrittenCif, write_with_ase
+from molrec_bridge.formats.ase_files import write_with_ase
 from molrec_bridge.formats.contract import (
     ASE,
     MDANALYSIS,
@@ -27,8 +27,8 @@ from molrec_bridge.formats.contract import (
     Stream,
     StreamFrame,
 )
+from molrec_bridge.formats.crystals.cif import with_shared_sites_listed
 from molrec_bridge.formats.lammps.data import LAMMPS_DATA
-from molrec_bridge.formats.lammps.dump import LAMMPS_DUMP
 from molrec_bridge.formats.lammps.units import known_style
 from molrec_bridge.formats.mdanalysis_files import write_with_mdanalysis
 from molrec_bridge.formats.mrec import RecordSource
@@ -47,7 +47,6 @@ _HOST_STYLES = {
 }
 # These, like our own writers, see to line breaks inside a string, or are not made of lines.
 _ANY_TEXT = {"extxyz", "traj", "bundletrajectory"}
-_WRITTEN_CIF = Format(ASE, "cif", reader=WrittenCif)
 
 
 class FileSink:
@@ -118,10 +117,6 @@ class FileSink:
 
     def _refuse_impossible(self, name: str, destination: str) -> None:
         output, target, style = self._output, self._target, _HOST_STYLES.get(self._target)
-        if target == LAMMPS_DUMP:
-            raise InputError(
-                "LAMMPS dumps cannot be written; try .dcd, .xyz, or .data for one frame"
-            )
         if style and known_style(name, None, self._job) not in (None, style):
             raise InputError(f"{target.engine} writes {target.name} in {style} units only")
         if target.topology_only and self._plan.request.verify:
@@ -138,10 +133,15 @@ class FileSink:
             yield StreamFrame(source, self._plan.change(source, Parts(source.system, Frame())))
         yield from self._plan.frames()
 
+    def _frames(self) -> Stream:
+        if self._target.name == "PDB":
+            return with_shared_sites_listed(self._plan.frames(), self._job)
+        return self._plan.frames()
+
     def _noted_frames(self) -> Stream:
         has_steps = functools.cache(_has_steps)
         frames = without_false_cells(
-            self._plan.frames(), self._holds_cell_of, self._output, self._job.notices
+            self._frames(), self._holds_cell_of, self._output, self._job.notices
         )
         if self._target.writer is write_with_ase and self._target.name not in _ANY_TEXT:
             frames = turned_to_suit(frames, self._holds_cell_of)
@@ -193,7 +193,7 @@ class FileSink:
                     f"so the times in {output} are made up"
                 )
             if plan.request.verify:
-                expected = map(Parts.joined, in_units(plan.frames(), written.units, job))
+                expected = map(Parts.joined, in_units(self._frames(), written.units, job))
                 verify_geometry(expected, map(Parts.joined, written.read(WHOLE)), output)
 
 
@@ -201,7 +201,7 @@ def _row_that_reads(target: Format) -> Format:
     """The row that wrote a file may be a host's, where a row of ours reads it better."""
     if target.name in ("DATA", LAMMPS_DATA.name):
         return LAMMPS_DATA
-    return next((row for row in (_WRITTEN_CIF, *TABLE) if row == target and row.reader), target)
+    return next((row for row in TABLE if row == target and row.reader), target)
 
 
 def _is_ledger(source: RecordSource, section: str) -> bool:

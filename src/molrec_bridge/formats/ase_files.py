@@ -17,7 +17,6 @@ from molrec_bridge.record.host import ASE
 
 if TYPE_CHECKING:
     from ase import Atoms
-    from ase.io.cif import CIFBlock
 
     from molrec_bridge.ase.encoder import AtomsEncoder
 
@@ -102,25 +101,3 @@ def _for_files(atoms: Atoms, format_name: str) -> Atoms:
     if format_name == "extxyz":
         make_writable(atoms)
     return atoms
-
-
-class WrittenCif(EncodedAtoms):
-    """A CIF file that was just written, read back to see what it holds.
-
-    It is in P1, so ASE's search for equivalent sites, which takes seconds a frame, is spared.
-    """
-
-    def _stream(self) -> Iterator[Callable[[], Parts]]:
-        from ase.io.cif import parse_cif
-
-        with open(self.path, "rb") as file:
-            for block in parse_cif(file):
-                yield functools.partial(self._frame, block)
-
-    def _frame(self, block: CIFBlock) -> Parts:
-        atoms = block.get_unsymmetrized_structure()
-        atoms.pbc = atoms.cell.rank == 3
-        if "_atom_site_occupancy" in block:
-            sites = zip(atoms.symbols, block["_atom_site_occupancy"], strict=True)
-            atoms.info["occupancy"] = {str(n): dict([site]) for n, site in enumerate(sites)}
-        return self._encoder.encode(atoms)
