@@ -136,4 +136,4 @@ def test_further_lengths_are_in_the_unit_of_the_positions():
     atoms, bohr, hartree = mrec.open("a.mrec").frame["atoms"], 0.52917721, 27.211386
     expected = {"x": bohr, "xu": 11 * bohr, "radius": 2 * bohr, "mux": 3 * bohr, "tqx": 4 * hartree}
     assert {name: atoms[name][0] for name in expected} == pytest.approx(expected)
-    assert (atoms.units["xu"], atoms.units["tqx"]) == ("angstrom", "eV")
+    assert (atoms.units["radius"], atoms.units["tqx"]) == ("angstrom", "eV")

@@ -114,12 +114,13 @@ def type_columns(words: Array, labels: dict[str, str] | None = None) -> dict[str
     return columns
 
 
+# Beside those in the model's table of quantities, which a `Rescaler` converts.
 _COLUMNS = {
-    "{length}": "xu yu zu radius diameter shapex shapey shapez eradius kradius cradius x0 y0 z0",
+    "{length}": "radius diameter eradius kradius cradius",
     "{length}^3": "volume",
     "{length}/{time}": "ervel",
     "1/{time}": "omegax omegay omegaz",
-    "{charge}*{length}": "mux muy muz mu",
+    "{charge}*{length}": "mu",
     "{mass}*{length}^2/{time}": "angmomx angmomy angmomz",
     "{mass}/{length}^3": "density rho",
     "{energy}": "tqx tqy tqz esph",
