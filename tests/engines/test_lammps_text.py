@@ -44,7 +44,7 @@ run 8
 READ_BACK = """
 units metal
 read_data a.data
-read_dump a.dump 1 x y z vx vy vz box yes purge yes add keep
+read_dump a.dump 1 x y z vx vy vz box yes purge yes replace no add keep
 write_dump all custom b.dump id type x y z vx vy vz modify sort id format float %.15g
 """
 VELOCITY, FORCE = ("vx", "vy", "vz"), ("fx", "fy", "fz")

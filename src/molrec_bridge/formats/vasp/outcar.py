@@ -307,14 +307,16 @@ class OutcarSource(RunSource):
         """A file that is cut short, or is of other atoms, is passed over."""
         unfit = []
         for path in filter(os.path.getsize, neighbours(self.path, "CONTCAR", "POSCAR")):
-            with contextlib.suppress(InputError, ValueError, IndexError, OSError, EOFError):
-                with open_text(path) as lines:
-                    header = read_header(lines)
-                    starts = [0, *itertools.accumulate(header.counts)]
-                    species = [symbols[start] for start in starts[:-1]]
-                    if starts[-1] == len(symbols) and header.species in ([], species):
-                        atoms = self._structure(lines, header._replace(species=species))
-                        return list(atoms.constraints)
+            with (
+                contextlib.suppress(InputError, ValueError, IndexError, OSError, EOFError),
+                open_text(path) as lines,
+            ):
+                header = read_header(lines)
+                starts = [0, *itertools.accumulate(header.counts)]
+                species = [symbols[start] for start in starts[:-1]]
+                if starts[-1] == len(symbols) and header.species in ([], species):
+                    atoms = self._structure(lines, header._replace(species=species))
+                    return list(atoms.constraints)
             unfit.append(os.path.basename(path))
         if unfit:
             self.job.notices.assumed(
