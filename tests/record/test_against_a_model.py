@@ -125,6 +125,8 @@ class RecordAndModel(RuleBasedStateMachine):
         self.rows = []
         #: How many of the frames the observable has a row for.
         self.labelled = 0
+        #: What a fit has laid frames on. The record remembers it, even once that frame is gone.
+        self.reference = None
 
     def teardown(self):
         shutil.rmtree(self.folder)
@@ -231,13 +233,19 @@ class RecordAndModel(RuleBasedStateMachine):
         self.convert_and_append(wrapped, unwrap=True)
         self.rows += rows
 
-    @precondition(lambda self: {row.elements for row in self.rows} == {"OHH"})
+    def can_fit(self):
+        is_rigid = {row.elements for row in self.rows} == {"OHH"}
+        first = self.rows[0].positions
+        return is_rigid and (self.reference is None or np.array_equal(self.reference, first))
+
+    @precondition(can_fit)
     @rule(count=counts)
     def append_fitted(self, count):
         """The molecule is rigid, so each frame comes to lie on the record's first."""
         rows = self.new_rows(count, "OHH", has_steps=False)
         self.convert_and_append([row.atoms() for row in rows], fit="all")
-        self.rows += [row._replace(positions=self.rows[0].positions) for row in rows]
+        self.reference = self.rows[0].positions
+        self.rows += [row._replace(positions=self.reference) for row in rows]
 
     @invariant()
     def has_what_the_model_has(self):
