@@ -67,12 +67,13 @@ class JournalWriter:
         #: How many frames it has.
         self.frames = self._size = 0
         self._descriptor: int | None = None
+        self._identity: files.Identity | None = None
         self._encoder = _EntryEncoder()
 
     @property
     def is_in_place(self) -> bool:
-        """Whether it is open, and nobody has taken it since."""
-        return self._descriptor is not None and os.fstat(self._descriptor).st_nlink > 0
+        """Whether it has been begun, and nobody has taken it or moved the record since."""
+        return self._size > 0 and files.identity(self.path) == self._identity
 
     def add(self, number: int, frame: Frame, has_system: bool) -> bool:
         """Write down the frame of that number. False means that only a commit can keep it."""
@@ -94,6 +95,7 @@ class JournalWriter:
 
     def _begin(self, base: JournalBase) -> None:
         self._descriptor = os.open(self.path, _APPEND | os.O_CREAT | os.O_EXCL, 0o666)
+        self._identity = files.identity(self.path)
         precision = self._options.group_precisions()
         header = {"version": _VERSION, "base": base._asdict(), "precision": precision}
         self._append(dump_json(header).encode())

@@ -46,7 +46,7 @@ def test_a_frame_of_a_trajectory(tmp_path, atoms, no_timer):
         for _ in range(2):
             trajectory.write(atoms)
         ours, system = effort(lambda: trajectory.write(atoms))
-    assert ours.total() <= 82 and system == {"fstat": 1, "write": 1}
+    assert ours.total() <= 82 and system == {"stat": 1, "write": 1}
 
 
 def test_a_call_in_a_loop_of_appends(tmp_path, atoms, no_timer):

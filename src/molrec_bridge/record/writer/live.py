@@ -94,7 +94,7 @@ class LiveTransaction(JournalingTransaction):
     def _write_down(self, parts: Parts) -> bool:
         if not self._journal.is_in_place:
             if self._journal.frames:
-                return False  # someone has taken it
+                return False  # someone has taken it, or moved the record
             self._check_claim()
         return super()._write_down(parts)
 
