@@ -85,6 +85,9 @@ class Format:
         The same for a format whose inputs are folders.
     runs
         Picks from all inputs the files that are read as one, with the one of this format first.
+    covers
+        For the path of a program's output, the names of the files beside it that hold nothing
+        more, such as its input. `collect` passes over those.
     precedence
         Where two rows claim a file or a name, the higher has it.
     reader
@@ -123,6 +126,7 @@ class Format:
     recognises: Callable[[Sample], bool] | None = None
     recognises_folder: Callable[[str], bool] | None = None
     runs: Callable[[Sequence[str]], Iterable[list[str]]] | None = None
+    covers: Callable[[str], Iterable[str]] | None = None
     precedence: int = 0
     reader: Callable[[InputFile], Source] | None = None
     writer: Callable[[OutputFile, Stream], None] | None = None

@@ -49,6 +49,8 @@ def find_calculations(
         for path, short_name in _files_of(given, globs):
             if path.resolve() != output:
                 short_names.setdefault(Path(os.path.abspath(path)), as_text(short_name))
+    for path in _covered(list(short_names)):
+        del short_names[path]
     runs: dict[object, Calculation] = {}
     companions = runs_among([str(path) for path in short_names])
     files = [Found(path, name) for path, name in short_names.items()]
@@ -57,6 +59,21 @@ def find_calculations(
             run = _vasp_run(found.path) or found.path
             runs.setdefault(run, []).append(replace(found, companions=tuple(others)))
     return [files if len(files) == 1 else _fullest_of_vasp(files) for files in runs.values()]
+
+
+def _covered(paths: Sequence[Path]) -> list[Path]:
+    """The inputs and last structures that an output beside them repeats."""
+
+    def plain(path: Path) -> tuple[Path, str]:
+        return path.parent, split_compression(path.name)[0].lower()
+
+    covered = set()
+    in_folder = Counter(path.parent for path in paths)
+    for path in paths:
+        row = known_format(str(path)) if in_folder[path.parent] > 1 else None
+        if row is not None and row.covers is not None:
+            covered |= {plain(path.parent / name) for name in row.covers(str(path))} - {plain(path)}
+    return [path for path in paths if plain(path) in covered]
 
 
 def _files_of(given: Path, globs: Sequence[str]) -> Iterator[tuple[Path, PurePath]]:

@@ -16,6 +16,7 @@ from molrec_bridge.formats.quantum.steps import (
     Step,
     last_number,
     last_word,
+    named_alike,
     vectors,
     voigt,
 )
@@ -171,6 +172,7 @@ ABINIT_OUTPUT = Format(
     suffixes=("abo",),
     recognises=lambda file: re.search(f"(?m)^{_BANNER}", file.text) is not None,
     reader=AbinitSource,
+    covers=named_alike(".abi", ".in"),
     checked_by="tests/formats/quantum/test_periodic_codes.py::test_abinit_scales_its_cell_by_acell",
     checked_against="the NetCDF files of ABINIT 10.0",
 )

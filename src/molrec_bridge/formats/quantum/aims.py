@@ -79,6 +79,7 @@ AIMS_OUTPUT = Format(
     recognises=_is_aims_output,
     precedence=-1,
     reader=AimsSource,
+    covers=lambda _: ["geometry.in", "geometry.in.next_step"],
     checked_against="the kinetic energy that FHI-aims prints",
     checked_by="tests/formats/quantum/test_outputs.py::"
     "test_aims_velocities_give_the_kinetic_energy_that_it_prints",

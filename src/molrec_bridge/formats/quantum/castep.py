@@ -23,6 +23,7 @@ from molrec_bridge.formats.quantum.steps import (
     last_match,
     last_number,
     last_word,
+    named_alike,
     reals,
     table,
     vectors,
@@ -218,6 +219,7 @@ CASTEP_OUTPUT = Format(
     suffixes=("castep",),
     recognises=lambda file: re.search(f"(?m)^{_BANNER}", file.text) is not None,
     reader=CastepSource,
+    covers=named_alike(".cell", "-out.cell"),
     checked_by=_TESTS + "test_castep_energies_have_their_dispersion_correction",
     checked_against="the CASTEP 23.1 run that ASE ships",
 )

@@ -22,11 +22,13 @@ from molrec_bridge.formats.quantum.steps import (
     last_match,
     last_number,
     last_word,
+    named_alike,
     reals,
     table,
     vectors,
     voigt,
 )
+from molrec_bridge.formats.text import decoded, first_bytes
 from molrec_bridge.model import Array
 from molrec_bridge.model.settings import Settings
 
@@ -222,6 +224,11 @@ def _note_dynamics(step: Step, run: _Run, text: str) -> None:
     )
 
 
+def _input_names(path: str) -> list[str]:
+    stated = re.findall(r"Reading input from (\S+)", decoded(first_bytes(path)))
+    return stated + named_alike("", ".in", ".inp", ".pwi")(path)
+
+
 PW_OUTPUT = Format(
     ASE,
     "espresso-out",
@@ -229,6 +236,7 @@ PW_OUTPUT = Format(
     suffixes=("pwo",),
     recognises=lambda file: re.search(f"(?m)^{_BANNER}", file.text) is not None,
     reader=EspressoSource,
+    covers=_input_names,
     checked_by="tests/engines/test_quantum_runs.py::test_pw_x_agrees_with_its_own_xml",
     checked_against="the XML files of pw.x 7.5",
 )

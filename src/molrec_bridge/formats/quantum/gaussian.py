@@ -19,6 +19,7 @@ from molrec_bridge.formats.quantum.steps import (
     Step,
     last_match,
     last_word,
+    named_alike,
     real,
     reals,
     rotation,
@@ -222,6 +223,7 @@ GAUSSIAN_OUTPUT = Format(
     "Gaussian output",
     recognises=lambda file: re.search(f"(?m)^{_BANNER}", file.text) is not None,
     reader=GaussianSource,
+    covers=named_alike(".com", ".gjf"),
     checked_by="tests/formats/quantum/test_molecular_codes.py::"
     "test_gaussian_forces_share_their_axes_with_the_positions",
     checked_against="cclib's energies, and by forces that exert no torque",

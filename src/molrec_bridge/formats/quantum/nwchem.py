@@ -21,6 +21,7 @@ from molrec_bridge.formats.quantum.steps import (
     last_match,
     last_number,
     last_word,
+    named_alike,
     real,
     reals,
     table,
@@ -146,6 +147,7 @@ NWCHEM_OUTPUT = Format(
     suffixes=("nwo",),
     recognises=lambda file: re.search(f"(?m)^{_BANNER}", file.text) is not None,
     reader=_source,
+    covers=named_alike(".nw", ".nwi"),
     checked_by="tests/engines/test_quantum_runs.py::test_nwchem_steps_are_those_of_its_summary",
     checked_against="runs of NWChem 7.3",
 )

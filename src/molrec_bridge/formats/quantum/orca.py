@@ -17,6 +17,7 @@ from molrec_bridge.formats.quantum.steps import (
     last_match,
     last_number,
     last_word,
+    named_alike,
     reals,
     table,
     vectors,
@@ -121,6 +122,7 @@ ORCA_OUTPUT = Format(
     "ORCA output",
     recognises=lambda file: re.search(f"(?m)^{_BANNER}", file.text) is not None,
     reader=OrcaSource,
+    covers=named_alike(".xyz", "_trj.xyz"),
     checked_by="tests/formats/quantum/test_molecular_codes.py::test_an_orca_scan_gives_each_point",
     checked_against="cclib's geometries and gradients",
 )

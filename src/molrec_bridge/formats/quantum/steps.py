@@ -7,6 +7,7 @@ output: a reader is given the text of a step only once the next has begun or the
 from __future__ import annotations
 
 import functools
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from molrec_bridge.formats.ase_files import EncodedAtoms
-from molrec_bridge.formats.text import open_text, take_rows
+from molrec_bridge.formats.text import open_text, split_compression, take_rows
 from molrec_bridge.model import Array, Parts
 from molrec_bridge.model.settings import CONVERGED, Settings, calculation_method, settings_keys
 
@@ -295,3 +296,13 @@ def xyz_columns(rows: list[str]) -> tuple[list[str], Array]:
     """The labels, and the numbers after them."""
     labels, numbers = zip(*(row.split(None, 1) for row in rows), strict=True)
     return list(labels), np.loadtxt(numbers, comments=None, ndmin=2)
+
+
+def named_alike(*endings: str) -> Callable[[str], list[str]]:
+    """A `Format.covers` for the files that have another ending in place of the output's suffix."""
+
+    def names(path: str) -> list[str]:
+        stem = os.path.splitext(os.path.basename(split_compression(path)[0]))[0]
+        return [stem + ending for ending in endings]
+
+    return names

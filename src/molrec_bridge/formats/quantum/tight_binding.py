@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import OWN, Format
 from molrec_bridge.formats.quantum.steps import (
     NUMBER,
@@ -17,6 +19,7 @@ from molrec_bridge.formats.quantum.steps import (
     labelled_atoms,
     last_number,
     last_word,
+    named_alike,
     vectors,
     xyz_columns,
     xyz_frames,
@@ -146,6 +149,21 @@ def _dftb_runs(paths: Sequence[str]) -> Iterator[list[str]]:
                 yield [frames[0], report]
 
 
+def _xtb_structures(path: str) -> list[str]:
+    """An optimisation's log ends with the structure that xtb also writes in the input's format."""
+    is_log = ".log" in os.path.basename(path).lower()
+    return named_alike(".xyz", ".sdf", ".mol", ".pdb", ".gen")(path) if is_log else []
+
+
+def _dftb_structures(path: str) -> list[str]:
+    """The last geometry, the input, and the files that the input includes."""
+    names = [*named_alike(".gen")(path), "dftb_in.hsd", "dftb_pin.hsd"]
+    with contextlib.suppress(OSError, InputError):
+        text = decoded(first_bytes(os.path.join(os.path.dirname(path), "dftb_in.hsd")))
+        names += re.findall(r"""(?m)^[^#\n]*<<<\s*["']?(?:\./)?([^\s"'}]+)""", text)
+    return names
+
+
 def _is_dynamics(path: str) -> bool:
     found = re.match(_DFTB, decoded(first_bytes(path)))
     return found is not None and found[1] == "MD iter"
@@ -158,6 +176,7 @@ XTB = Format(
     "xtb's xtbopt.log, xtbopt.xyz and xtb.trj",
     recognises=lambda file: re.match(_XTB, file.text) is not None,
     reader=XtbSource,
+    covers=_xtb_structures,
     checked_by=_TESTS + "test_xtb_velocities_give_the_kinetic_energy_that_it_prints",
     checked_against="runs of xtb 6.7",
 )
@@ -168,6 +187,7 @@ DFTB = Format(
     recognises=lambda file: re.match(_DFTB, file.text) is not None,
     reader=DftbSource,
     runs=_dftb_runs,
+    covers=_dftb_structures,
     checked_by=_TESTS + "test_dftb_velocities_give_the_kinetic_energy_that_it_prints",
     checked_against="runs of DFTB+",
 )
