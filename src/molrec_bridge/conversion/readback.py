@@ -52,6 +52,7 @@ _MOST_SAMPLES = 32
 #: Nobody looks for these in a file that is not a topology, and `bonds` speaks for the relations.
 _FOR_TOPOLOGIES = {"angles", "dihedrals", "impropers", "ureybradleys", "cmaps"}
 _FOR_TOPOLOGIES |= {"id", "type", "mol_id", "moltypes", "chain", SEGMENT_NAME, "record_types"}
+_FOR_TOPOLOGIES |= {"donors", "acceptors", "charge_group"}
 _FOR_TOPOLOGIES |= {"type_indices", "lambda", GROUPS, GROUP_MEMBERS}
 #: All that a user may miss in a format of bare coordinates, such as XTC.
 _FOR_COORDINATES = {"positions", "box", "origin", "open boundaries"}

@@ -21,7 +21,7 @@ from molrec_bridge.record.host import MDANALYSIS
 
 if TYPE_CHECKING:
     from MDAnalysis import Universe
-    from MDAnalysis.coordinates.base import ProtoReader, WriterBase
+    from MDAnalysis.coordinates.base import ProtoReader
     from MDAnalysis.coordinates.timestep import Timestep
 
     from molrec_bridge.mdanalysis.encoder import GroupEncoder
@@ -89,9 +89,6 @@ def as_timestep(state: Frame, number: int, columns: Mapping[str, str] | None = N
 @functools.lru_cache
 def _manifest(*listed: tuple[str, str, str]) -> str:
     return PLAIN.dumps([list(entry) for entry in listed])
-
-
-_PDB = ("PDB", "ENT")
 
 
 class MDAnalysisSource(TimestepSource):
@@ -202,8 +199,6 @@ def write_with_mdanalysis(file: OutputFile, stream: Stream) -> None:
     # H5MD's writer has the same arrays on every frame, and must be told which.
     keywords: dict[str, Any] = declared if format_name == "H5MD" else {}
     needed = ["positions", *(array for array, is_declared in keywords.items() if is_declared)]
-    if format_name in _PDB:
-        keywords = {"multiframe": len(first) > 1}
     if format_name in ("DCD", "LAMMPS"):
         keywords = _dcd_clock(first[0].state, first[-1].state, ts)
     kind = multi.get(format_name) or single[format_name]
@@ -212,8 +207,6 @@ def write_with_mdanalysis(file: OutputFile, stream: Stream) -> None:
             require_same_atoms(parts, ts, number, file)
             decoder.fill(ts, parts, number, 1)
             require(needed, ts, file)
-            if format_name in _PDB:
-                _prepare_model(universe, writer, number)
             writer.write(universe.atoms)
 
 
@@ -233,13 +226,3 @@ def _dcd_clock(first: Frame, second: Frame, ts: Timestep) -> dict[str, Any]:
     if abs(start.numerator) >= 2**31:
         return {"dt": interval}
     return {"dt": interval, "istart": start.numerator, "nsavc": start.denominator}
-
-
-def _prepare_model(universe: Universe, writer: WriterBase, number: int) -> None:
-    """The writer would give every model the first one's B-factors, and only the first a cell."""
-    ts = universe.trajectory.ts
-    for key, attribute in (("tempfactor", "tempfactors"), ("occupancy", "occupancies")):
-        if key in ts.data and hasattr(universe.atoms, attribute):
-            setattr(universe.atoms, attribute, ts.data[key])
-    if number:
-        writer.CRYST1((1, 1, 1, 90, 90, 90) if ts.dimensions is None else ts.dimensions)

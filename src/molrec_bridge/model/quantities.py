@@ -21,7 +21,7 @@ CONTENT_SECTIONS = ("frame", "system", "trajectory", "forcefield", "status")
 GROUPS, GROUP_MEMBERS = "groups", "group_members"
 TOPOLOGY_BLOCKS = frozenset(
     {"bonds", "angles", "dihedrals", "impropers", "ureybradleys", "cmaps", "residues", "segments"}
-    | {"pairs", "constraints", "virtual_sites", GROUPS, GROUP_MEMBERS}
+    | {"pairs", "constraints", "virtual_sites", "donors", "acceptors", GROUPS, GROUP_MEMBERS}
 )
 
 POSITION = ("x", "y", "z")
@@ -94,6 +94,7 @@ TABLE = (
     Quantity("mux muy muz", "dipole", "float64", VECTOR),
     Quantity("axis_x axis_y axis_z", dtype="float64", nature=VECTOR),
     Quantity("quatw quati quatj quatk", dtype="float64", nature=ORIENTATION),
+    Quantity("anisou", nature=TENSOR, shapes=_MATRIX, is_customary=True),
     # What a calculation gives for it
     Quantity("energies", "energy"),
     Quantity("stresses", "pressure", nature=TENSOR, shapes=_SYMMETRIC),

@@ -183,11 +183,7 @@ def test_remarks_in_any_encoding_under_an_ascii_locale():
     assert [mrec.open(f"{name}.mrec").frame["atoms"]["x"][-1] for name in names] == [1.25] * 3
 
 
-def test_what_the_pdb_reader_leaves_out():
-    with pytest.warns(mrec.LossWarning, match="space group"):
-        frames_of("a.pdb", cryst(10).replace("P 1       ", "P 1 21 1  ") + CO)
-    with pytest.warns(mrec.LossWarning, match="anisotropic"):
-        frames_of("a.pdb", CO + "ANISOU    2 O    MOL A   1     2406   1892   1614\n")
+def test_a_pdb_that_announces_more_models():
     with pytest.warns(mrec.AssumptionWarning, match="announces 20 models, and has atoms for 1"):
         frames_of("a.pdb", "NUMMDL    20\n" + model(CO))
 
@@ -255,8 +251,7 @@ def test_mmtf_models_are_frames():
 
 
 def test_mmtf_keeps_elements_and_bond_orders():
-    with pytest.warns(mrec.LossWarning, match="space group"):
-        [frame] = frames_of(md.MMTF)
+    [frame] = frames_of(md.MMTF)
     atoms, bonded = frame["atoms"], frame["bonds"]
     names = zip(atoms["name"][bonded["atomi"]], atoms["name"][bonded["atomj"]], strict=True)
     orders = set(zip(names, bonded["order"].tolist(), strict=True))
@@ -386,14 +381,69 @@ def test_text_keeps_its_letters_in_either_encoding(encoding):
     assert ase.io.read("a.mrec").info == {"title": "Å", "IC50": "5 µM"}
 
 
-def test_a_space_group_is_named_as_lost(command):
-    assert mmtf.parse(md.MMTF).space_group != "P 1"
-    assert "a space group" in command("convert", md.MMTF, "a.mrec")
-    assert "a space group" not in command("convert", md.MMTF_gz, "b.mrec")
-    for number in (1, 14):
-        Path("a.mol2").write_text(f"{MOL2}@<TRIPOS>CRYSIN\n9 9 9 90 90 90 {number} 1\n")
-        printed = command("convert", "a.mol2", "a.mrec", "--force")
-        assert ("a space group" in printed) == (number > 1)
+PAIR = "@<TRIPOS>MOLECULE\nOH\n2 0\n\n@<TRIPOS>ATOM\n1 H 0 0 0 H\n2 O 0 0 1 O.3\n"
+
+
+def test_a_space_group_is_kept():
+    assert frames_of(md.MMTF)[0].meta["space_group"] == mmtf.parse(md.MMTF).space_group
+    for number, expected in ((1, None), (14, "14")):
+        [frame] = frames_of("a.mol2", f"{PAIR}@<TRIPOS>CRYSIN\n9 9 9 90 90 90 {number} 1\n")
+        assert frame.meta.get("space_group") == expected
+
+
+def test_docking_scores_go_with_their_poses():
+    line = "ATOM      1  O   UNL     1       0.000   1.000   2.000  0.00  0.00    -0.250 OA\n"
+    poses = [model(f"REMARK VINA RESULT:  {score}  0.000  1.500\n", line) for score in (-7.5, -6.0)]
+    assert [f.meta["vina_affinity"] for f in frames_of("a.pdbqt", "".join(poses))] == [-7.5, -6]
+    text = "".join(f"##########   Grid Score:  {score}\n\n{PAIR}" for score in (-30.5, -2.25))
+    assert [f.meta["dock_Grid_Score"] for f in frames_of("b.mol2", text)] == [-30.5, -2.25]
+
+
+def test_formal_charges_of_a_mol2_and_radicals_of_a_molfile():
+    [frame] = frames_of("a.mol2", f"{PAIR}@<TRIPOS>UNITY_ATOM_ATTR\n2 1\ncharge -1\n")
+    assert frame["atoms"]["formal_charge"].tolist()[:2] == [0, -1]
+    atom = "    0.0000    0.0000    {}.0000 O   0  0\n"
+    table = f"  2  0  0  0  0  0  0  0  0  0999 V2000\n{atom.format(0)}{atom.format(1)}"
+    [frame] = frames_of("a.mol", f"\n\n\n{table}M  RAD  1   2   3\nM  END\n")
+    assert frame["atoms"]["radical"].tolist() == [0, 3]
+
+
+LINKED = """data_{}
+_symmetry.space_group_name_H-M 'P 21 21 21'
+loop_
+_atom_site.group_PDB _atom_site.id _atom_site.label_atom_id _atom_site.label_alt_id
+_atom_site.label_comp_id _atom_site.label_asym_id _atom_site.auth_seq_id
+_atom_site.Cartn_x _atom_site.Cartn_y _atom_site.Cartn_z
+ATOM 1 SG . CYS A 1 0 0 {}
+ATOM 2 SG A CYS A 9 2 0 0
+ATOM 3 SG B CYS A 9 2 1 0
+HETATM 4 C . CMO B 20 5 0 0
+HETATM 5 O . CMO B 20 6 0 0
+loop_
+_struct_conn.conn_type_id _struct_conn.ptnr1_label_asym_id _struct_conn.ptnr1_auth_seq_id
+_struct_conn.ptnr1_label_atom_id _struct_conn.ptnr1_symmetry _struct_conn.ptnr2_label_asym_id
+_struct_conn.ptnr2_auth_seq_id _struct_conn.ptnr2_label_atom_id
+_struct_conn.pdbx_ptnr2_label_alt_id _struct_conn.ptnr2_symmetry
+disulf A 1 SG 1_555 A 9 SG B 1_555
+hydrog A 1 SG 1_555 B 20 O ? 1_555
+covale A 1 SG 1_555 B 20 C ? 2_555
+_chem_comp_bond.comp_id CMO _chem_comp_bond.atom_id_1 C _chem_comp_bond.atom_id_2 O
+loop_
+_atom_site_anisotrop.id _atom_site_anisotrop.U[1][1] _atom_site_anisotrop.U[2][2]
+_atom_site_anisotrop.U[3][3] _atom_site_anisotrop.U[1][2] _atom_site_anisotrop.U[1][3]
+_atom_site_anisotrop.U[2][3]
+4 0.1 0.2 0.3 0.04 0.05 0.06
+"""
+
+
+def test_each_mmcif_block_has_its_bonds_displacements_and_space_group():
+    frames = frames_of("a.cif", LINKED.format("a", 1) + LINKED.format("b", 2))
+    assert [z[0] for z in column(frames, "z")] == [1, 2]
+    assert [list(map(tuple, bonds(frame))) for frame in frames] == [[(0, 2), (3, 4)]] * 2
+    assert frames[1].meta["space_group"] == "P 21 21 21"
+    tensors = frames[1]["atoms"]["anisou"]
+    assert tensors[3].tolist() == [[0.1, 0.04, 0.05], [0.04, 0.2, 0.06], [0.05, 0.06, 0.3]]
+    assert np.isnan(tensors[0]).all()
 
 
 def test_an_sdf_item_may_change_its_type():

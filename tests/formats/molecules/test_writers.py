@@ -91,3 +91,48 @@ def test_g96_has_every_frame_and_the_velocities_of_massless_sites(command):
     assert [float(row[:15]) for row in rows] == pytest.approx([0.1, 0.2])
     command("convert", "a.mrec", "one.g96", "-n", "-1")
     assert "VELOCITY\n    1 UNK   OW         1    0.100000000" in Path("one.g96").read_text()
+
+
+ENTRY = """\
+CRYST1   10.000   11.000   12.000  90.00 100.00  90.00 P 1 21 1      1
+ATOM     17  CA AGLY    -3A      1.000   2.000   3.000  0.50 12.25           C
+ANISOU   17  CA AGLY    -3A    2406   1892   1614    198    519   -328       C
+TER
+HETATM   40 CA    CA B 101       4.000   5.000   6.000  1.001234.5          CA2+
+HETATM   31  OH2 TIP3B 102       7.000   5.000   6.000  1.00  0.00           O
+CONECT   31   40
+CONECT   40   31
+END
+"""
+
+
+def test_a_pdb_comes_back_with_its_own_serials_chains_and_symmetry(command):
+    Path("a.pdb").write_text(ENTRY)
+    assert "warning" not in command("convert", "a.pdb", "a.mrec")
+    assert mrec.open("a.mrec").frame["atoms"]["anisou"][0, 2].tolist() == [0.0519, -0.0328, 0.1614]
+    assert "warning" not in command("convert", "a.mrec", "b.pdb", "--verify")
+    assert list(map(str.rstrip, Path("b.pdb").read_text().splitlines())) == ENTRY.splitlines()
+
+
+def test_pdb_models_have_their_own_atoms_bonds_and_clock(command):
+    with mrec.open("a.mrec", "w", units={"length": "angstrom", "time": "ps"}) as record:
+        for step, elements in ((10, ["C", "O"]), (30, ["Cl", "H", "H"])):
+            count = len(elements)
+            atoms = {"element": elements} | {axis: np.arange(1.0 * count) for axis in "xyz"}
+            blocks = {"atoms": atoms, "bonds": {"atomi": [0], "atomj": [count - 1]}}
+            record.trajectory.append(mrec.Frame(blocks, step=step, time=step / 4))
+    assert "warning" not in command("convert", "a.mrec", "a.pdb", "--verify")
+    first, second, _ = Path("a.pdb").read_text().split("ENDMDL")
+    assert "t= 2.500000 step= 10" in first and "CONECT    1    2" in first
+    assert "t= 7.500000 step= 30" in second and "CONECT    1    3" in second
+    assert [line[12:16] for line in atom_lines("a.pdb")] == [" C  ", " O  ", "Cl  ", " H  ", " H  "]
+
+
+def test_a_psf_keeps_its_donors_acceptors_and_groups(command):
+    def section(path, name):
+        text = Path(path).read_text().partition(f"!{name}")[2].partition("\n")[2]
+        return [int(word) for word in text.partition("\n\n")[0].split()]
+
+    command("convert", md.PSF, "a.psf")
+    for name in ("NDON", "NACC", "NGRP"):
+        assert section("a.psf", name) == section(md.PSF, name) != []

@@ -19,7 +19,7 @@ from molrec_bridge.formats.molecules.atoms import (
 )
 from molrec_bridge.formats.text import open_text, take_rows
 from molrec_bridge.formats.writers import in_units
-from molrec_bridge.model import Array, Frame, Parts
+from molrec_bridge.model import Array, Block, Frame, Parts
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import ENDPOINTS, SEGMENT_NAME
 
@@ -37,6 +37,10 @@ _RELATIONS = {
     "NIMPHI": ("impropers", 4, 2),
     "NCRTERM": ("cmaps", 8, 1),
 }
+#: Each donor with its hydrogen, and each acceptor with the atom before it. The file has 0 for a
+#: partner that is not there, and we have the atom itself.
+_PARTNERS = {"NDON": "donors", "NACC": "acceptors"}
+_GROUP = "charge_group"
 #: A cross-term lists two dihedrals, which share three of its five atoms.
 _TWO_DIHEDRALS = [0, 1, 2, 3, 1, 2, 3, 4]
 
@@ -46,6 +50,8 @@ class PsfSource(NamedAtomsSource):
 
     def _set_up(self) -> None:
         found: Attributes = {}
+        partners: dict[str, Array] = {}
+        group_starts: list[int] = []
         with open_text(self.path) as lines:
             if not next(filter(str.strip, lines)).lstrip().upper().startswith("PSF"):
                 raise ValueError("it does not begin with PSF")
@@ -56,11 +62,22 @@ class PsfSource(NamedAtomsSource):
                 elif section in _RELATIONS and found and (count or section != "NCRTERM"):
                     name, size, _ = _RELATIONS[section]
                     found[name] = rows_of(_relations(lines, name, count, size), found["ids"])
+                elif section in _PARTNERS and found and count:
+                    pairs = _relations(lines, _PARTNERS[section], count, 2)
+                    filled = ((atom, other if int(other) > 0 else atom) for atom, other in pairs)
+                    partners[_PARTNERS[section]] = np.array(rows_of(filled, found["ids"]), "u8")
+                elif section == "NGRP" and count > 1:
+                    group_starts = [int(row[0]) for row in _relations(lines, "groups", count, 3)]
         if not found:
             raise EOFError("it ends before its atoms")
         if "cmaps" in found:
             found["cmaps"] = [[*term[:4], term[7]] for term in found["cmaps"]]
         self.system = self._system_of(found)
+        for name, rows in partners.items():
+            self.system[name] = dict(zip(ENDPOINTS, rows.T.copy(), strict=False))
+        if group_starts:
+            atoms = self.system["atoms"]
+            atoms[_GROUP] = np.searchsorted(group_starts, np.arange(atoms.count), "right")
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         return iter(())
@@ -104,24 +121,36 @@ def write_psf(file: OutputFile, stream: Stream) -> None:
                 out.write("".join(f"{number:10}" for number in numbers) + "\n")
 
         def relations(key: str) -> None:
-            name, _, per_line = _RELATIONS[key]
+            name, _, per_line = _RELATIONS.get(key) or (_PARTNERS[key], 2, 4)
             block = columns_of(frame, name)
             rows = np.array([block[end] for end in ENDPOINTS if end in block], np.int64).T + 1
             rows = rows[:, _TWO_DIHEDRALS] if name == "cmaps" else rows
+            if key in _PARTNERS and block:
+                rows[rows[:, 0] == rows[:, 1], 1] = 0
             section(f"{len(rows):10} !{key}: {name}", rows, per_line)
 
         out.write(f"{flags}\n\n{1:10} !NTITLE\n* Written by molrec-bridge\n\n{count:10} !NATOM\n")
         out.writelines(_atom_lines(frame, file))
-        for key in ("NBOND", "NTHETA", "NPHI", "NIMPHI"):
+        for key in ("NBOND", "NTHETA", "NPHI", "NIMPHI", *_PARTNERS):
             relations(key)
         # CHARMM and NAMD expect these sections, even when they are empty.
-        section(f"{0:10} !NDON: donors", np.zeros(0), 4)
-        section(f"{0:10} !NACC: acceptors", np.zeros(0), 4)
         section(f"{0:10} !NNB\n", np.zeros(count, int), 8)
-        section(f"{1:10}{0:10} !NGRP NST2", np.zeros(3, int), 9)
+        groups = _groups(frame["atoms"])
+        section(f"{len(groups):10}{0:10} !NGRP NST2", groups, 3)
         section(f"{0:10}{0:10} !NUMLP NUMLPH", np.zeros(0), 8)
         if "cmaps" in frame:
             relations("NCRTERM")
+
+
+def _groups(atoms: Block) -> Array:
+    """Where each begins, whether it has no charges (0), is neutral (1) or is not (2), and 0."""
+    if _GROUP not in atoms:
+        return np.zeros((1, 3), int)
+    starts = np.flatnonzero(np.diff(labels(atoms, _GROUP, default=0), prepend=-1))
+    charges = np.array(labels(atoms, "charge", "charges", default=0.0))
+    kinds = np.logical_or.reduceat(charges != 0, starts).astype(int)
+    kinds += np.abs(np.add.reduceat(charges, starts)) > 1e-4
+    return np.column_stack([starts, kinds, np.zeros_like(starts)])
 
 
 def _atom_lines(frame: Frame, file: OutputFile) -> Iterator[str]:
@@ -161,7 +190,11 @@ PSF = Format(
     reader=PsfSource,
     writer=write_psf,
     topology_only=True,
-    omissions=(Omission("the geometry of lone pairs", rb"^ *[1-9]\d* +\d+ +!NUMLP"),),
+    omissions=(
+        Omission("the geometry of lone pairs", rb"^ *[1-9]\d* +\d+ +!NUMLP"),
+        Omission("explicit exclusions", rb"^ *[1-9]\d* +!NNB"),
+        Omission("the parameters of Drude particles", rb"^PSF .*DRUDE"),
+    ),
     checked_against="ParmEd; what is written, against OpenMM's reader",
     checked_by="tests/formats/molecules/test_spellings.py::test_a_system_reads_as_itself",
     note="A topology, for `-t`. It is written from the first frame.",

@@ -20,8 +20,10 @@ from molrec_bridge.model import Array, Block, Box, Frame
 from molrec_bridge.model.box import box_of_dimensions
 from molrec_bridge.model.quantities import POSITION, VELOCITY
 
-ANISOTROPY = "anisotropic displacements"
-SYMMETRY = "a space group, and so symmetry copies of its atoms"
+#: The column of anisotropic displacements, in Å², and the key of a space group's symbol.
+ANISOU, SPACE_GROUP = "anisou", "space_group"
+#: Where U11, U22, U33, U12, U13 and U23 are in their matrix.
+TENSOR_ORDER = (0, 1, 2, 0, 0, 1), (0, 1, 2, 1, 2, 2)
 
 #: By MDAnalysis's name for it, a value for each atom, or the rows of a relation such as `bonds`.
 #: `ids` and `resids` may be the file's text, which `counted` reads. `bond_orders` go with `bonds`.
@@ -228,6 +230,21 @@ def crystal_box(dimensions: Sequence[float], scale: Array | None = None) -> Box 
     is_turned = not np.allclose(turn, np.eye(3), rtol=0, atol=rounding)
     vectors = left @ right @ box.vectors if is_turned else box.vectors
     return Box(vectors, 0.0 - vectors @ scale[:, 3])
+
+
+def space_group_key(symbol: str) -> dict[str, str]:
+    """The key for a Hermann-Mauguin symbol, or a group's number, unless it is P 1."""
+    symbol = " ".join(symbol.split())
+    is_group = re.fullmatch(r"[ABCFHIPR] ?-?\d.*|[ABCFIPR] ?[a-emn].*|[1-9]\d*", symbol)
+    return {SPACE_GROUP: symbol} if is_group and symbol not in ("P 1", "P1", "1") else {}
+
+
+def displacement_tensors(count: int, by_row: Mapping[int, Sequence[float]]) -> Array:
+    """Matrices of the six numbers that some atoms have, and NaN for the others."""
+    tensors = np.full((count, 3, 3), np.nan)
+    for row, six in by_row.items():
+        tensors[row][TENSOR_ORDER] = tensors[row].T[TENSOR_ORDER] = six
+    return tensors
 
 
 def labels(atoms: Block, *names: str, default: str | float) -> list[Any]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from molrec_bridge.formats.contract import MDANALYSIS, Format, Omission
+from molrec_bridge.formats.contract import MDANALYSIS, Format
 from molrec_bridge.formats.mdanalysis_files import MDAnalysisSource
-from molrec_bridge.formats.molecules.atoms import SYMMETRY
+from molrec_bridge.formats.molecules.atoms import space_group_key
 from molrec_bridge.model import Frame, Parts
 
 #: These columns number the atoms and the models through the whole file.
@@ -38,6 +38,7 @@ class MmtfSource(MDAnalysisSource):
         if ts.dimensions is not None and ts.dimensions[:3].tolist() == [1, 1, 1]:
             ts.dimensions = None
         system, state = self._encoder.encode(atoms)
+        state.meta |= self._symmetry
         assert system is not None and self.system is not None
         is_same = _unnumbered(system) == _unnumbered(self.system)
         return Parts(self.system if is_same else system, state)
@@ -50,7 +51,9 @@ class MmtfSource(MDAnalysisSource):
         universe = self._universe
         elements = [symbol.capitalize() for symbol in universe.atoms.types]
         universe.add_TopologyAttr("elements", elements)
-        orders = dict(_bond_orders(mmtf.parse(self.path)))
+        decoded = mmtf.parse(self.path)
+        self._symmetry = space_group_key(decoded.space_group or "")
+        orders = dict(_bond_orders(decoded))
         if any(orders.values()):
             universe.del_TopologyAttr("bonds")
             universe.add_TopologyAttr(Bonds(list(orders), order=list(orders.values())))
@@ -89,8 +92,6 @@ MMTF = Format(
     suffixes=("mmtf",),
     reader=MmtfSource,
     binary=True,
-    # In MessagePack, a short string follows a byte that is 0xA0 plus its length.
-    omissions=(Omission(SYMMETRY, rb"spaceGroup(?!\xa2P1|\xa3P 1)[\xa2-\xbf][ABCFHIPR]"),),
     checked_against="mmtf-python",
     checked_by="tests/formats/molecules/test_molecules.py::test_mmtf_models_are_frames",
 )

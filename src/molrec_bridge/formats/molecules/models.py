@@ -13,6 +13,7 @@ _ATOM_RECORDS = (b"ATOM", b"HETAT")  # a sixth digit may take the place of the M
 _END_OF_COORDINATES, _END_OF_NUMBERS, _END_OF_ELEMENT = 54, 66, 78
 _DECIMAL_POINTS = slice(34, 51, 8)
 _NAME_WIDTH, _SERIAL_WIDTH = 6, 5
+_VINA_KEYS = ("vina_affinity", "vina_rmsd_lower", "vina_rmsd_upper")
 
 
 @dataclass
@@ -32,6 +33,8 @@ class PdbModel:
     #: The model whose serial numbers `conect` uses, if that is another.
     bonds_of: PdbModel | None = None
     clock: dict[str, float | int] = field(default_factory=dict)
+    #: What AutoDock Vina says of a pose.
+    scores: dict[str, float] = field(default_factory=dict)
 
 
 class PdbIndex:
@@ -56,6 +59,7 @@ class PdbIndex:
         self._open: PdbModel | None = None
         self._cells: list[str] = []
         self._clock: dict[str, float | int] = {}
+        self._scores: dict[str, float] = {}
         self._conect: list[str] = []
         self._last_label = self._last_line = self._line_before = b""
         self._begun = 0
@@ -69,6 +73,8 @@ class PdbIndex:
                 self._digest.update(self._last_label + b"\n")
                 self._line_before = self._last_line
                 self._last_label, self._last_line = label(line), line
+            elif line.startswith(b"ANISOU") and self._open:
+                self._open.stop = offset + len(line)
             else:
                 self._other_record(line.decode())
             offset += len(line)
@@ -78,7 +84,8 @@ class PdbIndex:
     def _begin(self, offset: int) -> PdbModel:
         if self.models:
             self.models[-1].conect, self._conect = tuple(self._conect), []
-        self._open = PdbModel(offset, clock=self._clock)
+        self._open = PdbModel(offset, clock=self._clock, scores=self._scores)
+        self._scores = {}
         self._clock, self._digest = {}, hashlib.blake2b(digest_size=16)
         self._last_label = b""
         self.models.append(self._open)
@@ -101,6 +108,8 @@ class PdbIndex:
             self._conect_is_outside = self._begun > 0 and not self._inside_model
         elif kind == "TITLE":
             self._clock |= clock_in(line)
+        elif line.startswith("REMARK VINA RESULT:"):
+            self._scores = dict(zip(_VINA_KEYS, map(float, line.split()[3:]), strict=False))
         elif kind == "NUMMDL" and line[6:].strip().isdecimal():
             self.announced = int(line[6:])
         elif line.startswith("MODEL"):

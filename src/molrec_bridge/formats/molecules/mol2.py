@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from molrec_bridge.formats.contract import MDANALYSIS, Format, Omission
+from molrec_bridge.formats.contract import MDANALYSIS, Format
 from molrec_bridge.formats.mdanalysis_files import as_timestep
 from molrec_bridge.formats.molecules.atoms import (
-    SYMMETRY,
     Attributes,
     NamedAtomsSource,
     by_column,
     crystal_box,
     elements_in,
     rows_of,
+    space_group_key,
     state_of,
 )
 from molrec_bridge.formats.text import open_text
@@ -29,25 +30,33 @@ _SECTION = "@<TRIPOS>"
 #: MDAnalysis's writer needs the lines of these sections in `ts.data`.
 _KEPT_AS_TEXT = ("MOLECULE", "SUBSTRUCTURE")
 _ATOM_FIELDS, _BOND_FIELDS = 6, 4
+#: DOCK puts such comments before each molecule.
+_DOCK_SCORE = re.compile(r"#{10} +([A-Za-z][\w +-]*): +(-?\d+(?:\.\d*)?)\s*")
 
 
 class Mol2Source(NamedAtomsSource):
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         molecule: list[str] = []
+        scores: dict[str, float] = {}
+        next_scores: dict[str, float] = {}
         number = 0
         with open_text(self.path) as lines:
             for line in lines:
                 if f"{_SECTION}MOLECULE" in line:
                     if molecule:
-                        yield functools.partial(self._parts, molecule, number, is_last=False)
+                        yield functools.partial(self._parts, molecule, scores, number, False)
                         number += 1
-                    molecule = [line]
+                    molecule, scores, next_scores = [line], next_scores, {}
+                elif score := _DOCK_SCORE.fullmatch(line):
+                    next_scores["_".join(["dock", *score[1].split()])] = float(score[2])
                 elif molecule:
                     molecule.append(line.rstrip() + "\n")
         if molecule:
-            yield functools.partial(self._parts, molecule, number, is_last=True)
+            yield functools.partial(self._parts, molecule, scores, number, True)
 
-    def _parts(self, lines: list[str], number: int, is_last: bool) -> Parts:
+    def _parts(
+        self, lines: list[str], scores: dict[str, float], number: int, is_last: bool
+    ) -> Parts:
         texts = _section_lines(lines)
         sections = {name: [line.split() for line in rows] for name, rows in texts.items()}
         _check_counts(lines, sections, is_last)
@@ -55,7 +64,9 @@ class Mol2Source(NamedAtomsSource):
         box = crystal_box([float(word) for word in cell[0][:6]]) if cell else None
         state = state_of(np.array([words[2:5] for words in atoms], np.float32), box)
         state.meta |= {name.lower(): texts[name] for name in _KEPT_AS_TEXT if name in texts}
-        labels = [words[:2] + words[5:] for words in atoms], sections.get("BOND")
+        state.meta |= scores | space_group_key("".join(cell[0][6:7]) if cell else "")
+        labels = [words[:2] + words[5:] for words in atoms]
+        labels += sections.get("BOND", []) + sections.get("UNITY_ATOM_ATTR", [])
         system = self._system_for(labels, len(atoms), lambda: _attributes(sections))
         return Parts(system, as_timestep(state, number))
 
@@ -74,6 +85,14 @@ def _attributes(sections: Sections) -> Attributes:
         found["charges"] = charges
     if not any(found["resnames"]):
         del found["resnames"]
+    formal = np.zeros(len(charges), np.int64)
+    for name, *values in sections.get("UNITY_ATOM_ATTR", []):
+        if name.isdecimal():  # an atom, whose attributes follow
+            serial = name
+        elif name == "charge":
+            formal[found["ids"].index(serial)] = int(values[0])
+    if formal.any():
+        found["formalcharges"] = formal
     if bonds := sections.get("BOND"):
         found["bonds"] = rows_of((words[1:3] for words in bonds), found["ids"])
         found["bond_orders"] = [words[3] for words in bonds]
@@ -113,11 +132,6 @@ MOL2 = Format(
     "Tripos MOL2",
     suffixes=("mol2",),
     reader=Mol2Source,
-    omissions=(
-        Omission("formal charges", rb"@<TRIPOS>UNITY_ATOM_ATTR"),
-        Omission("docking scores", rb"^#{10} .*Score"),
-        Omission(SYMMETRY, rb"@<TRIPOS>CRYSIN\s+(?:\S+[ \t]+){6}(?![01]\b)\d"),
-    ),
     checked_against="ParmEd",
     checked_by="tests/formats/molecules/test_molecules.py::"
     "test_mol2_molecules_have_their_own_atoms_and_bonds",

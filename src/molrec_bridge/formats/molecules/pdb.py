@@ -23,18 +23,20 @@ from molrec_bridge.formats.contract import (
 )
 from molrec_bridge.formats.mdanalysis_files import IndexedSource, as_timestep
 from molrec_bridge.formats.molecules.atoms import (
-    ANISOTROPY,
-    SYMMETRY,
+    ANISOU,
     Attributes,
     NamedAtomsSource,
     by_column,
     crystal_box,
+    displacement_tensors,
     elements_in,
     labels,
+    space_group_key,
     state_of,
     words,
 )
 from molrec_bridge.formats.molecules.models import PdbIndex, PdbModel
+from molrec_bridge.formats.molecules.pdb_writer import write_pdb
 from molrec_bridge.formats.text import plain_copy
 from molrec_bridge.formats.writers import in_units, only_one
 from molrec_bridge.model import Array, Box, Parts
@@ -53,8 +55,6 @@ _MEASURES = (
     ("occupancies", "occupancy", "mda_data_occupancy", slice(54, 60), 1.0),
     ("tempfactors", "tempfactor", "tempfactor", slice(60, 66), 0.0),
 )
-_CRYST1_SYMMETRY = Omission(SYMMETRY, rb"CRYST1.{49}(?!P ?1(?: {2}| ?$))[ABCFHIPR] ?-?\d")
-_PDB_OMISSIONS = (Omission(ANISOTROPY, rb"\nANISOU"), _CRYST1_SYMMETRY)
 
 
 class PdbSource(NamedAtomsSource, IndexedSource):
@@ -122,6 +122,10 @@ class PdbSource(NamedAtomsSource, IndexedSource):
         for _, key, column, place, blank in self._changing:
             if (values := self._measured(atoms, place, blank)) is not None:
                 state["atoms"][column], columns[key] = values, column
+        if tensors := _anisou(lines):
+            state["atoms"][ANISOU] = displacement_tensors(len(atoms), tensors)
+            columns[ANISOU] = ANISOU
+        state.meta |= model.scores | space_group_key(model.cell.partition("\n")[0][55:66])
 
         def parse() -> Attributes:
             ends = itertools.accumulate(line.startswith("TER") for line in lines)
@@ -257,6 +261,18 @@ def _by_serial(lines: Iterable[str]) -> dict[str, str]:
     return {_serial(line): line[_ATOM_LABEL] for line in lines if line.startswith(_ATOM_RECORDS)}
 
 
+def _anisou(lines: Iterable[str]) -> dict[int, list[float]]:
+    """By the row of the atom that each record follows."""
+    found, row = {}, -1
+    for line in lines:
+        row += line.startswith(_ATOM_RECORDS)
+        if line.startswith("ANISOU"):
+            if len(line.rstrip()) < 70:
+                raise ValueError(f"{line.strip()!r} lacks some of its six numbers")
+            found[row] = [int(line[at : at + 7]) / 1e4 for at in range(28, 70, 7)]
+    return found
+
+
 def _formal_charge(text: str) -> int:
     size = int(text.strip("+-") or bool(text))
     return -size if "-" in text else size
@@ -365,7 +381,7 @@ PDB = Format(
     "Protein Data Bank",
     suffixes=("pdb", "ent"),
     reader=PdbSource,
-    omissions=_PDB_OMISSIONS,
+    writer=write_pdb,
     checked_against="gemmi, and files that GROMACS and OpenMM write",
     checked_by="tests/formats/molecules/test_molecules.py::"
     "test_pdb_models_have_their_own_atoms_cells_and_bonds",
@@ -378,7 +394,6 @@ XPDB = Format(
     "PDB with five-digit residue numbers",
     suffixes=("xpdb",),
     reader=PdbSource,
-    omissions=_PDB_OMISSIONS,
     checked_by="tests/formats/molecules/test_molecules.py::test_residue_numbers_of_five_digits",
 )
 PDBQT = Format(
@@ -387,7 +402,6 @@ PDBQT = Format(
     "AutoDock PDBQT",
     suffixes=("pdbqt",),
     reader=PdbqtSource,
-    omissions=(Omission("docking scores", rb"REMARK VINA RESULT"), _CRYST1_SYMMETRY),
     checked_by="tests/formats/molecules/test_molecules.py::test_docking_poses_are_frames",
 )
 PQR = Format(
@@ -398,7 +412,6 @@ PQR = Format(
     reader=PqrSource,
     writer=write_pqr,
     checked_against="ParmEd",
-    omissions=(_CRYST1_SYMMETRY,),
     checked_by="tests/formats/molecules/test_molecules.py::test_pqr_models_have_their_own_charges",
 )
 PDB_BY_ASE = Format(

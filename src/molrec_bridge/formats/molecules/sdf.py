@@ -33,12 +33,17 @@ class Molecule:
     charges: list[int] = field(default_factory=list)
     #: Mass numbers, or 0 for the natural mixture.
     isotopes: list[int] = field(default_factory=list)
+    #: The multiplicity of an atom that is a radical, or else 0.
+    radicals: list[int] = field(default_factory=list)
     #: The rows of the two atoms, and the type of the bond.
     bonds: list[tuple[int, int, int]] = field(default_factory=list)
     #: For each bond, its wedge as seen from its first atom, or "".
     wedges: list[str] = field(default_factory=list)
 
-    def add_atom(self, symbol: str, position: list[str], charge: int, isotope: int) -> None:
+    def add_atom(
+        self, symbol: str, position: list[str], charge: int, isotope: int, radical: int
+    ) -> None:
+        self.radicals.append(radical)
         self.symbols.append("H" if symbol in _HYDROGEN_ISOTOPES else symbol)
         self.positions.append([float(number) for number in position])
         self.charges.append(charge)
@@ -72,14 +77,16 @@ def _v2000(atoms: int, bonds: int, table: list[str], too_few: type[Exception]) -
             raise too_few(f"{line.strip()!r} is not a whole atom")
         symbol, shift, code, *_ = *words[3:], "0", "0"
         isotope = _shifted_mass(symbol, int(shift))
-        molecule.add_atom(symbol, words[:3], _CHARGE_CODES.get(int(code), 0), isotope)
+        charge, radical = _CHARGE_CODES.get(int(code), 0), 2 if int(code) == 4 else 0
+        molecule.add_atom(symbol, words[:3], charge, isotope, radical)
     for line in table[atoms : atoms + bonds]:
         if not line[6:9].strip():
             raise too_few(f"{line.strip()!r} is not a whole bond")
         first, second, kind = int(line[:3]), int(line[3:6]), int(line[6:9])
         molecule.bonds.append((molecule.row(first), molecule.row(second), kind))
         molecule.wedges.append(_V2000_WEDGES.get(line[9:12].strip(), ""))
-    for mark, values in (("M  CHG", molecule.charges), ("M  ISO", molecule.isotopes)):
+    properties = {"M  CHG": molecule.charges, "M  ISO": molecule.isotopes}
+    for mark, values in (properties | {"M  RAD": molecule.radicals}).items():
         listed = [line[9:].split() for line in table[atoms + bonds :] if line.startswith(mark)]
         if listed:  # they supersede all that the atoms' own lines say
             values[:] = [0] * atoms
@@ -108,7 +115,8 @@ def _v3000(table: list[str], too_few: type[Exception]) -> Molecule:
     for number, symbol, x, y, z, *rest in _block(text, "ATOM"):
         keys = _keys(rest)
         rows[number] = len(rows)
-        molecule.add_atom(symbol, [x, y, z], int(keys.get("CHG", 0)), int(keys.get("MASS", 0)))
+        facts = (int(keys.get(key, 0)) for key in ("CHG", "MASS", "RAD"))
+        molecule.add_atom(symbol, [x, y, z], *facts)
     for number, kind, first, second, *rest in _block(text, "BOND"):
         if first not in rows or second not in rows:
             raise ValueError(f"bond {number} joins an atom that the molecule does not have")
@@ -188,7 +196,8 @@ def _system(molecule: Molecule) -> Frame:
     atoms = Block({"element": np.array(elements, object)})
     if "" in elements:  # such as R# or *
         atoms["name"] = np.array(symbols, object)
-    for column, values in (("formal_charge", molecule.charges), ("isotope", molecule.isotopes)):
+    columns = {"formal_charge": molecule.charges, "isotope": molecule.isotopes}
+    for column, values in (columns | {"radical": molecule.radicals}).items():
         if any(values):
             atoms[column] = np.array(values, np.int64)
     system = Frame({"atoms": atoms})
@@ -252,10 +261,7 @@ SDF = Format(
     "MDL SD file",
     suffixes=("sdf", "sd"),
     reader=SdfSource,
-    omissions=(
-        Omission("radicals", rb"^M  RAD|^M  V30 .* RAD="),
-        Omission("S-groups", rb"^M  STY|^M  V30 BEGIN SGROUP"),
-    ),
+    omissions=(Omission("S-groups", rb"^M  STY|^M  V30 BEGIN SGROUP"),),
     checked_by="tests/formats/molecules/test_molecules.py::"
     "test_sdf_molecules_have_their_own_atoms_bonds_and_data",
     note="Data items become per-frame keys.",
