@@ -3,6 +3,7 @@
 import ase.io
 import numpy as np
 import pytest
+from MDAnalysisTests import datafiles
 from numpy.testing import assert_allclose
 from run_files import columns, frame, frames_of, vectors, write_record
 from scipy.spatial.transform import Rotation
@@ -126,3 +127,22 @@ def test_what_cannot_follow_on_is_refused(command, flags, numbers, cause):
     assert cause in command.fails(
         "convert", added, "run.mrec", "--join", "time", "--append", *flags
     )
+
+
+@pytest.mark.parametrize("charge", [-0.3, -0.4])
+def test_a_record_keeps_its_system_if_the_topology_only_numbers_it_otherwise(charge):
+    """As release 0.2.0 stored a PSF file: ids from 0, and charges that were float32."""
+    flags = {"topology": datafiles.PSF, "frames": ":2"}
+    mrec.convert(datafiles.DCD, "run.mrec", **flags)
+    with mrec.open("run.mrec", "a") as record:
+        system = record.system.copy()
+        atoms = system["atoms"]
+        atoms["id"] = atoms["id"] - 1
+        atoms["charge"] = np.float32([charge, *atoms["charge"][1:]]).astype(float)
+        system["bonds"] = {name: values[::-1] for name, values in system["bonds"].items()}
+        record.system = system
+    flags["frames"] = "2:4"
+    done = mrec.convert(datafiles.DCD, "run.mrec", append=True, verify=True, **flags)
+    last = frames_of("run.mrec")[3]["atoms"]
+    assert (done.layout, last["id"][0]) == (("packed", 0) if charge == -0.3 else ("ragged", 1))
+    assert last["charge"][0] == pytest.approx(-0.3)

@@ -15,6 +15,7 @@ from molrec_bridge.conversion.readback import verify_exact
 from molrec_bridge.conversion.resuming import MEMORY, PROCESSING, flags_of, memory_of, notes_in
 from molrec_bridge.conversion.settings import shared_method
 from molrec_bridge.conversion.steps import NOTED
+from molrec_bridge.conversion.topology import describes_same_atoms
 from molrec_bridge.errors import InputError, RecordNotFoundError, StorageError
 from molrec_bridge.formats.contract import Source, Stream, StreamFrame, mismatch
 from molrec_bridge.formats.detection import stated_method
@@ -50,6 +51,8 @@ class RecordSink:
         #: `packed` or `ragged`, or the section that a single state went to.
         self.layout = "no frames"
         self.observables = self.dropped_samples = 0
+        # The latest system that came with bare coordinates, and the one to store for it.
+        self._systems: tuple[Frame | None, Frame | None] = None, None
 
     def write(self) -> None:
         first, plan, request = self._first, self._plan, self._request
@@ -137,10 +140,23 @@ class RecordSink:
                 writer.frames.switch_host(host_of(source.host, source.units))
             if parts.system is None and (writer.continues or source is not self._first):
                 parts = Parts.split(parts.state)
+            parts = self._with_stored_system(writer, source, parts)
             writer.add(parts if source.names_atoms else _with_earlier_atoms(writer, source, parts))
         if message := hint.message():
             self._job.notices.assumed(message, kind="labels")
         writer.frames.end()
+
+    def _with_stored_system(self, writer: Writer, source: Source, parts: Parts) -> Parts:
+        """A run has one system, though its topology may read otherwise than when it was stored."""
+        record, given = self._plan.continued, parts.system
+        if record is None or source.names_atoms or given is None or not columns_of(given):
+            return parts
+        if given is not self._systems[0]:
+            stored = writer.frames.system_to_inherit()
+            is_own = source.host == record.host  # the writer fits the frames of other hosts
+            is_same = is_own and stored is not None and describes_same_atoms(given, stored)
+            self._systems = given, stored if is_same else given
+        return Parts(self._systems[1], parts.state)
 
     def _write_observables(self, writer: Writer, base: RecordSource | None) -> None:
         output = OutputObservables(self._plan, base, writer.units, self._job.notices)
@@ -167,9 +183,11 @@ class RecordSink:
         elif not writer.continues or (stored is None and self._plan.has_links_of(base)):
             writer.sections.put_frame("forcefield", given)
         else:
+            name = writer.location.name
             self._job.notices.lost(
-                f"the force field of the input is not kept, as {writer.location.name} "
-                "was made with another topology"
+                f"the force field of the input is not kept, as {name} was made with "
+                f"{'another' if stored else 'none'}; "
+                f"mrec convert {name} NEW -t FILE gives it to all frames"
             )
 
     def _describe(self, writer: Writer) -> None:
@@ -215,7 +233,8 @@ class RecordSink:
 
         def expected(frame: StreamFrame) -> Frame:
             writer.frames.switch_host(host_of(frame.source.host, frame.source.units))
-            return writer.frames.fitted(frame.parts).joined()
+            parts = self._with_stored_system(writer, frame.source, frame.parts)
+            return writer.frames.fitted(parts).joined()
 
         verify_exact(map(expected, plan.frames()), found, precisions, name)
 

@@ -4,14 +4,48 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import ASE, Job, Source, mismatch
 from molrec_bridge.formats.lammps.dump import LAMMPS_DUMP
-from molrec_bridge.model import Array, Frame, Parts, same_array
+from molrec_bridge.model import Array, Block, Frame, Parts, same_array
 from molrec_bridge.model.checks import conform, different_element
 from molrec_bridge.model.frame import columns_of, subset
 from molrec_bridge.model.groups import with_groups
+from molrec_bridge.model.quantities import ENDPOINTS
 from molrec_bridge.model.transforms import Rescaler, rows_with_ids, select_atoms
+
+#: Readers of one file may differ in these, which say how atoms are counted and not what they are.
+_NUMBERING = frozenset({"id", "res_id", "res_index", "icode"})
+
+
+def describes_same_atoms(given: Frame, stored: Frame) -> bool:
+    """Whether `stored` says what `given` does, but for numbering, order and rounding."""
+    ours, theirs = columns_of(given), columns_of(stored)
+    names = ours.keys() - _NUMBERING
+    if "name" not in names or not names <= theirs.keys():
+        return False
+    # Pairs belong to a force field, which the record may have been made without.
+    blocks = given.keys() - ({"pairs"} - stored.keys())
+    links = [name for name in blocks if "atomj" in given[name]]
+    return all(_is_alike(ours[name], theirs[name]) for name in names) and all(
+        name in stored and same_array(_linked(given[name]), _linked(stored[name])) for name in links
+    )
+
+
+def _is_alike(first: Array, second: Array) -> bool:
+    if first.shape != second.shape:
+        return False
+    if first.dtype.kind == second.dtype.kind == "f":  # one may have been through float32
+        return np.allclose(first, second, rtol=1e-6, atol=0, equal_nan=True)
+    return np.array_equal(first, second)
+
+
+def _linked(block: Block) -> Array:
+    """The atoms of each bond, angle or the like, whatever the order of the rows and in them."""
+    ends = np.column_stack([block[name] for name in ENDPOINTS if name in block])
+    return np.unique(np.sort(ends.astype(np.int64), axis=1), axis=0)
 
 
 class Topology:
