@@ -227,6 +227,25 @@ class TestAppending:
         assert marks() == [1.0002, 1, 1, 1, 1.0002, 1]
         assert ["vx" in each["atoms"] for each in frames_of("run.mrec")] == [1, 0, 0, 0, 1, 0]
 
+    def test_a_sparse_stream_does_not_replace_the_frames_of_a_dense_one(self, command):
+        join(write_trr("a.trr", [0], 1), append=True)
+        late = write_trr("b.trr", [20, 40], 1)
+        said = command.fails("convert", late, "run.mrec", "--append", "--join", "time")
+        assert "would lose frames of another stream than those added, the first at 0.06" in said
+        join(late, write_xtc("b.xtc", [20, 30, 40, 50], 1), append=True)
+        assert ["vx" in each["atoms"] for each in frames_of("run.mrec")] == [1, 0, 1, 0, 1, 0]
+
+    def test_velocities_are_not_replaced_by_positions_alone(self, command):
+        join(write_trr("a.trr", [0, 40], 1), append=True)
+        late = write_xtc("b.xtc", [30, 40, 50, 60], 2)
+        said = command.fails("convert", late, "run.mrec", "--append", "--join", "time")
+        assert "would lose the vx, vy, vz of its frame at 0.08" in said and "truncate(3)" in said
+
+    def test_the_frame_that_a_restart_repeats_keeps_its_velocities(self):
+        join(write_trr("a.trr", [0, 40], 1), append=True)
+        assert join(write_xtc("b.xtc", [40, 50, 60], 1), append=True, verify=True).dropped == 1
+        assert ["vx" in each["atoms"] for each in frames_of("run.mrec")] == [1, 0, 0, 0, 1, 0, 0]
+
     def test_a_failure_after_the_cut_leaves_the_record_as_it_was(self, command):
         cells = [np.eye(3) * 50, np.eye(3) * 50, None]
         frames = [

@@ -358,40 +358,72 @@ class Continuation:
 
     def around(self, stream: Stream) -> Stream:
         record, instants, kept = self._record, self._part.instants, self._part.kept
-        self.dropped = 0
         row = None
+        # The rows that give way, each with whether a new frame is of its instant.
+        dropped: dict[int, bool] = {}
+        kinds: set[frozenset[str]] = set()
         for frame in stream:
-            instant = self._joined.instant_of(frame)
+            instant, is_first = self._joined.instant_of(frame), row is None
+            kinds.add(self._columns(frame))
             if row is None:
                 start = instant if self._takes_span else self._joined.instants[0]
                 row = self.untouched = int(np.searchsorted(instants, start))
                 nearest = frame_of(record, min(row, len(instants) - 1))
                 _check_same_atoms(nearest, frame, self._joined.counts_are_fixed)
             while row < len(instants) and instants[row] <= instant:
-                if not kept[row]:
-                    self.dropped += 1
-                elif instants[row] < instant:
-                    yield frame_of(record, row)
-                else:
+                meets = bool(instants[row] == instant)
+                if not kept[row] and not (is_first and meets and self._completes(row, frame)):
+                    dropped[row] = meets
+                elif meets:
                     frame = self._merger.merged([frame_of(record, row), frame], [0, 0])
+                else:
+                    yield frame_of(record, row)
                 row += 1
             yield frame
         rest = range(0) if row is None else range(row, len(instants))
         later = [row for row in rest if kept[row] or self._takes_span]
-        self.dropped += len(rest) - len(later)
-        if later and self.dropped:
+        dropped |= dict.fromkeys(sorted(set(rest).difference(later)), False)
+        self._refuse_other_streams(dropped, kinds)
+        self.dropped = len(dropped)
+        if later and dropped:
             self._notices.assumed(
                 f"the frames added end before {self._record.name} does; from "
                 f"{self._joined.timeline.label(instants[later[0]])} it goes on with its own"
             )
         yield from (frame_of(record, row) for row in later)
-        self._warn_of_lost_columns()
 
-    def _warn_of_lost_columns(self) -> None:
-        others = [part for part in self._joined.timeline.parts if part is not self._part]
-        lacking = self._part.clock.columns.difference(*(part.clock.columns for part in others))
-        if self.dropped and lacking:
-            self._notices.lost(
-                f"{self._record.name} has {', '.join(sorted(lacking))}, which the frames that "
-                f"replace {self.dropped} of its own lack; give all streams of a part together"
+    def _columns(self, frame: StreamFrame) -> frozenset[str]:
+        """Those of the record's changing atom columns that a frame has."""
+        system, state = frame.parts
+        names = {*columns_of(system), *columns_of(state)}
+        names.update(POSITION if "xyz" in names else ())
+        return self._part.clock.columns & names
+
+    def _completes(self, row: int, first: StreamFrame) -> bool:
+        """Whether a restart repeats this frame, with less than the record has of it."""
+        own = frame_of(self._record, row)
+        if self._columns(own) <= self._columns(first):
+            return False
+        rescale = Rescaler(first.source.units, own.source.units, first.source.name, self._notices)
+        is_alike = own.parts.atom_count() == first.parts.atom_count()
+        return is_alike and _same_places(own.source, own.parts, rescale(first.parts))
+
+    def _refuse_other_streams(self, dropped: dict[int, bool], kinds: set[frozenset[str]]) -> None:
+        """A record merges streams, so it would lose one that the new frames do not renew.
+
+        `kinds` has each combination of columns that the new frames have.
+        """
+        given = frozenset[str]().union(*kinds)
+        for row, is_renewed in dropped.items():
+            columns = self._columns(frame_of(self._record, row))
+            if columns - given:
+                loss = f"the {', '.join(sorted(columns - given))} of its frame"
+            elif not is_renewed and columns not in kinds:
+                loss = "frames of another stream than those added, the first"
+            else:
+                continue
+            raise InputError(
+                f"{self._record.name} would lose {loss} at "
+                f"{self._joined.timeline.label(self._part.instants[row])}; give all streams of "
+                f"the part together, or first call record.trajectory.truncate({self.untouched})"
             )
