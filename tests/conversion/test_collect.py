@@ -108,8 +108,10 @@ def test_append_adds_new_files_and_names_changed_ones(folder, command):
     put("calc/d/vasprun.xml", INPUTS / "vasprun-mlff/vasprun.xml")
     printed = command(*arguments)
     assert "a/one.traj has changed" in printed and printed.count("has changed") == 1
-    assert sources("calc/set.mrec") == [*GOOD, ("c/cut.xyz", 0)]
-    assert ase.io.read("calc/set.mrec", 0).get_potential_energy() == -1
+    assert sources("calc/set.mrec") == [*GOOD, ("a/one.traj (2)", 0), ("c/cut.xyz", 0)]
+    energies = [atoms.get_potential_energy() for atoms in ase.io.read("calc/set.mrec", ":")]
+    assert (energies[0], energies[-2]) == (-1, -1.5)
+    assert "0 frames added" in command(*arguments)
 
 
 def test_append_knows_a_file_from_another_folder_or_compressed(here):

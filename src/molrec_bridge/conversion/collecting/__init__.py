@@ -63,7 +63,7 @@ class Collection:
         What was left out. `frames` is None for a whole file.
     changed : list of str
         The sources that are in the set already, and whose files now have other labels for the
-        same structures.
+        same structures. Those were added under new sources.
     """
 
     output: str
@@ -153,8 +153,6 @@ def collect(
     # Warnings, and not only the result, so that a script that ignores it still says so.
     for each in done.skipped:
         warn(f"skipped {each}", LossWarning)
-    for source in done.changed:
-        warn(_relabelled(source), LossWarning)
     return done
 
 
@@ -206,11 +204,8 @@ class _GrowingSet:
 
     def take(self, reading: Reading, spool: Path) -> None:
         self._skipped += reading.skipped
-        if reading.file is not None and reading.is_relabelled:
-            self._changed.append(reading.file.source)
-        if self._writer.options.strict and (self._skipped or self._changed):
-            problem = self._skipped[0] if self._skipped else _relabelled(self._changed[0])
-            raise InputError(f"{problem} (nothing is skipped, because strict is set)")
+        if self._writer.options.strict and self._skipped:
+            raise InputError(f"{self._skipped[0]} (nothing is skipped, because strict is set)")
         if reading.file is not None and reading.entry is not None:
             self._ledger.put(reading.entry, reading.file.path)
             if reading.frames:
@@ -226,6 +221,12 @@ class _GrowingSet:
         for parts in spooled_frames(spool):
             self._writer.add(with_settings(parts, NO_SETTINGS) if is_misleading else parts)
         self._files += 1
+        if reading.relabels is not None:
+            self._changed.append(reading.relabels)
+            self._writer.notices.assumed(
+                f"{reading.relabels} has changed since it was collected: it has other labels for "
+                f"the same structures, so the set now has both, the new ones as {source}"
+            )
         for message, category in reading.warnings:
             # A thousand files of one kind would give a thousand warnings of one kind.
             kind = message.replace(source, "")
@@ -264,13 +265,6 @@ def _stored_settings(writer: Writer) -> list[Keys]:
 
 def _plain(value: object) -> Any:
     return value if isinstance(value, str | float) else None
-
-
-def _relabelled(source: str) -> str:
-    return (
-        f"{source} has changed since it was collected: it has other labels for the same "
-        "structures, and the set keeps the old ones"
-    )
 
 
 def _nothing_usable(skipped: list[Skipped]) -> str:

@@ -78,8 +78,8 @@ class Reading:
     file: Found | None = None
     entry: Entry | None = None
     frames: int = 0
-    #: Whether the file has the structures that were collected from it, with other labels.
-    is_relabelled: bool = False
+    #: The source under which the set has the same structures of this file, with other labels.
+    relabels: str | None = None
     method: Method = None
     #: Each combination of settings that its frames have.
     settings: list[Keys] = field(default_factory=list)
@@ -146,15 +146,15 @@ def _reason(error: Exception) -> str:
 
 def _read_file(found: Found, earlier: Entry | None, request: Request, spool: Path) -> Reading:
     # Taken first, so that a file that grows meanwhile counts as changed next time.
-    sha256, known = digest_of(found), 0
+    sha256, known, relabels = digest_of(found), 0, None
     if earlier is not None:
         now = _start_of(found, earlier.structures, request)
-        if now.geometry in (earlier.geometry, earlier.first):
-            # The same calculation, which may have gone on. Otherwise another has taken its place.
+        # The same calculation may have gone on. Otherwise another has taken its place.
+        if (now.geometry, now.labels) == (earlier.geometry, earlier.labels):
             found, known = replace(found, source=earlier.source), earlier.structures
-            if (now.geometry, now.labels) != (earlier.geometry, earlier.labels):
-                return Reading(found, is_relabelled=True)
-    reading, digests = Reading(found), _Digests()
+        elif now.geometry in (earlier.geometry, earlier.first):
+            relabels = earlier.source
+    reading, digests = Reading(found, relabels=relabels), _Digests()
     notices = _KeptNotices(request.options.strict)
     job = Job(request.options, notices, request.lammps_units)
     encoder = AtomsEncoder(notices)
