@@ -453,13 +453,16 @@ def test_many_frames_are_deleted_in_one_pass(here, monkeypatch):
     assert [atoms.info["n"] for atoms in ase.io.read("a.mrec", ":")] == [1, 2, 4, 5, 6]
 
 
-def test_results_that_an_assignment_drops_are_named(path):
+def test_an_assignment_never_deletes_results_unasked(path):
     write_set(path)
     with Trajectory(path, "r+") as frames:
         atoms = frames[0]
         atoms.center(vacuum=5)
-        with pytest.warns(mrec.LossWarning, match="loses its energy, forces"):
+        with pytest.raises(mrec.InputError, match="would lose its energy, forces"):
             frames[1] = atoms
+        assert frames[1].calc.results.keys() >= {"energy", "forces"}
+        with pytest.warns(mrec.LossWarning, match="loses its energy, forces"):
+            frames[len(frames) :] = [atoms]
         atoms.calc = SinglePointCalculator(atoms, **atoms.calc.results)
         frames[0] = atoms
     assert Trajectory(path)[0].get_potential_energy() == atoms.get_potential_energy()

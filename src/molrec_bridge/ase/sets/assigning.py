@@ -100,16 +100,27 @@ class Assigner:
             return self._encoded(self._decoded(lineage.parts))
         return None
 
-    def taken(self, atoms: Atoms, place: int | None) -> Lineage:
-        """The frame to store for `atoms`, which takes the place of one frame or of none."""
+    def taken(self, atoms: Atoms, place: int | None, replaces: bool) -> Lineage:
+        """The frame to store for `atoms`, which takes the place of one frame or of none.
+
+        `replaces` says whether the assignment removes any frame.
+        """
         given = self._encoded(atoms)
         results = getattr(atoms.calc, "results", None)
         if results and not current_results(atoms, atoms.calc):
+            problem = (
+                f"its {', '.join(results)}, since the atoms have changed since those were "
+                "calculated; if they still hold, "
+                "set atoms.calc = SinglePointCalculator(atoms, **atoms.calc.results) first"
+            )
+            # Stored results may be the only copy, where a calculator can give its own again.
+            if replaces and isinstance(atoms.calc, SinglePointCalculator):
+                raise InputError(
+                    f"{self._name}: an assigned frame would lose {problem}, "
+                    "or else atoms.calc = None"
+                )
             self._writer.notices.lost(
-                f"{self._name}: an assigned frame loses its {', '.join(results)}, since the atoms "
-                "have changed since those were calculated; if they still hold, "
-                "set atoms.calc = SinglePointCalculator(atoms, **atoms.calc.results) first",
-                kind="outdated results",
+                f"{self._name}: an assigned frame loses {problem}", kind="outdated results"
             )
         origin = self._origin(atoms, given, place)
         if origin is None:

@@ -93,7 +93,11 @@ class TrajectoryEditor:
         images, replaced = list(given), range(len(self))[index]
         # Only among equally many does each frame take the place of a certain other.
         places = replaced if len(replaced) == len(images) else [None] * len(images)
-        self._edits.assign(index, list(map(self._assigner.taken, images, places)))
+        taken = [
+            self._assigner.taken(atoms, place, replaces=bool(replaced))
+            for atoms, place in zip(images, places, strict=True)
+        ]
+        self._edits.assign(index, taken)
 
     def __delitem__(self, index: Index) -> None:
         self._writer.check_open()
