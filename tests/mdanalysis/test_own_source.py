@@ -42,8 +42,21 @@ def test_results_stay_while_the_run_is_the_same(universe):
     bridge.save(universe, "a.mrec")
     assert bridge.universe("a.mrec").atoms[0].name == "Z"
     assert mrec.open("a.mrec").observables["q"].values.tolist() == list(range(10))
-    with pytest.raises(mrec.InputError, match="loses its observables"):
-        bridge.save(universe, "a.mrec", frames=slice(5), strict=True)
+    with pytest.raises(mrec.InputError, match="would lose its observables"):
+        bridge.save(universe, "a.mrec", frames=slice(5))
+    assert len(mrec.open("a.mrec").trajectory) == len(mrec.open("a.mrec").observables["q"].values)
+
+
+def test_attachments_stay_with_any_part_of_the_run(universe, command):
+    command("attach", "a.mrec", "solvated.pdb")
+    command("convert", "a.mrec", "a.mrec.zip")
+    bridge.save(bridge.universe("a.mrec").atoms[:5], "a.mrec", frames=slice(5))
+    with pytest.raises(mrec.InputError, match="would lose its attachments, since it is a zip"):
+        bridge.save(bridge.universe("a.mrec.zip"), "a.mrec.zip")
+    for path, frames in ("a.mrec", 5), ("a.mrec.zip", 10):
+        record = mrec.open(path)
+        assert (list(record.attachments), len(record.trajectory)) == (["solvated.pdb"], frames)
+    command("validate", "a.mrec")
 
 
 def test_a_list_of_frames_and_a_stride_backwards(universe):

@@ -119,6 +119,17 @@ def test_an_auxiliary_is_cut_and_appended_with_the_frames(path, pulled):
     assert mrec.open(path).observables["force"].values.tolist() == [0, 10, 20, 30, 40]
 
 
+def test_an_auxiliary_goes_beside_an_observable_that_it_cannot_continue(path, pulled):
+    bridge.save(pulled, path, frames=slice(2))
+    with mrec.open(path, "a") as record:
+        record.observables["force"] = mrec.Observable(np.ones(2), "", "K", times=[0, 1])
+    for frames in slice(2), slice(1, 3):
+        bridge.save(pulled, path, frames=frames, append=True)
+    found = mrec.open(path).observables
+    assert found["force"].values.tolist() == [1, 1]
+    assert found["force (2)"].values.tolist() == [0, 10, 20, 30, 40]
+
+
 @pytest.mark.filterwarnings("ignore:Could not find unit type")
 def test_energy_terms_have_their_units(path):
     universe, terms = drifting(dt=0.02), pyedr.edr_to_dict(AUX_EDR)

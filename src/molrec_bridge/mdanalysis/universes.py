@@ -29,6 +29,10 @@ from molrec_bridge.storage.stores.store import METADATA
 if TYPE_CHECKING:
     from ase import Atoms
 
+# The sections that hold for any atoms and frames of a run, and those that have no results in them.
+_ABOUT_THE_RUN = ("method", "status", "attachments", "metrics")
+_REPLACEABLE = ("method", "status", "forcefield", "resume")
+
 
 class UniverseArguments(OptionArguments, total=False):
     """The keywords of `universe`: the read options, the reader's, and those of a Universe."""
@@ -176,14 +180,18 @@ def _keep_other_sections(writer: Writer, is_same_run: bool) -> None:
     store = open_store(writer.location, writer.options)
     folders, names = store.listing("")
     others = sorted({*folders, *names} - {METADATA, "meta", "system", "frame", "trajectory"})
-    if is_same_run and not writer.location.is_zip:
-        writer.sections.keep(others)
-    elif others:
-        writer.notices.lost(f"{store.name} is replaced, and loses its {', '.join(others)}")
-
-
-if TYPE_CHECKING:
-    from ase import Atoms
+    kept = [name for name in others if is_same_run or name in _ABOUT_THE_RUN]
+    kept = [] if writer.location.is_zip else kept
+    lost = [name for name in others if name not in kept]
+    if precious := [name for name in lost if name not in _REPLACEABLE]:
+        cause = "it is a zip" if writer.location.is_zip else "other atoms or frames are saved"
+        raise InputError(
+            f"{store.name} would lose its {', '.join(precious)}, since {cause}; "
+            "save to another path"
+        )
+    if lost:
+        writer.notices.lost(f"{store.name} is replaced, and loses its {', '.join(lost)}")
+    writer.sections.keep(kept)
 
 
 def _source_of_atoms(images: Iterable[Atoms], notices: Notices) -> MemorySource:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -219,16 +220,11 @@ class Auxiliaries:
             if not len(series.times):
                 continue
             series = replace(series, times=in_record_time(series.times, writer))
-            earlier = writer.sections.observables().get(name) if appends else None
-            if earlier is None:
-                found[name] = series
-            elif _can_continue(earlier, series):
-                found[name] = _continued(earlier, series)
-            else:
-                writer.notices.lost(
-                    f"the auxiliary {name!r} is not stored: {writer.location.name} has an "
-                    "observable of that name with another shape, unit or clock"
-                )
+            stored: Mapping[str, Observable] = writer.sections.observables() if appends else {}
+            # A series that cannot continue the one of its name goes beside it.
+            names = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
+            name = next(n for n in names if n not in stored or _can_continue(stored[n], series))
+            found[name] = _continued(stored[name], series) if name in stored else series
         if found:
             writer.sections.put_observables(found)
 
