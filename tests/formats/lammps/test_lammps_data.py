@@ -166,7 +166,7 @@ def test_columns_with_a_dimension_are_converted_and_labelled():
     # An attogram is 602,214 amu.
     expected = {"x": 40, "diameter": 20, "density": 3 * 602.214, "muz": 5, "omegaz": 0.002}
     assert {name: atoms[name][0] for name in expected} == pytest.approx(expected)
-    assert (atoms.units["muz"], atoms.units["omegaz"]) == ("e*angstrom", "1/ps")
+    assert (atoms.units["diameter"], atoms.units["omegaz"]) == ("angstrom", "1/ps")
     _, sections = exported()
     written = sections["Atoms # hybrid sphere dipole"][0] + sections["Velocities"][0][-1:]
     assert list(map(float, written)) == pytest.approx([1, 1, 4, 5, 6, 2, 3, 1, 0, 0, 0.5, 2])
