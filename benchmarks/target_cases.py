@@ -7,6 +7,7 @@ import ase_cases
 import numpy as np
 import set_cases
 import workloads
+import xyz_cases
 from ase.calculators.singlepoint import SinglePointCalculator
 from mdanalysis_cases import read_at, read_in_order, reader_of, write
 from MDAnalysisTests import datafiles
@@ -171,4 +172,5 @@ CASES = [
     (small_frames, True),
     (small_frames, False),
     (shuffled_batches,),
+    (xyz_cases.converting, "dataset", 6),
 ]

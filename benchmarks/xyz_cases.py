@@ -18,7 +18,7 @@ def training_set():
 WORKLOADS = {"dataset": training_set, "ASE MD": lambda: workloads.ase_md(2000)}
 
 
-def converting(bench, name):
+def converting(bench, name, target=None):
     images = WORKLOADS[name]()
     text, record = bench.folder / "given.extxyz", bench.folder / "out.mrec"
     ase.io.write(text, images)
@@ -31,7 +31,9 @@ def converting(bench, name):
         },
         before=lambda _: remove(record),
     )
-    bench.ratio(name, "convert extended XYZ", seconds, "mrec", "ASE reading it", count)
+    bench.ratio(
+        name, "convert extended XYZ", seconds, "mrec", "ASE reading it", count, target=target
+    )
 
 
 CASES = [(converting, name) for name in WORKLOADS]

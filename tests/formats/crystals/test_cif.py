@@ -155,10 +155,11 @@ def test_a_left_handed_cell_is_not_mirrored(command):
 
 @pytest.mark.slow
 def test_pymatgen_agrees(command):
-    structures = pytest.importorskip("pymatgen.core").Structure
+    from pymatgen.core import Structure
+
     write(f"{SYMBOL} 'P m -3 m'", [*MIXED[:2], "O1 O2- 0.5 0.5 0 0.9"])
     command("convert", "a.cif", "b.cif")
     given, written = (
-        structures.from_file(name).remove_oxidation_states() for name in ("a.cif", "b.cif")
+        Structure.from_file(name).remove_oxidation_states() for name in ("a.cif", "b.cif")
     )
     assert given.composition.almost_equals(written.composition) and given.matches(written)

@@ -64,8 +64,10 @@ def test_each_spelling(here, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_pymatgen_agrees(here, seed):
+    from pymatgen.io.vasp import Poscar
+
     text = spelled(seed, plainly=True)[0]
-    theirs = pytest.importorskip("pymatgen.io.vasp").Poscar.from_str(text)
+    theirs = Poscar.from_str(text)
     atoms, fixed = read(text)
     assert np.allclose(atoms.positions, theirs.structure.cart_coords)
     assert np.array_equal(~fixed, theirs.selective_dynamics)

@@ -306,4 +306,5 @@ def test_velocities_of_a_contcar(command, between, is_read):
     if is_read:
         assert close(frame["atoms"]["vx"], [1, -2])
     else:
-        assert "vx" not in frame["atoms"] and "velocities are not read" in printed
+        assert "vx" not in frame["atoms"] and "warning" not in printed
+        assert frame["atoms"]["vasp_direct_velocities"][:, 0].tolist() == [0.001, -0.002]

@@ -249,33 +249,33 @@ class PoscarSource(VaspSource):
     """A POSCAR or a CONTCAR."""
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
-        from ase.units import fs
-
         with open_text(self.path) as lines:
             atoms = self._structure(lines, read_header(lines))
-            if rows := self._velocities(lines, len(atoms)):
-                atoms.set_velocities(_table(rows) * (1 / fs))
+            self._add_velocities(lines, atoms)
         yield functools.partial(self._encoder.encode, atoms)
 
-    def _velocities(self, lines: Iterator[str], count: int) -> list[str]:
-        """Their rows, in Å/fs. Any other text after the positions is somebody's note."""
+    def _add_velocities(self, lines: Iterator[str], atoms: Atoms) -> None:
+        """Any other text after the positions is somebody's note."""
+        from ase.units import fs
+
         mode, first = next(lines, ""), next(lines, "")
         if _initial(mode) == "L" and first.strip().isdecimal():
-            self.job.notices.lost(f"{self.name}: the velocities of the lattice are not read")
-            mode, first = next(itertools.islice(lines, 6, None), ""), next(lines, "")
+            # The lattice itself follows them again.
+            rows = take_rows(lines, 6, self.job, self.name)
+            atoms.info["vasp_lattice_velocities"] = _table(rows[:3])
+            mode, first = next(lines, ""), next(lines, "")
         numbers = len(_leading_numbers(first))
         may_be_cut = not first.endswith("\n") and re.fullmatch(r"[-+.\deE\s]*[-+.\deE] *", first)
         if numbers < 3 and not may_be_cut:
-            return []
+            return
         if _leading_numbers(mode)[2:]:
-            raise ValueError(f"it has more lines of positions than its {count} atoms")
+            raise ValueError(f"it has more lines of positions than its {len(atoms)} atoms")
+        rows = take_rows(itertools.chain([first], lines), len(atoms), self.job, self.name)
         if _initial(mode) == "D":
-            self.job.notices.lost(
-                f"{self.name}: its velocities are not read, since they are in lattice vectors "
-                "for each time step, and it does not give the step"
-            )
-            return []
-        return take_rows(itertools.chain([first], lines), count, self.job, self.name)
+            # They are in lattice vectors for each time step, and the file does not give the step.
+            atoms.set_array("vasp_direct_velocities", _table(rows))
+        else:
+            atoms.set_velocities(_table(rows) * (1 / fs))
 
 
 _NUMBERED = re.compile(r"(?i)\s*(?:direct|cartesian)?\s*(?:configuration|konfig)\s*=\s*(\d+|\*+)?")

@@ -37,6 +37,31 @@ def split_pairs(line: str) -> list[tuple[str, str, str]]:
     return _PAIR.findall(line)
 
 
+class PairSplitter:
+    """Splits many lines. One with the keys of the line before takes a single, simple match."""
+
+    def __init__(self) -> None:
+        self._keys: tuple[str, ...] = ()
+        self._pattern: re.Pattern[str] | None = None
+
+    def split(self, line: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The keys and their values, as written. A line with a lone word gives none."""
+        if self._pattern and "\\" not in line and (found := self._pattern.fullmatch(line)):
+            return self._keys, found.groups()
+        keys, signs, values = zip(*split_pairs(line), strict=True)
+        if "" in signs:
+            return (), ()
+        # Compiling costs as much as a hundred lines, so it waits for keys that come again.
+        self._pattern = _pattern_for(keys) if keys == self._keys and len(keys) < 100 else None
+        self._keys = keys
+        return keys, values
+
+
+@lru_cache(maxsize=64)
+def _pattern_for(keys: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile(" ".join(rf"""{re.escape(key)}=("[^"]*+"|[-+.\w:]++)""" for key in keys))
+
+
 def unquoted(text: str) -> str:
     if len(text) > 1 and _CLOSING.get(text[0]) == text[-1]:
         text = text[1:-1]

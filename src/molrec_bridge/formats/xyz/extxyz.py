@@ -24,10 +24,10 @@ from molrec_bridge.formats.text import READ_ERRORS, check_unended_table, open_te
 from molrec_bridge.formats.xyz.columns import BadRow, columns_for
 from molrec_bridge.formats.xyz.comments import (
     Comment,
+    PairSplitter,
     periodicity,
     read_comment,
     reserved_keys,
-    split_pairs,
     unquoted,
     word_of,
 )
@@ -152,10 +152,11 @@ class XyzSource(EncodedAtoms):
     def _batched(self, window: list[FrameText]) -> dict[int, Iterator[Parts]]:
         """The batch of each frame that can be read together with others, by its line number."""
         groups: dict[Hashable, list[tuple[FrameText, tuple[str, ...]]]] = {}
+        splitter = PairSplitter()
         for text in window:
             # Constraints are spelled out for each frame's own atoms.
             if text.rows and not text.vectors and "move_mask" not in text.comment:
-                schema, values = _schema(text.comment)
+                schema, values = _schema(text.comment, splitter)
                 groups.setdefault(schema, []).append((text, values))
         batched: dict[int, Iterator[Parts]] = {}
         for schema, group in groups.items():
@@ -210,14 +211,14 @@ class XyzSource(EncodedAtoms):
         )
 
 
-def _schema(comment: str) -> tuple[Hashable, tuple[str, ...]]:
+def _schema(comment: str, splitter: PairSplitter) -> tuple[Hashable, tuple[str, ...]]:
     """What the frames of a batch must share, and this frame's values, as written."""
     is_converted = comment.startswith("Time") and (
         GPUMD_DUMP.match(comment) or LAMMPS_COMMENT.match(comment)
     )
     if "roperties=" in comment and not is_converted:
-        keys, signs, values = zip(*split_pairs(comment), strict=True)
-        if "" not in signs and (place := _place_of_properties(keys)) is not None:
+        keys, values = splitter.split(comment)
+        if (place := _place_of_properties(keys)) is not None:
             return (keys, values[place]), values
     return comment, ()
 
@@ -277,7 +278,8 @@ def _cut_up(
 
 def _frames(whole: Parts, names: list[str], facts: Iterator[tuple[Any, ...]]) -> Iterator[Parts]:
     first = whole.state
-    lasting, moving = columns_of(whole.system), columns_of(first)
+    lasting = columns_of(whole.system)
+    moving = {name: np.ascontiguousarray(column) for name, column in columns_of(first).items()}
     system, atoms, stop = None, Block(), 0
     for count, row, box, step, time in facts:
         start, stop = stop, stop + count

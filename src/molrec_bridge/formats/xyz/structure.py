@@ -149,15 +149,17 @@ class Structures:
             elif name != "stress":
                 results[name] = np.array(info.pop(name), float)
             elif info[name].shape in ((6,), (3, 3)):
-                results[name] = self._voigt(info.pop(name).astype(float, copy=False))
+                results[name] = self._voigt(info.pop(name).astype(float, copy=False), info)
         return results
 
-    def _voigt(self, stress: Array) -> Array:
+    def _voigt(self, stress: Array, info: dict[str, Any]) -> Array:
         if stress.ndim == 1:
             return stress
         if not is_symmetric(stress.reshape(1, 9)):
-            self._notices.lost(
-                f"{self._source.name} has a stress that is not symmetric; one triangle is kept"
+            info["original_stress"] = stress
+            self._notices.assumed(
+                f"{self._source.name} has a stress that is not symmetric; `stress` is one "
+                "triangle, and `original_stress` has all nine numbers"
             )
         return stress.take(VOIGT)
 
