@@ -196,6 +196,8 @@ def convert(
 def _check_inputs(plan: Plan) -> None:
     """Refuse, or warn of, inputs that lack frames or a topology."""
     request, inputs, target = plan.request, plan.inputs, plan.request.target
+    if inputs.sources == plan.job.lammps_scripts:
+        raise InputError(f"{inputs.sources[0].name} is a LAMMPS script; give its data file too")
     if not inputs.with_frames:
         problem = f"{inputs.sources[0].name} has observables and no frames"
         if target != RECORD:

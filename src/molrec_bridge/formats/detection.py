@@ -11,6 +11,7 @@ from typing import Any
 from molrec_bridge.errors import InputError, suggestion
 from molrec_bridge.formats.contract import ASE, MDANALYSIS, OWN, Format, Sample
 from molrec_bridge.formats.gromacs.run_inputs import method_in_mdp, method_in_tpr
+from molrec_bridge.formats.lammps.script import LAMMPS_SCRIPT
 from molrec_bridge.formats.lammps.thermo import method_in_script
 from molrec_bridge.formats.mrec import RECORD
 from molrec_bridge.formats.table import (
@@ -192,6 +193,8 @@ def known_format(path: str, engine: str | None = None) -> Format | None:
         sample = _sample_of(path)
     except InputError:  # empty or unreadable, as a killed job leaves it: only its name can tell
         sample = Sample(path, _base_and_suffix(path)[1], b"", "")
+    if _by_content(sample, engine) == LAMMPS_SCRIPT:  # it holds no data of its own
+        return None
     if sample.suffix in _EVERYDAY_SUFFIXES:
         sign = _EVERYDAY_SUFFIXES[sample.suffix]
         if not (sign and re.search(sign, sample.text)):

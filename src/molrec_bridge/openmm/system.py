@@ -243,7 +243,7 @@ def _masses(
 ) -> Array:
     masses = potential.masses.copy()
     if wanted is not None:
-        mass = wanted.value_in_unit(unit.dalton) if unit.is_quantity(wanted) else wanted
+        mass = wanted.value_in_unit(unit.dalton) if isinstance(wanted, unit.Quantity) else wanted
         bonds = np.unique(np.vstack([potential.bonds(), potential.bonds()[:, ::-1]]), axis=0)
         is_heavy = ~is_hydrogen & (masses > 0) & ~is_kept
         light, heavy = bonds[is_hydrogen[bonds[:, 0]] & is_heavy[bonds[:, 1]]].T

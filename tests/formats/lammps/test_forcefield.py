@@ -93,6 +93,14 @@ def test_a_log_serves_as_the_script(tmp_path):
     assert record_energy(path) == pytest.approx(expected(k=30), abs=1e-5)
 
 
+def test_a_script_alone_is_refused_and_is_not_collected(tmp_path):
+    (tmp_path / "chain.in").write_text(SCRIPT)
+    with pytest.raises(mrec.InputError, match="give its data file too"):
+        mrec.convert(tmp_path / "chain.in", tmp_path / "a.mrec")
+    (tmp_path / "argon.xyz").write_text("1\n\nAr 0 0 0\n")
+    assert mrec.collect(tmp_path, tmp_path / "set.mrec").skipped == []
+
+
 def test_nothing_is_invented_without_a_script(tmp_path):
     (tmp_path / "chain.data").write_text(DATA)
     mrec.convert(tmp_path / "chain.data", tmp_path / "a.mrec", lammps_units="real")

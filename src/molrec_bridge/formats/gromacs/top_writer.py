@@ -101,7 +101,9 @@ def _sections(potential: Potential) -> tuple[list[Section], list[float], int]:
     excluded_bonds = int(special.n_bonds[is_ordinary & (special.n_bonds > 0)].min(initial=4)) - 1
     held = [atoms for name, atoms, rest in sections if name == "constraints" and rest[0, 0] == 1]
     implied = separations(np.vstack([potential.bonds(), *held]), potential.count, excluded_bonds)
-    is_implied = np.isin(*(keys_of(pairs.atoms, potential.count) for pairs in (special, implied)))
+    is_implied = np.isin(
+        keys_of(special.atoms, potential.count), keys_of(implied.atoms, potential.count)
+    )
     others = special.atoms[~is_ordinary & ~is_implied]
     sections.append(("exclusions", others, np.empty((len(others), 0))))
     return sections, special.weights[3].tolist(), excluded_bonds
