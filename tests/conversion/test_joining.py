@@ -232,7 +232,11 @@ class TestAppending:
         late = write_trr("b.trr", [20, 40], 1)
         said = command.fails("convert", late, "run.mrec", "--append", "--join", "time")
         assert "would lose frames of another stream than those added, the first at 0.06" in said
-        join(late, write_xtc("b.xtc", [20, 30, 40, 50], 1), append=True)
+        said = command.fails("convert", "run.mrec", late, "new.mrec", "--join", "time")
+        assert "would lose frames of another stream than b.trr, the first at 0.06" in said
+        both = [late, write_xtc("b.xtc", [20, 30, 40, 50], 1)]
+        assert mrec.convert(["run.mrec", *both], "new.mrec", join="time").frames == 6
+        join(*both, append=True)
         assert ["vx" in each["atoms"] for each in frames_of("run.mrec")] == [1, 0, 1, 0, 1, 0]
 
     def test_velocities_are_not_replaced_by_positions_alone(self, command):

@@ -14,6 +14,7 @@ from molrec_bridge.conversion.resuming import Earlier
 from molrec_bridge.conversion.steps.geometry import cell_of, positions_of, stacked, unstacked
 from molrec_bridge.conversion.timeline import (
     Clock,
+    Part,
     Timeline,
     clock_of,
     is_taken_over,
@@ -61,6 +62,11 @@ class Joined:
         self.counts_are_fixed = all(clock.atoms is not None for clock in clocks)
         self.record_parts = [part for part in timeline.parts if part.owner == yielding]
         self._check_atoms()
+        for part in timeline.parts:
+            if part.owner != yielding and isinstance(
+                source := everything[part.owner], RecordSource
+            ):
+                _refuse_sparser_stream(source, part, timeline)
         review(timeline, notices, yielding)
         timed = [clock.name for clock in clocks if clock.times is not None]
         untimed = [clock.name for clock in clocks if clock.times is None]
@@ -183,6 +189,29 @@ def _refuse_numbered_records(sources: Sequence[Source], clocks: Sequence[Clock])
             f"--join needs times or steps, and {' and '.join(numbered[:2])} only number their "
             "frames; without --join they go end to end"
         )
+
+
+def _columns(part: Part, frame: StreamFrame) -> frozenset[str]:
+    """Those of a part's changing atom columns that a frame has."""
+    names = {*columns_of(frame.parts.system), *columns_of(frame.parts.state)}
+    names.update(POSITION if "xyz" in names else ())
+    return part.clock.columns & names
+
+
+def _refuse_sparser_stream(record: RecordSource, part: Part, timeline: Timeline) -> None:
+    """A TRR file must not take the place of the frames that a record has from an XTC file."""
+    later = timeline.parts[timeline.parts.index(part) + 1 :]
+    if part.kept.all() or any(each.stream == part.stream for each in later):
+        return
+    is_renewed = np.isin(part.instants, np.concatenate([each.instants for each in later]))
+    for at in np.flatnonzero(~part.kept & ~is_renewed):
+        columns = _columns(part, frame_of(record, int(part.rows[at])))
+        if all(columns < each.clock.columns for each in later):
+            raise InputError(
+                f"{record.name} would lose frames of another stream than {later[0].clock.name}, "
+                f"the first at {timeline.label(part.instants[at])}; give all streams of the part "
+                "together"
+            )
 
 
 def _check_same_atoms(first: StreamFrame, second: StreamFrame, counts_are_fixed: bool) -> None:
@@ -364,7 +393,7 @@ class Continuation:
         kinds: set[frozenset[str]] = set()
         for frame in stream:
             instant, is_first = self._joined.instant_of(frame), row is None
-            kinds.add(self._columns(frame))
+            kinds.add(_columns(self._part, frame))
             if row is None:
                 start = instant if self._takes_span else self._joined.instants[0]
                 row = self.untouched = int(np.searchsorted(instants, start))
@@ -392,17 +421,10 @@ class Continuation:
             )
         yield from (frame_of(record, row) for row in later)
 
-    def _columns(self, frame: StreamFrame) -> frozenset[str]:
-        """Those of the record's changing atom columns that a frame has."""
-        system, state = frame.parts
-        names = {*columns_of(system), *columns_of(state)}
-        names.update(POSITION if "xyz" in names else ())
-        return self._part.clock.columns & names
-
     def _completes(self, row: int, first: StreamFrame) -> bool:
         """Whether a restart repeats this frame, with less than the record has of it."""
         own = frame_of(self._record, row)
-        if self._columns(own) <= self._columns(first):
+        if _columns(self._part, own) <= _columns(self._part, first):
             return False
         rescale = Rescaler(first.source.units, own.source.units, first.source.name, self._notices)
         is_alike = own.parts.atom_count() == first.parts.atom_count()
@@ -415,7 +437,7 @@ class Continuation:
         """
         given = frozenset[str]().union(*kinds)
         for row, is_renewed in dropped.items():
-            columns = self._columns(frame_of(self._record, row))
+            columns = _columns(self._part, frame_of(self._record, row))
             if columns - given:
                 loss = f"the {', '.join(sorted(columns - given))} of its frame"
             elif not is_renewed and columns not in kinds:
