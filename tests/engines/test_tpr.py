@@ -21,8 +21,7 @@ def test_a_tpr_has_the_state_that_gmx_dump_shows(here):
         rows = re.findall(rf"(?m)^ +{name}\[ *\d+\]=\{{(.*)\}}", dump.stdout)
         return 10 * np.array([row.split(",") for row in rows], float)
 
-    with pytest.warns(mrec.LossWarning, match="intermolecular"):
-        mrec.convert(TPR, "a.mrec")
+    mrec.convert(TPR, "a.mrec")
     with mrec.open("a.mrec") as record:
         frame = record.frame or record.trajectory[0]
     for name, columns in (("x", ("x", "y", "z")), ("v", ("vx", "vy", "vz"))):

@@ -8,6 +8,8 @@ import pytest
 from engine_outputs import close, converted, rows
 from places import INPUTS
 
+import molrec_bridge as mrec
+
 CONFIG = (INPUTS / "dlpoly-units/CONFIG").read_text()
 HISTORY = (INPUTS / "dlpoly-units/HISTORY").read_text()
 TRIMMED = "".join(line.rstrip() + "\n" for line in HISTORY.splitlines())
@@ -79,3 +81,13 @@ def test_the_clock_of_a_history_reaches_ase(command):
     command("convert", INPUTS / "dlpoly-units/HISTORY", "a.mrec")
     info = ase.io.read("a.mrec").info
     assert (info["step"], info["time"], info["time_unit"]) == (200, 0.4, "ps")
+
+
+def test_a_site_without_mass_keeps_its_velocity(command):
+    cell = "9 0 0\n0 9 0\n0 0 9\n"
+    atoms = "O 1 16.0 0.0\n0 0 0\n1 2 3\nH 2 0.0 0.0\n0 0 1\n4 5 6\n"
+    Path("HISTORY").write_text(f"title\n1 1 2\ntimestep 10 2 1 1 0.001\n{cell}{atoms}")
+    assert "warning" not in command("convert", "HISTORY", "a.mrec", "--verify")
+    with mrec.open("a.mrec") as record:
+        frame = record.frame or record.trajectory[0]
+    assert frame["atoms"]["vx"].tolist() == [1, 4]

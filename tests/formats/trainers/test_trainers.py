@@ -109,3 +109,22 @@ def test_n2p2_is_given_no_made_up_labels(command):
     assert "lacks its energy" in command.fails(
         "convert", "h.xyz", "input.data", "--output-format", "n2p2"
     )
+
+
+@pytest.mark.parametrize("height", [0, 3])
+def test_a_slab_is_kept_from_its_copies(height):
+    slab = Atoms("Cu2", [[0, 0, 0], [1, 1, 2]], cell=[4, 4, height], pbc=[True, True, False])
+    slab.calc = SinglePointCalculator(slab, energy=1.0, forces=np.ones((2, 3)))
+    ase.io.write("slab.mrec", slab)
+    mrec.convert("slab.mrec", "out", output_format="deepmd", verify=True)
+    assert np.load(next(Path("out").rglob("box.npy"))).tolist() == [[4, 0, 0, 0, 4, 0, 0, 0, 22]]
+
+
+@pytest.mark.parametrize(("length", "size"), [("angstrom", 1), ("nm", 10)])
+def test_n2p2_in_other_units(command, length, size):
+    Path("input.data").write_text("begin\natom 0 0 2 H 0 0 0 0 5\nenergy -3\nend\n")
+    units = f"length={length},energy=eV"
+    assert "warning" not in command("convert", "input.data", "a.mrec", "--units", units)
+    atoms = ase.io.read("a.mrec")
+    found = atoms.positions[0, 2], atoms.get_forces()[0, 2], atoms.get_potential_energy()
+    assert found == pytest.approx((2 * size, 5 / size, -3))

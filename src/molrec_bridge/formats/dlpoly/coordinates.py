@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from molrec_bridge.adapter.packing import vector_columns
 from molrec_bridge.formats.ase_files import EncodedAtoms
 from molrec_bridge.formats.contract import ASE, MDANALYSIS, Format, Sample
 from molrec_bridge.formats.mdanalysis_files import MDAnalysisSource
 from molrec_bridge.formats.methods import method_document
 from molrec_bridge.formats.text import check_unended_table, open_text, take_rows
 from molrec_bridge.model import Array, Parts
-from molrec_bridge.model.quantities import FORCE
+from molrec_bridge.model.quantities import FORCE, VELOCITY
 from molrec_bridge.model.units import factor
 
 if TYPE_CHECKING:
@@ -106,15 +107,17 @@ class _DlPolySource(EncodedAtoms):
         atoms.set_array(DLP4_LABELS_KEY, np.array(list(map(_label, names, symbols))))
         if motion:
             atoms.set_velocities(motion[0] * (1 / (1000 * fs)))
-            if motion[0][atoms.get_masses() == 0].any():
-                self.job.notices.lost(f"{self.name}: sites without mass lose their velocities")
         if len(motion) > 1:
             atoms.calc = SinglePointCalculator(atoms, forces=motion[1] * _FORCE)
         if snapshot.step is not None:
             atoms.info["step"] = snapshot.step
         if snapshot.time is not None:
             atoms.info |= {"time": snapshot.time, "time_unit": "ps"}
-        return self._encoder.encode(atoms)
+        parts = self._encoder.encode(atoms)
+        if motion and not atoms.get_masses().all():  # ASE keeps momenta, which such sites lack
+            for name, column in vector_columns(VELOCITY, motion[0]).items():
+                parts.state["atoms"][name] = column
+        return parts
 
     def _symbols(self, names: list[str], masses: Sequence[float | None]) -> list[str]:
         """Names are the user's own, and may or may not be symbols."""

@@ -28,7 +28,7 @@ class TprSource(MDAnalysisSource):
     """MDAnalysis counts atoms from 0 and residues from 1, so they get their own numbers here.
 
     It does not pass over intermolecular interactions, and would read the positions from the
-    wrong place, so it gets a copy without them.
+    wrong place, so it gets a copy without them. They are restraints, and never chemical bonds.
     """
 
     def _set_up(self) -> None:
@@ -41,10 +41,6 @@ class TprSource(MDAnalysisSource):
                     f"({str(error).strip()}); upgrade it, or use a .top, .gro or .pdb file"
                 ) from error
         if scan.without_intermolecular is not None:
-            self.job.notices.lost(
-                f"{self.name} has intermolecular interactions, which are left out of its bonds, "
-                "angles and dihedrals"
-            )
             self.path = os.path.join(self.job.scratch_folder(), "topol.tpr")
             with open(self.path, "wb") as copy:
                 copy.write(scan.without_intermolecular)

@@ -12,6 +12,7 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import OWN, Format, OutputFile, Stream
 from molrec_bridge.formats.quantum.steps import Step, StepSource, labelled_atoms, real, reals
 from molrec_bridge.formats.trainers.structures import blocks, examples, species_of, spelled
+from molrec_bridge.model.units import factor
 
 _OUR_COMMENT = "in bohr and hartree"
 
@@ -24,32 +25,41 @@ class N2p2Source(StepSource):
                 lines[keyword.lower()].append(words)
             self.job.check_rows(len(lines["atom"]), self.name)
             comment = " ".join(word for words in lines["comment"] for word in words)
-            if comment != _OUR_COMMENT:
-                self.job.notices.assumed(
-                    f"{self.name} does not state its units, which are taken to be the bohr and "
-                    "the hartree"
-                )
-            step = _step(lines)
+            step = _step(lines, *self._unit_sizes(is_ours=comment == _OUR_COMMENT))
             step.note(comment=None if comment in ("", _OUR_COMMENT) else comment)
             step.note(**dict(word.split("=", 1) for word in lines["begin"][0] if "set=" in word))
             yield step
 
+    def _unit_sizes(self, is_ours: bool) -> tuple[float, float]:
+        """Of the file's length and energy, in Å and eV."""
+        from ase.units import Bohr, Hartree
 
-def _step(lines: defaultdict[str, list[list[str]]]) -> Step:
-    from ase.units import Bohr, Hartree
+        if is_ours:
+            return Bohr, Hartree
+        self.job.consulted.add("units")
+        given = self.job.options.unit_labels()
+        if not given:
+            self.job.notices.assumed(
+                f"{self.name} does not state its units, which are taken to be the bohr and the "
+                "hartree; give others as in --units length=angstrom,energy=eV"
+            )
+        length = factor(given["length"], "angstrom") if "length" in given else Bohr
+        return length, factor(given["energy"], "eV") if "energy" in given else Hartree
 
+
+def _step(lines: defaultdict[str, list[list[str]]], length: float, energy: float) -> Step:
     rows = lines["atom"]
     if any(len(row) < 9 for row in rows):
         raise ValueError("an atom has fewer than nine columns")
-    cell = reals(lines["lattice"]) * Bohr if lines["lattice"] else None
-    atoms = labelled_atoms([row[3] for row in rows], reals(row[:3] for row in rows) * Bohr, cell)
+    cell = reals(lines["lattice"]) * length if lines["lattice"] else None
+    atoms = labelled_atoms([row[3] for row in rows], reals(row[:3] for row in rows) * length, cell)
     charges, energies = np.array([[real(row[4]), real(row[5])] for row in rows]).T
     # Columns that are not used must be filled all the same, and so are zero.
     results = {
-        "energy": real(lines["energy"][0][0]) * Hartree if lines["energy"] else None,
-        "forces": reals(row[6:9] for row in rows) * Hartree / Bohr,
+        "energy": real(lines["energy"][0][0]) * energy if lines["energy"] else None,
+        "forces": reals(row[6:9] for row in rows) * energy / length,
         "charges": charges if charges.any() else None,
-        "energies": energies * Hartree if energies.any() else None,
+        "energies": energies * energy if energies.any() else None,
     }
     step = Step(atoms, results)
     step.note(charge=real(lines["charge"][0][0]) or None if lines["charge"] else None)

@@ -17,6 +17,9 @@ from molrec_bridge.record.host import ASE
 if TYPE_CHECKING:
     from ase import Atoms
 
+#: Å. Potentials have cutoffs of 5 to 10.
+_VACUUM = 20.0
+
 
 class Example(NamedTuple):
     """A structure and its labels, in Å and eV."""
@@ -39,23 +42,30 @@ def examples(file: OutputFile, stream: Stream) -> Iterator[Example]:
     from molrec_bridge.ase.decoder import AtomsDecoder
 
     decoder = AtomsDecoder(file.input_name, file.job.notices)
-    for number, parts in enumerate(in_units(stream, ASE.units, file.job)):
+    for parts in in_units(stream, ASE.units, file.job):
         atoms = decoder.decode(parts)
         results = getattr(atoms.calc, "results", {})
-        if atoms.pbc.any() and not atoms.pbc.all():
-            if atoms.cell.rank < 3:
-                raise InputError(f"{file.format.name} needs three cell vectors in frame {number}")
-            file.job.notices.lost(
-                f"{file.format.name} makes a structure that is periodic along some axes periodic "
-                "along all three"
-            )
         virial = atoms.info.get("virial")
         if results.get("stress") is not None and atoms.cell.rank == 3:
             virial = -results["stress"] * atoms.get_volume()
         if virial is not None:
             is_voigt = np.size(virial) == 6
             virial = voigt_6_to_full_3x3_stress(virial) if is_voigt else np.reshape(virial, (3, 3))
+        if atoms.pbc.any() and not atoms.pbc.all():
+            atoms.cell = _with_vacuum(atoms)
         yield Example(atoms, results.get("energy"), results.get("forces"), virial)
+
+
+def _with_vacuum(atoms: Atoms) -> Array:
+    """A cell in which the copies along the open axes are out of any potential's reach."""
+    from ase.geometry import complete_cell
+
+    normals = complete_cell(atoms.cell.array * atoms.pbc[:, None])
+    cell: Array = atoms.cell.array.copy()
+    for axis in np.flatnonzero(~atoms.pbc):
+        needed = np.ptp(atoms.positions @ normals[axis]) + _VACUUM
+        cell[axis] = normals[axis] * max(needed, abs(cell[axis] @ normals[axis]))
+    return cell
 
 
 def stress_of(virial: Array, atoms: Atoms) -> Array | None:
