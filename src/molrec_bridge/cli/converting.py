@@ -81,6 +81,7 @@ _WORTH_SHRINKING = 200_000
     "--rename OLD=NEW,...",
     "Rename keys, arrays and results, such as force=forces or energy=REF_energy.",
 )
+@option("--observables NAME,...", "The columns of a .csv or .xvg file. dhdl names a λ window's.")
 @option("--output-format F", "The format of the output.")
 @option("--append", "Add the frames to an existing record.")
 @option("-f --force", "Replace an existing output.")
@@ -131,6 +132,7 @@ def convert(
       mrec convert vasprun.xml relax.mrec --verify
       mrec convert dump.lammpstrj run.mrec -t system.data --lammps-units real
       mrec convert run.mrec last.gro --having velocities -n -1
+      mrec convert run.mrec e.csv --observables Potential,Pressure --time 2ns:
       mrec convert run.mrec for-molrs.mrec --layout ragged
     """
     from molrec_bridge import conversion
@@ -154,7 +156,8 @@ def convert(
 def _summary(done: Conversion, appended: bool) -> str:
     added = " added" if appended else ""
     facts = []
-    if done.frames or done.atoms[1] or not done.observables:
+    is_table = done.layout in ("csv", "xvg")
+    if not is_table and (done.frames or done.atoms[1] or not done.observables):
         atoms = "-".join(map(str, dict.fromkeys(done.atoms)))
         facts += [counted(done.frames, "frame") + added, counted(atoms, "atom")]
     if done.observables:

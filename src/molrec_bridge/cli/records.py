@@ -145,6 +145,8 @@ def plot(record: str, keys: tuple[str, ...], output: str, **given: Any) -> None:
 def stats(record: str, by: str | None, as_json: bool, **options: Unpack[OptionArguments]) -> None:
     """Show what the frames of RECORD are made of, and how their labels are spread.
 
+    Each observable gets its mean, block error, spread and total drift, as in gmx energy.
+
     \b
     Example:
       mrec stats set.mrec --by config_type
@@ -169,6 +171,8 @@ def stats(record: str, by: str | None, as_json: bool, **options: Unpack[OptionAr
         click.echo(lines.replace(_GLUE, " "))
     if found.get("groups"):
         click.echo("\n" + "\n".join(_table(found)))
+    if found["observables"]:
+        click.echo("\n" + "\n".join(_series_table(found["observables"])))
 
 
 def _units(found: Document) -> tuple[str, str]:
@@ -237,6 +241,19 @@ def _table(found: Document) -> Iterator[str]:
                 str(sum(group["not_finite"].values())),
             ]
         )
+    return _aligned(rows)
+
+
+def _series_table(observables: Document) -> Iterator[str]:
+    heads = ("mean", "error", "std", "drift")
+    rows = [["observable", *heads, "unit"]]
+    for name, figures in observables.items():
+        cells = ("-" if figures[head] is None else f"{figures[head]:.6g}" for head in heads)
+        rows.append([printable(name), *cells, printable(str(figures["unit"] or ""))])
+    return _aligned(rows)
+
+
+def _aligned(rows: list[list[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()

@@ -7,13 +7,13 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from molrec_bridge.conversion.inputs import frame_of, warn_of_clock
 from molrec_bridge.conversion.plan import Plan
 from molrec_bridge.conversion.resuming import flags_of
+from molrec_bridge.conversion.runs import Piece, Runs
 from molrec_bridge.conversion.steps.times import TimeRange, Timestep
 from molrec_bridge.conversion.timeline import Clock, Timeline, picoseconds, review
 from molrec_bridge.conversion.turning import MovedObservables, listed
@@ -22,6 +22,7 @@ from molrec_bridge.formats.contract import Source, StreamFrame
 from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.model import Array, Frame, Parts
 from molrec_bridge.model.series import (
+    SUMS,
     Observable,
     Ticks,
     Timing,
@@ -34,13 +35,6 @@ from molrec_bridge.model.series import (
     within,
 )
 from molrec_bridge.model.units import REDUCED, Units, factor
-
-
-class Piece(NamedTuple):
-    """What one input has of an observable."""
-
-    source: Source
-    observable: Observable
 
 
 def _timings_in(source: Source) -> dict[str, Timing]:
@@ -56,6 +50,24 @@ def _timings_in(source: Source) -> dict[str, Timing]:
     for name, rows in section.without_clock().items():
         timings[name] = Timing.PER_FRAME if rows == source.length else Timing.UNALIGNED
     return timings
+
+
+def _placed_in_runs(
+    plan: Plan, found: dict[Source, MovedObservables], notices: Notices
+) -> dict[Source, dict[str, tuple[str, Observable]]]:
+    """What `Runs.placed` says of each input. A lone one's series are not read for this."""
+    clocked = {
+        source: names
+        for source, own in found.items()
+        if (names := [name for name, timing in own.timings.items() if timing == Timing.CLOCKED])
+    }
+    if len(clocked) < 2:
+        return {}
+    runs = Runs(list(clocked), plan.dropped > 1, notices)
+    return {
+        source: runs.placed(source, {name: found[source][name] for name in names})
+        for source, names in clocked.items()
+    }
 
 
 class OutputObservables:
@@ -79,10 +91,15 @@ class OutputObservables:
         self.renamed = set(base.observables()) - found[base].timings.keys() if base else set()
         self._changed = set(found[base].changed) if base else set()
         given |= self._changed
+        placed = _placed_in_runs(plan, found, notices)
+        given |= {name for source in others for name, _ in placed.get(source, {}).values()}
         for source, own in found.items():
             for name, timing in own.timings.items():
                 if source is base and name not in given and self._stays(source, name, timing):
                     self._staying.add(name)
+                elif name in placed.get(source, {}):
+                    stored_name, series = placed[source][name]
+                    self._add(stored_name, timing, Piece(source, series))
                 elif source is base or not self._is_about_another_record(source, name, timing):
                     self._add(name, timing, Piece(source, own[name]))
 
@@ -91,6 +108,8 @@ class OutputObservables:
         # Energies that come after their frames are too late to be turned with them.
         is_late = plan.continued is not None and not plan.inputs.with_frames
         flags = flags_of(plan.continued) if plan.continued and is_late else plan.steps.keys()
+        if source is not plan.continued and "fit" in flags:  # sums over steps cannot be turned
+            own.timings = {n: t for n, t in own.timings.items() if not n.startswith(SUMS)}
         if source is not plan.continued and ("fit" in flags or "center" in flags):
             taken = plan.frames_taken(source)
             own.follow(plan.motions, taken, plan.request, "fit" in flags, self._notices)
@@ -153,6 +172,11 @@ class OutputObservables:
             _warn_of_changed_atoms(self._plan, source, self._notices)
         return found
 
+    def staying(self) -> dict[str, Observable]:
+        """Those of the base that are right as they are, and so are not among `observables`."""
+        stored = self._base.observables() if self._base else dict[str, Observable]()
+        return {name: stored[name] for name in sorted(self._staying)}
+
     def _per_frame(self, name: str, pieces: Sequence[Piece]) -> Observable:
         """The series with a row for each frame of the output, from that frame's own input."""
         origins, start = np.full(self._plan.length_of_output, -1), 0
@@ -195,6 +219,9 @@ class ClockedSeries:
             return series
         added = Piece(new[0].source, series)
         return self._in_one(name, [self._timed(own[0]), added], has_record=True)
+
+    def cut(self, name: str, source: Source, series: Observable) -> Observable:
+        return self.joined(name, [Piece(source, series)]) if series.steps is not None else series
 
     def _timed(self, piece: Piece) -> Piece:
         """The piece with its times in the output's unit, and from its steps if that is asked."""

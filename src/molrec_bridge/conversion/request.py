@@ -62,6 +62,7 @@ class Request:
     title: str | None = None
     author: str | None = None
     license: str | None = None
+    observables: str | Iterable[str] | None = None
     #: From `collect`: which frames it takes, and what to call each input path.
     require: tuple[str, ...] = ()
     unconverged: bool = False
@@ -108,6 +109,11 @@ class Request:
         if self.reference is not None and self.fit is None:
             raise InputError("--reference is the structure for --fit, which says what atoms to fit")
         is_export = self.target != RECORD
+        is_table = self.target.series_writer is not None
+        if self.observables is not None and not is_table:
+            raise InputError("--observables chooses the columns of a .csv or .xvg file")
+        if is_table and self.verify:
+            raise InputError(f"--verify compares frames, and {self.target.name} holds none")
         if self.output.remote:
             raise InputError(
                 f"{self.output.name}: remote records are read-only; write locally, then upload"

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator
+import contextlib
+from array import array
+from collections.abc import Callable, Container, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import Source
-from molrec_bridge.formats.text import open_text
-from molrec_bridge.model import Parts
+from molrec_bridge.formats.text import READ_ERRORS, open_text
+from molrec_bridge.model import Array, Parts
 from molrec_bridge.model.series import Observable
 
 
@@ -23,8 +26,55 @@ class EnergySource(Source):
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         return iter(())
 
+    @contextlib.contextmanager
+    def _lines(self) -> Iterator[Iterator[str]]:
+        """The lines that are not blank, stripped. What is wrong with one is said with its place."""
+        number = 0
+
+        def stripped(stream: Iterator[str]) -> Iterator[str]:
+            nonlocal number
+            for line in stream:
+                number += 1
+                if line.strip() and not line.endswith("\n"):
+                    # These programs end each line, so the job was killed while it wrote this one.
+                    self._announce_cut(f"line {number - 1}")
+                elif line.strip():
+                    yield line.strip()
+
+        try:
+            with open_text(self.path) as stream:
+                yield stripped(stream)
+        except InputError:
+            raise
+        except READ_ERRORS as error:
+            raise InputError(
+                f"{self.name} cannot be read as {self.format.title}, at line {number}: {error}"
+            ) from error
+
     def _announce_cut(self, last_sample: str) -> None:
         self.job.notices.lost(f"{self.name} is cut short; its series end at {last_sample}")
+
+
+class NamedRows:
+    """Rows of numbers under the names of their columns."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names: list[str] = []
+        for name in names:
+            self.names.append(unused_name(name, self.names))
+        self._values = array("d")
+
+    def __len__(self) -> int:
+        return len(self._values) // max(1, len(self.names))
+
+    def add(self, words: Sequence[str]) -> None:
+        if len(words) != len(self.names):
+            raise ValueError(f"it has {len(words)} columns, and its header {len(self.names)}")
+        self._values.extend(map(float, words))
+
+    def columns(self) -> dict[str, Array]:
+        table = np.reshape(self._values, (len(self), len(self.names)))
+        return dict(zip(self.names, table.T, strict=True))
 
 
 def whole_lines(path: str) -> Iterator[str]:

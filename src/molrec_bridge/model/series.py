@@ -20,6 +20,12 @@ from molrec_bridge.model.block import Array
 from molrec_bridge.model.quantities import TIME_TOLERANCE
 from molrec_bridge.model.units import factor
 
+#: Keys of `Observable.extra`: what tells a series from those of another run in the same record,
+#: and the thermodynamic state that its file states, such as a λ window.
+RUN, STATE = "run", "state"
+#: The observable with GROMACS's sums over the steps between the samples of its terms.
+SUMS = "Sums between samples"
+
 
 @dataclass(eq=False)
 class Observable:

@@ -26,6 +26,7 @@ from molrec_bridge.views.measures import (
     ignoring_losses,
     squared_forces,
 )
+from molrec_bridge.views.series_statistics import series_statistics
 
 _NOT_LABELS = {*GEOMETRY, "pbc", "natoms", "time_unit", fields.RELATIONS, fields.LABELS}
 _NOT_LABELS |= {field.key for field in fields.FIELDS if field.is_identity}
@@ -34,18 +35,20 @@ _NOT_LABELS |= {field.key for field in fields.FIELDS if field.is_identity}
 def statistics(
     path: PathLike, by: str | None = None, **options: Unpack[OptionArguments]
 ) -> Document:
-    """The figures of a record's frames, as plain data. With `by`, those of each group too."""
+    """The figures of a record's frames and observables, as plain data. With `by`, those of each group too."""
     source = AtomsSource(Location.of(path), Options.of(options), None)
     try:
         chain = Chain([source])
         groups = None if by is None else groups_by(chain, by)
         with ignoring_losses():
             survey = _Survey(chain)
+        observables = series_statistics(source.frames.contents.observables())
     finally:
         source.frames.close()
     is_reduced = source.frames.units.is_reduced
     units = {name: REDUCED if is_reduced else ASE_UNITS[name] for name in ("energy", "force")}
     found = {"path": chain.name, "units": units} | survey.summary(np.arange(chain.length))
+    found["observables"] = observables
     if groups is not None:
         found["by"] = by
         found["groups"] = [{"value": v} | survey.summary(frames) for v, frames in groups.items()]

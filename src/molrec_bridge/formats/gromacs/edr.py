@@ -16,14 +16,19 @@ import numpy as np
 
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import OWN, Extra, Format
+from molrec_bridge.formats.gromacs.dhdl import EdrBlocks
 from molrec_bridge.formats.methods import method_document
 from molrec_bridge.formats.series import EnergySource, series, unused_name
 from molrec_bridge.formats.text import decompressed
-from molrec_bridge.model.series import Observable
+from molrec_bridge.model.series import SUMS, Observable
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units
 
 _PYEDR_ERRORS = (EOFError, ValueError, RuntimeError, AssertionError, ArithmeticError, IndexError)
 _EDR_MAGIC = (-55555).to_bytes(4, "big", signed=True)
+_SUMS_ARE = (
+    "For each GROMACS energy term, over the steps since the sample before: "
+    "the number of values, their sum, and the sum of their squared deviations"
+)
 
 
 class EdrSource(EnergySource):
@@ -43,10 +48,10 @@ class EdrSource(EnergySource):
             self.job.notices.lost(f"{self.name} is damaged after {end}; its series end there")
         elif energies.is_cut:
             self._announce_cut(end)
-        if energies.has_blocks:
+        if energies.blocks.has_others:
             self.job.notices.lost(
-                f"{self.name}: its blocks of restraint or free-energy data are not read; "
-                "gmx energy and gmx nmr write them as .xvg files, which are"
+                f"{self.name}: its blocks of restraint data, ΔH histograms or AWH are not read; "
+                "gmx nmr, gmx energy and gmx awh write them as .xvg files, which are"
             )
         self.method = method_document("GROMACS")
 
@@ -59,6 +64,14 @@ class EdrSource(EnergySource):
             found[unused_name(term, found)] = series(
                 values, f"GROMACS energy term {term}", unit, times=times, steps=steps
             )
+        if max(energies.counts) > 1:
+            sums = np.reshape(energies.sums, (len(times), -1, 2))
+            counts = np.broadcast_to(np.reshape(energies.counts, (-1, 1, 1)), (*sums.shape[:2], 1))
+            table = series(np.dstack([counts, sums]), _SUMS_ARE, None, times=times, steps=steps)
+            table.extra["terms"] = list(found)
+            found[SUMS] = table
+        for name, observable in energies.blocks.observables():
+            found[unused_name(name, found)] = observable
         return found
 
 
@@ -69,7 +82,10 @@ class _Energies:
     values: array[float] = field(default_factory=lambda: array("d"))
     times: list[float] = field(default_factory=list)
     steps: list[int] = field(default_factory=list)
-    has_blocks: bool = False
+    #: How many values mdrun has summed for each frame, and each term's two sums.
+    counts: list[int] = field(default_factory=list)
+    sums: array[float] = field(default_factory=lambda: array("d"))
+    blocks: EdrBlocks = field(default_factory=EdrBlocks)
     is_cut: bool = False
     is_damaged: bool = False
 
@@ -91,7 +107,12 @@ def _read(path: str) -> _Energies:
                     energies.values.extend(term.e for term in frame.ener)
                     energies.times.append(frame.t)
                     energies.steps.append(frame.step)
-                energies.has_blocks |= bool(frame.block)
+                    energies.counts.append(max(1, frame.nsum))
+                    for term in frame.ener:
+                        energies.sums.extend(
+                            (term.esum, term.eav) if frame.nsum > 1 else (term.e, 0)
+                        )
+                energies.blocks.add((b.id, [sub.val for sub in b.sub]) for b in frame.block)
                 end_of_whole_frames = file.data.get_position()
         except _PYEDR_ERRORS:
             energies.is_damaged = True

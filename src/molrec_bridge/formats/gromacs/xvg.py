@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 import re
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import IO
 
 import numpy as np
 
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.columns import ABSCISSA, Columns
 from molrec_bridge.formats.contract import OWN, Format
+from molrec_bridge.formats.gromacs import dhdl
 from molrec_bridge.formats.series import EnergySource, series, unused_name
 from molrec_bridge.formats.text import (
     READ_ERRORS,
@@ -19,7 +22,7 @@ from molrec_bridge.formats.text import (
     split_compression,
 )
 from molrec_bridge.model import Array
-from molrec_bridge.model.series import Observable
+from molrec_bridge.model.series import STATE, Observable
 from molrec_bridge.model.units import MDANALYSIS_UNITS, Units, factor, is_same_unit
 
 #: More columns than this, such as a force on every atom, are kept as one array.
@@ -29,7 +32,11 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 _NAME_AND_UNIT = re.compile(r"(.*?)\s*(?:\(([^()]*)\)|\[([^][]*)\])")
+# As in g(r), where the brackets hold no unit.
+_FUNCTION = re.compile(r"\w+\([a-zα-ω]\)")
+_UNITS_IN_LEGENDS = "kJ/mol kJ/mol/nm nm nm^2 nm^3 nm/ps ps K bar kg/m^3 g/l deg degrees rad"
 _GREEK = str.maketrans("abcdefghklmnpqrstwxyzDFGLPQSWY", "αβχδεφγηκλμνπθρστωξψζΔΦΓΛΠΘΣΩΨ")
+_LATIN = {greek: latin for latin, greek in _GREEK.items()}
 # The time of these is a lag, and says nothing of when in the run a value belongs.
 _LAG_TITLE = re.compile("correlation|mean square.* displacement", re.IGNORECASE)
 # `gmx energy` lists each unit once, however many terms have it. Other terms are in kJ/mol.
@@ -67,23 +74,36 @@ class XvgSource(EnergySource):
     def observables(self) -> dict[str, Observable]:
         found: dict[str, Observable] = {}
         to_picoseconds = self._time_factor()
+        is_by_step = self._plot.labels.get("xaxis label") == "Step"
         first_set = 0
         for table in self._plot.tables:
             abscissa, columns = table[:, 0], table[:, 1:]
             times = None if to_picoseconds is None else abscissa * to_picoseconds
             if times is None:
                 name, unit = _name_and_unit(self._plot.labels["xaxis label"])
-                found[unused_name(name, found)] = series(abscissa, self._description, unit)
+                axis = series(abscissa, self._description, unit)
+                axis.extra[ABSCISSA] = True
+                if not is_by_step:
+                    found[unused_name(name, found)] = axis
             legends = self._plot.legends(first_set, columns.shape[1])
             first_set += 1 if self._plot.has_error_bars else columns.shape[1]
             for name, observable in self._series(columns, legends, times):
+                if is_by_step:
+                    observable.steps, observable.time_dependent = abscissa.astype(np.int64), True
                 found[unused_name(name, found)] = observable
         return found
 
     def _series(
         self, columns: Array, legends: list[str], times: Array | None
     ) -> Iterable[tuple[str, Observable]]:
+        labels = self._plot.labels
+        if times is not None and dhdl.is_dhdl(labels.get("title", ""), legends):
+            yield from dhdl.window(labels.get("subtitle", ""), legends, columns.T, times)
+            return
         units = self._units(legends)
+        if labels.get("title", "").startswith("Pull"):
+            # The files of positions and of forces both call their columns 1, 2 and so on.
+            legends = [legend and f"{self._common_name()} {legend}" for legend in legends]
         if len(legends) == 1 or (any(legends) and len(legends) <= _MOST_SERIES):
             for legend, unit, values in zip(legends, units, columns.T, strict=True):
                 observable = series(values, self._description, unit, times=times)
@@ -97,7 +117,8 @@ class XvgSource(EnergySource):
 
     def _common_name(self) -> str:
         labels = self._plot.labels
-        quantity = labels.get("yaxis label", "").partition("(")[0].strip()
+        label = labels.get("yaxis label", "")
+        quantity = label if _FUNCTION.fullmatch(label) else label.partition("(")[0].strip()
         stem = os.path.splitext(os.path.basename(split_compression(self.name)[0]))[0]
         return quantity or labels.get("title") or stem
 
@@ -120,6 +141,8 @@ class XvgSource(EnergySource):
         listed = re.findall(r"\(([^()]*)\)", label)
         if not label.startswith("("):
             listed = [_name_and_unit(label)[1] or ""]
+        if len(listed) == 1 and ", " in listed[0]:  # pulling along distances and angles
+            listed = []
         if len(listed) == 1:
             return [_legend_unit(legend) or listed[0] for legend in legends]
         if len(listed) == len(legends):
@@ -191,19 +214,20 @@ def _stops_early(previous: str, last: str) -> bool:
 
 def _plain(label: str) -> str:
     """A label without Grace's marks for Greek letters, superscripts and subscripts."""
+    label = label.replace("\\\\", "\\")  # gmx msd doubles them
     label = re.sub(r"\\[x8]([^\\]*)\\(?:f\{\}|4)", lambda m: m[1].translate(_GREEK), label)
     return label.replace("\\S", "^").replace("\\s", "_").replace("\\N", "").strip()
 
 
 def _name_and_unit(label: str) -> tuple[str, str | None]:
-    match = _NAME_AND_UNIT.fullmatch(label[:200])
+    match = None if _FUNCTION.fullmatch(label) else _NAME_AND_UNIT.fullmatch(label[:200])
     return (match[1] or label, match[2] or match[3]) if match else (label, None)
 
 
 def _legend_unit(legend: str) -> str | None:
     """`pV (kJ/mol)` states a unit, and `LJ (SR)` does not."""
     unit = _name_and_unit(legend)[1]
-    is_unit = unit and any(is_same_unit(unit, known) for known in ("kJ/mol", "nm", "K", "bar"))
+    is_unit = unit and any(is_same_unit(unit, known) for known in _UNITS_IN_LEGENDS.split())
     return unit if is_unit else None
 
 
@@ -212,12 +236,41 @@ def _term_unit(term: str) -> str:
     return next(units, "kJ/mol")
 
 
+def _quoted(label: str) -> str:
+    """A label as Grace and GROMACS spell it. Nothing in it can end the text or start a command."""
+    text = " ".join(label.split()).replace('"', "'").replace("\\", "/")
+    spelt = (f"\\x{chr(_LATIN[ord(c)])}\\f{{}}" if ord(c) in _LATIN else c for c in text)
+    return f'"{"".join(spelt)}"'
+
+
+def _write(stream: IO[str], observables: Mapping[str, Observable], time_unit: str) -> None:
+    table = Columns(observables, time_unit)
+    abscissa, *others = table.clock[:1] + table.columns
+    units = [(column.unit or "").translate(str.maketrans("()", "[]")) for column in others]
+    listed = units if len(set(units)) > 1 else units[:1]
+    labels = {
+        "title": "Observables",
+        "xaxis label": abscissa.title,
+        "yaxis label": ", ".join(f"({unit})" for unit in listed),
+    }
+    legends = [column.name for column in others]
+    state, *other_states = {each.extra.get(STATE) for each in observables.values()}
+    if state is not None and not other_states:
+        labels |= dhdl.LABELS | {"subtitle": state}
+        legends = [each.extra[dhdl.LEGEND] for each in observables.values()]
+    stream.writelines(f"@    {key} {_quoted(text)}\n" for key, text in labels.items())
+    stream.write("@TYPE xy\n@ legend on\n")
+    stream.writelines(f"@ s{at} legend {_quoted(text)}\n" for at, text in enumerate(legends))
+    stream.writelines(" ".join(row) + "\n" for row in table.rows([abscissa, *others], "nan"))
+
+
 XVG = Format(
     OWN,
     "xvg",
     "GROMACS .xvg table",
     suffixes=("xvg",),
     reader=XvgSource,
+    series_writer=_write,
     checked_by="tests/formats/gromacs/test_energies.py::test_xvg_legends_units_and_nanoseconds",
     note="Observables only.",
 )

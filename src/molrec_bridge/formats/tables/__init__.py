@@ -1,0 +1,1 @@
+"""Tables of series that belong to no one engine's files."""
