@@ -35,8 +35,12 @@ B 26
 """
 WINDOW = """integrator=sd dt=0.002 nsteps=1100 nstcalcenergy=10 nstenergy=20 nstdhdl=10 rvdw=0.7
 rcoulomb=0.7 tc-grps=system tau-t=1 ref-t=120 ld-seed=1 free-energy=yes couple-moltype=A
-couple-lambda0=vdw couple-lambda1=none sc-alpha=0.5 dhdl-print-energy=total"""
-STATES = "coul-lambdas=0 1 1\nvdw-lambdas=0 0.3 1\ncalc-lambda-neighbors=-1\ninit-lambda-state="
+couple-lambda0=vdw couple-lambda1=none sc-alpha=0.5"""
+STATES = """coul-lambdas=0 1 1
+vdw-lambdas=0 0.3 1
+calc-lambda-neighbors=-1
+dhdl-print-energy=total
+init-lambda-state="""
 
 
 def run(line, answers=""):
@@ -85,7 +89,7 @@ def test_the_blocks_of_an_edr_file_are_the_dhdl_file(lambdas):
     run_window("apart", lambdas)
     run_window("within", f"{lambdas}\nseparate-dhdl-file=no")
     from_edr, from_xvg = (each.observables() for each in opened("within.edr", "apart.xvg"))
-    assert len(from_xvg) > 3
+    assert len(from_xvg) >= 3
     for name, series in from_xvg.items():
         assert from_edr[name].extra == series.extra
         assert_allclose(from_edr[name].times, series.times)

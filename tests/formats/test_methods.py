@@ -64,3 +64,14 @@ unfix 2
 def test_other_files_state_no_method():
     assert method_of("notes.txt", "units are a nuisance\n") is None
     assert stated_method(md.XTC) is None and stated_method(md.GRO) is None
+
+
+def test_a_script_gives_its_cutoffs_and_other_baths():
+    text = """units real
+pair_style lj/cut/coul/long 10 12
+fix 1 all temp/rescale 100 280 300 5 1
+fix 2 all nph x 1 1 1000 z 5 5 1000
+"""
+    stated = method_of("in.run", text)["parameters"]
+    found = [stated[key] for key in ("cutoff", "temperature", "pressure")]
+    assert found == ["10 12 angstrom", "280 to 300 K", "1 atm, 5 atm"]

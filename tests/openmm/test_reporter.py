@@ -252,3 +252,20 @@ def test_a_bad_interval_is_refused(path, interval):
     with pytest.raises(mrec.InputError, match="interval"):
         Reporter(path, interval)
     assert not path.exists()
+
+
+def test_method_has_the_baths_that_forces_give():
+    from molrec_bridge.openmm.states import method_document
+
+    system, pairs = openmm.System(), openmm.CustomNonbondedForce("0")
+    system.addParticle(1), pairs.addParticle([])
+    pairs.setNonbondedMethod(pairs.CutoffPeriodic), pairs.setCutoffDistance(0.8)
+    for force in pairs, openmm.AndersenThermostat(300, 1), openmm.MonteCarloBarostat(2, 300):
+        system.addForce(force)
+    platform = openmm.Platform.getPlatformByName("Reference")
+    simulation = app.Simulation(app.Topology(), system, openmm.VerletIntegrator(0.002), platform)
+    simulation.context.setParameter("AndersenTemperature", 310)
+    stated = method_document(simulation)["parameters"]
+    keys = "timestep", "thermostat", "temperature", "barostat", "pressure", "cutoff"
+    expected = ["0.002 ps", "Andersen", "310 K", "MonteCarlo", "2 bar", "0.8 nm"]
+    assert [stated[key] for key in keys] == expected

@@ -180,10 +180,10 @@ def _units(found: Document) -> tuple[str, str]:
 
 
 def _facts(found: Document) -> Iterator[tuple[str, Iterable[str]]]:
-    energy_unit, force_unit = _units(found)
     yield "frames", [str(found["frames"])]
     if not found["frames"]:
         return
+    energy_unit, force_unit = _units(found)
     yield "atoms", [f"{found['atoms']} in all", f"{_range(found['natoms'], 'd')} in a frame"]
     elements = found["elements"].items()
     yield "elements", [f"{x} in {counted(n['frames'], 'frame')}" for x, n in elements] or ["none"]

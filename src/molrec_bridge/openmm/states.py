@@ -122,6 +122,31 @@ def _degrees_of_freedom(system: openmm.System) -> int:
     return count
 
 
+def _conditions(simulation: app.Simulation, settings: dict[str, object]) -> dict[str, str]:
+    """The time step, the baths and the cutoff, under the names that they have for every engine."""
+    stated = {}
+    if "timestep_ps" in settings:
+        stated["timestep"] = f"{settings['timestep_ps']:g} ps"
+    if "temperature_K" in settings:
+        stated["thermostat"] = type(simulation.integrator).__name__.removesuffix("Integrator")
+        stated["temperature"] = f"{settings['temperature_K']:g} K"
+    # The Context has the present targets, and a force only those that it started with.
+    target, cutoffs = simulation.context.getParameter, set()
+    for force in simulation.system.getForces():
+        name = type(force).__name__
+        if isinstance(force, openmm.AndersenThermostat):
+            stated["thermostat"] = "Andersen"
+            stated["temperature"] = f"{target(force.Temperature()):g} K"
+        elif name.endswith("Barostat") and force.getFrequency():
+            stated["barostat"] = name.removesuffix("Barostat")
+            keys = ("Pressure", "PressureX", "PressureY", "PressureZ")
+            values = (f"{target(getattr(force, key)()):g}" for key in keys if hasattr(force, key))
+            stated["pressure"] = " ".join([*values, "bar"])
+        elif hasattr(force, "getCutoffDistance") and force.getNonbondedMethod() != force.NoCutoff:
+            cutoffs.add(f"{numbers(force.getCutoffDistance()):g}")
+    return stated | ({"cutoff": " ".join([*sorted(cutoffs), "nm"])} if cutoffs else {})
+
+
 def method_document(simulation: app.Simulation) -> dict[str, object]:
     """A summary for the `method` section."""
     integrator = simulation.integrator
@@ -139,6 +164,7 @@ def method_document(simulation: app.Simulation) -> dict[str, object]:
         # An integrator that chooses its own steps starts with a step size of zero.
         if unit.is_quantity(setting) and numbers(setting):
             parameters[name] = float(numbers(setting))
+    parameters |= _conditions(simulation, parameters)
     for force in simulation.system.getForces():
         if isinstance(force, openmm.NonbondedForce):
             parameters["nonbonded_method"] = METHODS[force.getNonbondedMethod()]

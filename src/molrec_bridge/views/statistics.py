@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from typing import Unpack
 
@@ -16,6 +17,7 @@ from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.units import ASE_UNITS, REDUCED
 from molrec_bridge.options import OptionArguments, Options
+from molrec_bridge.record.reader import read_contents
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location, PathLike
 from molrec_bridge.views.measures import (
@@ -36,13 +38,17 @@ def statistics(
     path: PathLike, by: str | None = None, **options: Unpack[OptionArguments]
 ) -> Document:
     """The figures of a record's frames and observables, as plain data. With `by`, those of each group too."""
-    source = AtomsSource(Location.of(path), Options.of(options), None)
+    location, chosen = Location.of(path), Options.of(options)
+    with contextlib.closing(read_contents(location, chosen)) as contents:
+        observables = series_statistics(contents.observables())
+        if "observables" in contents.sections and contents.frames_section() is None and not by:
+            return {"path": location.name, "frames": 0, "observables": observables}
+    source = AtomsSource(location, chosen, None)
     try:
         chain = Chain([source])
         groups = None if by is None else groups_by(chain, by)
         with ignoring_losses():
             survey = _Survey(chain)
-        observables = series_statistics(source.frames.contents.observables())
     finally:
         source.frames.close()
     is_reduced = source.frames.units.is_reduced

@@ -86,17 +86,18 @@ class EdrBlocks:
         temperature, _, _, single_lambda, _, *own = header[0]
         number, _, *kinds = header[1] if len(header) > 1 else (-1, 0)
         if number < 0 or not own:  # the run has one λ, and no list of states
-            names, own = ["λ"], [single_lambda]
-            state = f"λ = {single_lambda:.4f}"
+            state, difference = f"λ = {single_lambda:.4f}", "ΔH λ"
+            derivatives = [f"dH/dλ λ {single_lambda:.4f}"]
         else:
             names = [f"{_COMPONENTS[kind]}-lambda" for kind in kinds]
-            state = f"λ state {number}: {_vector(names)} = {_lambdas(own)}"
+            state, difference = f"λ state {number}: {_vector(names)} = {_lambdas(own)}", "ΔH λ to"
+            derivatives = [f"dH/dλ {name} = {at:.4f}" for name, at in zip(names, own, strict=True)]
         self._state = f"T = {temperature:g} (K) {state}"
         for (kind, component, *_), lambdas, _ in columns:
             if kind == _DIFFERENCE:
-                self._legends.append(f"ΔH λ to {_lambdas(lambdas)}")
+                self._legends.append(f"{difference} {_lambdas(lambdas)}")
             elif kind == _DERIVATIVE:
-                self._legends.append(f"dH/dλ {names[component]} = {own[component]:.4f}")
+                self._legends.append(derivatives[component])
             else:
                 self._legends.append(_OTHER_LEGENDS[kind])
             self._columns.append(array("d"))

@@ -24,7 +24,12 @@ _NOSE_HOOVER = re.compile(r"(rigid/)?(nvt|npt|nph)(/.*)?")
 # Their first two arguments are the temperatures at the start and the end of a run.
 _THERMOSTATS = ("langevin", "temp/berendsen", "temp/csvr", "temp/csld")
 _NO = ("no", "off", "false", "0")
-_PRESSURE_KEYWORDS = ("iso", "aniso", "tri")
+_PRESSURE_KEYWORDS = ("iso", "aniso", "tri", "x", "y", "z")
+# Pair styles whose only arguments are their cutoffs.
+_CUT_OFF = re.compile(
+    r"(lj/(cut|class2|charmm|charmmfsw|expand|gromacs)|buck|born|morse|soft|coul/(cut|long))"
+    r"(/coul/(cut|long|msm|charmm|charmmfsh))?(/(omp|opt|gpu|kk|intel))?"
+)
 _VERSION = re.compile(r"\((\d+ \w+ \d{4}.*)\)")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w))")
 _QUOTED = r'''"""(.*?)"""|"([^"]*)"|'([^']*)\''''
@@ -158,7 +163,10 @@ class Settings:
 
     def parameters(self) -> Parameters:
         """The main parameters, with those of the dynamics as they were in the last run."""
-        stated = {"units": self.unit_style, **self._styles, **self._last_run}
+        stated = {"units": self.unit_style, **self._styles, **(self._last_run or self._dynamics())}
+        style, _, cutoffs = str(self._styles.get("pair_style")).partition(" ")
+        if _CUT_OFF.fullmatch(style) and cutoffs and self.unit_style:
+            stated["cutoff"] = f"{cutoffs} {PRESETS[self.unit_style]['length']}"
         return {name: value for name, value in stated.items() if value is not None}
 
     def _dynamics(self) -> Parameters:
@@ -171,14 +179,20 @@ class Settings:
             if style in _THERMOSTATS:
                 stated["thermostat"] = style
                 stated["temperature"] = self._quantity(arguments[:2], "temperature")
+            if style == "temp/rescale":
+                stated["thermostat"] = style
+                stated["temperature"] = self._quantity(arguments[1:3], "temperature")
             is_nose_hoover = _NOSE_HOOVER.fullmatch(style)
             if is_nose_hoover and "temp" in arguments:
                 stated["thermostat"] = "Nose-Hoover"
                 stated["temperature"] = self._quantity(_ramp(arguments, "temp"), "temperature")
             if style.startswith("press/") or (is_nose_hoover and is_nose_hoover[2] != "nvt"):
                 stated["barostat"] = "Nose-Hoover" if is_nose_hoover else style
-                for keyword in set(_PRESSURE_KEYWORDS) & set(arguments):
-                    stated["pressure"] = self._quantity(_ramp(arguments, keyword), "pressure")
+                ramps = (_ramp(arguments, word) for word in _PRESSURE_KEYWORDS if word in arguments)
+                targets = dict.fromkeys(self._quantity(ramp, "pressure") for ramp in ramps)
+                stated["pressure"] = (
+                    None if None in targets else ", ".join(map(str, targets)) or None
+                )
         return stated
 
     def _quantity(self, words: list[str], quantity: str) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -104,7 +105,7 @@ class PlumedSource(EnergySource):
         return template.format(**self._units) if self._units or template == "rad" else None
 
     def observables(self) -> dict[str, Observable]:
-        is_hills = "height" in self._parts[0].names
+        is_hills = self.format == HILLS
         runs: dict[str, list[Observable]] = defaultdict(list)
         for part in self._parts:
             for name, later in self._series(part).items():
@@ -151,10 +152,19 @@ PLUMED = Format(
     OWN,
     "plumed",
     "PLUMED table",
-    aliases=("colvar", "hills"),
+    aliases=("colvar",),
     recognises=lambda file: file.text.lstrip().startswith("#! FIELDS "),
     reader=PlumedSource,
     checked_against="`plumed driver` on known geometries",
     checked_by="tests/engines/test_series.py::test_plumed_s_tables_in_the_units_of_its_input",
-    note="COLVAR and HILLS. Observables only.",
+    note="COLVAR, and any other file of `PRINT`. Observables only.",
+)
+HILLS = replace(
+    PLUMED,
+    name="plumed-hills",
+    title="PLUMED hills",
+    aliases=("hills",),
+    recognises=lambda file: bool(re.match(r"\s*#! FIELDS .* sigma_.* height\b", file.text[:5000])),
+    precedence=1,
+    note="Observables only.",
 )
