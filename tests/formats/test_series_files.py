@@ -66,7 +66,9 @@ def test_openmm_s_log_has_the_energies_of_its_states(separator):
     platform = openmm.Platform.getPlatformByName("Reference")
     simulation = app.Simulation(app.Topology(), system, openmm.VerletIntegrator(0.002), platform)
     simulation.context.setPositions([[0, 0, 0], [0.2, 0, 0]])
-    columns = dict.fromkeys("step time potentialEnergy progress speed remainingTime".split(), True)
+    columns = dict.fromkeys(
+        ["step", "time", "potentialEnergy", "progress", "speed", "remainingTime"], True
+    )
     with open("md.log", "w") as log:
         reporter = app.StateDataReporter(log, 5, separator=separator, totalSteps=10, **columns)
         simulation.reporters.append(reporter)

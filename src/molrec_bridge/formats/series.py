@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from array import array
 from collections.abc import Callable, Container, Iterator, Sequence
 
@@ -33,13 +34,16 @@ class EnergySource(Source):
 
         def stripped(stream: Iterator[str]) -> Iterator[str]:
             nonlocal number
+            previous = ""
             for line in stream:
                 number += 1
-                if line.strip() and not line.endswith("\n"):
-                    # These programs end each line, so the job was killed while it wrote this one.
+                if not (text := line.strip()):
+                    continue
+                if line.endswith("\n") or _is_as_long(text, previous):
+                    yield text
+                else:
                     self._announce_cut(f"line {number - 1}")
-                elif line.strip():
-                    yield line.strip()
+                previous = text
 
         try:
             with open_text(self.path) as stream:
@@ -53,6 +57,13 @@ class EnergySource(Source):
 
     def _announce_cut(self, last_sample: str) -> None:
         self.job.notices.lost(f"{self.name} is cut short; its series end at {last_sample}")
+
+
+def _is_as_long(row: str, previous: str) -> bool:
+    """Whether a last row without a line end has the fields and the decimals of the one above."""
+    words, above = (re.split(r"[\s,;]+", text) for text in (row, previous))
+    decimals, usual = (len(each[-1].partition(".")[2]) for each in (words, above))
+    return previous.startswith("#") or (len(words) >= len(above) and decimals >= usual)
 
 
 class NamedRows:
