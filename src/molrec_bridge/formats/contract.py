@@ -15,7 +15,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from molrec_bridge.errors import InputError, MolRecError, Notices, cut_short, how_to_install
 from molrec_bridge.model import Frame, Parts
@@ -95,6 +95,8 @@ class Format:
     writer
         Writes a stream to an `OutputFile`; `writers.in_units` converts the frames for it.
         Without one, a host writes the format if it can.
+    series_writer
+        For a table: writes observables to a text stream, given the unit of their times.
     binary
         Whether the file is not text, and so must reach its parser byte for byte.
     extra
@@ -130,6 +132,7 @@ class Format:
     precedence: int = 0
     reader: Callable[[InputFile], Source] | None = None
     writer: Callable[[OutputFile, Stream], None] | None = None
+    series_writer: Callable[[IO[str], Mapping[str, Observable], str], None] | None = None
     binary: bool = False
     extra: Extra | None = None
     topology_only: bool = False
@@ -146,7 +149,7 @@ class Format:
         return (self.name.lower(), *self.aliases, *self.suffixes)
 
     def can(self, writing: bool) -> bool:
-        return (self.writer if writing else self.reader) is not None
+        return (self.writer or self.series_writer if writing else self.reader) is not None
 
     def check_installed(self, purpose: str) -> None:
         if self.extra is not None and importlib.util.find_spec(self.extra.module) is None:

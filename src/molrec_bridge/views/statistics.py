@@ -37,7 +37,7 @@ _NOT_LABELS |= {field.key for field in fields.FIELDS if field.is_identity}
 def statistics(
     path: PathLike, by: str | None = None, **options: Unpack[OptionArguments]
 ) -> Document:
-    """The figures of a record's frames and observables, as plain data. With `by`, those of each group too."""
+    """The figures of a record's frames and observables. With `by`, those of each group too."""
     location, chosen = Location.of(path), Options.of(options)
     with contextlib.closing(read_contents(location, chosen)) as contents:
         observables = series_statistics(contents.observables())

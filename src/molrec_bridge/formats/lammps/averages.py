@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -115,7 +116,11 @@ class AveragesSource(EnergySource):
 
     def _times(self, style: str) -> Array | None:
         history = history_of(self.job)
-        clock = DumpClock.of(self.name, history, self.job.notices) if history.logs else None
+        if not history.logs:
+            return None
+        # Any run may have written it, whichever of them had dumps.
+        logs = {name: [replace(t, dumps=()) for t in log] for name, log in history.logs.items()}
+        clock = DumpClock.of(self.name, history._replace(logs=logs), self.job.notices, self._steps)
         if clock is None:
             return None
         scale = factor(lammps.unit_of("time", style), self.units.labels["time"])

@@ -97,8 +97,9 @@ def _write(stream: IO[str], observables: Mapping[str, Observable], time_unit: st
         stream.write("\ufeff")  # without which Excel does not take it for UTF-8
     # Some spreadsheets also split at these, which would start a cell inside a name.
     has_separator = any(mark in title for title in titles for mark in ";\t")
-    quoting = csv.QUOTE_ALL if has_separator else csv.QUOTE_MINIMAL
-    csv.writer(stream, quoting=quoting, lineterminator="\n").writerow(titles)
+    csv.writer(
+        stream, quoting=csv.QUOTE_ALL if has_separator else csv.QUOTE_MINIMAL, lineterminator="\n"
+    ).writerow(titles)
     csv.writer(stream, lineterminator="\n").writerows(table.rows(columns, ""))
 
 
