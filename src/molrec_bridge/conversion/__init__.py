@@ -11,6 +11,7 @@ from molrec_bridge.conversion.file_sink import FileSink
 from molrec_bridge.conversion.plan import Plan
 from molrec_bridge.conversion.record_sink import RecordSink
 from molrec_bridge.conversion.request import Request
+from molrec_bridge.conversion.series_sink import SeriesSink
 from molrec_bridge.conversion.steps import STEPS
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import ASE, Job
@@ -93,6 +94,7 @@ def convert(
     title: str | None = None,
     author: str | None = None,
     license: str | None = None,
+    observables: str | Iterable[str] | None = None,
     **options: Unpack[OptionArguments],
 ) -> Conversion:
     """Convert the inputs into one output, which changes all at once or not at all.
@@ -165,6 +167,8 @@ def convert(
         A GROMACS index file. Its groups are stored, and any selection can say ``group NAME``.
     title, author, license : str, optional
         For the record's `meta`. An author may be ``"Name <address>"``.
+    observables : str or iterable of str, optional
+        The columns of a ``.csv`` or ``.xvg`` file. ``"dhdl"`` stands for those of a λ window.
     **options
         The options for reading and writing records, such as `compression` and `strict`.
 
@@ -177,7 +181,8 @@ def convert(
     with job.cleanup:
         plan = Plan(request, job)
         _check_inputs(plan)
-        sink = RecordSink(plan) if request.target == RECORD else FileSink(plan)
+        export = SeriesSink if request.target.series_writer else FileSink
+        sink = RecordSink(plan) if request.target == RECORD else export(plan)
         sink.write()
     _announce_unused(request, job)
     return Conversion(
@@ -200,13 +205,13 @@ def _check_inputs(plan: Plan) -> None:
         raise InputError(f"{inputs.sources[0].name} is a LAMMPS script; give its data file too")
     if not inputs.with_frames:
         problem = f"{inputs.sources[0].name} has observables and no frames"
-        if target != RECORD:
-            raise InputError(f"{problem}, and only a record can hold those")
+        if target != RECORD and not target.series_writer:
+            raise InputError(f"{problem}, and only a record can hold those, or a .csv or .xvg file")
         keywords = ("topology", "index", "frames", *STEPS)
         for_frames = [keyword for keyword in keywords if keyword not in ("time", "timestep")]
         if idle := [f"--{keyword}" for keyword in for_frames if request.asks_for(keyword)]:
             raise InputError(f"{problem}, so there is no use for {' or '.join(idle)}")
-    for source in () if request.append else inputs.without_topology():
+    for source in () if request.append or target.series_writer else inputs.without_topology():
         problem = f"{source.name} has coordinates but no topology"
         remedy = "give one with -t/--topology"
         if target.engine == ASE:
