@@ -1,4 +1,4 @@
-"""Elements, guessed from masses and names where a record has none, and exact momenta."""
+"""Elements, guessed from masses and names where a record has none."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from ase.data import atomic_masses, atomic_numbers, chemical_symbols
 
-from molrec_bridge.ase.fields import VELOCITY_TO_ANGSTROM_PER_PS
 from molrec_bridge.errors import Notices
 from molrec_bridge.model import Array, Frame
 from molrec_bridge.model.frame import columns_of, guessed_columns
@@ -131,41 +130,3 @@ def _from_name(letters: str, word: str, pair: str | None, residue: str) -> str:
         return "X"
     first = "H" if word == "D" else word[:1].upper()
     return first if first in _ORGANIC or (len(word) == 1 and first in atomic_numbers) else "X"
-
-
-def _away_from_zero(correction: Array, momenta: Array) -> Array:
-    """The neighbours of zero are NaN and denormals, which no correction means."""
-    return correction if np.count_nonzero(momenta) == momenta.size else correction * (momenta != 0)
-
-
-class Masses:
-    """The factors between momenta and velocities, worked out once for a set of atoms.
-
-    Dividing by the mass and multiplying again moves a fifth of all values by an ulp or two. The
-    difference is stored in ulps, which stays harmless if another tool edits the velocities.
-    """
-
-    def __init__(self, masses: Array) -> None:
-        masses = np.repeat(np.asarray(masses, np.float64)[:, None], 3, axis=1)
-        self.all_positive = bool(((masses > 1e-100) & (masses < 1e100)).all())
-        self._to_momenta = masses / VELOCITY_TO_ANGSTROM_PER_PS
-
-    def momenta(self, velocities: Array, correction: Array | None = None) -> Array:
-        momenta: Array = velocities * self._to_momenta
-        if correction is not None:
-            bits = momenta.view(np.int64)
-            bits += _away_from_zero(correction, momenta).astype(np.int64)
-        return momenta
-
-    def velocities(self, momenta: Array) -> tuple[Array, Array | None]:
-        """Velocities in Å/ps, and the correction; None where no small one is enough."""
-        if not self.all_positive:
-            with np.errstate(all="ignore"):
-                return np.where(self._to_momenta > 0, momenta / self._to_momenta, 0.0), None
-        velocities = momenta / self._to_momenta
-        plain = velocities * self._to_momenta
-        difference = momenta.view(np.int64) - plain.view(np.int64)
-        correction = difference.astype(np.int8)
-        restored = _away_from_zero(correction, plain).astype(np.int64)
-        is_exact = restored.tobytes() == difference.tobytes()
-        return velocities, correction if is_exact else None

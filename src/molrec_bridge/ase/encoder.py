@@ -6,20 +6,18 @@ import contextlib
 import os
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.calculators.calculator import BaseCalculator
 from ase.calculators.singlepoint import SinglePointCalculator
 
 from molrec_bridge.adapter.field_list import Entry, FieldListWriter, Form
 from molrec_bridge.adapter.packing import is_plain_value, pack_value, vector_columns
 from molrec_bridge.ase import fields
-from molrec_bridge.ase.elements import Masses
 from molrec_bridge.ase.fields import MOMENTA_CORRECTION, PLACES, Field, Holds
-from molrec_bridge.ase.identity import IDENTITY_ARRAYS, Identity
+from molrec_bridge.ase.identity import IDENTITY_ARRAYS, Identity, Masses
 from molrec_bridge.ase.internals import TAGGED, current_results, pack_constraints, packed_electronic
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.limits import remember
@@ -48,6 +46,12 @@ _FLOAT64 = np.dtype(np.float64)
 _NO_NUMBERS = np.empty((0, 0, 0))
 # Making an entry for every field of every frame would slow down writing.
 _entry = cache(Entry)
+_MOMENTA_ENTRY = Entry("momenta", VELOCITY[0], Form.MOMENTA)
+_VECTOR_ENTRIES = {
+    field.key: Entry(field.key, field.names[0], Form.VECTORS)
+    for field in fields.FIELDS
+    if field.holds is Holds.VECTORS
+}
 _REDUCED_ASE = replace(ASE, units=Units(PRESETS[REDUCED]))
 _MIXED_UNITS = (
     "atoms in reduced (lj) units cannot be taken for, or go with, atoms in Å and eV; "
@@ -98,19 +102,28 @@ class AtomsEncoder:
         info = atoms.info if info is None else info
         if _is_marked_reduced(info) != self._is_reduced:
             raise InputError(_MIXED_UNITS)
-        block = Block.of({}, len(atoms))
+        arrays = atoms.arrays
+        block = Block.of({}, len(arrays["positions"]))
         meta: Meta = {}
         identity = self._identity_of(atoms, info, meta)
         calculator, results = self._calculator(atoms, results, own_results, meta)
+        of_results, of_arrays, of_info = [], [], []
         # Results go first, so that they keep their names where the three dicts share a key.
-        of_results = [self._result(key, value, block, meta) for key, value in results.items()]
-        of_arrays = [
-            identity.entries.get(key) or self._array(key, values, identity, block, meta)
-            for key, values in atoms.arrays.items()
-            if key not in identity.absorbed
-        ]
-        of_info = [self._info(key, value, block, meta) for key, value in info.items()]
-        listed = _stored(of_arrays), _stored(of_info), _stored(of_results)
+        for key, value in results.items():
+            store = _STORE_RESULT.get(key)
+            entry = store(value, block, meta) if store else None
+            if entry := entry or self._other_result(key, value, block, meta):
+                of_results.append(entry)
+        for key, values in arrays.items():
+            if key in identity.absorbed:
+                continue
+            entry = identity.entries.get(key)
+            if entry := entry or self._array(key, values, identity, block, meta):
+                of_arrays.append(entry)
+        for info_key, value in info.items():
+            if entry := self._info(info_key, value, block, meta):
+                of_info.append(entry)
+        listed = tuple(of_arrays), tuple(of_info), tuple(of_results)
         offset = atoms.get_celldisp()
         meta[fields.MANIFEST] = self._field_list.text(
             listed, calculator, offset.shape, offset.dtype
@@ -146,7 +159,8 @@ class AtomsEncoder:
         cell, pbc, origin = atoms.cell.array, atoms.pbc, offset.astype(np.float64, copy=False)
         bits = cell.tobytes() + origin.tobytes() + pbc.tobytes()
         if bits != self._last_box[0]:
-            box = None if bits == _NO_BOX else Box.of(cell.T.copy(), origin.flatten(), pbc.copy())
+            # ASE hands out a copy of the origin.
+            box = None if bits == _NO_BOX else Box.of(cell.T.copy(), origin.ravel(), pbc.copy())
             self._last_box = bits, box
         return self._last_box[1]
 
@@ -165,8 +179,9 @@ class AtomsEncoder:
             )
         if own_results:
             results = {**own, **results} if results else own
-        if parameters := _packed_parameters(calculator, self._notices):
-            meta[fields.PARAMETERS] = parameters
+        given, parameters = getattr(calculator, "parameters", None), ""
+        if given and isinstance(given, Mapping):
+            meta[fields.PARAMETERS] = parameters = _packed_parameters(given, self._notices)
         is_stale = not own and getattr(calculator, "results", None)
         if not is_stale and (electronic := packed_electronic(calculator)):
             meta[fields.ELECTRONIC] = electronic
@@ -174,10 +189,8 @@ class AtomsEncoder:
             self.method = _method_document(name, parameters)
         return name, results
 
-    def _result(self, key: str, value: object, block: Block, meta: Meta) -> Entry | None:
-        field = fields.RESULTS.get(key)
-        if field and (entry := _STORE[field.holds](field, value, block, meta)):
-            return entry
+    def _other_result(self, key: str, value: object, block: Block, meta: Meta) -> Entry | None:
+        """One that no conventional field gives back."""
         may_be_per_atom = key not in _NEVER_PER_ATOM
         if may_be_per_atom and type(value) is np.ndarray and value.shape[:1] == (block.count,):
             return PLACES["results"].add_column(block.columns, key, value, self._notices)
@@ -188,11 +201,11 @@ class AtomsEncoder:
     ) -> Entry | None:
         if not isinstance(values, np.ndarray) or values.shape[:1] != (block.count,):
             raise InputError(f"arrays[{key!r}] needs one row for each of the {block.count} atoms")
-        field, entry = fields.ARRAYS.get(key), None
+        entry = None
         if key == "momenta":
             entry = _store_momenta(values, block, identity.masses, self._is_reduced)
-        elif field is not None and field.holds in _STORE:
-            entry = _STORE[field.holds](field, values, block, meta)
+        elif store := _STORE_ARRAY.get(key):
+            entry = store(values, block, meta)
         return entry or PLACES["arrays"].add_column(block.columns, key, values, self._notices)
 
     def _info(self, key: Any, value: object, block: Block, meta: Meta) -> Entry | None:
@@ -204,8 +217,8 @@ class AtomsEncoder:
             return None  # it is part of the identity
         if self._is_reduced and key == fields.UNITS:
             return None  # the record's units say it
-        field = fields.INFO.get(key)
-        if field and (entry := _STORE[field.holds](field, value, block, meta)):
+        store = _STORE_INFO.get(key)
+        if store and (entry := store(value, block, meta)):
             return entry
         entry = PLACES["info"].add_value(meta, key, value, self._notices)
         if entry is not None and entry.name == key and not entry.packing:
@@ -213,14 +226,7 @@ class AtomsEncoder:
         return entry
 
 
-def _stored(entries: list[Entry | None]) -> tuple[Entry, ...]:
-    return tuple(filter(None, entries))
-
-
-def _packed_parameters(calculator: BaseCalculator, notices: Notices) -> str:
-    parameters = getattr(calculator, "parameters", None)
-    if not parameters or not isinstance(parameters, Mapping):
-        return ""
+def _packed_parameters(parameters: Mapping[object, Any], notices: Notices) -> str:
     kept = {}
     for key, value in parameters.items():
         if isinstance(value, os.PathLike):
@@ -276,7 +282,7 @@ def _store_vectors(field: Field, value: object, atoms: Block, meta: Meta) -> Ent
     shape = atoms.count, 3
     if type(value) is np.ndarray and value.dtype == _FLOAT64 and value.shape == shape:
         atoms.columns |= vector_columns(field.names, value)
-        return _entry(field.key, field.names[0], Form.VECTORS)
+        return _VECTOR_ENTRIES[field.key]
     numbers = _numbers(value)
     if numbers.shape != shape:
         return None
@@ -300,7 +306,7 @@ def _store_rows(field: Field, value: object, atoms: Block, meta: Meta) -> Entry 
 def _store_number(field: Field, value: object, atoms: Block, meta: Meta) -> Entry | None:
     (name,) = field.names
     if type(value) in (float, np.float64, np.float32):
-        meta[name], packing = pack_value(value)
+        meta[name], packing = (value, "") if type(value) is float else pack_value(value)
         return _entry(field.key, name, Form.VALUE, packing)
     numbers = _numbers(value)
     if numbers.size == 1:
@@ -328,7 +334,7 @@ def _store_momenta(momenta: Array, atoms: Block, masses: Masses, is_reduced: boo
     if correction is None or momenta.dtype != _FLOAT64 or type(momenta) is not np.ndarray:
         return None
     atoms.columns[MOMENTA_CORRECTION] = correction
-    return _entry("momenta", VELOCITY[0], Form.MOMENTA)
+    return _MOMENTA_ENTRY
 
 
 # Each fills the conventional name if the value is fit for it, and gives an entry only if that gives
@@ -340,6 +346,15 @@ _STORE: dict[Holds, Callable[[Field, object, Block, Meta], Entry | None]] = {
     Holds.NUMBER: _store_number,
     Holds.TENSOR: _store_tensor,
 }
+
+
+def _stores(place: Mapping[str, Field]) -> dict[str, Callable[[object, Block, Meta], Entry | None]]:
+    return {key: partial(_STORE[f.holds], f) for key, f in place.items() if f.holds in _STORE}
+
+
+_STORE_RESULT, _STORE_ARRAY, _STORE_INFO = map(
+    _stores, (fields.RESULTS, fields.ARRAYS, fields.INFO)
+)
 
 
 def to_frame(atoms: Atoms, *, strict: bool = False) -> Frame:

@@ -16,7 +16,7 @@ from ase.data import atomic_masses
 from molrec_bridge.adapter.field_list import Entry, Form
 from molrec_bridge.adapter.packing import pack_column, unpack_column, vectors, without_nulls
 from molrec_bridge.ase import fields
-from molrec_bridge.ase.elements import SYMBOLS, Masses, atomic_numbers_of, standard_masses
+from molrec_bridge.ase.elements import SYMBOLS, atomic_numbers_of
 from molrec_bridge.ase.fields import ARRAYS, LABELS, LAMMPS_STRINGS, Field, Holds
 from molrec_bridge.errors import InputError, Notices
 from molrec_bridge.model import Array, Block, Frame, same_array
@@ -94,8 +94,10 @@ class Identity:
     def masses(self) -> Masses:
         """From the stored columns, since those are what a reader will multiply by."""
         columns = self.system["atoms"]
-        symbols = columns.get("element", SYMBOLS[[0] * columns.count])
-        return Masses(columns.get("mass", standard_masses(symbols)))
+        if "mass" in columns:
+            return Masses(columns["mass"])
+        numbers = self._arrays["numbers"] if "element" in columns else np.zeros(columns.count, int)
+        return Masses(atomic_masses[_known_numbers(numbers)])
 
     def _add_column(self, field: Field, values: Array, columns: dict[str, Array]) -> bool:
         """Returns whether the values are fit for the field's conventional column."""
@@ -105,8 +107,7 @@ class Identity:
         (name,) = field.names
         columns[name], is_exact = conventional
         if is_exact:
-            dtype = "" if values.dtype.kind == "O" else values.dtype.str
-            self.entries[field.key] = Entry(field.key, name, Form.IDENTITY, dtype)
+            self.entries[field.key] = _entry(field.key, name, values.dtype)
         return True
 
     def _add_type(self, field: Field, values: Array, columns: dict[str, Array]) -> None:
@@ -132,6 +133,16 @@ class Identity:
             self.entries[key] = Entry(key, key, Form.LAMMPS)
 
 
+@functools.lru_cache(maxsize=256)
+def _entry(key: str, name: str, dtype: np.dtype[Any]) -> Entry:
+    return Entry(key, name, Form.IDENTITY, "" if dtype.kind == "O" else dtype.str)
+
+
+def _known_numbers(numbers: Array) -> Array:
+    """What is no element becomes the dummy atom."""
+    return np.where((numbers > 0) & (numbers < len(SYMBOLS)), numbers, 0)
+
+
 def _conventional(field: Field, values: Array) -> tuple[Array, bool] | None:
     """The column, if the values are fit for it, and whether they can be had back from it."""
     kind = values.dtype.kind
@@ -140,7 +151,7 @@ def _conventional(field: Field, values: Array) -> tuple[Array, bool] | None:
             symbols = map(_SYMBOL_OF.__getitem__, values.tolist())
             return np.fromiter(symbols, object, len(values)), True
         except KeyError:
-            return SYMBOLS[np.where((values > 0) & (values < len(SYMBOLS)), values, 0)], False
+            return SYMBOLS[_known_numbers(values)], False
     if field.holds is Holds.ATOM_INTEGER and kind == "i":
         return values.astype(np.int64), True
     # ASE keeps whole masses as the integers that it was given.
@@ -154,6 +165,44 @@ def _conventional(field: Field, values: Array) -> tuple[Array, bool] | None:
             stripped = np.array([text.strip() for text in texts.tolist()], object)
             return stripped, same_array(stripped, texts)
     return None
+
+
+def _away_from_zero(correction: Array, momenta: Array) -> Array:
+    """The neighbours of zero are NaN and denormals, which no correction means."""
+    return correction if np.count_nonzero(momenta) == momenta.size else correction * (momenta != 0)
+
+
+class Masses:
+    """The factors between momenta and velocities, worked out once for a set of atoms.
+
+    Dividing by the mass and multiplying again moves a fifth of all values by an ulp or two. The
+    difference is stored in ulps, which stays harmless if another tool edits the velocities.
+    """
+
+    def __init__(self, masses: Array) -> None:
+        masses = np.repeat(np.asarray(masses, np.float64)[:, None], 3, axis=1)
+        self.all_positive = bool(((masses > 1e-100) & (masses < 1e100)).all())
+        self._to_momenta = masses / fields.VELOCITY_TO_ANGSTROM_PER_PS
+
+    def momenta(self, velocities: Array, correction: Array | None = None) -> Array:
+        momenta: Array = velocities * self._to_momenta
+        if correction is not None:
+            bits = momenta.view(np.int64)
+            bits += _away_from_zero(correction, momenta).astype(np.int64)
+        return momenta
+
+    def velocities(self, momenta: Array) -> tuple[Array, Array | None]:
+        """Velocities in Å/ps, and the correction; None where no small one is enough."""
+        if not self.all_positive:
+            with np.errstate(all="ignore"):
+                return np.where(self._to_momenta > 0, momenta / self._to_momenta, 0.0), None
+        velocities = momenta / self._to_momenta
+        plain = velocities * self._to_momenta
+        difference = momenta.view(np.int64) - plain.view(np.int64)
+        correction = difference.astype(np.int8)
+        restored = _away_from_zero(correction, plain).astype(np.int64)
+        is_exact = restored.tobytes() == difference.tobytes()
+        return velocities, correction if is_exact else None
 
 
 class IdentityArrays:

@@ -130,12 +130,15 @@ class TrajectoryWriter:
             raise InputError(f"{self.filename}: write() needs Atoms, and was given {atoms!r:.60}")
         for image in atoms.iterimages():
             # Every rank takes part in a calculation, so this comes before the test for the master.
-            asked = {name: image.calc.get_property(name, image) for name in self.properties or ()}
+            given = results
+            if self.properties:
+                given = {name: image.calc.get_property(name, image) for name in self.properties}
+                given |= results
             if self._writer is not None and not self._is_described:
                 self._take_units_of(image, self._writer)
             if self._writer is not None:
                 with self._writer.frame_lock:
-                    self._add(self._writer, image, asked | results)
+                    self._add(self._writer, image, given)
 
     def _take_units_of(self, first: Atoms, writer: LiveWriter) -> None:
         """Only the first atoms may show that they are in reduced units."""

@@ -9,12 +9,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import math
 import operator
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +24,7 @@ from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.tagged import PLAIN, dump_json, load_json, plain_dtype
 from molrec_bridge.options import Options
 from molrec_bridge.storage import files
-from molrec_bridge.storage.arrays.compressors import checksum
+from molrec_bridge.storage.arrays.compressors import crc32c
 from molrec_bridge.storage.seals import OURS, Document
 from molrec_bridge.storage.stores.blobs import Blob
 from molrec_bridge.storage.stores.store import JOURNAL, Store
@@ -37,7 +36,7 @@ _WORTH_A_CALL = 64 << 10
 _VERSION = 1
 _APPEND = os.O_WRONLY | os.O_APPEND | files.BINARY
 # The length of an entry, the checksum of that length, and the checksum of the entry.
-_PREFIX = struct.Struct("<8s4s4s")
+_PREFIX = struct.Struct("<8sII")
 _RAW_KINDS = "biufcSU"
 _FORM = operator.attrgetter("__class__", "dtype", "shape")
 
@@ -103,9 +102,12 @@ class JournalWriter:
     def _append(self, entry: bytes) -> None:
         assert self._descriptor is not None
         length = len(entry).to_bytes(8, "little")
-        prefix = _PREFIX.pack(length, checksum(length), checksum(entry))
-        for piece in (prefix, entry) if len(entry) > _WORTH_A_CALL else (prefix + entry,):
-            files.write_all(self._descriptor, piece)
+        prefix = _PREFIX.pack(length, crc32c(length), crc32c(entry))
+        if len(entry) > _WORTH_A_CALL:
+            files.write_all(self._descriptor, prefix)
+            files.write_all(self._descriptor, entry)
+        else:
+            files.write_all(self._descriptor, prefix + entry)
         self._size += len(entry)
 
     def restart(self, base: JournalBase | None) -> None:
@@ -157,13 +159,13 @@ class JournalReader:
         if start > self._size:
             return None
         stated, of_length, of_entry = _PREFIX.unpack(self._blob.read(offset, _PREFIX.size))
-        if checksum(stated) == of_length:
+        if crc32c(stated) == of_length:
             length = int.from_bytes(stated, "little")
             if start + length > self._size:
                 return None
             self._limits.check(limit, length, f"{self.name}: an entry")
             entry = self._blob.read(start, length)
-            if checksum(entry) == of_entry:
+            if crc32c(entry) == of_entry:
                 return entry
         raise DamageError(f"{self.name} is damaged at byte {offset} (checksum mismatch)")
 
@@ -178,8 +180,8 @@ class _Kind(NamedTuple):
     """What the entries of frames with the same columns and keys have in common."""
 
     description: bytes
-    #: For each column of each block, whether its bytes are written as they are.
-    is_raw: list[bool]
+    #: The places of the arrays that are written as text, and not as their bytes.
+    as_text: list[int]
     #: The second line, with a place for each value. None where `meta` needs tagging as a whole.
     line: str | None
 
@@ -209,14 +211,16 @@ class _EntryEncoder:
         if kind is None:
             kind = remember(self._kinds, signature, _kind(frame, has_system, arrays))
         others = ""
-        if False in kind.is_raw:
-            pairs = zip(arrays, kind.is_raw, strict=True)
-            others = ",".join([_column_text(values) for values, is_raw in pairs if not is_raw])
-            arrays = list(itertools.compress(arrays, kind.is_raw))
+        if kind.as_text:
+            others = ",".join([_column_text(arrays[place]) for place in kind.as_text])
+            for place in reversed(kind.as_text):
+                del arrays[place]
         if kind.line is None:
             line = f"[{_text(frame.step)},{_text(frame.time)},{_text(frame.meta)},[{others}]]\n"
         else:
-            line = kind.line % (*map(_text, (frame.step, frame.time, *frame.meta.values())), others)
+            values = frame.step, frame.time, *frame.meta.values()
+            texts = [_TEXT_OF.get(type(value), _text)(value) for value in values]
+            line = kind.line % (*texts, others)
         try:
             return b"".join([kind.description, line.encode(), *arrays])
         except TypeError:  # one is not contiguous
@@ -228,22 +232,30 @@ def _kind(frame: Frame, has_system: bool, arrays: list[Array]) -> _Kind:
     if "$" not in PLAIN.encode(dict.fromkeys(frame.meta)):
         places = ",".join(dump_json(key).replace("%", "%%") + ":%s" for key in frame.meta)
         line = f"[%s,%s,{{{places}}},[%s]]\n"
-    return _Kind(_description(frame, has_system) + b"\n", list(map(_is_raw, arrays)), line)
+    as_text = [place for place, values in enumerate(arrays) if not _is_raw(values)]
+    return _Kind(_description(frame, has_system) + b"\n", as_text, line)
 
 
 def _text(value: object) -> str:
-    """A value as tagged JSON. The usual ones take a tenth of the encoder's time."""
-    if value is None:
-        return "null"
-    if type(value) is float and math.isfinite(value):
-        return repr(value)
-    return _repeated_text(value) if type(value) in (str, int) else dump_json(PLAIN.encode(value))
+    return dump_json(PLAIN.encode(value))
 
 
-@functools.lru_cache(maxsize=32)
-def _repeated_text(value: str | int) -> str:
-    encoded = PLAIN.encode(value)
-    return str(encoded) if type(encoded) is int else dump_json(encoded)
+def _float_text(value: float) -> str:
+    return repr(value) if math.isfinite(value) else _text(value)
+
+
+def _integer_text(value: int) -> str:
+    return str(value) if abs(value) < 2**53 else _text(value)
+
+
+_repeated_text = functools.lru_cache(maxsize=32)(_text)
+# The same text as `_text` gives for the usual values, in a tenth of its time.
+_TEXT_OF: dict[type, Callable[[Any], str]] = {
+    float: _float_text,
+    int: _integer_text,
+    str: _repeated_text,
+    type(None): _repeated_text,
+}
 
 
 def _is_raw(values: Array) -> bool:
@@ -254,9 +266,13 @@ def _column_text(values: Array) -> str:
     """A column of ASCII names, as most are, is a plain list. Any other is tagged."""
     if type(values) is np.ndarray and values.dtype.kind == "O":
         names = values.tolist()
-        if set(map(type, names)) == {str} and (letters := "".join(names)).isascii():
+        try:
+            letters = "".join(names)
+        except TypeError:
+            letters = ""
+        if letters and letters.isascii():
             return '["' + '","'.join(names) + '"]' if letters.isalnum() else dump_json(names)
-    return dump_json(PLAIN.encode(values))
+    return _text(values)
 
 
 def _description(frame: Frame, has_system: bool) -> bytes:

@@ -46,7 +46,7 @@ def test_a_frame_of_a_trajectory(tmp_path, atoms, no_timer):
         for _ in range(2):
             trajectory.write(atoms)
         ours, system = effort(lambda: trajectory.write(atoms))
-    assert ours.total() <= 82 and system == {"stat": 1, "write": 1}
+    assert ours.total() <= 62 and system == {"stat": 1, "write": 1}
 
 
 def test_a_call_in_a_loop_of_appends(tmp_path, atoms, no_timer):
@@ -56,12 +56,11 @@ def test_a_call_in_a_loop_of_appends(tmp_path, atoms, no_timer):
     for _ in range(3):
         append()
     ours, system = effort(append)
-    assert ours.total() <= 145 and system["write"] == 1 and system["open"] <= 3
+    assert ours.total() <= 122 and system["write"] == 1 and system["open"] <= 3
     assert not {"replace", "fsync", "scandir"} & system.keys()
 
 
 def test_one_structure_passes_through_few_modules(tmp_path, atoms):
-    del atoms.arrays["momenta"]
     ase.io.write(tmp_path / "imports.mrec", atoms)
     ours, _ = effort(lambda: ase.io.write(tmp_path / "a.mrec", atoms))
     assert len(ours) <= 40, sorted(ours)

@@ -87,7 +87,7 @@ class SequenceForm:
 
     def taking(self, state: Frame, is_first: bool) -> SequenceForm:
         """The form that keeps every bit of this frame's positions: mostly this very one."""
-        if isinstance(grid := self.positions, XtcGrid):
+        if self.xtc is not None and isinstance(grid := self.positions, XtcGrid):
             columns = _narrow_positions(state)
             return self if columns and grid.holds(columns) else replace(self, xtc="pcodec")
         if is_first and self.looks_for_xtc and self._allows_xtc:
@@ -190,6 +190,8 @@ class GrowingTrajectory:
         self.system = None if system is None else conform(system)
         #: Whether the first frame gave the system, which then is no default for later frames.
         self.made_system = False
+        #: The last frame, as the trajectory holds it.
+        self.last: Frame | None = None
         self._matched_system: Frame | None = None
         self._has_uncommitted_rows = False
         self._writer: SequenceWriter
@@ -256,12 +258,13 @@ class GrowingTrajectory:
     def queue(self, parts: Parts) -> bool:
         """Take a frame if that needs no work on files. Otherwise return False, and use `add`."""
         state = self._state_of(parts)
-        if state is None or self.form.taking(state, not self.length) is not self.form:
+        if state is None or self.form.taking(state, not self._writer.length) is not self.form:
             return False
         try:
             self.is_full = self._writer.add(state)
         except Outgrown:
             return False
+        self.last = state
         return True
 
     def _state_of(self, parts: Parts) -> Frame | None:
@@ -270,7 +273,7 @@ class GrowingTrajectory:
         if system is None or system is self._matched_system or system is self.system:
             return state
         if self.system is None:
-            is_first_system = not self.length and (system.blocks or system.meta)
+            is_first_system = not self._writer.length and (system.blocks or system.meta)
             return None if is_first_system else parts.joined()
         if system == self.system or conform(system) == self.system:
             self._matched_system = system
@@ -293,8 +296,9 @@ class GrowingTrajectory:
         state = self._state_of(parts)
         if state is None and not self.length:
             raise InputError(f"{self._workspace.name}: the first frame does not match `system`")
+        self.last = parts.joined() if state is None else state
         if state is None:
-            self._generalize(parts.joined(), "the atoms or their topology change", False)
+            self._generalize(self.last, "the atoms or their topology change", False)
             return
         form = self.form.taking(state, not self.length)
         if not self.length:

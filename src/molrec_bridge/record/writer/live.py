@@ -30,13 +30,12 @@ class JournalingTransaction(Transaction):
         self._journal = JournalWriter(location.address, options)
         super().__init__(location, mode, options)
 
-    def _write_down(self, parts: Parts) -> bool:
+    def _write_down(self) -> bool:
         """Put the last frame in the journal. False means that only a commit can keep it."""
-        if self.trajectory is None or self.workspace.has_staged:
+        trajectory = self.trajectory
+        if trajectory is None or trajectory.last is None or self.workspace.has_staged:
             return False
-        has_system = self.trajectory.system is not None
-        frame = parts.state if has_system else parts.joined()
-        return self._journal.add(self.length - 1, frame, has_system)
+        return self._journal.add(self.length - 1, trajectory.last, trajectory.system is not None)
 
     def close_trajectory(self) -> None:
         with self.file_lock:
@@ -85,18 +84,18 @@ class LiveTransaction(JournalingTransaction):
             super().add_frame(parts)
             # A slow producer may be about to enter compiled code that lets no other thread run.
             is_slow = time.monotonic() - self._last_frame_at > COMMIT_INTERVAL
-            if is_slow or (self.is_journaling and not self._write_down(parts)):
+            if is_slow or (self.is_journaling and not self._write_down()):
                 self.commit()
             elif self._timer is None:
                 self.start_timer()
             self._last_frame_at = time.monotonic()
 
-    def _write_down(self, parts: Parts) -> bool:
+    def _write_down(self) -> bool:
         if not self._journal.is_in_place:
             if self._journal.frames:
                 return False  # someone has taken it, or moved the record
             self._check_claim()
-        return super()._write_down(parts)
+        return super()._write_down()
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

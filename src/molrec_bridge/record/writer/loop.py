@@ -16,7 +16,6 @@ import time
 from collections.abc import Iterator
 
 from molrec_bridge.errors import MolRecError
-from molrec_bridge.model import Parts
 from molrec_bridge.options import Options
 from molrec_bridge.record.host import Host
 from molrec_bridge.record.writer import live
@@ -35,7 +34,6 @@ class LoopTransaction(live.JournalingTransaction):
     def __init__(self, location: Location, mode: str, options: Options) -> None:
         self._committed_at = -math.inf
         self._fingerprint: object | None = None
-        self._last_frame: Parts | None = None
         self._committed_documents: dict[str, Document] = {}
         super().__init__(location, mode, options)
 
@@ -47,18 +45,13 @@ class LoopTransaction(live.JournalingTransaction):
     def _is_due(self) -> bool:
         return time.monotonic() - self._committed_at > live.COMMIT_INTERVAL
 
-    def add_frame(self, parts: Parts) -> None:
-        super().add_frame(parts)
-        self._last_frame = parts
-
     def journal_call(self) -> bool:
         """Keep the work of a call without a commit, if it was one frame and touched no file."""
-        frame, self._last_frame = self._last_frame, None
         trajectory = self.trajectory
-        if frame is None or trajectory is None or trajectory.queued != self._journal.frames + 1:
+        if trajectory is None or trajectory.queued != self._journal.frames + 1:
             return False
         has_same_documents = self.documents == self._committed_documents
-        return has_same_documents and not self._is_due and self._write_down(frame)
+        return has_same_documents and not self._is_due and self._write_down()
 
     def commit(self, is_last: bool = False) -> None:
         super().commit(is_last)
