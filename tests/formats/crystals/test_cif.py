@@ -11,6 +11,7 @@ import spglib
 from ase import Atoms
 
 import molrec_bridge as mrec
+from molrec_bridge.formats.crystals.symmetry import stated_symmetries
 
 NAMES = ("length_a", "length_b", "length_c", "angle_alpha", "angle_beta", "angle_gamma")
 CUBIC, HEXAGONAL = (8, 8, 8, 90, 90, 90), (3.21, 3.21, 5.21, 90, 90, 120)
@@ -44,7 +45,9 @@ def cell_for(group):
     return Atoms(cell=np.linalg.cholesky(metric)).cell.cellpar().round(8)
 
 
-def check_setting(group, seed):
+@pytest.mark.parametrize("seed", range(16))
+def test_each_spelling_of_a_setting(seed):
+    group = random.Random(seed).choice(list(gemmi.spacegroup_table_itb()))
     choose, operations = random.Random(seed).choice, group.operations()
     triplets = [f"'{each.triplet()}'" for each in operations]
     spellings = [
@@ -72,15 +75,24 @@ def check_setting(group, seed):
     assert found.number == group.number == atoms.info["spacegroup"].no
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_each_spelling_of_a_setting(seed):
-    check_setting(random.Random(seed).choice(list(gemmi.spacegroup_table_itb())), seed)
-
-
 @pytest.mark.slow
-def test_every_setting():
-    for seed, group in enumerate(gemmi.spacegroup_table_itb()):
-        check_setting(group, seed)
+def test_the_symbol_of_every_setting_gives_its_operations():
+    site = np.array([0.0713, 0.1931, 0.3377])
+    for group in gemmi.spacegroup_table_itb():
+        cell = Atoms(cell=cell_for(group)).cell
+
+        def values(*tags, symbol=group.xhm()):  # noqa: B008
+            return [symbol] if "space_group_name_h-m_alt" in tags else []
+
+        (symmetry,) = stated_symmetries(values, cell)
+        images = np.array([each.apply_to_xyz(site.tolist()) for each in group.operations()]) % 1
+        found = symmetry.orbit(site, 1, cell)
+        assert sorted(found.round(6).tolist()) == sorted(images.round(6).tolist()), group.xhm()
+
+
+def test_operations_without_quotes():
+    write("loop_\n_symmetry_equiv_pos_as_xyz\nx, y, z\n-x, -y, -z", ["C1 C .1 .2 .3 1"])
+    assert np.allclose(read().get_scaled_positions(), [(0.1, 0.2, 0.3), (0.9, 0.8, 0.7)])
 
 
 @pytest.mark.parametrize(

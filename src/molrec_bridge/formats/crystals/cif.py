@@ -331,6 +331,6 @@ CIF = Format(
     reader=CifSource,
     writer=write_cif,
     checked_against="gemmi, spglib and pymatgen",
-    checked_by="tests/formats/crystals/test_cif.py::test_partial_occupancy_in_and_out",
+    checked_by="tests/formats/crystals/test_cif.py::test_each_spelling_of_a_setting",
     note="The whole cell is read, with occupancies and site charges. Written in P 1.",
 )

@@ -44,7 +44,7 @@ class Symmetry:
     def orbit(self, site: Array, occupancy: float, cell: Cell) -> Array:
         """Each place once. A site that was rounded off its special position is put back on it."""
         if len(self._shifts) == 1:
-            return np.asarray(self._rotations @ site + self._shifts) % 1
+            return np.array([site % 1])
         is_coarse = np.allclose(site, site.round(2), rtol=0, atol=1e-9)
         for _ in range(3):  # near one element of symmetry, it may come near another
             offsets = _shortest(self._rotations @ site + self._shifts - site)
@@ -125,6 +125,9 @@ def stated_symmetries(values: Lookup, cell: Cell) -> list[Symmetry]:
     number = int(written) if written.isdecimal() and 0 < int(written) <= 230 else None
     tags = "space_group_symop_operation_xyz", "symmetry_equiv_pos_as_xyz"
     if triplets := list(filter(None, values(*tags))):
+        # Without quotes, `x, y, z` is three values.
+        triplets = re.split(r"(?<!,)\n", "\n".join(triplets))
+        triplets = ["".join(triplet.split()) for triplet in triplets]
         # Two operations may differ only by a whole cell.
         listed = list(dict.fromkeys(gemmi.Op(triplet.lower()).wrap() for triplet in triplets))
         if gemmi.Op() not in listed:
