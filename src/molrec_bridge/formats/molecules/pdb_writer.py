@@ -122,8 +122,10 @@ def _labels(frame: Frame, file: OutputFile) -> _Labels:
     symbols = zip(texts("element"), numbers, strict=True)
     elements = [own or chemical_symbols[number] for own, number in symbols]
     elements = ["" if symbol == "X" else symbol for symbol in elements]
-    others = zip(texts("name", "element", "bead_type", "type"), elements, strict=True)
-    names = [name or element or "X" for name, element in others]
+    # Readers guess the element from the name, and give up on a type's number.
+    kinds = ["" if kind.isdecimal() else kind for kind in texts("bead_type", "type")]
+    choices = zip(texts("name"), elements, kinds, strict=True)
+    names = [name or element or kind or "X" for name, element, kind in choices]
     chains, segments = texts("chain"), texts(SEGMENT_NAME)
     # Readers make these segment names of none.
     if set(segments) == {"SYSTEM"} or (segments == chains and max(map(len, chains), default=0) < 2):
