@@ -118,6 +118,7 @@ def test_an_unknown_style_is_kept_and_refused_by_name(path, tmp_path):
     assert [child.name for child in tmp_path.iterdir()] == ["a.mrec"]
 
 
+@pytest.mark.slow
 def test_whole_molecules_keep_it(sample, tmp_path):
     mrec.convert(sample, tmp_path / "dry.mrec", select="resname EOH")
     alone = ethanol_record(tmp_path, select="resname EOH")
@@ -136,6 +137,7 @@ def test_a_part_of_a_molecule_has_none(sample, tmp_path, is_record):
     assert "forcefield" not in mrec.open(tmp_path / "b.mrec")
 
 
+@pytest.mark.slow
 def test_appending_keeps_the_records_own(path, tmp_path):
     stored = mrec.open(path).forcefield
     gro, top = ethanol(tmp_path)
@@ -146,6 +148,7 @@ def test_appending_keeps_the_records_own(path, tmp_path):
     assert (mrec.open(path).forcefield, len(mrec.open(path).trajectory)) == (stored, 3)
 
 
+@pytest.mark.slow
 def test_a_topology_can_be_added_to_a_record_that_has_other_bonds(sample, tmp_path):
     with mrec.open(tmp_path / "plain.mrec", "w", units="real") as record:
         atoms = dict(zip("xyz", positions_in(sample).T, strict=True)) | {"type": ["X"] * 15}
@@ -154,6 +157,7 @@ def test_a_topology_can_be_added_to_a_record_that_has_other_bonds(sample, tmp_pa
     assert record_energy(tmp_path / "b.mrec") == record_energy(sample)
 
 
+@pytest.mark.slow
 def test_inputs_with_different_ones_give_none(sample, tmp_path):
     other = ethanol_record(tmp_path, "0.153 250000", "0.153 100000")
     with pytest.warns(mrec.LossWarning, match="another input has a different one"):
@@ -162,6 +166,7 @@ def test_inputs_with_different_ones_give_none(sample, tmp_path):
 
 
 @pytest.mark.parametrize("key", ["forcefield/bond.harmonic/k", "frame/pairs/n_bonds"])
+@pytest.mark.slow
 def test_salvage_keeps_no_part_of_one(path, tmp_path, key):
     chunk = next(file for file in (path / key).iterdir() if file.name != "zarr.json")
     chunk.write_bytes(bytes(chunk.stat().st_size))

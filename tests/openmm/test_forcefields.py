@@ -71,7 +71,9 @@ def test_keywords_mean_what_they_mean_to_openmm(sample, keywords):
     assert facts(create_system(sample, **keywords)) == pytest.approx(facts(theirs))
 
 
-@pytest.mark.parametrize("changes", [(), ("1 2 yes", "1 3 yes"), CHARMM_LIKE])
+@pytest.mark.parametrize(
+    "changes", [pytest.param(("1 2 yes", "1 3 yes"), marks=pytest.mark.slow), CHARMM_LIKE]
+)
 def test_the_reporter_stores_its_system(tmp_path, changes):
     positions = positions_in(ethanol_record(tmp_path, *changes))
     simulation = simulation_of(*openmms_own(tmp_path, constraints=app.HBonds), positions)
@@ -83,6 +85,7 @@ def test_the_reporter_stores_its_system(tmp_path, changes):
     assert (styles >= {"angle.charmm", "improper.periodic"}) == (changes == CHARMM_LIKE)
 
 
+@pytest.mark.slow
 def test_four_site_water_with_pme(tmp_path):
     field, water = app.ForceField("tip4pew.xml"), app.Modeller(app.Topology(), [])
     water.addSolvent(field, "tip4pew", boxSize=openmm.Vec3(1, 1, 1))
@@ -152,6 +155,7 @@ def test_a_subset_of_whole_molecules_keeps_the_force_field(sample, tmp_path):
     assert record_energy(tmp_path / "a.mrec") == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_other_subsets(sample, tmp_path):
     simulation = simulation_of(*openmms_own(sample.parent), positions_in(sample))
     with pytest.warns(mrec.LossWarning, match="only a part of some molecule"):

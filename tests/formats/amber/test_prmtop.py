@@ -32,9 +32,11 @@ def scattered(count):
 @pytest.mark.parametrize(
     ("name", "styles"),
     [
-        ("ace_mbondi3.parm7", {"dihedral.periodic"}),
-        ("ache.prmtop", {"improper.periodic"}),
-        ("chitosan.prmtop", {"dihedral.periodic"}),  # its 1-4 weights differ by dihedral
+        pytest.param("ace_mbondi3.parm7", {"dihedral.periodic"}, marks=pytest.mark.slow),
+        pytest.param("ache.prmtop", {"improper.periodic"}, marks=pytest.mark.slow),
+        pytest.param(
+            "chitosan.prmtop", {"dihedral.periodic"}, marks=pytest.mark.slow
+        ),  # its 1-4 weights differ by dihedral
         ("parmed_fad.prmtop", {"angle.charmm", "improper.harmonic"}),
         ("ala.ff19SB.OPC.parm7.bz2", {"cmap.charmm", "virtual_site.average3", "constraint.fixed"}),
     ],

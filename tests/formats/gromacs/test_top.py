@@ -30,7 +30,13 @@ def by_openmm(top, positions):
     return energy(app.GromacsTopFile(str(top)).createSystem(), positions)
 
 
-@pytest.mark.parametrize("changes", VARIANTS.values(), ids=VARIANTS)
+@pytest.mark.parametrize(
+    "changes",
+    [
+        pytest.param(changes, id=name, marks=[pytest.mark.slow] * (name != "cmap"))
+        for name, changes in VARIANTS.items()
+    ],
+)
 def test_in_and_out_with_the_energy_that_openmm_finds(tmp_path, changes):
     path = ethanol_record(tmp_path, *changes)
     positions = positions_in(path)
@@ -48,6 +54,7 @@ def test_in_and_out_with_the_energy_that_openmm_finds(tmp_path, changes):
     assert energy(amber, positions) == pytest.approx(expected, abs=2e-3)
 
 
+@pytest.mark.slow
 def test_a_pair_that_is_not_listed_does_not_count(tmp_path):
     path = ethanol_record(tmp_path)
     whole, positions = record_energy(path), positions_in(path)
@@ -55,6 +62,7 @@ def test_a_pair_that_is_not_listed_does_not_count(tmp_path):
     assert record_energy(ethanol_record(tmp_path, "1 9 1\n", "")) == pytest.approx(whole - pair)
 
 
+@pytest.mark.slow
 def test_the_entry_with_fewest_wildcards_wins_wherever_it_is(tmp_path):
     expected = record_energy(ethanol_record(tmp_path))
     wild = "X  CT OH X  9 0 0.70 3\n"
@@ -62,6 +70,7 @@ def test_the_entry_with_fewest_wildcards_wins_wherever_it_is(tmp_path):
     assert record_energy(moved) == expected
 
 
+@pytest.mark.slow
 def test_defines_letter_case_and_line_ends(tmp_path):
     expected = mrec.open(ethanol_record(tmp_path)).forcefield
     gro, top = ethanol(
@@ -89,12 +98,23 @@ def test_includes_are_looked_for_in_gmxlib(tmp_path, monkeypatch):
     ("old", "new", "term"),
     [
         ("#ifdef POSRES", "#ifndef POSRES", r"\[ position_restraints \] in ethanol"),
-        ("1 2 yes", "1 1 yes", "combination rule for C6 and C12"),
-        ("8 9 1\n", "8 9 2 0.1 1e7\n", r"\[ bonds \] of function 2"),
+        pytest.param(
+            "1 2 yes", "1 1 yes", "combination rule for C6 and C12", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "8 9 1\n", "8 9 2 0.1 1e7\n", r"\[ bonds \] of function 2", marks=pytest.mark.slow
+        ),
         ("8 9 1\n", "8 9 1 0.1 1e5 0.2 1e5\n", "B state"),
-        ("HO 1  0.42", "HO 1 0.42 1.008 HO 0 1.008", "B state"),
-        ("7 5 8 9 9", "5 1 6 8 2 35 30", "improper whose minimum is not at 0° or 180°"),
-        ("OH HO 1 0.096 460000", "", "OH-HO without parameters"),
+        pytest.param("HO 1  0.42", "HO 1 0.42 1.008 HO 0 1.008", "B state", marks=pytest.mark.slow),
+        pytest.param(
+            "7 5 8 9 9",
+            "5 1 6 8 2 35 30",
+            "improper whose minimum is not at 0° or 180°",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "OH HO 1 0.096 460000", "", "OH-HO without parameters", marks=pytest.mark.slow
+        ),
         ("[ defaults ]", '#include "gone.itp"\n[ defaults ]', r"gone\.itp"),
     ],
 )
@@ -117,6 +137,7 @@ def test_too_many_molecules_are_refused_before_any_is_made(tmp_path):
         ethanol_record(tmp_path, "SOL 2", "SOL 99999999999")
 
 
+@pytest.mark.slow
 def test_an_itp_file_has_the_atoms_that_mdanalysis_finds(tmp_path):
     mrec.convert(datafiles.ITP, tmp_path / "a.mrec")
     ours, theirs = universe(tmp_path / "a.mrec"), MDAnalysis.Universe(datafiles.ITP, to_guess=())

@@ -71,12 +71,12 @@ def convert(folder, script, **keywords):
     ("commands", "values"),
     [
         ("", {}),
-        ("pair_modify mix arithmetic", {"sigma": 2.5}),
+        pytest.param("pair_modify mix arithmetic", {"sigma": 2.5}, marks=pytest.mark.slow),
         ("pair_coeff 2 1 0.7 3.1", {"epsilon": 0.7, "sigma": 3.1}),
         ("variable k equal 40\nbond_coeff * ${k} &\n 1.0 # both types", {"k": 40}),
-        ("special_bonds amber", {"weights": (1 / 2, 5 / 6)}),
-        ("special_bonds coul 0 0 1", {"weights": (0, 1)}),
-        ("set type 2 charge 0.4", {"product": 0.2}),
+        pytest.param("special_bonds amber", {"weights": (1 / 2, 5 / 6)}, marks=pytest.mark.slow),
+        pytest.param("special_bonds coul 0 0 1", {"weights": (0, 1)}, marks=pytest.mark.slow),
+        pytest.param("set type 2 charge 0.4", {"product": 0.2}, marks=pytest.mark.slow),
         ("include more.in", {"k": 7}),
     ],
 )
@@ -93,6 +93,7 @@ def test_a_log_serves_as_the_script(tmp_path):
     assert record_energy(path) == pytest.approx(expected(k=30), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_script_alone_is_refused_and_is_not_collected(tmp_path):
     (tmp_path / "chain.in").write_text(SCRIPT)
     with pytest.raises(mrec.InputError, match="give its data file too"):
@@ -135,7 +136,7 @@ def test_its_own_types_and_cutoffs_come_back(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*does not hold")
-@pytest.mark.parametrize("units", ["real", "metal"])
+@pytest.mark.parametrize("units", ["real", pytest.param("metal", marks=pytest.mark.slow)])
 def test_rigid_water_and_pairs_of_their_own_go_out_and_come_back(tmp_path, units):
     own_pairs = "[ pairtypes ]\nHC OH 1 0.25 0.3\n[ bondtypes ]"
     path = ethanol_record(tmp_path, "[ bondtypes ]", own_pairs)
