@@ -130,10 +130,10 @@ def test_series_that_cannot_be_one_are_both_kept():
     assert (stored("e").unit, stored("e (b.mrec)").unit) == ("eV", "K")
 
 
-def test_a_write_that_leaves_observables_behind_says_so(command):
+def test_observables_go_with_the_frames_or_the_write_says_so(command):
     record_of("a.mrec", [0]), record_of("b.mrec", [1], rdf=mrec.Observable(np.ones(3), ""))
-    with pytest.warns(mrec.LossWarning, match="'rdf' of b.mrec is left behind"):
-        mrec.convert(["a.mrec", "b.mrec"], "run.mrec")
+    mrec.convert(["a.mrec", "b.mrec"], "run.mrec", strict=True)
+    assert_array_equal(stored("rdf (b.mrec)").values, np.ones(3))
     inputs = write_xtc("a.xtc", [0]), write_xvg("a.xvg", [0], 1)
     assert "not the observables of a.xvg" in command.fails("convert", *inputs, "o.xtc", "--strict")
     assert "not the observables of b.mrec" in command.fails(

@@ -100,8 +100,10 @@ class OutputObservables:
                 elif name in placed.get(source, {}):
                     stored_name, series = placed[source][name]
                     self._add(stored_name, timing, Piece(source, series))
-                elif source is base or not self._is_about_another_record(source, name, timing):
-                    self._add(name, timing, Piece(source, own[name]))
+                else:
+                    self._add(
+                        self._name_for(source, name, timing), timing, Piece(source, own[name])
+                    )
 
     def _moved(self, source: Source) -> MovedObservables:
         plan, own = self._plan, MovedObservables(source, _timings_in(source))
@@ -129,15 +131,12 @@ class OutputObservables:
             return True
         return plan.keeps_every_frame and len(plan.inputs.with_frames) == 1
 
-    def _is_about_another_record(self, source: Source, name: str, timing: Timing) -> bool:
-        """A result of all the frames of one record is not true of a merged one."""
-        if not isinstance(source, RecordSource) or timing in (Timing.CLOCKED, Timing.PER_FRAME):
-            return False
-        self._notices.lost(
-            f"the observable {name!r} of {source.name} is left behind, as it does not follow the "
-            "frames and has no clock of its own"
-        )
-        return True
+    def _name_for(self, source: Source, name: str, timing: Timing) -> str:
+        """A result of one record is not true of a merged one, so its name says whose it is."""
+        is_merged = isinstance(source, RecordSource) and source is not self._base
+        if is_merged and timing not in (Timing.CLOCKED, Timing.PER_FRAME):
+            return f"{name} ({os.path.basename(os.path.normpath(source.name))})"
+        return name
 
     def _add(self, name: str, timing: Timing, piece: Piece) -> None:
         own_name = name
