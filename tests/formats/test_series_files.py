@@ -9,7 +9,7 @@ import molrec_bridge as mrec
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("error::UserWarning")]
 
-FIELDS = "#! FIELDS time phi {}\n#! SET min_phi -pi\n#! SET max_phi pi\n"
+FIELDS = "#! FIELDS time sigma_phi {}\n#! SET min_phi -pi\n#! SET max_phi pi\n"
 CHUNKS = """# Chunk-averaged data for fix c and group all
 # Timestep Number-of-chunks Total-count
 # Chunk Ncount vx
@@ -30,7 +30,7 @@ def test_a_restart_replaces_rows_of_colvar_and_no_hill(name, values):
     with pytest.warns(mrec.AssumptionWarning, match="by default"):
         found = series_of("a.dat", f"{header}0 0 1\n1 0 2\n2 0 3\n{header}1 0 4\n2 0 5\n")
     assert found[name].values.tolist() == values
-    assert (found[name].unit, found["phi"].unit) == ("kJ/mol", "rad")
+    assert (found[name].unit, found["sigma_phi"].unit) == ("kJ/mol", "rad")
 
 
 def test_a_bad_row_is_named_by_its_line():

@@ -119,7 +119,9 @@ class Runs:
                 continue
             ours, theirs = clocks
             is_file = not any(isinstance(piece.source, RecordSource) for piece in (old, new))
-            overlaps = theirs[0] <= ours[-1] and ours[0] <= theirs[-1]
+            # Two kinds of file that cover one span, such as COLVAR and HILLS, are no restart.
+            follows = ours[-1] <= theirs[0] and ours[-1] < theirs[-1]
+            overlaps = not follows and ours[0] < theirs[-1]
             if is_file and old.source.format != new.source.format and overlaps:
                 return True
             if _is_same_tick(ours[0], theirs[0]) and not self._is_restarted:
