@@ -120,3 +120,9 @@ def test_a_package_that_a_host_misses_is_named(command, monkeypatch):
     Path("a.nc").write_bytes(b"CDF\x01" + bytes(40))
     error = command.fails("convert", "a.nc", "a.mrec", "--engine", "ase")
     assert "pip install netCDF4" in error and "malformed" not in error
+
+
+def test_the_types_of_a_binary_lammps_dump_are_not_taken_for_elements(command):
+    Path("dump.bin").write_bytes(bytes(range(64)))
+    flags = "--input-format", "lammps-dump-binary"
+    assert "binary2txt" in command.fails("convert", "dump.bin", "a.mrec", *flags)

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import OutputFile, Source, Stream
 from molrec_bridge.formats.text import plain_copy
 from molrec_bridge.formats.writers import in_units, only_one
@@ -47,9 +48,10 @@ class AseSource(EncodedAtoms):
 
     def _set_up(self) -> None:
         if self.format_name == "lammps-dump-binary":
-            self.job.notices.assumed(
-                f"{self.name} is read by ASE, which assumes metal units "
-                "and takes types for elements"
+            # ASE would take its types for elements, and its units for metal ones.
+            raise InputError(
+                f"{self.name} is a binary LAMMPS dump, which is not read; "
+                "make a text dump of it with LAMMPS's binary2txt"
             )
         self._stops_early = False
         if os.path.isfile(self.path):

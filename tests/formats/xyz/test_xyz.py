@@ -270,7 +270,6 @@ def test_lammps_times_need_a_unit_style():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("1\n\nH 1 2 3 0.5\n", "columns after the first 4"),
         ("1\n\nOW 1 2 3\n", "elements are guessed"),
         ("1\n\n8 1 2 3\n", "kept as types"),
         ('1\nstress="1 2 0 0 1 0 0 0 1"\nH 1 2 3\n', "not symmetric"),
@@ -360,3 +359,11 @@ def test_a_gpumd_stress_is_minus_its_pressure():
     frames, said = frames_of(text)
     assert [frame.meta["stress"][0] for frame in frames] == [0, -1, -2] and not said
     assert [frame.time for frame in frames] == [0, 0.001, 0.002]
+
+
+def test_columns_without_a_name_are_kept(command):
+    Path("a.xyz").write_text("1\n\nH 1 2 3 0.5 7\n" * 3)
+    Path("b.xyz").write_text("2\n\nH 1 2 3 core\nH 1 2 4\n" * 3)
+    for name, expected in (("a", [[0.5, 7]]), ("b", ["core", ""])):
+        assert "warning" not in command("convert", f"{name}.xyz", f"{name}.mrec", "--verify")
+        assert ase.io.read(f"{name}.mrec").arrays["unnamed_columns"].tolist() == expected

@@ -20,6 +20,8 @@ _DTYPES = {"R": "f8", "I": "O", "S": "O", "L": "O"}
 
 #: The words, in lower case, of a value that is known to be true or false.
 FLAGS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
+#: The array for the columns that `Properties` does not name.
+UNNAMED = "unnamed_columns"
 _FORTRAN_EXPONENT = re.compile(r"(\.\d*)[dD](?=[-+]?\d)")
 
 
@@ -72,6 +74,14 @@ class AtomColumns:
         except (ValueError, KeyError, OverflowError):
             return self._read_carefully(rows)
         return arrays, found > self.width
+
+    def unnamed(self, rows: list[str]) -> Array:
+        """What follows the named columns: a table of numbers, or else each atom's text."""
+        words = [row.split()[self.width :] for row in rows]
+        try:
+            return np.array(words, np.float64)
+        except ValueError:
+            return np.array(list(map(" ".join, words)), object)
 
     def _read_at_once(self, rows: list[str], found: int) -> dict[str, Array]:
         used = range(self.width) if found > self.width else None

@@ -21,7 +21,7 @@ from molrec_bridge.formats.ase_files import EncodedAtoms, write_with_ase
 from molrec_bridge.formats.contract import ANY_FRAME, ASE, MDANALYSIS, Format, Omission, Source
 from molrec_bridge.formats.mdanalysis_files import MDAnalysisSource
 from molrec_bridge.formats.text import READ_ERRORS, check_unended_table, open_text
-from molrec_bridge.formats.xyz.columns import BadRow, columns_for
+from molrec_bridge.formats.xyz.columns import UNNAMED, BadRow, columns_for
 from molrec_bridge.formats.xyz.comments import (
     Comment,
     PairSplitter,
@@ -177,6 +177,9 @@ class XyzSource(EncodedAtoms):
     ) -> dict[int, Iterator[Parts]]:
         rows = list(itertools.chain.from_iterable(text.rows for text in texts))
         whole = self._frame(texts[0]._replace(rows=rows))
+        unnamed = whole.column(UNNAMED)
+        if unnamed is not None and unnamed.dtype.kind != "f":
+            raise ValueError("each frame may have numbers there, though not as many")
         frames = _cut_up(whole, [len(text.rows) for text in texts], varying)
         return {text.at: frames for text in texts}
 
@@ -186,10 +189,7 @@ class XyzSource(EncodedAtoms):
             table = columns_for(header.properties)
             arrays, has_more = table.read(text.rows)
             if has_more:
-                self.job.notices.lost(
-                    f"{self.name} has columns after the first {table.width} that no Properties "
-                    "key names, and they are left out"
-                )
+                arrays[UNNAMED] = table.unnamed(text.rows)
             if LAMMPS_COMMENT.match(text.comment):
                 self._lammps.convert(header, arrays)
             return self._structures.frame(header, arrays)
