@@ -137,7 +137,7 @@ class MetricLog:
             raise damaged(store.name, f"{SECTION}/{group}/{folder}", "it is missing")
         if len({each.shape for each in arrays if each}) > 1 or len(arrays[0].shape) != 1:
             raise FormatError(f"{store.name}: the arrays of the metric {key!r} are not one length")
-        steps, times = (each and each.read_whole().tolist() for each in arrays[1:])
+        steps, times = (each.read_whole().tolist() if each else None for each in arrays[1:])
         places = {step: place for place, step in enumerate(steps or ())}
         return _Points(arrays[0].read_whole().tolist(), steps, times, places)
 
