@@ -178,9 +178,9 @@ def test_attachments_go_with_the_frames_of_every_record(command):
             Path(file).write_text(text)
         flags = [word for file in files for word in ("--attach", file)]
         command("convert", write_xtc(f"{name}.xtc", [0, 10]), f"{name}.mrec", *flags)
-    with pytest.warns(mrec.LossWarning, match="md.mdp of b.mrec is left behind"):
-        mrec.convert(["a.mrec", "b.mrec"], "run.mrec", frames=":2")
-    assert dict(mrec.open("run.mrec").attachments) == {"md.mdp": b"dt = 0.002", "notes": b"b"}
+    mrec.convert(["a.mrec", "b.mrec", "b.mrec"], "run.mrec", frames=":2")
+    expected = {"md.mdp": b"dt = 0.002", "md (2).mdp": b"", "notes": b"b"}
+    assert dict(mrec.open("run.mrec").attachments) == expected
     assert "no such file" in command.fails("convert", "a.xtc", "c.mrec", "--attach", "absent")
     assert "is a record" in command.fails("convert", "a.xtc", "c.xtc", "--attach", "notes")
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import os
 from collections.abc import Callable, Iterator
 
 from molrec_bridge.codec import documents
@@ -88,16 +90,17 @@ class RecordSource(Source):
         return [*names, "frame"] if has_snapshot else names
 
     def carry_attachments(self, writer: Writer) -> None:
+        """One whose name another file has taken gets a number, as in `md (2).mdp`."""
         given = attachments.read_attachments(self.contents.store)
         stored = attachments.read_attachments(writer.contents().store) if given else {}
+        digests = {name: attachment.sha256 for name, attachment in stored.items()}
         for name, attachment in given.items():
-            if name not in stored:
-                copy_attachment(writer, name, attachment)
-            elif stored[name].sha256 != attachment.sha256:
-                self.job.notices.lost(
-                    f"the attachment {name} of {self.name} is left behind, as "
-                    f"{writer.location.name} has another file of that name"
-                )
+            stem, suffix = os.path.splitext(name)
+            names = itertools.chain([name], (f"{stem} ({n}){suffix}" for n in itertools.count(2)))
+            free = next(n for n in names if digests.get(n, attachment.sha256) == attachment.sha256)
+            if free not in digests:
+                copy_attachment(writer, free, attachment)
+                digests[free] = attachment.sha256
 
     def begin_copy(self, writer: Writer) -> None:
         """Make the new record this one again: its documents, its unknown sections, its files."""
