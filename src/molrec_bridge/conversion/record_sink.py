@@ -198,6 +198,7 @@ class RecordSink:
         if note := _processing(self._plan):
             meta = writer.documents["meta"]
             meta[PROCESSING] = [*notes_in(meta), note]
+        writer.documents["meta"].setdefault("units", {})  # empty where no input states any
         writer.documents["meta"].update(self._plan.request.credits)
         _warn_of_unlike_processing(self._plan)
 

@@ -131,7 +131,7 @@ class _Loader:
         if self._lj is None:
             return
         params = self._lj.params
-        given = {
+        given: dict[tuple[str, str], tuple[Any, Any]] = {
             (row["itom"], row["jtom"]): (
                 row.get(f"epsilon{suffix}", row["epsilon"]),
                 row.get(f"sigma{suffix}", row["sigma"]),

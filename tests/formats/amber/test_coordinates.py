@@ -95,7 +95,7 @@ def test_a_text_trajectory_with_whole_boxes_that_was_cut(command):
 
 def test_a_text_trajectory_of_other_atoms(command):
     flags = ["-t", OCTAHEDRON / "argon.parm7"]
-    assert "do not belong together" in command.fails("convert", md.TRJ, "a.mrec", *flags)
+    assert "not make frames of 4 atoms" in command.fails("convert", md.TRJ, "a.mrec", *flags)
 
 
 def test_a_netcdf_trajectory_named_like_a_text_one(command):

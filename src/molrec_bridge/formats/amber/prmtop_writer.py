@@ -94,7 +94,8 @@ class PrmtopWriter:
         pointers[10:15] = size("EXCLUDED_ATOMS_LIST"), len(starts), *heavy
         pointers[15:19] = *(size(f"{kind}_FORCE_CONSTANT") for kind in kinds), 1
         if self._cell is not None:
-            pointers[27] = _BOX_SHAPES.get(tuple(np.round(self._cell[3:], 2).tolist()), 3)
+            alpha, beta, gamma = np.round(self._cell[3:], 2).tolist()
+            pointers[27] = _BOX_SHAPES.get((alpha, beta, gamma), 3)
         pointers[28] = np.diff([*starts, count + 1]).max()
         pointers[30] = (self._potential.masses == 0).sum()
         return pointers

@@ -58,7 +58,8 @@ class Symmetry:
         images = self._rotations @ site + self._shifts
         is_near = (abs(_shortest(images[:, None] - images)) < 1e-4).all(axis=2)
         places = images[~np.tril(is_near, -1).any(axis=1)]
-        return np.where(abs(_shortest(places)) < 1e-12, 0, places % 1)
+        wrapped: Array = np.where(abs(_shortest(places)) < 1e-12, 0, places % 1)
+        return wrapped
 
     def in_ase(self) -> Spacegroup | None:
         return _in_ase(self.number, self._triplets) if self.number else None
