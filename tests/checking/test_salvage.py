@@ -279,18 +279,21 @@ def test_a_host_is_given_no_positions_that_are_lost():
         ase.io.read("b.mrec")
 
 
-def test_a_journal_that_cannot_be_added_is_listed():
+@pytest.mark.parametrize("group", ["atoms", "box"])
+def test_a_journal_that_cannot_be_added_is_listed(group):
     with mrec.ase.Trajectory("live.mrec", "w") as trajectory:
         trajectory.write(ase.io.read("copper.xyz", 0))
         mrec.open("live.mrec").close()
         trajectory.write(ase.io.read("copper.xyz", 1))
         shutil.copytree("live.mrec", "a.mrec")
     assert Path("a.mrec/__journal").exists()
-    Path("a.mrec/trajectory/atoms/zarr.json").unlink()
+    Path(f"a.mrec/trajectory/{group}/zarr.json").unlink()
+    with pytest.raises(mrec.DamageError, match=f"trajectory/{group}"):
+        ase.io.read("a.mrec", 0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         done = mrec.convert("a.mrec", "b.mrec", salvage=True)
-    assert done.frames == 1
+    assert ase.io.read("b.mrec", ":") == ase.io.read("copper.xyz", ":1")
     assert done.left_out == ("any frames in __journal, which its last writer never committed",)
 
 

@@ -61,8 +61,8 @@ def test_nothing_is_overwritten_without_force(record, command):
 def test_bad_requests(record, command):
     assert "did you mean 'md.mdp'" in command.fails("extract", record, "md.mpd", "-o", "out")
     assert "no such file" in command.fails("attach", record, "copper.xyz", "missing")
-    Path("empty").mkdir()
-    assert "has no files" in command.fails("attach", record, "empty")
+    Path("bare").mkdir()
+    assert "has no files" in command.fails("attach", record, "bare")
     assert "no such record" in command.fails("attach", "other.mrec", "meta")
     Path("sub").mkdir()
     Path("sub/meta").write_text("another")

@@ -74,6 +74,7 @@ def test_vasp_keeps_energy_forces_and_stress(command, name):
     given = ase.io.read(ASE_DATA / "vasp" / name)
     command("convert", ASE_DATA / "vasp" / name, "vasp.mrec", "--verify")
     command("convert", "vasp.mrec", "vasp.xyz", "--verify")
+    given.info["converged"] = True
     assert_same_images([ase.io.read("vasp.mrec")], [given])
     results = ase.io.read("vasp.xyz").calc.results
     for key in ("energy", "forces", "stress"):
@@ -115,19 +116,27 @@ def test_what_mdanalysis_reads(command, names):
 
 
 @pytest.mark.parametrize(
-    "name", ["a.cif", "a.xyz", "a.traj", "a.db", "POSCAR", "XDATCAR", "a.md", "a.geom", "a.json"]
+    "name", ["a.cif", "a.xyz", "a.traj", "a.db", "POSCAR", "XDATCAR", "a.json"]
 )
 def test_what_ase_reads(command, name):
     images = ase.io.read("copper.xyz", ":1" if name == "POSCAR" else ":3")
-    kind = {"a.md": "castep-md", "a.geom": "castep-geom"}.get(name)
-    ase.io.write(name, [bulk("NaCl", "rocksalt", 5.6)] if name == "a.cif" else images, kind)
+    ase.io.write(name, [bulk("NaCl", "rocksalt", 5.6)] if name == "a.cif" else images)
     command("convert", name, "a.mrec", "--verify")
-    assert_same_images(ase.io.read("a.mrec", ":"), ase.io.read(name, ":", kind))
+    assert_same_images(ase.io.read("a.mrec", ":"), ase.io.read(name, ":"))
 
 
-def test_castep(command):
-    command("convert", ASE_DATA / "castep/md.castep", "a.mrec", "--verify")
-    assert_same_images(ase.io.read("a.mrec", ":"), ase.io.read(ASE_DATA / "castep/md.castep", ":"))
+@pytest.mark.parametrize("kind", ["castep-md", "castep-geom", "castep-castep"])
+def test_castep(command, kind):
+    """ASE converts these files with the constants of 2002, so the last digits differ."""
+    name = ASE_DATA / "castep/md.castep"
+    if kind != "castep-castep":
+        name = kind.replace("castep-", "a.")
+        ase.io.write(name, ase.io.read("copper.xyz", ":3"), kind)
+    command("convert", name, "a.mrec", "--verify")
+    for ours, theirs in zip(ase.io.read("a.mrec", ":"), ase.io.read(name, ":", kind), strict=True):
+        assert ours.numbers.tolist() == theirs.numbers.tolist()
+        for get in ("get_positions", "get_cell", "get_forces"):
+            assert np.allclose(getattr(ours, get)(), getattr(theirs, get)(), rtol=1e-6, atol=0)
 
 
 @pytest.mark.parametrize("name", ["a.xtc", "a.trr", "a.ncdf", "a.h5md", "a.pdb", "a.trz", "a.traj"])

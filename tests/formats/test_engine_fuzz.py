@@ -51,7 +51,10 @@ def read(tmp_path):
     return frames
 
 
-@pytest.mark.parametrize("sample", SAMPLES)
+# The NetCDF library takes seconds over some damaged headers.
+@pytest.mark.parametrize(
+    "sample", [pytest.param(s, marks=pytest.mark.slow) if "ncrst" in s else s for s in SAMPLES]
+)
 def test_random_damage(read, sample):
     chance, refused = random.Random(sample), 0
     for _ in range(80):

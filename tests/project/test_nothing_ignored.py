@@ -178,5 +178,5 @@ def test_reduced_units_do_not_turn_physical_unsaid(here):
         record.trajectory.append(mrec.Frame({"atoms": atoms}, time=0.5))
     with pytest.warns(mrec.AssumptionWarning):
         read = ase.io.read("lj.mrec")
-    with pytest.warns(mrec.AssumptionWarning, match="stored as if in Å"):
-        ase.io.write("again.mrec", read)
+    ase.io.write("again.mrec", read)
+    assert set(mrec.open("again.mrec").meta["units"].values()) == {"lj"}

@@ -42,7 +42,8 @@ def test_every_kind_of_section(tmp_path):
             record.status = {"state": "failed"}
     assert attributes(path, "forcefield") == forcefield.meta
     assert read_plain(path, "observables/loss").tolist() == [3, 1]
-    assert mrec.validate(path) == mrec.Report()
+    report = mrec.validate(path)  # this force field has neither a name nor styles
+    assert not report.departures and {error.split()[1] for error in report.errors} == {"forcefield"}
     for read in (ase.io.read, bridge.universe):
         with pytest.raises(mrec.InputError, match="has no atoms; it holds .*forcefield"):
             read(path)

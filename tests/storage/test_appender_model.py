@@ -28,7 +28,7 @@ def test_an_array_holds_what_was_committed(tmp_path, seed):
     spec = ArraySpec(dtype, (1 + seed // 2 % 2, 2), "none", nodes.blank(dtype), {})
     workspace = Workspace(Location.of(tmp_path / "a.mrec"), "w", Options(sync=False))
     nodes.write_group(workspace.stage("section"))
-    workspace.publish()
+    workspace.publish(is_last=False)
     expected = np.full((rng.choice([0, 0, 3, 600]), 2), fill, dtype)
     appender = Appender.create(workspace, KEY, spec, len(expected))
     for _ in range(14):

@@ -198,7 +198,8 @@ class RecordSink:
         if note := _processing(self._plan):
             meta = writer.documents["meta"]
             meta[PROCESSING] = [*notes_in(meta), note]
-        writer.documents["meta"].setdefault("units", {})  # empty where no input states any
+        if not isinstance(self._first, RecordSource):
+            writer.documents["meta"].setdefault("units", {})  # empty where the file states none
         writer.documents["meta"].update(self._plan.request.credits)
         _warn_of_unlike_processing(self._plan)
 

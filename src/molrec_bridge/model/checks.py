@@ -33,6 +33,10 @@ def short_label(state: Frame, atoms: int | None) -> str | None:
     forces = PLAIN.decode(stored) if isinstance(stored, dict) else stored
     if not isinstance(forces, np.ndarray) or forces.size % 3 or atoms in (None, forces.size // 3):
         return None
+    # An entry of ASE's `info` may have that name too, and hold anything.
+    _, has_list, results = str(state.meta.get("ase_fields")).partition('"results":')
+    if has_list and '["forces",' not in results:
+        return None
     return f"it has forces for {forces.size // 3} of its {atoms} atoms"
 
 

@@ -5,6 +5,7 @@ A kill, or another writer that appends, leaves more than the notes say. Neither 
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator
 
@@ -12,7 +13,7 @@ from molrec_bridge.codec import keys
 from molrec_bridge.codec.keys import BOX_PARTS, LEGACY, PACKED
 from molrec_bridge.codec.read.columns import Column
 from molrec_bridge.codec.read.layouts import Layout
-from molrec_bridge.errors import damaged
+from molrec_bridge.errors import DamageError, damaged
 from molrec_bridge.storage.arrays.metadata import parsing
 from molrec_bridge.storage.seals import OURS
 from molrec_bridge.storage.stores.store import METADATA, Store, is_chunk_name, join
@@ -28,6 +29,29 @@ def check_notes(layout: Layout) -> None:
         _check_cut_arrays(layout)
         _check_updates(layout)
         _check_masks(layout)
+        _check_groups(layout)
+
+
+def _check_groups(layout: Layout) -> None:
+    """Whoever adds frames would make a lost block anew, with fill values in the earlier ones."""
+    if layout.kind != PACKED or not (layout.notes and layout.length):
+        return
+    gone = (layout.declaration or {}).get("blocks", {}).keys() - layout.tracks.keys()
+    if layout.box is None and _lists_a_box(layout):
+        gone.add("box")
+    if gone:
+        key = join(layout.key, min(gone))
+        raise damaged(layout.store.name, key, f"its {METADATA} is missing")
+
+
+def _lists_a_box(layout: Layout) -> bool:
+    """Whether the last frame says that it has one."""
+    fields = layout.keys.get(keys.FIELDS)
+    if fields is None:
+        return False
+    with contextlib.suppress(DamageError):  # reading that frame reports it
+        return '"box":true' in str(fields.column.rows(layout.length - 1, layout.length)[0])
+    return False
 
 
 def _check_length(layout: Layout) -> None:
