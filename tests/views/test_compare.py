@@ -75,11 +75,32 @@ def test_errors_against_a_second_set(images, command):
     images[1].positions[0, 0] += 0.01
     for wrong, message in (
         (images, "frame 1 of"),
+        (images, "with other positions"),
         (images[::-1], "frame 0 of"),
+        (images[::-1], "with another number of atoms"),
         (images[:2], "has 2"),
     ):
         ase.io.write("other.mrec", wrong)
         assert message in command.fails("compare", "set.mrec", "--against", "other.mrec")
+
+
+def test_vacuum_along_an_open_axis_matters_only_to_a_stress(images, command):
+    def write(frame, axis):
+        others = ase.io.read("set.mrec", ":")
+        others[frame].cell[axis] *= 5
+        others[frame].calc.atoms.cell = others[frame].cell
+        ase.io.write("other.mrec", others)
+
+    for atoms in images:
+        atoms.pbc = atoms.calc.atoms.pbc = [True, True, False]
+    ase.io.write("set.mrec", images)
+    arguments = "compare", "set.mrec", "--against", "other.mrec"
+    write(0, 2)
+    assert errors_in(json.loads(command(*arguments, "--json"))) == [0, 0, 0, 0]
+    write(0, 1)
+    assert "another cell" in command.fails(*arguments)
+    write(1, 2)
+    assert "depth of vacuum" in command.fails(*arguments)
 
 
 def test_what_is_left_out_is_said(images, command):

@@ -162,7 +162,7 @@ def _errors(chain: Chain, other: Chain, prefix: str) -> dict[str, Errors]:
     errors = {name: Errors(chain.length, strides[name]) for name in names}
     for frames in _portions(natoms):
         if other is not chain:
-            _check_same_structures(chain, other, frames)
+            _check_same_structures(chain, other, frames, "stress" in names)
         for name in names:
             reference = _numbers(chain, name, name, frames)
             predicted = _numbers(other, prefix + name, name, frames)
@@ -219,28 +219,34 @@ def _numbers(chain: Chain, key: str, name: str, frames: Array) -> Array:
     raise InputError(f"{chain.name}: {key!r} must be {needed[name]}, alike in every frame")
 
 
-def _check_same_structures(chain: Chain, other: Chain, frames: Array) -> None:
-    """Atoms may have been wrapped into the cell."""
+def _check_same_structures(chain: Chain, other: Chain, frames: Array, with_stress: bool) -> None:
+    """Atoms may have been wrapped into the cell. Vacuum along open axes changes only a stress."""
     ours, theirs = (
         {name: label.values for name, label in each.gather(frames, [*GEOMETRY, "pbc"]).items()}
         for each in (chain, other)
     )
-    differs = ours["natoms"] != theirs["natoms"]
-    if not differs.any():
-        owners = np.arange(len(frames)).repeat(ours["natoms"])
-        cells, moves = ours["cell"], theirs["positions"] - ours["positions"]
-        periods = np.rint(np.einsum("ni,nij->nj", moves, np.linalg.pinv(cells)[owners]))
-        moves -= np.einsum("ni,nij->nj", periods * ours["pbc"][owners], cells[owners])
-        is_other = (np.abs(moves) > _SAME_PLACE).any(axis=1) | (
-            ours["numbers"] != theirs["numbers"]
-        )
-        differs = (np.abs(cells - theirs["cell"]) > _SAME_PLACE).any(axis=(1, 2))
-        differs[owners[is_other]] = True
-    if differs.any():
-        raise InputError(
-            f"frame {frames[differs.argmax()]} of {other.name} is another structure than that of "
-            f"{chain.name}; they must be the same structures in the same order"
-        )
+
+    def refuse(differing: Array, what: str) -> None:
+        if len(differing):
+            raise InputError(
+                f"frame {differing[0]} of {other.name} is another structure than that of "
+                f"{chain.name}, with {what}; they must be the same structures in the same order"
+            )
+
+    refuse(frames[ours["natoms"] != theirs["natoms"]], "another number of atoms")
+    owners = np.arange(len(frames)).repeat(ours["natoms"])
+    refuse(frames[owners[ours["numbers"] != theirs["numbers"]]], "other elements")
+    cells, moves = ours["cell"], theirs["positions"] - ours["positions"]
+    periods = np.rint(np.einsum("ni,nij->nj", moves, np.linalg.pinv(cells)[owners]))
+    moves -= np.einsum("ni,nij->nj", periods * ours["pbc"][owners], cells[owners])
+    refuse(frames[owners[(np.abs(moves) > _SAME_PLACE).any(axis=1)]], "other positions")
+    is_other_axis = (np.abs(cells - theirs["cell"]) > _SAME_PLACE).any(axis=2)
+    refuse(frames[(is_other_axis & ours["pbc"]).any(axis=1)], "another cell")
+    if with_stress:
+        stresses = np.ma.asarray(chain.gather(frames, ["stress"])["stress"].values)
+        has_stress = ~np.ma.getmaskarray(stresses).reshape(len(frames), -1).all(axis=1)
+        is_rescaled = has_stress & is_other_axis.any(axis=1)
+        refuse(frames[is_rescaled], "another depth of vacuum, on which its stress depends")
 
 
 def _described(chain: Chain, frame: int) -> Document:
