@@ -10,6 +10,7 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from training_sets import plain_set, varied_set
 
+import molrec_bridge as mrec
 from molrec_bridge.ase import Trajectory, decoder
 from molrec_bridge.ase.sets import chain
 from molrec_bridge.views import measures as compositions
@@ -152,3 +153,11 @@ def test_groups_of_any_value(stats, command):
     assert "\\x1b[2J" in command("stats", "set.mrec", "--by", "kind")
     assert "did you mean 'kind'" in command.fails("stats", "set.mrec", "--by", "kinds")
     assert "a value of each atom" in command.fails("stats", "set.mrec", "--by", "forces")
+
+
+def test_a_record_of_metrics_alone(stats, here):
+    with mrec.open("fit.mrec", "w") as record:
+        for step, loss in enumerate([3.0, 2.0, 1.0]):
+            record.metrics.log("train/loss", loss, step=step)
+    loss = stats("fit.mrec")["observables"]["train/loss"]
+    assert (loss["mean"], loss["drift"]) == pytest.approx((2, -2))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
+from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
@@ -18,6 +19,7 @@ from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.units import ASE_UNITS, REDUCED
 from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.reader import read_contents
+from molrec_bridge.record.sections.metrics import as_observables
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location, PathLike
 from molrec_bridge.views.measures import (
@@ -37,11 +39,16 @@ _NOT_LABELS |= {field.key for field in fields.FIELDS if field.is_identity}
 def statistics(
     path: PathLike, by: str | None = None, **options: Unpack[OptionArguments]
 ) -> Document:
-    """The figures of a record's frames and observables. With `by`, those of each group too."""
+    """The figures of a record's frames, observables and metrics. With `by`, of each group too."""
     location, chosen = Location.of(path), Options.of(options)
     with contextlib.closing(read_contents(location, chosen)) as contents:
-        observables = series_statistics(contents.observables())
-        if "observables" in contents.sections and contents.frames_section() is None and not by:
+        metrics = {
+            name: replace(metric, time_dependent=True)
+            for name, metric in as_observables(contents).items()
+        }
+        observables = series_statistics(metrics) | series_statistics(contents.observables())
+        has_series = "observables" in contents.sections or metrics
+        if has_series and contents.frames_section() is None and not by:
             return {"path": location.name, "frames": 0, "observables": observables}
     source = AtomsSource(location, chosen, None)
     try:
