@@ -17,6 +17,7 @@ from molrec_bridge.model.units import REDUCED, Units
 from molrec_bridge.record.reader import parts_with_aligned_joined
 
 Item = TypeVar("Item")
+_TRAINERS_WITH_THE_SUFFIX = {"cfg": "mtp", "lammps-data": "n2p2"}
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
@@ -93,7 +94,8 @@ def _has_break(value: object) -> bool:
 def only_one(frames: Iterator[Item], format_name: str) -> Item:
     first = next(frames)
     if next(frames, None) is not None:
-        raise InputError(
-            f"{format_name} holds one frame, and there are more; pick one with -n, such as -n -1"
-        )
+        advice = "pick one with -n, such as -n -1"
+        if trainer := _TRAINERS_WITH_THE_SUFFIX.get(format_name):
+            advice += f", or write a training set with --output-format {trainer}"
+        raise InputError(f"{format_name} holds one frame, and there are more; {advice}")
     return first

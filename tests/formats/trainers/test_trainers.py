@@ -128,3 +128,9 @@ def test_n2p2_in_other_units(command, length, size):
     atoms = ase.io.read("a.mrec")
     found = atoms.positions[0, 2], atoms.get_forces()[0, 2], atoms.get_potential_energy()
     assert found == pytest.approx((2 * size, 5 / size, -3))
+
+
+@pytest.mark.parametrize(("file", "name"), [("train.cfg", "mtp"), ("input.data", "n2p2")])
+def test_a_suffix_that_another_format_has_leads_to_the_flag(command, file, name):
+    labelled("Cu", "CuO")
+    assert f"--output-format {name}" in command.fails("convert", "set.mrec", file)
