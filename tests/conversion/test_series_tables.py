@@ -4,8 +4,10 @@ import csv
 import json
 from pathlib import Path
 
+import ase.io
 import numpy as np
 import pytest
+from ase import Atoms
 from numpy.testing import assert_allclose
 from run_files import frame, write_record
 
@@ -86,6 +88,13 @@ def test_metrics_and_the_values_of_frames_are_exported(command):
     state.meta["pe"] = -1.5
     command("convert", write_record("md.mrec", [state], "metal"), "md.csv")
     assert cells("md.csv") == [["Time (ps)", "Step", "pe (eV)"], ["2.0", "4", "-1.5"]]
+
+
+def test_the_time_of_frames_from_ase_is_exported_once(command):
+    clocks = [{"time": time, "time_unit": "ps", "gap": 1.5} for time in (0.5, 1.0)]
+    ase.io.write("md.mrec", [Atoms("H", info=clock) for clock in clocks])
+    command("convert", "md.mrec", "md.csv")
+    assert Path("md.csv").read_text().splitlines()[0] == "Time (ps),Step,gap"
 
 
 def test_what_cannot_be_exported_is_refused(command):

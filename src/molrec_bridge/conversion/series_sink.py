@@ -19,7 +19,7 @@ from molrec_bridge.formats.contract import WHOLE
 from molrec_bridge.formats.gromacs.dhdl import windows_in
 from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.formats.text import open_bytes, split_compression
-from molrec_bridge.model.quantities import KEY_QUANTITIES, is_private
+from molrec_bridge.model.quantities import KEY_QUANTITIES, is_private, unescaped
 from molrec_bridge.model.series import SUMS, Observable, Ticks
 from molrec_bridge.model.units import REDUCED, factor
 from molrec_bridge.record.sections.metrics import as_observables
@@ -113,6 +113,8 @@ class SeriesSink:
             times.append(state.time and state.time * scale)
             steps.append(state.step)
             for key, value in state.meta.items():
+                if unescaped(key) == "time" and state.time is not None:
+                    continue  # ASE's own copy of the clock
                 if isinstance(value, float | np.floating) and not is_private(key):
                     unit = source.units.stated(KEY_QUANTITIES.get(key), key)
                     first = units.setdefault(key, unit)
