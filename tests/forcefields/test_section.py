@@ -128,6 +128,18 @@ def test_whole_molecules_keep_it(sample, tmp_path):
     assert record_energy(tmp_path / "dry.mrec") == record_energy(alone) == expected
 
 
+def test_one_of_several_systems_keeps_it_unless_atoms_are_selected(sample, tmp_path):
+    water, alcohol, both = (tmp_path / f"{name}.mrec" for name in ("water", "alcohol", "both"))
+    mrec.convert(sample, water, select="resname SOL")
+    mrec.convert(sample, alcohol, select="resname EOH")
+    mrec.convert([water, alcohol], both)
+    mrec.convert(both, tmp_path / "whole.mrec", frames=1)
+    assert mrec.open(tmp_path / "whole.mrec").forcefield == mrec.open(sample).forcefield
+    with pytest.warns(mrec.LossWarning, match="force field .* is not kept"):
+        mrec.convert(both, tmp_path / "cut.mrec", frames=1, select="not name HO")
+    assert "forcefield" not in mrec.open(tmp_path / "cut.mrec")
+
+
 @pytest.mark.parametrize("is_record", [True, False])
 def test_a_part_of_a_molecule_has_none(sample, tmp_path, is_record):
     gro, top = ethanol(tmp_path)

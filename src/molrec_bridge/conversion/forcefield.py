@@ -43,11 +43,12 @@ class OutputForceField:
             return None
         first = self._givers[0]
         # Types link each frame to the force field of its own input, whatever atoms it has.
-        if self._atoms_change and (rows is not None or self._givers != self._sources):
+        is_mixed = self._atoms_change or _holds_several_systems(first)
+        if is_mixed and (rows is not None or self._givers != self._sources):
             obstacle = "the atoms or their bonds change between frames"
         elif any(other.forcefield != first.forcefield for other in self._givers):
             obstacle = "another input has a different one"
-        elif self._has_part_of_a_molecule(first, rows):
+        elif not is_mixed and self._has_part_of_a_molecule(first, rows):
             obstacle = "only a part of some molecule is selected"
         else:
             return first.forcefield
@@ -62,6 +63,15 @@ class OutputForceField:
         if "id" in given and "id" in kept and len(np.unique(given["id"])) == given.count:
             rows = np.flatnonzero(np.isin(given["id"], kept["id"]))
         return given.count != kept.count and (rows is None or cuts_a_molecule(whole, rows))
+
+
+def _holds_several_systems(source: Source) -> bool:
+    """Then its first frame does not tell which molecules the chosen frames have."""
+    if source.system is not None or (source.length or 0) < 2:
+        return False
+    first = source.frame(0).joined()
+    others = (source.frame(number).joined() for number in range(1, source.length or 0))
+    return not all(same_links(first, other) for other in others)
 
 
 def same_links(first: Frame, second: Frame) -> bool:
