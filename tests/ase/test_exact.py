@@ -21,6 +21,7 @@ from ase.calculators.singlepoint import (
 )
 from ase.spacegroup import Spacegroup
 from comparing import assert_same_atoms, assert_same_images
+from generators import seeds
 
 import molrec_bridge as mrec
 from molrec_bridge.ase import to_atoms, to_frame
@@ -88,7 +89,7 @@ def random_atoms(rng, numbers):
 
 
 @pytest.mark.parametrize("layout", ["auto", "ragged"])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(range(12), 4))
 def test_generated_sequences(tmp_path, seed, layout):
     rng = np.random.default_rng(seed)
     counts = rng.integers(0, 7, 12) if seed % 2 else [4] * 12
@@ -102,7 +103,7 @@ def test_generated_sequences(tmp_path, seed, layout):
     assert [error for error in errors if "it has forces for" not in error] == []
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", seeds(range(20), 5))
 def test_generated_structures_alone_and_appended(tmp_path, seed):
     rng = np.random.default_rng(1000 + seed)
     images = [random_atoms(rng, rng.integers(0, 90, seed % 5)) for _ in range(3)]

@@ -131,6 +131,7 @@ def test_slices_go_to_workers_and_batches_build_no_atoms(tmp_path):
     assert got["positions"][:, 0].tolist() == [3, 3, 3, 3, 1, 1]
 
 
+@pytest.mark.slow
 def test_everything_may_change_at_frame_100000(tmp_path):
     def images():
         atoms = Atoms("H2")

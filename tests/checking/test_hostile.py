@@ -36,7 +36,9 @@ def read_all(path, **options):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps on memory and time are Linux's")
-@pytest.mark.parametrize("part", ["metadata", "indexes", "values", "absurdities"])
+@pytest.mark.parametrize(
+    "part", ["metadata", "indexes", "values", pytest.param("absurdities", marks=pytest.mark.slow)]
+)
 def test_under_caps_on_memory_and_time(part, tmp_path):
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     result = subprocess.run(

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from generators import random_frame, random_sequence
+from generators import random_frame, random_sequence, seeds
 
 import molrec_bridge as mrec
 
@@ -31,7 +31,7 @@ def test_frame_sections(tmp_path, seed, suffix):
         ("auto", False, ".mrec"),
     ],
 )
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", seeds(range(10), 4))
 def test_sequences(tmp_path, seed, layout, same_atoms, suffix):
     frames = random_sequence(seed, same_atoms)
     path = tmp_path / f"run{suffix}"
@@ -47,7 +47,7 @@ def test_sequences(tmp_path, seed, layout, same_atoms, suffix):
 
 
 @pytest.mark.parametrize("layout", ["auto", "ragged"])
-@pytest.mark.parametrize("seed", range(100, 108))
+@pytest.mark.parametrize("seed", seeds(range(100, 108), 2))
 def test_sequences_appended_one_frame_at_a_time(tmp_path, seed, layout):
     frames = random_sequence(seed, same_atoms=seed % 2 == 0)
     for frame in frames[1:]:

@@ -1,12 +1,19 @@
 """Seeded generators of arbitrary frames."""
 
 import numpy as np
+import pytest
 
 import molrec_bridge as mrec
 from molrec_bridge import Block, Box, Frame
 
 NAMES = ["E", "e", "a/b", "__x", "zarr.json", "", "offset", "é", "X", "mrec_fields", "step", "."]
 DTYPES = ["f8", "f4", "f2", "i1", "u2", "i8", "u8", "?", "c8", "c16", "O"]
+
+
+def seeds(every, everyday):
+    """Only the first `everyday` seeds run with the README's tests."""
+    slow = [pytest.param(seed, marks=pytest.mark.slow) for seed in every[everyday:]]
+    return [*every[:everyday], *slow]
 
 
 def random_values(rng, dtype, shape):

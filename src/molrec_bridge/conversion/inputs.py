@@ -85,7 +85,7 @@ class Inputs:
     @property
     def selected_rows(self) -> Array | None:
         """The atoms of `--select`, if the frames come with only those."""
-        return self._given and self._given.rows
+        return None if self._given is None else self._given.rows
 
     def reference(self) -> StreamFrame | None:
         """The first frame of `--reference`. Bare coordinates are of the topology's atoms."""

@@ -102,7 +102,7 @@ class GroupEncoder:
         """Give the frame its box, with the origin taken out of `data`."""
         dimensions = ts.dimensions
         if dimensions is None:
-            if np.shape(data.get(fields.TURNED_CELL)) == (3, 3):
+            if np.shape(data.get(fields.TURNED_CELL, ())) == (3, 3):
                 vectors = np.transpose(data.pop(fields.TURNED_CELL))
                 frame.box = Box(vectors, data.pop(fields.ORIGIN, None))
             return

@@ -93,7 +93,9 @@ class FrameTables:
         """The frame's table, once that is likely to save more time than it takes to make."""
         number = frame // _FRAMES_PER_TABLE
         # Reading in order never comes back.
-        is_next = frame == previous + 1 and self._tables.pop(previous // _FRAMES_PER_TABLE, None)
+        is_next = False
+        if frame == previous + 1:
+            is_next = bool(self._tables.pop(previous // _FRAMES_PER_TABLE, None))
         is_full = len(self._tables) >= _MOST_TABLES
         self._visits[number] += 1
         if not is_next and self._visits[number] < (_VISITS_TO_DISPLACE if is_full else _VISITS):

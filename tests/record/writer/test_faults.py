@@ -35,6 +35,7 @@ CASES = {
     "restructure": (OLD, "packed", "a", [frame(2), frame(3, 3)]),
     "replace a zip": (OLD, "packed", "w", [frame(5)]),
 }
+QUICK = ("create", "replace", "append packed", "append ragged", "add an index", "replace a zip")
 STEPS = ("open", "write", "mkdir", "replace", "unlink", "rmdir", "truncate")
 
 
@@ -132,7 +133,9 @@ def test_a_stop_at_each_step(case, disk, tmp_path):
     assert [found for found, _ in itertools.groupby(outcomes)] == [old, new]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [c if c in QUICK else pytest.param(c, marks=pytest.mark.slow) for c in CASES]
+)
 def test_a_full_disk_at_each_step(case, disk, tmp_path):
     original, old, mode, given, new = prepared(case, tmp_path / "original")
     for fails_at in itertools.count():

@@ -41,8 +41,9 @@ class _Place(NamedTuple):
 
     @classmethod
     def of_paths(cls, unwrapped: Array, cell: Cell, unit: str) -> _Place:
-        images = np.floor(cell.to_fractions @ (unwrapped - cell.box.origin[:, None]))
-        return cls(unwrapped - cell.vectors @ images, images, cell.vectors, unit)
+        images: Array = np.floor(cell.to_fractions @ (unwrapped - cell.box.origin[:, None]))
+        wrapped: Array = unwrapped - cell.vectors @ images
+        return cls(wrapped, images, cell.vectors, unit)
 
     def has_atoms_of(self, parts: Parts) -> bool:
         ids = parts.column("id")
