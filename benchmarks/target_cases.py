@@ -1,6 +1,9 @@
 """The figures that a release must reach with default settings, each beside its target."""
 
 import functools
+import subprocess
+import sys
+from pathlib import Path
 
 import ase.io
 import ase_cases
@@ -164,6 +167,16 @@ def append_loop(bench):
     bench.ratio("32 atoms", measure, seconds, "mrec", ".traj", len(images), target=0.7)
 
 
+def showing_help(bench):
+    commands = {
+        "mrec": [Path(sys.executable).with_name("mrec"), "--help"],
+        "import numpy": [sys.executable, "-c", "import numpy"],
+    }
+    run = functools.partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
+    seconds = bench.race({name: functools.partial(run, each) for name, each in commands.items()})
+    bench.ratio("the command", "--help", seconds, *commands, 1, target=1)
+
+
 CASES = [
     (frame_by_frame,),
     (append_loop,),
@@ -173,4 +186,5 @@ CASES = [
     (small_frames, False),
     (shuffled_batches,),
     (xyz_cases.converting, "dataset", 6),
+    (showing_help,),
 ]

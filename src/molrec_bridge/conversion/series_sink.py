@@ -139,7 +139,7 @@ class SeriesSink:
     def _chosen(self, found: dict[str, Observable]) -> dict[str, Observable]:
         windows, source = windows_in(found), self._plan.inputs.sources[0].name
         numeric = [name for name in found if np.asarray(found[name].values).dtype.kind in "biuf"]
-        names = []
+        names: list[str] = []
         for name in self._asked:
             if name not in found and name not in windows:
                 known = [*found, *windows]

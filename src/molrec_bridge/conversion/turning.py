@@ -163,7 +163,7 @@ class MovedObservables:
                     self._moved(directed, numbers, log.rows[rows[numbers]]) if len(numbers) else {}
                 )
                 moved = {name: rows_of(series, numbers) for name, series in moved.items()}
-                is_whole = bool(moved) and (rows[is_among | (not is_cut)] >= 0).all()
+                is_whole = bool(moved and (rows[is_among | (not is_cut)] >= 0).all())
             for name in () if is_whole else directed.names:
                 self.changed[name + suffix], self.timings[name + suffix] = self._given[name], timing
                 unmoved.append(name)

@@ -206,7 +206,9 @@ class Potential:
         if self.cross:
             count = len(self.types)
             at = positions(keys_of(np.array(list(self.cross)), count), first * count + second)
-            values[at >= 0] = np.array(list(self.cross.values()))[at[at >= 0]]
+            is_given = at >= 0
+            given, rows = np.array(list(self.cross.values())), at[is_given]
+            values[is_given] = given[rows]
         return values
 
     def set_lennard_jones(self, repulsion: Array, attraction: Array) -> None:
@@ -375,7 +377,10 @@ def epsilon_and_sigma(repulsion: Array, attraction: Array) -> Array:
     if (repulsion[~is_set] != 0).any() or (attraction[~is_set] != 0).any():
         raise UnfitError("a Lennard-Jones term that has no minimum")
     a, b = np.where(is_set, repulsion, 1), np.where(is_set, attraction, 1)
-    return np.asarray(np.stack([b * b / (4 * a), (a / b) ** (1 / 6)], -1) * is_set[..., None])
+    epsilon, sigma = b * b / (4 * a), (a / b) ** (1 / 6)
+    values: Array = np.stack([epsilon, sigma], -1)
+    values[~is_set] = 0
+    return values
 
 
 def repulsion_and_attraction(values: Array) -> tuple[Array, Array]:

@@ -75,7 +75,8 @@ def _atom_style(potential: Potential) -> Style:
     """A type has a mass only if all its atoms agree on it."""
     masses = np.full(len(potential.types), np.nan)
     masses[potential.type_of] = potential.masses
-    masses[potential.type_of[masses[potential.type_of] != potential.masses]] = np.nan
+    disagrees = masses[potential.type_of] != potential.masses
+    masses[potential.type_of[disagrees]] = np.nan
     table = Block({"name": np.array(potential.types, object), "mass": _nullable(masses)})
     return Style("atom", "full", table)
 

@@ -49,12 +49,10 @@ class Columns:
         self.clock: list[Column] = []
         for (name, unit), ticks in shared.items():
             merged = np.zeros(len(places[0]), np.result_type(*ticks))
-            for own, at in zip(ticks, places, strict=True):
-                merged[at >= 0] = own[at[at >= 0]]
-            agree = (
-                np.array_equal(merged[at >= 0], own[at[at >= 0]])
-                for own, at in zip(ticks, places, strict=True)
-            )
+            placed = [(at >= 0, own[at[at >= 0]]) for own, at in zip(ticks, places, strict=True)]
+            for rows, values in placed:
+                merged[rows] = values
+            agree = (np.array_equal(merged[rows], values) for rows, values in placed)
             if not self.clock or all(agree):
                 self.clock.append(Column(name, unit, merged, np.arange(len(merged))))
         self.columns: list[Column] = []

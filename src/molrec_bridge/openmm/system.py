@@ -246,7 +246,9 @@ def _masses(
         mass = wanted.value_in_unit(unit.dalton) if isinstance(wanted, unit.Quantity) else wanted
         bonds = np.unique(np.vstack([potential.bonds(), potential.bonds()[:, ::-1]]), axis=0)
         is_heavy = ~is_hydrogen & (masses > 0) & ~is_kept
-        light, heavy = bonds[is_hydrogen[bonds[:, 0]] & is_heavy[bonds[:, 1]]].T
+        first, second = bonds.T
+        is_to_hydrogen = is_hydrogen[first] & is_heavy[second]
+        light, heavy = bonds[is_to_hydrogen].T
         np.subtract.at(masses, heavy, mass - masses[light])
         masses[light] = mass
     return masses

@@ -149,7 +149,8 @@ def write_array(
         if is_all(chunk, fill):
             gaps = with_gap(gaps, start, start + len(chunk))
         if len(chunk) < length:
-            chunk = np.concatenate([chunk, np.repeat(chunk[-1:], length - len(chunk), axis=0)])
+            padding = np.repeat(chunk[-1:], length - len(chunk), axis=0)
+            chunk = np.concatenate([chunk, padding])
         place = (number, *(0 for _ in chunks[1:])) if chunks else ()
         files.write(os.path.join(folder, chunk_key(document, place)), b"".join(encode(chunk)))
     document["attributes"] = Written(0, len(rows), gaps).noted_in(attributes or {})

@@ -95,4 +95,5 @@ def _independent(pairs: Array, count: int) -> int:
     graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
     groups, group_of = connected_components(graph, directed=False)
     held = np.bincount(group_of[pairs[:, 0]], minlength=groups)
-    return int(np.minimum(held, np.maximum(3 * np.bincount(group_of) - 6, 1)).sum())
+    internal_freedoms = np.maximum(3 * np.bincount(group_of) - 6, 1)
+    return int(np.minimum(held, internal_freedoms).sum())

@@ -77,15 +77,16 @@ class HeldLabels:
         """Those of the labels that are held, and `natoms` if any are."""
         if not self._labels:
             return {}
-        found, counts, rows = {}, self._counts.take(frames), None
+        found, counts = {}, self._counts.take(frames)
+        rows: Array | None = None
         for name in names:
             label = self._labels.get(name)
             if label is None:
                 continue
-            if label.is_per_atom and rows is None:
-                rows = expanded(self._stops.take(frames), counts)
-            values = label.values.take(rows if label.is_per_atom else frames, axis=0)
-            values = values.astype(label.dtype, copy=False)
+            taken = frames
+            if label.is_per_atom:
+                taken = rows = expanded(self._stops.take(frames), counts) if rows is None else rows
+            values = label.values.take(taken, axis=0).astype(label.dtype, copy=False)
             if not label.is_complete and not (has := label.has.take(frames)).all():
                 given = np.flatnonzero(has.repeat(counts) if label.is_per_atom else has)
                 values = labels.placed(values[given], given, len(values))

@@ -97,7 +97,8 @@ def _virtual_site_ties(parts: Parts, bonds: Array) -> Array:
     sites = np.setdiff1d(np.flatnonzero(masses == 0), bonded)
     anchors = np.full(int(residues.max()) + 1, -1)
     anchors[residues[bonded]] = bonded
-    ties = np.array([anchors[residues[sites]], sites])
+    residue_of_site = residues[sites]
+    ties = np.array([anchors[residue_of_site], sites])
     return ties[:, ties[0] >= 0]
 
 

@@ -46,7 +46,7 @@ class MovesByGroup(UsesSelection, geometry.MovesAtoms):
     def mended(self, source: Source, parts: Parts, positions: Array) -> Parts:
         """The frame with the group's molecules whole, as `positions` become too."""
         cell = geometry.cell_of(parts) if self._bonds_of_molecules(source, parts).size else None
-        images = cell and self._mending(source, parts, positions, cell)
+        images = None if cell is None else self._mending(source, parts, positions, cell)
         if cell is None or images is None:
             return parts
         return geometry.in_other_images(parts, positions, images, cell)
@@ -58,7 +58,8 @@ class MovesByGroup(UsesSelection, geometry.MovesAtoms):
             if bonds.size:
                 molecules = self._whole.tree(source, parts).molecules
                 self._is_own = np.isin(molecules, molecules[rows])
-                bonds = bonds[:, self._is_own[bonds[0]]]
+                is_own_bond = self._is_own[bonds[0]]
+                bonds = bonds[:, is_own_bond]
             self._bonds = rows, bonds
         return self._bonds[1]
 

@@ -173,7 +173,8 @@ def selected_rows(text: str, source: Source, parts: Parts, job: Job) -> Array:
 
 def _with_plain_groups(text: str, frame: Frame, where: str) -> tuple[str, dict[str, Array]]:
     """The selection with keywords for group names, which may hold any sign; and the groups."""
-    known, used = groups_in(frame), {}
+    known = groups_in(frame)
+    used: dict[str, Array] = {}
 
     def keyword(match: re.Match[str]) -> str:
         name = match[match.lastindex or 0]

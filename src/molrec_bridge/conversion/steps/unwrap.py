@@ -48,7 +48,7 @@ class _Place(NamedTuple):
     def has_atoms_of(self, parts: Parts) -> bool:
         ids = parts.column("id")
         if ids is None or self.ids is None:
-            return self.positions.shape[1] == parts.atom_count()
+            return len(self.positions.T) == parts.atom_count()
         return same_array(ids, self.ids)
 
 

@@ -76,8 +76,10 @@ class Prmtop:
         rows = np.concatenate([self[f"{kind}_{part}_HYDROGEN"] for part in ("WITHOUT", "INC")])
         rows = rows.reshape(-1, arity + 1)
         if arity == 4:  # in MDAnalysis's order, which sorts those that are proper
-            proper = rows[rows[:, 3] >= 0]
-            rows = np.vstack([proper[np.lexsort(np.abs(proper.T[3::-1]))], rows[rows[:, 3] < 0]])
+            is_proper = rows[:, 3] >= 0
+            proper, improper = rows[is_proper], rows[~is_proper]
+            order = np.lexsort(np.abs(proper.T[3::-1]))
+            rows = np.vstack([proper[order], improper])
         return rows[:, :-1] // 3, rows[:, -1] - 1
 
     def table(self, *flags: str) -> Array:

@@ -10,7 +10,7 @@ import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -45,9 +45,12 @@ def _lookup(block: cif.Block) -> Lookup:
     """Tags go without their underscore, in lower case, and with an underscore for any dot."""
     from gemmi import cif
 
-    tags = [
-        tag for item in block for tag in (item.loop.tags if item.loop else (item.pair or [])[:1])
-    ]
+    tags: list[str] = []
+    for item in block:
+        if item.loop:
+            tags += item.loop.tags
+        elif item.pair:
+            tags.append(cast("tuple[str, str]", item.pair)[0])
     spelled = {tag[1:].lower().replace(".", "_"): tag for tag in tags}
 
     def values(*names: str) -> list[str]:
@@ -260,7 +263,8 @@ def one_atom_per_species(atoms: Atoms) -> Atoms:
     for row, (kind, symbol) in enumerate(zip(kinds, atoms.symbols, strict=True)):
         species = sites.get(str(kind), {})
         # An atom that was substituted since has the site to itself.
-        rows += [(row, *each) for each in (species if symbol in species else {symbol: 1}).items()]
+        species = species if symbol in species else {symbol: 1}
+        rows += [(row, name, share) for name, share in species.items()]
     taken, symbols, shares = zip(*rows, strict=True)
     every = atoms[list(taken)]
     every.symbols = list(symbols)

@@ -418,7 +418,8 @@ def _each_once(name: str, block: Block) -> Block:
         return block
     ends = np.stack([block[end] for end in ENDPOINTS[: RELATIONS[name]]], axis=1).astype(int)
     if name != "impropers":
-        ends = np.where(ends[:, :1] > ends[:, -1:], ends[:, ::-1], ends)
+        is_backwards = ends[:, 0] > ends[:, -1]
+        ends[is_backwards] = np.fliplr(ends)[is_backwards]
     terms = np.column_stack([ends, numbered(block, Types()).numbers])
     rows = np.sort(np.unique(terms, axis=0, return_index=True)[1])
     return Block({column: values[rows] for column, values in block.items()})
