@@ -61,12 +61,13 @@ class _FrameCheck:
 
     def __call__(self, parts: Parts, number: int) -> None:
         self._frames += 1
-        self._check_labels(parts, number)
+        atoms = parts.atom_count()
+        self._check_labels(parts, atoms, number)
         box = parts.state.box
         if box is not None and box is not self._box:
             self._box = box
             self._check_box(box, number)
-        if atoms := parts.atom_count():
+        if atoms:
             self._check_positions(parts, atoms, number)
         elif not any(block.count for block in parts.state.values()):  # a grid needs no atoms
             self._without_atoms += 1
@@ -83,8 +84,8 @@ class _FrameCheck:
             )
         self._warn("no atoms", f"every frame taken {problem}")
 
-    def _check_labels(self, parts: Parts, number: int) -> None:
-        if problem := short_label(parts.state, parts.atom_count()):
+    def _check_labels(self, parts: Parts, atoms: int | None, number: int) -> None:
+        if problem := short_label(parts.state, atoms):
             raise cut_short(self._source.name, number, None, f" ({problem})")
         if parts.state.meta.get(CONVERGED) is False:
             self._warn(

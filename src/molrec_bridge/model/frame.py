@@ -264,10 +264,10 @@ class Parts(NamedTuple):
 
     def column(self, name: str) -> Array | None:
         """An atom column from whichever part has it."""
-        for part in (self.state, self.system):
-            if part is not None and "atoms" in part.blocks and name in part.blocks["atoms"].columns:
-                return part.blocks["atoms"].columns[name]
-        return None
+        atoms = self.state.blocks.get("atoms")
+        if atoms is not None and name in atoms.columns:
+            return atoms.columns[name]
+        return columns_of(self.system).get(name)
 
     def atom_count(self) -> int | None:
         for part in (self.state, self.system):

@@ -131,6 +131,8 @@ class Schema:
         self._is_first = True
         #: For a key whose array takes some Python type as it is: that type.
         self._plain_keys: dict[str, type] = {}
+        #: For a key whose array takes some NumPy arrays as they are: their dtype and shape.
+        self._array_keys: dict[str, tuple[np.dtype[Any], tuple[int, ...]]] = {}
         self._last_box: tuple[Box | None, Box | None, dict[str, Array]] = None, None, {}
         self._field_lists: dict[object, str] = {}
 
@@ -171,6 +173,7 @@ class Schema:
             self._block_names = Folder([*RESERVED_BLOCKS, *self.blocks])
             self._key_names = Folder([*keys.CODEC_KEYS, *(k.stored for k in self.keys.values())])
             self._plain_keys.clear()
+            self._array_keys.clear()
             raise
 
     def _prepare(self, frame: Frame) -> PreparedFrame:
@@ -304,6 +307,9 @@ class Schema:
             ):
                 values[name] = value
                 continue
+            if kind is np.ndarray and (value.dtype, value.shape) == self._array_keys.get(name):
+                values[name] = value
+                continue
             tag, spec = keys.tag_of(name, value), self.keys.get(name)
             wants_json = name in self._json_keys if spec is None else spec.tag == "json"
             if wants_json and keys.tag_of(name, [value]) == "json":
@@ -317,6 +323,8 @@ class Schema:
                 continue
             if tag != "json" and (kind in (float, bool, str) or (kind, tag) == (int, "i64")):
                 self._plain_keys[name] = kind
+            elif tag != "json" and kind is np.ndarray:
+                self._array_keys[name] = value.dtype, value.shape
             if tag == "string":
                 values[name] = value if type(value) is str else value.encode().decode()
             else:

@@ -175,7 +175,9 @@ class XyzSource(EncodedAtoms):
     def _batch(
         self, texts: tuple[FrameText, ...], varying: dict[str, tuple[str, ...]]
     ) -> dict[int, Iterator[Parts]]:
-        rows = list(itertools.chain.from_iterable(text.rows for text in texts))
+        rows: list[str] = []
+        for text in texts:
+            rows += text.rows
         whole = self._frame(texts[0]._replace(rows=rows))
         unnamed = whole.column(UNNAMED)
         if unnamed is not None and unnamed.dtype.kind != "f":
@@ -282,12 +284,13 @@ def _frames(whole: Parts, names: list[str], facts: Iterator[tuple[Any, ...]]) ->
     moving = {name: np.ascontiguousarray(column) for name, column in columns_of(first).items()}
     system, atoms, stop = None, Block(), 0
     for count, row, box, step, time in facts:
-        start, stop = stop, stop + count
-        identity = {name: column[start:stop] for name, column in lasting.items()}
+        rows = slice(stop, stop + count)
+        stop += count
+        identity = {name: column[rows] for name, column in lasting.items()}
         if count != atoms.count or not all(map(same_array, identity.values(), atoms.values())):
             atoms = Block.of(identity, count)
             system = Frame.of({"atoms": atoms}, {})
-        columns = {name: column[start:stop] for name, column in moving.items()}
+        columns = {name: column[rows] for name, column in moving.items()}
         meta = first.meta.copy()
         meta.update(zip(names, row, strict=True))
         yield Parts(system, Frame.of({"atoms": Block.of(columns, count)}, meta, box, step, time))
@@ -304,7 +307,7 @@ def _values(key: str, texts: Sequence[str], first: object) -> list[Any]:
     elif type(first) is bool and _TRUTH.keys() >= set(texts):
         values = [_TRUTH[text] for text in texts]
     elif type(first) is str and joined.isascii() and joined.isprintable():
-        values = [unquoted(text) if key.lower() == "uid" else word_of(text) for text in texts]
+        values = list(map(unquoted if key.lower() == "uid" else word_of, texts))
         if None in values:
             raise _NotAlike
     elif isinstance(first, np.ndarray) and first.dtype.kind == "f" and all("." in t for t in texts):
@@ -318,9 +321,10 @@ def _values(key: str, texts: Sequence[str], first: object) -> list[Any]:
 
 
 def _numbers(texts: Sequence[str]) -> Array:
-    if not all(text[:1] == '"' == text[-1] and text[1:-1].strip() for text in texts):
+    rows = [text[1:-1] for text in texts if text[:1] == '"' == text[-1]]
+    if len(rows) < len(texts) or not all(map(str.strip, rows)):
         raise _NotAlike
-    return np.loadtxt([text[1:-1] for text in texts], comments=None, ndmin=2)
+    return np.loadtxt(rows, comments=None, ndmin=2)
 
 
 def _tensors(key: str, numbers: Array) -> Array:
