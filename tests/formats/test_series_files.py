@@ -94,3 +94,25 @@ def test_openmm_s_log_has_the_energies_of_its_states(separator):
 def test_each_xvg_column_has_its_own_unit(title, label, legend, name, unit):
     text = f'@ title "{title}"\n@ xaxis label "Time (ps)"\n@ yaxis label "{label}"\n'
     assert series_of("a.xvg", f'{text}@ s0 legend "{legend}"\n0 1\n')[name].unit == unit
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"#""Step""",Time (ps),E (eV)\n1,0.5,1.125\n2,1,2.5\n',
+        "Step;Time (ps);E (eV)\r\n1;0.5;1.125\r\n;;\r\n2;1;2.5\r\n",
+        "Step\tTime (ps)\tE (eV)\n1\t0.5\t1.125\n2\t1\t2.5\n",
+        '"Step", "Time (ps)", "E (eV)"\n"1", "0.5", "1.125"\n"2", "1", "2.5"\n',
+        "STEP , TIME (PS) , E (eV) ,\n1,0.5,1.125,\n2,1,2.5,\n",
+        "Step,Time (ps),E (eV)\n1,0.5,1.125\n2,1,2.5",
+    ],
+)
+def test_a_table_as_spreadsheets_and_editors_save_it(text):
+    [(name, found)] = series_of("e.csv", text).items()
+    assert (name, found.unit, found.values.tolist()) == ("E", "eV", [1.125, 2.5])
+    assert (found.steps.tolist(), found.times.tolist()) == ([1, 2], [0.5, 1])
+
+
+def test_a_row_without_its_time_is_refused():
+    with pytest.raises(mrec.InputError, match="a row without a time"):
+        series_of("e.csv", "Time (ps),E\n0,1\n,2\n")

@@ -23,6 +23,8 @@ class EnergySource(Source):
     length = 0
     has_frames = False
     names_atoms = False
+    #: True where an engine writes the file, so that a line without its end may be half written.
+    ends_every_line = True
 
     def _stream(self) -> Iterator[Callable[[], Parts]]:
         return iter(())
@@ -39,7 +41,7 @@ class EnergySource(Source):
                 number += 1
                 if not (text := line.strip()):
                     continue
-                if line.endswith("\n") or _is_as_long(text, previous):
+                if line.endswith("\n") or not self.ends_every_line or _is_as_long(text, previous):
                     yield text
                 else:
                     self._announce_cut(f"line {number - 1}")

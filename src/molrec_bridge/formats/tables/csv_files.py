@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import csv
-import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO
 
 import numpy as np
@@ -23,6 +22,7 @@ _OPENMM_HEADER = re.compile(
 )
 _NAME_AND_UNIT = re.compile(r"(.+) \(([^()]+)\)")
 _OPENMM_UNITS = {"kJ/mole": "kJ/mol", "g/mL": "g/cm^3"}
+_SEPARATORS = ",;\t"
 # A forecast, in days and hours.
 _NOT_A_SERIES = "Time Remaining"
 # What a spreadsheet would take for a formula, a number, a date or a truth value.
@@ -39,19 +39,24 @@ class CsvSource(EnergySource):
     def _set_up(self) -> None:
         with self._lines() as lines:
             header = next(lines, "")
-            self._is_openmm = bool(_OPENMM_HEADER.match(header))
+            self._is_openmm = self.ends_every_line = bool(_OPENMM_HEADER.match(header))
             if self._is_openmm:  # with any separator that the user likes
                 self.method = method_document("OpenMM")
                 titles = re.findall(r'"([^"]*)"', header)
                 separator = header.split('"')[2].strip() or None
+                # A restart may write the header again.
+                rows: Iterator[list[str]] = (x.split(separator) for x in lines if x != header)
             else:
-                titles, separator = next(csv.reader([header.lstrip("# ")])), ","
-            skipped = titles.index(_NOT_A_SERIES) if _NOT_A_SERIES in titles else len(titles)
+                cells = {mark: next(_cells([header.lstrip("# ")], mark)) for mark in _SEPARATORS}
+                delimiter = max(cells, key=lambda mark: len(cells[mark]))
+                # A spreadsheet keeps the marks around OpenMM's first title as a part of it.
+                titles = [re.sub(r'^#"(.*)"$', r"\1", title.strip()) for title in cells[delimiter]]
+                rows = _cells((line for line in lines if line != header), delimiter)
             self._rows = NamedRows([title for title in titles if title != _NOT_A_SERIES])
-            for line in lines:
-                if line != header:  # a restart may write it again
-                    words = [word.strip(" %") for word in line.split(separator)]
-                    del words[skipped : skipped + 1]
+            skipped = titles.index(_NOT_A_SERIES) if _NOT_A_SERIES in titles else None
+            for row in rows:
+                words = [word.strip(" %") for at, word in enumerate(row) if at != skipped]
+                if any(words):
                     self._rows.add(["nan" if word in ("", "--") else word for word in words])
         if not self._rows:
             raise InputError(f"{self.name} has no row of numbers")
@@ -68,11 +73,12 @@ class CsvSource(EnergySource):
             if name.lower() == "step" and steps is None:
                 steps = values
             elif name.lower() == "time" and unit and times is None:
-                times = values * factor(unit, self.units.labels["time"])
-            else:
+                times = values * factor(unit.lower(), self.units.labels["time"])
+            elif title or not np.isnan(values).all():  # or else each line ends in a separator
                 columns.append((name, unit, values))
-        if steps is not None and not (np.abs(steps) < math.inf).all():
-            raise InputError(f"{self.name} has a row without a step")
+        for clock, ticks in (("step", steps), ("time", times)):
+            if ticks is not None and not np.isfinite(ticks).all():
+                raise InputError(f"{self.name} has a row without a {clock}")
         found: dict[str, Observable] = {}
         for name, unit, values in columns:
             description = f"{'OpenMM' if self._is_openmm else 'CSV'} column {name}"
@@ -81,6 +87,13 @@ class CsvSource(EnergySource):
         if not found:
             raise InputError(f"{self.name} has no column beside its clock")
         return found
+
+
+def _cells(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    try:
+        yield from csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    except csv.Error as error:
+        raise ValueError(error) from None
 
 
 def _as_text(title: str) -> str:
