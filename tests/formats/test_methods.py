@@ -75,3 +75,19 @@ fix 2 all nph x 1 1 1000 z 5 5 1000
     stated = method_of("in.run", text)["parameters"]
     found = [stated[key] for key in ("cutoff", "temperature", "pressure")]
     assert found == ["10 12 angstrom", "280 to 300 K", "1 atm, 5 atm"]
+
+
+def test_the_stages_in_a_folder_give_only_what_they_agree_on():
+    common = "integrator = md\ndt = 0.002\ntcoupl = V-rescale\nref-t = 300\n"
+    stages = [
+        method_of("em.mdp", "integrator = steep\nnsteps = 80\nrvdw = 0.9\n"),
+        method_of("md.mdp", common + "nsteps = 900\npcoupl = C-rescale\nref-p = 1\n"),
+        method_of("nvt.mdp", common.lower() + "nsteps = 100\npcoupl = no\n"),
+    ]
+    assert merged_methods([None, *stages])["parameters"] == {
+        "integrator": "md",
+        "timestep": "0.002 ps",
+        "thermostat": "v-rescale",
+        "temperature": "300 K",
+    }
+    assert merged_methods([stages[1], *stages]) == stages[1]

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 _LEARNED_PAIR_STYLES = re.compile(
     r"\b(snap|pace|mliap|hdnnp|pod|rann|quip|uf3|deepmd|nequip|allegro|mace|m3gnet|mlip|nep)\b"
 )
+MINIMIZERS = ("steep", "cg", "l-bfgs", "minimization")
+#: What each kind of coupling holds constant.
+TARGETS = {"thermostat": "temperature", "barostat": "pressure"}
 #: A quantity is text with its unit, such as `0.002 ps`. None stands for "not stated".
 Parameters = dict[str, str | int | None]
 
@@ -33,19 +36,37 @@ def merged_methods(documents: Iterable[Mapping[str, Any] | None]) -> dict[str, A
     Parameters
     ----------
     documents
-        The first wins where two differ. Those of another engine than its own are left out.
+        The first may be None. It wins, and the others add the parameters on which they agree.
+        Those of another engine than the first that is stated are left out.
     """
-    stated = [document for document in documents if document]
-    if not stated:
-        return None
+    first, *others = [*documents, None]
+    stated = [document for document in (first, *others) if document]
+    if len(stated) < 2:
+        return dict(stated[0]) if stated else None
     merged = dict(stated[0])
-    for document in stated[1:]:
-        if _package(document) != _package(merged):
-            continue
-        for key in ("engine", "parameters"):
-            if key in document:
-                merged[key] = {**document[key], **merged.get(key, {})}
-    return merged
+    alike = [each for each in others if each and _package(each) == _package(merged)]
+    for document in alike:
+        if "engine" in document:
+            merged["engine"] = {**document["engine"], **merged.get("engine", {})}
+    own = (first or {}).get("parameters", {})
+    stages = [each.get("parameters", {}) for each in alike]
+    if any("timestep" in stage for stage in (own, *stages)):
+        stages = [each for each in stages if str(each.get("integrator")).lower() not in MINIMIZERS]
+    merged.pop("parameters", None)
+    parameters = _agreed(stages) | own
+    return merged | ({"parameters": parameters} if parameters else {})
+
+
+def _agreed(stages: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """A run's folder has the files of its equilibration too, and any may be the frames' own."""
+    agreed = {name: value for stage in stages for name, value in stage.items()}
+    for stage in stages:
+        for name, value in stage.items():
+            if str(value).lower() != str(agreed.get(name)).lower():
+                agreed.pop(name, None)
+            if name in TARGETS and str(value).lower() == "no":
+                agreed.pop(TARGETS[name], None)
+    return agreed
 
 
 def _package(document: Mapping[str, Any]) -> str:

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterable
 from typing import Any
 
-from molrec_bridge.formats.methods import Parameters, method_document
+from molrec_bridge.formats.methods import MINIMIZERS, TARGETS, Parameters, method_document
 from molrec_bridge.formats.text import decoded
 
 # For each option of an .mdp file: our name for it, and its unit.
@@ -24,7 +24,6 @@ _MDP_OPTIONS = {
     "rcoulomb": ("coulomb_cutoff", "nm"),
     "rvdw": ("vdw_cutoff", "nm"),
 }
-_MINIMIZERS = ("steep", "cg", "l-bfgs")
 
 
 def method_in_tpr(start: bytes) -> dict[str, Any] | None:
@@ -52,11 +51,11 @@ def method_in_mdp(lines: Iterable[str]) -> dict[str, Any]:
             stated[name] = int(text) if re.fullmatch(r"-?\d{1,18}", text, re.ASCII) else text
     # The file often keeps values that its own switches turn off.
     integrator = str(stated.get("integrator")).lower()
-    if integrator in _MINIMIZERS:
+    if integrator in MINIMIZERS:
         stated |= dict.fromkeys(("timestep", "thermostat", "barostat"))
     if integrator in ("sd", "bd"):
         stated["thermostat"] = integrator
-    for coupling, target in (("thermostat", "temperature"), ("barostat", "pressure")):
+    for coupling, target in TARGETS.items():
         if str(stated.get(coupling) or "no").lower() == "no":
             stated[target] = None
     return method_document("GROMACS", None, stated)
