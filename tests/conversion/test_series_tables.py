@@ -134,3 +134,37 @@ def test_windows_stay_apart_even_if_their_times_follow_on(command):
     command("convert", "run.mrec", "dhdl.xvg", "--observables", "dhdl4")
     text = Path("dhdl.xvg").read_text()
     assert "state 4" in text and text.endswith('"dH/d\\xl\\f{} vdw-lambda"\n2.0 3.0\n3.0 4.0\n')
+
+
+@pytest.mark.parametrize("flags", [[], ["--join", "time"]])
+@pytest.mark.parametrize("order", [1, -1])
+def test_replicas_that_start_at_different_times_stay_apart(command, flags, order):
+    replicas = write_xvg("a.xvg", 0, [1, 2, 3, 4, 5]), write_xvg("b.xvg", 1, [6, 7, 8, 9])
+    command("convert", *replicas[::order], "run.mrec", *flags)
+    assert stored() == [[1, 2, 3, 4, 5], [6, 7, 8, 9]]
+
+
+@pytest.mark.parametrize(
+    ("start", "values", "joined"),
+    [(1, [2, 7, 8, 9], [1, 2, 7, 8, 9]), (3, [6, 7, 8], [1, 2, 3, 6, 7, 8])],
+    ids=["repeats a sample", "has parted by its first sample"],
+)
+def test_a_restart_is_no_replica(command, start, values, joined):
+    parts = write_xvg("a.xvg", 0, [1, 2, 3, 4, 5]), write_xvg("b.xvg", start, values)
+    command("convert", *parts, "run.mrec", "--join", "time")
+    assert stored() == [joined]
+
+
+def test_a_run_from_step_0_inside_another_stays_apart(command):
+    Path("a.csv").write_text("Step,Time (ps),E\n0,0,1\n3,3,2\n4,4,3\n")
+    Path("b.csv").write_text("Step,Time (ps),E\n0,3,7\n1,4,8\n")
+    command("convert", "a.csv", "b.csv", "run.mrec", "--join", "time")
+    assert stored() == [[1, 2, 3], [7, 8]]
+
+
+def test_times_in_single_precision_share_the_rows_of_exact_ones(command):
+    times = np.array([0.2, 0.4])
+    rounded = times.astype(np.float32).astype(np.float64)
+    given = {"E": Observable([1, 2], "", times=times), "r": Observable([3, 4], "", times=rounded)}
+    command("convert", write_record("run.mrec", [], "metal", **given), "e.csv")
+    assert cells()[1:] == [["0.2", "1", "3"], ["0.4", "2", "4"]]

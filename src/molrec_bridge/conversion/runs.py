@@ -111,6 +111,10 @@ class Runs:
         """Whether a new input cannot be a part of the run that has the old pieces."""
         if not any(continuing(new.observable, old.observable) for old, new in pairs):
             return True
+        ordered = (_in_order(old, new) for old, new in pairs)
+        too_early = [pair for pair in ordered if _starts_too_early(*pair)]
+        if too_early and not self._is_restarted and not _takes_up(too_early):
+            return True
         for old, new in pairs:
             states = {piece.observable.extra.get(STATE) for piece in (old, new)} - {None}
             if len(states) > 1:
@@ -152,6 +156,28 @@ def _agree(old: Piece, old_rows: slice | Array, new: Piece, new_rows: slice) -> 
         return True  # they tell nothing
     ours, theirs = old.observable.values[old_rows], alike.values[new_rows]
     return np.allclose(ours, theirs, rtol=_SAME_VALUE, atol=0, equal_nan=True)
+
+
+def _in_order(one: Piece, other: Piece) -> tuple[Piece, Piece]:
+    """The one that starts earlier, and the other."""
+    clocks = _clocks(one, other)
+    return (other, one) if clocks and clocks[1][0] < clocks[0][0] else (one, other)
+
+
+def _starts_too_early(earlier: Piece, later: Piece) -> bool:
+    """Whether the later one starts inside the earlier, where no restart from a checkpoint would.
+
+    Values cannot tell, since a restart with other random numbers has parted by its first sample.
+    But checkpoints come at even intervals, so the last is in the second half of its part.
+    """
+    if (clocks := _clocks(earlier, later)) is None:
+        return False
+    first, last, start = clocks[0][0], clocks[0][-1], clocks[1][0]
+    if _is_same_tick(np.array([first, last]), start).any() or start > last:
+        return False
+    steps = later.observable.steps
+    is_new_run = steps is not None and steps[0] == 0
+    return bool(is_new_run or start - first < last - start)
 
 
 def _takes_up(pairs: Sequence[tuple[Piece, Piece]]) -> bool:

@@ -34,7 +34,7 @@ class Columns:
     def __init__(self, observables: Mapping[str, Observable], time_unit: str) -> None:
         every = list(observables.values())
         clocks = {
-            ("Time", time_unit): [each.times for each in every if each.times is not None],
+            ("Time", time_unit): [_decimal(e.times) for e in every if e.times is not None],
             ("Step", None): [each.steps for each in every if each.steps is not None],
         }
         shared = {title: ticks for title, ticks in clocks.items() if len(ticks) == len(every)}
@@ -73,6 +73,13 @@ class Columns:
                 at = column.places[start : start + size]
                 texts.append(np.where(at < 0, missing, column.values[at].astype(str)).tolist())
             yield from zip(*texts, strict=True)
+
+
+def _decimal(times: Array) -> Array:
+    """Times that were stored in single precision, as in XTC, as the decimals they stand for."""
+    with np.errstate(over="ignore"):
+        single = times.astype(np.float32)
+    return single.astype(str).astype(np.float64) if np.array_equal(single, times) else times
 
 
 def _places(clocks: Sequence[Array]) -> list[Array]:
