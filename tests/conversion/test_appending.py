@@ -76,6 +76,28 @@ def test_a_stride_goes_on_through_text_files():
     assert [vectors(each)[0, 0] for each in frames_of("run.mrec")] == [0, 3, 6, 9]
 
 
+@pytest.mark.parametrize("span", ["2:", "1::2", "3:9"])
+def test_a_range_that_may_count_over_the_run_is_refused(command, span):
+    command("convert", part("a.mrec", range(5)), "run.mrec", "-n", span, "--append")
+    before = [each.step for each in frames_of("run.mrec")]
+    added = part("b.mrec", range(5, 10))
+    assert "was begun with -n" in command.fails(
+        "convert", added, "run.mrec", "-n", span, "--append"
+    )
+    assert [each.step for each in frames_of("run.mrec")] == before
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "steps"),
+    [("-1", "-1", [2, 5, 8]), (":1", ":1", [0, 3, 6]), (None, "2:", [0, 1, 2, 5, 8])],
+)
+def test_other_ranges_count_the_new_inputs(first, later, steps):
+    for start, span in (0, first), (3, later), (6, later):
+        added = part(f"{start}.mrec", range(start, start + 3))
+        mrec.convert(added, "run.mrec", frames=span, append=True)
+    assert [each.step // 10 for each in frames_of("run.mrec")] == steps
+
+
 def test_the_paths_are_the_true_ones():
     found = assert_as_one_command([range(7), range(7, 14)], unwrap=True, frames="::4")
     assert_allclose(

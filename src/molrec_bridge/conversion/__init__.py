@@ -207,7 +207,7 @@ def _check_inputs(plan: Plan) -> None:
         problem = f"{inputs.sources[0].name} has observables and no frames"
         if target != RECORD and not target.series_writer:
             raise InputError(f"{problem}, and only a record can hold those, or a .csv or .xvg file")
-        keywords = ("topology", "index", "frames", *STEPS)
+        keywords = ("topology", "index", *STEPS)
         for_frames = [keyword for keyword in keywords if keyword not in ("time", "timestep")]
         if idle := [f"--{keyword}" for keyword in for_frames if request.asks_for(keyword)]:
             raise InputError(f"{problem}, so there is no use for {' or '.join(idle)}")

@@ -156,7 +156,7 @@ def _parse_frames(frames: object) -> slice:
     if isinstance(frames, int | np.integer):
         return slice(int(frames), int(frames) + 1 or None)
     if isinstance(frames, slice) and frames.step != 0:
-        return frames
+        return WHOLE if frames == WHOLE else frames
     raise InputError(f"frames must be a number or a range such as 10:100:5, not {frames!r}")
 
 

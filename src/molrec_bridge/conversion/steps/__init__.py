@@ -28,9 +28,10 @@ STEPS = {
     "wrap": "images:Wrap",
     "fit": "moving:Fit",
     "select": "selection:Selection",
+    "frames": "ranges:FrameRange",
 }
 #: Those that a record lists in `meta.processing`, because nothing else would show them.
-NOTED = tuple(keyword for keyword in STEPS if keyword not in ("rename", "select"))
+NOTED = tuple(keyword for keyword in STEPS if keyword not in ("rename", "select", "frames"))
 
 
 class Setting(NamedTuple):
