@@ -53,7 +53,7 @@ _MOST_SAMPLES = 32
 _FOR_TOPOLOGIES = {"angles", "dihedrals", "impropers", "ureybradleys", "cmaps"}
 _FOR_TOPOLOGIES |= {"id", "type", "mol_id", "moltypes", "chain", SEGMENT_NAME, "record_types"}
 _FOR_TOPOLOGIES |= {"donors", "acceptors", "charge_group"}
-_FOR_TOPOLOGIES |= {"type_indices", "lambda", GROUPS, GROUP_MEMBERS}
+_FOR_TOPOLOGIES |= {"type_indices", "lambda", "lammps_coefficients", GROUPS, GROUP_MEMBERS}
 #: All that a user may miss in a format of bare coordinates, such as XTC.
 _FOR_COORDINATES = {"positions", "box", "origin", "open boundaries"}
 #: Formats of fixed width cut these short, or put something of their own in their place.
