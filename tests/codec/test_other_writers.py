@@ -175,9 +175,9 @@ def test_units_are_converted_both_ways(tmp_path):
     assert atoms.get_forces()[0, 0] == pytest.approx(4.184 / 96.48533288249877, 1e-14)
     assert atoms.get_velocities()[0, 0] == pytest.approx(1e4 / 98.22694788464064, 1e-14)
     assert (ts.velocities[0, 0], ts.forces[0, 0]) == (1e4, np.float32(4.184))
-    with pytest.warns(mrec.LossWarning, match="only conventional fields"):
-        atoms.info["note"] = "x"
-        ase.io.write(path, atoms, append=True)
+    atoms.info["note"] = "x"
+    ase.io.write(path, atoms, append=True)
+    assert ase.io.read(path).info["note"] == "x"
     for name in ("x", "z", "vx", "fx"):
         np.testing.assert_allclose(read_plain(path, f"trajectory/atoms/{name}"), 1, 1e-14)
     assert attributes(path, "trajectory/atoms/z")["unit"] == "pm"

@@ -1,7 +1,6 @@
 """The physics is the same on both sides of the bridge."""
 
 import itertools
-import warnings
 
 import ase.io
 import MDAnalysis as mda
@@ -191,12 +190,12 @@ def test_the_other_host_appends_in_the_records_units(tmp_path, peptide):
         atoms, energy=2.0, forces=np.ones((len(atoms), 3))
     )
     atoms.info["mine"] = 1
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        ase.io.write(path, [atoms, atoms], append=True)
-    assert ["mine" in str(w.message) for w in caught] == [True]
+    atoms.arrays["spread"] = np.arange(len(atoms)) / 4
+    ase.io.write(path, [atoms, atoms], append=True)
     universe = bridge.universe(path)
-    ts = universe.trajectory[3]
+    ts, last = universe.trajectory[3], ase.io.read(path)
+    assert ts.data["mine"] == last.info["mine"] == 1
+    assert ts.data["spread"][2] == last.arrays["spread"][2] == 0.5
     assert (ts.data["pe"], ts.forces[0, 0]) == (pytest.approx(2 * EV), np.float32(EV))
     assert len(universe.bonds) == len(peptide.intra_bonds)
     assert mrec.open(path).system is not None

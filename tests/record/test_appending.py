@@ -198,10 +198,10 @@ def test_a_third_host_needs_only_a_description(path):
     add(path, 1)
     assert mrec.open(path).trajectory.values("toy_seed").tolist() == [0, 1]
     assert attributes(path, "meta")["modules"]["toy"]["version"] == [1, 0]
-    with pytest.warns(mrec.LossWarning, match="another program"):
-        atoms = molecule("H2O")
-        atoms.info["note"] = 1
-        ase.io.write(path, atoms, append=True)
+    atoms = molecule("H2O")
+    atoms.info["note"] = 1
+    ase.io.write(path, atoms, append=True)
+    assert ase.io.read(path).info["note"] == 1
     assert np.allclose(read_plain(path, "trajectory/atoms/z")[2], atoms.positions[:, 2] / 10)
 
     ase.io.write(path, molecule("H2O"))

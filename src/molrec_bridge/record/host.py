@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from molrec_bridge.errors import Notices
-from molrec_bridge.model import Block, Frame, Parts, same_array
+from molrec_bridge.model import Array, Block, Frame, Parts, same_array
 from molrec_bridge.model.checks import conform, conform_column, different_element
 from molrec_bridge.model.frame import columns_of, merged, same_value, subset
-from molrec_bridge.model.quantities import COLUMN_DTYPES, KEY_QUANTITIES
+from molrec_bridge.model.quantities import unescaped
 from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
 from molrec_bridge.storage.seals import Document
@@ -27,6 +30,10 @@ class Host:
     units: Units
     #: Columns and keys that say nothing about the physics, so that leaving them out is no loss.
     bookkeeping: frozenset[str] = frozenset()
+
+    def owns(self, name: str) -> bool:
+        """Whether a column or key belongs to its module, and so means nothing without that."""
+        return bool(self.prefix) and name.startswith(self.prefix) and unescaped(name) == name
 
     def declaration(self) -> Document:
         """Its entry in `meta.modules`, by which `host_module` tells it from other modules."""
@@ -69,7 +76,7 @@ _NAMING_COLUMNS = ("element", "atomic_number", "name", "type", "type_id", "bead_
 class HostFrames:
     """Brings a host's frames into a record's units.
 
-    Only the host that made a record keeps its own fields there. Others add conventional ones.
+    Only the host that made a record keeps the fields of its module there. Others add the rest.
     """
 
     def __init__(
@@ -91,11 +98,11 @@ class HostFrames:
             if stored_system is not None and not columns_of(parts.system):  # bare coordinates
                 parts = Parts(Frame({"atoms": Block(count=parts.atom_count())}), parts.state)
         dropped: list[str] = []
-        state = _conventional(parts.state, dropped)
+        state = self._without_module(parts.state, dropped)
         # Frames mostly share one system, which is then compared once.
         if parts.system is not self._compared[0] or stored_system is not self._compared[1]:
             self._compared = parts.system, stored_system
-            self._system = conform(_conventional(parts.system or Frame(), dropped))
+            self._system = conform(self._without_module(parts.system or Frame(), dropped))
             if stored_system is not None and _same_atoms(self._system, stored_system):
                 dropped += _differences(self._system, stored_system)
                 self._system = stored_system
@@ -110,23 +117,19 @@ class HostFrames:
         if dropped:
             names = sorted({name.removeprefix(self._host.prefix) for name in dropped})
             self._notices.lost(
-                f"{self._name} starts with frames from another program, so only "
-                f"conventional fields are appended; left out: {', '.join(names)}",
+                f"{self._name} starts with frames from another program, and has no place for "
+                f"all that {self._host.name} gives; left out: {', '.join(names)}",
                 kind="other host",
             )
 
-
-def _conventional(frame: Frame, dropped: list[str]) -> Frame:
-    """The frame with only conventional columns and keys. The others are added to `dropped`."""
-    blocks = {}
-    for name, block in frame.blocks.items():
-        kept = subset(block, COLUMN_DTYPES)
-        dropped += [column for column in block if column not in kept]
-        if name == "atoms" or "atomi" in kept:
-            blocks[name] = kept
-    meta = {key: value for key, value in frame.meta.items() if key in KEY_QUANTITIES}
-    dropped += [key for key in frame.meta if key not in meta]
-    return Frame.of(blocks, meta, frame.box, frame.step, frame.time)
+    def _without_module(self, frame: Frame, dropped: list[str]) -> Frame:
+        """The frame less the fields of the host's module, which are added to `dropped`."""
+        names = itertools.chain(frame.meta, *(block.columns for block in frame.blocks.values()))
+        own = set(filter(self._host.owns, names))
+        dropped += own
+        blocks = {name: subset(block, block.keys() - own) for name, block in frame.blocks.items()}
+        meta = {key: value for key, value in frame.meta.items() if key not in own}
+        return Frame.of(blocks, meta, frame.box, frame.step, frame.time)
 
 
 def _same_atoms(given: Frame, stored: Frame) -> bool:
@@ -142,12 +145,17 @@ def _differences(given: Frame, stored: Frame) -> list[str]:
     found = []
     for name, block in given.blocks.items():
         columns = columns_of(stored, name)
-        differing = [n for n in block if n not in columns or not same_array(block[n], columns[n])]
+        differing = [n for n in block if n not in columns or not _agree(block[n], columns[n])]
         if name == "atoms":
             found += differing
         elif differing:
             found.append(name)
     return found
+
+
+def _agree(given: Array, stored: Array) -> bool:
+    """Hosts keep the same whole numbers in different dtypes."""
+    return same_array(given, stored) or np.array_equal(given, stored)
 
 
 def divided(frame: Frame, system: Frame | None) -> Parts:
