@@ -161,3 +161,13 @@ def test_a_record_of_metrics_alone(stats, here):
             record.metrics.log("train/loss", loss, step=step)
     loss = stats("fit.mrec")["observables"]["train/loss"]
     assert (loss["mean"], loss["drift"]) == pytest.approx((2, -2))
+
+
+def test_the_keys_of_a_run_count_as_series(stats):
+    with mrec.open("run.mrec", "w", units={"time": "ps", "energy": "kJ/mol"}) as record:
+        for number, meta in enumerate([{"pe": -1.0}, {"pe": -2.0, "temp": 300.0}, {"pe": -6.0}]):
+            atoms = {"element": ["H"], "x": [0.0], "y": [0.0], "z": [0.0]}
+            record.trajectory.append(mrec.Frame({"atoms": atoms}, meta=meta, time=number / 2))
+    figures = stats("run.mrec")["observables"]
+    assert (figures["pe"]["mean"], figures["pe"]["unit"]) == (-3, "kJ/mol")
+    assert (figures["temp"]["mean"], figures["temp"]["samples"]) == (300, 1)

@@ -14,8 +14,11 @@ from molrec_bridge.ase import fields
 from molrec_bridge.ase.sets.chain import AtomsSource, Chain
 from molrec_bridge.ase.sets.labels import GEOMETRY, FlatLabel, Lookup, digests_of
 from molrec_bridge.ase.sets.query import Rows, single
+from molrec_bridge.codec.contents import Contents
 from molrec_bridge.model import Array
 from molrec_bridge.model.frame import columns_of
+from molrec_bridge.model.quantities import KEY_QUANTITIES, STEP_SCALARS
+from molrec_bridge.model.series import Observable
 from molrec_bridge.model.units import ASE_UNITS, REDUCED
 from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.reader import read_contents
@@ -46,7 +49,8 @@ def statistics(
             name: replace(metric, time_dependent=True)
             for name, metric in as_observables(contents).items()
         }
-        observables = series_statistics(metrics) | series_statistics(contents.observables())
+        observables = series_statistics(metrics | _keys_in_time(contents))
+        observables |= series_statistics(contents.observables())
         has_series = "observables" in contents.sections or metrics
         if has_series and contents.frames_section() is None and not by:
             return {"path": location.name, "frames": 0, "observables": observables}
@@ -65,6 +69,20 @@ def statistics(
     if groups is not None:
         found["by"] = by
         found["groups"] = [{"value": v} | survey.summary(frames) for v, frames in groups.items()]
+    return found
+
+
+def _keys_in_time(contents: Contents) -> dict[str, Observable]:
+    """The energies, temperature and such that the frames of a run have with them."""
+    reader = contents.sequence() if contents.frames_section() == "trajectory" else None
+    if reader is None or reader.layout.times is None:
+        return {}
+    frames, units, found = np.arange(reader.length), contents.units(), {}
+    times = reader.layout.times.at_all(frames)
+    for key in sorted(STEP_SCALARS.intersection(reader.key_names())):
+        values = np.ma.filled(reader.values(frames, key), np.nan)
+        unit = units.stated(KEY_QUANTITIES.get(key), key)
+        found[key] = Observable(values, key, unit, True, times=times)
     return found
 
 
