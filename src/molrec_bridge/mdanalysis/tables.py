@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -35,7 +36,7 @@ _VISITS, _VISITS_TO_DISPLACE = 16, 256
 class _Vectors:
     """One of the Timestep's arrays, and the one column or the three that fill it."""
 
-    def __init__(self, attribute: str, columns: list[Column]) -> None:
+    def __init__(self, attribute: str, columns: tuple[Column, ...]) -> None:
         self.attribute, self._columns = attribute, columns
         self.target: Array | None = None
         self.fillers: list[Callable[[int], None]] = []
@@ -65,6 +66,8 @@ class FrameTables:
         self._decoder, self._stride = decoder, stride
         self._tables: dict[int, list[_Row | None]] = {}
         self._visits = collections.Counter[int]()
+        # Tables share these, since each has room for a frame.
+        self._vectors = functools.cache(_Vectors)
 
     def fill(self, ts: Timestep, frame: int) -> bool:
         """False if the frame is left to the decoder."""
@@ -134,7 +137,7 @@ class FrameTables:
             return iter([])
         stored = {column.name: column for column, _ in plan.columns}
         arrays = [
-            _Vectors(field.attribute, [stored[name] for name in axes])
+            self._vectors(field.attribute, tuple(stored[name] for name in axes))
             for field, axes in zip(layout.motion, names, strict=True)
         ]
         flags = tuple(is_present for _, is_present in layout.flags)

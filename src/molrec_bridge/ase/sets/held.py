@@ -78,15 +78,17 @@ class HeldLabels:
         if not self._labels:
             return {}
         found, counts = {}, self._counts.take(frames)
-        rows: Array | None = None
+        spans: list[slice] | None = None
         for name in names:
             label = self._labels.get(name)
             if label is None:
                 continue
-            taken = frames
             if label.is_per_atom:
-                taken = rows = expanded(self._stops.take(frames), counts) if rows is None else rows
-            values = label.values.take(taken, axis=0).astype(label.dtype, copy=False)
+                spans = spans or _spans(self._stops.take(frames), counts)
+                values = _joined(label.values, spans, int(counts.sum()))
+            else:
+                values = label.values.take(frames, axis=0)
+            values = values.astype(label.dtype, copy=False)
             if not label.is_complete and not (has := label.has.take(frames)).all():
                 given = np.flatnonzero(has.repeat(counts) if label.is_per_atom else has)
                 values = labels.placed(values[given], given, len(values))
@@ -145,6 +147,16 @@ class HeldLabels:
         if reserve_cache(stops, 2 * stops.nbytes, self._limits):
             self._counts, self._stops = counts, stops
             self._labels = self._labels | {name: loaded[name] for name in loaded.keys() - misfits}
+
+
+def _spans(stops: Array, counts: Array) -> list[slice]:
+    return list(map(slice, (stops - counts).tolist(), stops.tolist()))
+
+
+def _joined(values: Array, spans: list[slice], rows: int) -> Array:
+    """Copies each span in one piece, where `take` would go row by row."""
+    pieces = map(values.data.__getitem__, spans)
+    return np.ndarray((rows, *values.shape[1:]), values.dtype, bytearray().join(pieces))
 
 
 def _held_dtype(name: str, label: FlatLabel) -> np.dtype[np.generic]:

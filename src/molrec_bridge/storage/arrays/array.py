@@ -128,32 +128,30 @@ class StoredArray(ArrayMetadata):
         This runs for each column of each frame, so all that can be is looked up beforehand.
         """
         open_shard, per_shard, length = self._shards.get, self._stacked, self._plain_length
-        dtype, shape, chunk_rows = self.dtype, target.shape, len(target)
-        needs_no_copy = target.flags.c_contiguous and target.dtype == dtype
+        chunk_rows, last_row = len(target), rows - len(target)
+        needs_copy = not target.flags.c_contiguous or target.dtype != self.dtype
+        values = np.empty(target.shape, self.dtype) if needs_copy else target
         stored_checksum = bytearray(4)
+        buffers = values.data, stored_checksum
 
         def fill(row: int) -> None:
             number = row // chunk_rows
             shard = open_shard(number // per_shard)
-            if shard is None or row % chunk_rows or row + chunk_rows > rows:
+            if shard is None or row % chunk_rows or row > last_row:
                 return otherwise(row)
             blob, entries, lacks_from = shard
             start, stored_length = _read_entry(entries, 16 * (number % per_shard))
-            if stored_length != length or lacks_from is not None:
+            if stored_length != length or lacks_from is not None or type(blob) is not FileBlob:
                 return otherwise(row)
             try:
-                if needs_no_copy and type(blob) is FileBlob:
-                    is_whole = blob.read_into(start, (target, stored_checksum)) == length
-                    if is_whole and crc32c(target) == int.from_bytes(stored_checksum, "little"):
-                        return None
-                elif (
-                    len(data := blob.read(start, length)) == length and crc32c(data) == CRC_RESIDUE
-                ):
-                    target[...] = np.ndarray(shape, dtype, data)
-                    return None
-            except (OSError, OverflowError, MolRecError):
-                pass
-            return otherwise(row)
+                is_whole = blob.read_into(start, buffers) == length
+            except (OSError, OverflowError):
+                is_whole = False
+            if not is_whole or crc32c(values).to_bytes(4, "little") != stored_checksum:
+                return otherwise(row)
+            if needs_copy:
+                target[...] = values
+            return None
 
         return fill
 
