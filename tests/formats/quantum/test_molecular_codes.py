@@ -124,3 +124,9 @@ def test_dftb_takes_its_energies_from_md_out():
     frames = frames_of(CALCULATIONS / "md.out", CALCULATIONS / "geo_end.xyz")
     energies = [atoms.get_potential_energy() for atoms in frames]
     np.testing.assert_allclose(energies, [-137.9024, -137.8558, -137.8748], atol=1e-4)
+
+
+@pytest.mark.parametrize(("tag", "element"), [("bqO", "X"), ("silicon", "Si")])
+def test_nwchem_tags_may_be_ghosts_or_whole_names(tag, element):
+    Path("m.out").write_text((CALCULATIONS / "nwchem.out").read_text().replace("1 O ", f"1 {tag} "))
+    assert frames_of("m.out")[0].symbols[0] == element

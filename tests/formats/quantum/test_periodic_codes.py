@@ -167,3 +167,48 @@ def test_abinit_scales_its_cell_by_acell():
     [atoms] = frames_of("a.out")
     np.testing.assert_allclose(atoms.cell / Bohr, [[10, 0, 0.2], [0, 18, 0], [0, 0, 28]])
     assert atoms.get_potential_energy() == -42.5 * Hartree
+
+
+def pw_md(before_first_step=""):
+    text = (CALCULATIONS / "qe-md.out").read_text()
+    start = "     Self-consistent Calculation"
+    Path("pw.out").write_text(text.replace(start, f"{before_first_step}\n{start}", 1))
+    return frames_of("pw.out")
+
+
+@pytest.mark.parametrize(
+    "sign", ["Atomic positions from file used, from input discarded", "New effective cutoffs"]
+)
+def test_a_pw_restart_does_not_label_the_geometry_of_its_input(sign):
+    whole = pw_md()
+    with pytest.warns(mrec.LossWarning, match="geometry that it does not print"):
+        assert pw_md(sign) == whole[1:]
+
+
+def test_pw_dynamics_have_the_kinetic_energy_of_their_own_step():
+    frames = pw_md()
+    assert frames[1].info["ke"] == pytest.approx(0.00031673 * Rydberg, rel=1e-6)
+    for atoms in frames:
+        total = atoms.get_potential_energy() + atoms.info["ke"]
+        assert total == pytest.approx(atoms.info["etotal"], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("line", "setting", "value"),
+    [
+        ("Parameters for Dispersion (Grimme-D2) Correction:", "dispersion", "Grimme-D2"),
+        ("DFT-D3 Dispersion Correction (3-body terms):", "dispersion", "DFT-D3"),
+        ("TS-vdW initialization", "dispersion", "TS-vdW"),
+        ("EXX fraction changed:   0.40", "functional", "PZ FRACTION 0.4"),
+        ("EXX Screening parameter changed:    0.2000000", "functional", "PZ SCREENING 0.2"),
+    ],
+)
+def test_pw_settings_that_change_the_energy_are_named(line, setting, value):
+    pw_md(line)
+    assert method_of()["settings"][setting] == value
+
+
+def test_a_run_that_ended_before_any_result_says_so(command):
+    top = (CALCULATIONS / "qe-md.out").read_text().partition("Self-consistent")[0]
+    Path("pw.out").write_text(top + "Maximum CPU time exceeded\nJOB DONE.\n")
+    assert "no step with both" in command.fails("convert", "pw.out", "a.mrec")

@@ -51,7 +51,9 @@ _FUNCTIONALS = {
     "SLA PW PSX PSC": "PBESOL",
     "SLA PZ NOGX NOGC": "PZ",
 }
-_DISPERSION = r"(DFT-D3|DFT-D2?|XDM|T-S|MBD)[\w -]*?(?:Dispersion|dispersion|Van der Waals)"
+_DISPERSION = r"(DFT-D3|Grimme-D2|XDM|TS-vdW|MBD)\)?[\w -]*?(?:[Dd]ispersion|Correction|initiali)"
+#: A restart reads its geometry after it has printed that of the input, and does not print it again.
+_UNSHOWN_GEOMETRY = r"Atomic positions from file used|New effective cutoffs"
 
 
 class _Run:
@@ -66,6 +68,7 @@ class _Run:
         sites = table(r"positions \((?:alat|a_0) units\)", site, top, count)
         self.labels = [row[0] for row in sites]
         self.positions = reals(sites) * self.alat
+        self.is_shown = not re.search(_UNSHOWN_GEOMETRY, top.partition("crystal axes")[2])
         self.is_fixed = np.zeros((count, 3), bool)
         self.threshold = last_number("convergence threshold *=", top)
         self.timestep: float | None = None
@@ -87,7 +90,7 @@ class _Run:
             rows = table(r"\AATOMIC", rf" *\S+ {VECTOR}(.*)", text, len(self.labels))
             numbers = reals(row[:3] for row in rows)
             scale = self.cell if "crystal" in card else np.eye(3) * _length(card, self.alat)
-            self.positions = numbers @ scale
+            self.positions, self.is_shown = numbers @ scale, True
             self.is_fixed = np.array([row[3].split() or ["1"] * 3 for row in rows]) == "0"
         point = rf" *k\( *\d+\) = \({VECTOR}\), wk = *({NUMBER})"
         if rows := table(r"cart\. coord\. in units 2pi/a", point, text):
@@ -105,9 +108,12 @@ def _settings(top: str) -> Settings:
     hubbard = re.findall(rf"(?m)^ *U\((\w+)-\w+\) *= *({NUMBER})", top)
     functional = last_word(r"Exchange-correlation *= *([^(\n]*)", top) or ""
     parts = " ".join(re.findall(r"\w+", functional.upper()))
+    name = _FUNCTIONALS.get(parts, functional.strip().upper())
+    for what, value in re.findall(rf"EXX (fraction|Screening) .*?changed: *({NUMBER})", top):
+        name += f" {what.upper()} {float(value):g}"
     points = last_word(r"number of k points= *(\d+)", top)
     return Settings(
-        functional=_FUNCTIONALS.get(parts, functional.strip().upper()),
+        functional=name,
         dispersion=last_word(_DISPERSION, top),
         hubbard_u={element_of(label): float(value) for label, value in hubbard},
         cutoff=last_number("kinetic-energy cutoff *=", top, _RYDBERG),
@@ -127,14 +133,29 @@ class EspressoSource(OutputSource):
     )
 
     def _read(self, sections: Iterator[str]) -> Iterator[Step]:
-        run = None
+        run, step = None, None
         for text in sections:
+            if step is not None:
+                if text.startswith("ATOMIC_POSITIONS") and "time" in step.atoms.info:
+                    # With a fixed cell, these follow the positions that the step moves on to.
+                    _note_motion(step, text.partition("Self-consistent Calculation")[0])
+                yield step
+                step = None
             if re.match(_BANNER, text):
                 self._version = last_word(r"\A *Program PWSCF +v\.? *(\S+)", text)
                 run = _Run(text) if "crystal axes" in text else None
-            if run is not None:
-                run.follow(text)
-                yield _step(run, text)
+            if run is None:
+                continue
+            run.follow(text)
+            if run.is_shown:
+                step = _step(run, text)
+            else:
+                self.job.notices.lost(
+                    f"{self.name} restarts from a geometry that it does not print, "
+                    "so its first step is left out"
+                )
+        if step is not None:
+            yield step
 
 
 def _step(run: _Run, text: str) -> Step:
@@ -215,9 +236,12 @@ def _note_dynamics(step: Step, run: _Run, text: str) -> None:
         time = number * run.timestep
     elif entry[1] == ":":  # with a fixed cell, it prints the time that the step moves on to
         time *= number / (number + 1)
+    step.note(step=number, time=time)
+    _note_motion(step, text)
+
+
+def _note_motion(step: Step, text: str) -> None:
     step.note(
-        step=number,
-        time=time,
         ke=last_number(r"\(Ekin\) *=|Ekin =", text, _RYDBERG),
         temp=last_number(r"^ *temperature *=|Ry +T =", text),
         etotal=last_number(r"\(const\) *=|K +Etot =", text, _RYDBERG),

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from molrec_bridge.errors import InputError
 from molrec_bridge.formats.ase_files import EncodedAtoms
 from molrec_bridge.formats.text import open_text, split_compression, take_rows
 from molrec_bridge.model import Array, Parts
@@ -108,6 +109,8 @@ class OutputSource(StepSource):
             yield step
         if self._is_cut and step is None:
             raise EOFError("the run stopped before it finished a step")
+        if step is None:
+            raise InputError(f"{self.name} has no step with both a geometry and results")
         if self._is_cut:
             self.job.notices.lost(
                 f"{self.name} has a run that was cut short; only its whole steps are read"
@@ -231,11 +234,13 @@ def voigt(tensor: Array | None) -> Array | None:
 @functools.lru_cache(maxsize=256)
 def element_of(label: str) -> str:
     """The element that a label such as `Fe1`, `FE` or `C_sp2` begins with."""
-    from ase.data import atomic_numbers
+    from ase.data import atomic_names, atomic_numbers, chemical_symbols
 
     letters = re.split("[^A-Za-z]", label)[0].capitalize()
-    if letters in ("Bq", "Da"):  # ghost and dummy atoms
+    if letters.startswith("Bq") or letters == "Da":  # ghost and dummy atoms
         return "X"
+    if letters in atomic_names[1:]:  # which NWChem allows
+        return str(chemical_symbols[atomic_names.index(letters)])
     for symbol in (letters, label[:2], letters[:1]):
         if symbol in atomic_numbers:
             return symbol
