@@ -6,7 +6,8 @@ from pathlib import Path
 import ase.io
 import numpy as np
 import pytest
-from calculations import CALCULATIONS, frames_of
+from ase.units import Hartree
+from calculations import CALCULATIONS, frames_of, method_of
 
 import molrec_bridge as mrec
 
@@ -67,3 +68,28 @@ def test_collect_finds_the_files_of_a_run_together(run):
     done = mrec.collect("run", "set.mrec", require="energy,forces,stress")
     assert (done.frames, done.skipped) == (6, [])
     assert ase.io.read("set.mrec").info["source"] == "w-pos-1.xyz"
+
+
+def test_conjugate_gradients_get_the_energy_of_their_own_geometry(run):
+    """CELL_OPT with a 2PNT line search writes step 1 with the energy of the start."""
+    keep_steps("run/w-pos-1.xyz", [1])
+    top = Path("run/cp2k.out").read_text().partition(" ENERGY|")[0]
+    energy = " ENERGY| Total FORCE_EVAL ( QS ) energy [a.u.]: {}\n".format
+    search = " OPTIMIZATION STEP: 1\n" + energy(-17.25) + energy(-17.5)
+    start = " *** CONJUGATE GRADIENTS ***\n" + energy(-17.051386488027649)
+    Path("run/cp2k.out").write_text(top + start + search)
+    [atoms] = frames_of("run/w-pos-1.xyz", "run/cp2k.out")
+    assert atoms.get_potential_energy() == -17.25 * Hartree
+
+
+def test_variants_of_pbe_damping_and_hubbard_u_are_named(here):
+    functional = (
+        " FUNCTIONAL| PBE:\n FUNCTIONAL| revPBE, Zhang and Yang\n"
+        " vdW POTENTIAL|  DFT-D3 (Version 3.1)\n vdW POTENTIAL|  BJ Damping: Grimme"
+    )
+    text = (CALCULATIONS / "cp2k-force.out").read_text().replace(" FUNCTIONAL| PADE:", functional)
+    hubbard = "SZV-GTH\n   U(eff) = (U - J) value in [eV]:   2.000"
+    Path("cp2k.out").write_text(text.replace("SZV-GTH", hubbard, 1))
+    frames_of("cp2k.out")
+    expected = {"functional": "REVPBE", "dispersion": "DFT-D3BJ", "hubbard_u": {"O": 2.0}}
+    assert expected.items() <= method_of()["settings"].items()

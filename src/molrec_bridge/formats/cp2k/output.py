@@ -91,14 +91,19 @@ def _settings(text: str) -> Settings:
         named = ((kind.split()[0], last_word(pattern, kind)) for kind in kinds)
         return {_element(kind): name for kind, name in named if name}
 
-    parts = dict.fromkeys(re.findall(r"(?m)FUNCTIONAL\| (\S+): *$", text))
+    # Of the variants of PBE, only the reference on the next line tells.
+    named = re.findall(r"(?i)FUNCTIONAL\| (\S+): *\n(?: *FUNCTIONAL\| (revPBE|PBEsol))?", text)
+    parts = dict.fromkeys(variant or name for name, variant in named)
+    dispersion = last_word(r"vdW POTENTIAL\| +(DFT-D\S+)", text)
+    hubbard = by_element(r"U\(eff\) = .*\[eV\]: +(\S+)")
     exact = last_number(r"HFX_INFO\| Fraction.*:", text)
     mesh = last_word(r"BRILLOUIN\| K-Point grid +(.*)", text)
     temperature = last_number(r"Electronic temperature \[K\]:", text)
     is_dft = "DFT|" in text
     return Settings(
         functional="+".join([*parts, *([f"{exact:g}HF"] if exact else [])]).upper(),
-        dispersion=last_word(r"vdW POTENTIAL\| +(DFT-D\S+)", text),
+        dispersion=f"{dispersion}BJ" if "BJ Damping" in text else dispersion,
+        hubbard_u={element: float(value) for element, value in hubbard.items()},
         basis=by_element(r"^ +Orbital Basis Set +(\S+)"),
         cutoff=last_number(r"QS\| Density cutoff \[a\.u\.\]:", text, Hartree),
         kpoints="x".join(mesh.split()) if mesh else "1x1x1" if is_dft else None,

@@ -202,6 +202,8 @@ class Cp2kRun(StepSource):
         self._top, self._fixed_cell = Top(), None
         #: By energy, since an optimiser also tries geometries that never become a step.
         self._converged: dict[float, bool | None] = {}
+        #: The right energy, by the step and the energy that the trajectory gives it.
+        self._corrected: dict[tuple[int, float], float] = {}
         for path in self.file.companions:
             kind = _kind(path, _start_of(path)) or ""
             if kind == "output":
@@ -221,15 +223,25 @@ class Cp2kRun(StepSource):
                 self._fixed_cell = vectors("&CELL *$", rf" *[ABC] {VECTOR}", text, 3, 1.0)
 
     def _read_output(self, path: str) -> None:
-        top, converged = [], None
+        """Conjugate gradients may write a step with the energy from before its line search."""
+        top, converged, energy = [], None, None
+        has_line_search = False
+        stale: tuple[int, float] | None = None
         with open_text(path) as lines:
             for line in lines:
                 if not self._converged:
                     top.append(line)
                 if "SCF " in line and (verdict := has_converged(line)) is not None:
                     converged = verdict
-                elif "ENERGY|" in line and (energy := last_number(ENERGY, line)) is not None:
-                    self._converged[round(energy, 10)], converged = converged, None
+                elif "CONJUGATE GRADIENTS" in line:
+                    has_line_search = True
+                elif "OPTIMIZATION STEP:" in line and has_line_search and energy is not None:
+                    stale = int(line.split()[-1]), energy
+                elif "ENERGY|" in line and (printed := last_number(ENERGY, line)) is not None:
+                    energy = round(printed, 10)
+                    self._converged[energy], converged = converged, None
+                    if stale is not None:
+                        self._corrected[stale], stale = energy, None
         if top:
             self._top = read_top("".join(top))
             self._version = self._top.version
@@ -280,8 +292,9 @@ class Cp2kRun(StepSource):
         step = Step(atoms, {}, top.settings)
         step.note(step=entry.step, time=entry.time and entry.time / 1000, **top.state)
         if entry.energy is not None:
-            step.results["energy"] = entry.energy * Hartree
-            step.converged = self._converged.get(entry.energy)
+            energy = self._corrected.get((entry.step, entry.energy), entry.energy)
+            step.results["energy"] = energy * Hartree
+            step.converged = self._converged.get(energy)
         self._add_cell(atoms, others["cell"][:9].reshape(3, 3) if "cell" in others else None)
         masses = np.array([row[4] for row in top.atoms], float)
         if len(masses) == len(atoms) and not np.allclose(masses, atoms.get_masses(), rtol=1e-3):
