@@ -33,6 +33,7 @@ _EVERYDAY_SUFFIXES: dict[str, str | None] = {
     **dict.fromkeys(("conf", "config", "csv", "data", "err", "ini", "inp", "toml", "yaml", "yml")),
     **dict.fromkeys(("html", "ipynb", "jpg", "npy", "npz", "pdf", "png", "py", "sh", "svg")),
     "cfg": r"Number of particles",
+    **dict.fromkeys(("h5", "hdf5"), r"h5md|particles"),
     "in": r"(?m)^\s*atom(_frac)?\s+-?[\d.]",
     "json": r'"numbers"',
     "md": r"<-- E",

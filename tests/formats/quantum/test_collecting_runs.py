@@ -42,3 +42,23 @@ def test_an_output_stands_for_its_input_and_last_structure(here, output, repeate
         Path("run", name).write_text(text)
     assert not mrec.collect("run", "set.mrec").skipped
     assert {atoms.info["source"] for atoms in ase.io.read("set.mrec", ":")} == {output, *other}
+
+
+def test_dftb_dynamics_are_collected_with_their_energies(command):
+    Path("run").mkdir()
+    for name in ("geo_end.xyz", "md.out"):
+        shutil.copy(INPUTS / "calculations" / name, "run")
+    assert not mrec.collect("run", "set.mrec").skipped
+    assert ase.io.read("set.mrec").get_potential_energy() == pytest.approx(-137.8748, abs=1e-4)
+    assert "geo_end.xyz" in command.fails("convert", "run/md.out", "a.mrec")
+
+
+def test_of_hdf5_files_only_those_with_particles_are_collected(here):
+    h5py = pytest.importorskip("h5py")
+    Path("run").mkdir()
+    for name, group in (("wfc1.hdf5", "evc"), ("run.h5", "particles")):
+        with h5py.File(f"run/{name}", "w") as file:
+            file.create_group(group)
+    Path("run/h.xyz").write_text(XYZ)
+    with pytest.warns(mrec.LossWarning):
+        assert [each.source for each in mrec.collect("run", "set.mrec").skipped] == ["run.h5"]

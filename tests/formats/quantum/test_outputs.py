@@ -65,3 +65,13 @@ def test_mdanalysis_does_not_take_bohrs_for_angstroms_in_silence(command):
     with pytest.warns(mrec.LossWarning) as caught:
         mrec.convert(INPUTS / "ipi-bohr-cell/sim.pos_0.xyz", "a.mrec", engine="mdanalysis")
     assert any("i-PI's units" in str(warning.message) for warning in caught)
+
+
+def test_aims_states_its_functional_and_which_steps_converged(command):
+    failure = "* WARNING! SELF-CONSISTENCY CYCLE DID NOT CONVERGE"
+    text = (AIMS / "md.out").read_text()
+    Path("aims.out").write_text(text.replace("Self-consistency cycle converged.", failure, 1))
+    command("collect", "aims.out", "set.mrec")
+    frames = ase.io.read("set.mrec", ":")
+    assert [atoms.info["source_frame"] for atoms in frames] == [1, 2, 3, 4]
+    assert frames[0].info["program"] == "aims" and frames[0].info["functional"].endswith("LDA")

@@ -134,3 +134,9 @@ def test_n2p2_in_other_units(command, length, size):
 def test_a_suffix_that_another_format_has_leads_to_the_flag(command, file, name):
     labelled("Cu", "CuO")
     assert f"--output-format {name}" in command.fails("convert", "set.mrec", file)
+
+
+def test_a_structure_without_its_first_line_is_not_passed_over(command):
+    structure = "atom 0 0 2 H 0 0 0 0 5\nenergy -3\nend\n"
+    Path("input.data").write_text(f"begin\n{structure}{structure}")
+    assert "no 'begin'" in command.fails("convert", "input.data", "a.mrec")

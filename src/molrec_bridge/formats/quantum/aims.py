@@ -15,6 +15,7 @@ from molrec_bridge.formats.ase_files import AseSource
 from molrec_bridge.formats.contract import ASE, Format, Sample
 from molrec_bridge.formats.text import open_text
 from molrec_bridge.model import Parts
+from molrec_bridge.model.settings import CONVERGED, Settings, calculation_method
 
 if TYPE_CHECKING:
     from ase.io.aims import AimsOutCalcChunk, AimsOutHeaderChunk
@@ -29,6 +30,9 @@ class AimsSource(AseSource):
 
         with open_text(self.path) as lines:
             header = get_header_chunk(lines)
+            named = (line[4:].strip() for line in header.lines if line.startswith("XC: "))
+            functional = next(named, "").removeprefix("Using ").rstrip(".").upper()
+            self.method = calculation_method("aims", None, Settings(functional=functional))
             last = None
             # A step is known to be whole once the next has begun.
             for step in _steps(get_aims_out_chunks(lines, header), header):
@@ -48,7 +52,11 @@ class AimsSource(AseSource):
             rows = [line.split()[1:] for line in step.lines if "velocity   " in line]
             velocities = np.array(rows[-len(atoms) :], float) / (1000 * units.fs)
             atoms.set_momenta(velocities * atoms.get_masses()[:, None], apply_constraint=False)
-        return self._encode(atoms)
+        if "Self-consistency cycle converged." in step.lines:
+            atoms.info[CONVERGED] = True
+        elif any("CYCLE DID NOT CONVERGE" in line for line in step.lines):
+            atoms.info[CONVERGED] = False
+        return self._encoder.encode(atoms)
 
 
 def _steps(

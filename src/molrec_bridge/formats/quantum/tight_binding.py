@@ -29,6 +29,7 @@ from molrec_bridge.model import Array
 
 _XTB = rf"\s*\d+ *\n *energy: *{NUMBER} +gnorm:"
 _DFTB = r"\s*\d+ *\n *(MD iter|Geometry Step): *\d+"
+_REPORT = r"\s*MD step: *\d+"
 
 
 class XtbSource(StepSource):
@@ -62,6 +63,10 @@ class DftbSource(StepSource):
     """geo_end.xyz, with the energies and the cells of md.out if that is given too."""
 
     program = "dftb"
+
+    def _set_up(self) -> None:
+        if _is_report(self.path):
+            raise InputError(f"{self.name} has no atoms; give it together with its geo_end.xyz")
 
     def _steps(self) -> Iterator[Step]:
         from ase.units import fs
@@ -145,14 +150,15 @@ def _dftb_runs(paths: Sequence[str]) -> Iterator[list[str]]:
         if name.lower() == "md.out":
             beside = [path for path in paths if os.path.dirname(path) == folder]
             frames = [path for path in beside if ".xyz" in path.lower() and _is_dynamics(path)]
-            if len(frames) == 1 and decoded(first_bytes(report)).lstrip().startswith("MD step"):
+            if len(frames) == 1 and _is_report(report):
                 yield [frames[0], report]
 
 
 def _xtb_structures(path: str) -> list[str]:
     """An optimisation's log ends with the structure that xtb also writes in the input's format."""
     is_log = ".log" in os.path.basename(path).lower()
-    return named_alike(".xyz", ".sdf", ".mol", ".pdb", ".gen")(path) if is_log else []
+    last = named_alike(".xyz", ".sdf", ".mol", ".pdb", ".gen")(path) if is_log else []
+    return [*last, "xtbtopo.mol", "g98.out"]
 
 
 def _dftb_structures(path: str) -> list[str]:
@@ -162,6 +168,10 @@ def _dftb_structures(path: str) -> list[str]:
         text = decoded(first_bytes(os.path.join(os.path.dirname(path), "dftb_in.hsd")))
         names += re.findall(r"""(?m)^[^#\n]*<<<\s*["']?(?:\./)?([^\s"'}]+)""", text)
     return names
+
+
+def _is_report(path: str) -> bool:
+    return re.match(_REPORT, decoded(first_bytes(path))) is not None
 
 
 def _is_dynamics(path: str) -> bool:
@@ -184,7 +194,7 @@ DFTB = Format(
     OWN,
     "dftb-trajectory",
     "DFTB+'s geo_end.xyz, with its md.out",
-    recognises=lambda file: re.match(_DFTB, file.text) is not None,
+    recognises=lambda file: re.match(f"{_DFTB}|{_REPORT}", file.text) is not None,
     reader=DftbSource,
     runs=_dftb_runs,
     covers=_dftb_structures,

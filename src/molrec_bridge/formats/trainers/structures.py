@@ -113,7 +113,9 @@ def blocks(path: str, begin: str, end: str) -> Iterator[list[list[str]]]:
             keyword = words[0].lower()
             if keyword == begin and block:
                 raise ValueError(f"a structure has no {end!r}")
-            if keyword == end and block:
+            if keyword == end and not block:
+                raise ValueError(f"a structure has no {begin!r}")
+            if keyword == end:
                 yield block
                 block = []
             elif block or keyword == begin:
