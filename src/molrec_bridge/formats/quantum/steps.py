@@ -109,7 +109,7 @@ class OutputSource(StepSource):
             yield step
         if self._is_cut and step is None:
             raise EOFError("the run stopped before it finished a step")
-        if step is None:
+        if step is None and self._version:  # without one, it may be another program's file
             raise InputError(f"{self.name} has no step with both a geometry and results")
         if self._is_cut:
             self.job.notices.lost(
