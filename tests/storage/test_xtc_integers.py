@@ -152,6 +152,22 @@ def test_other_numbers_stay_uncompressed(tmp_path):
         assert form_of(tmp_path / "a.mrec") == "plain"
 
 
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize(("start", "form"), [(0, "integers"), (1 / 3, "plain")])
+def test_a_run_that_starts_on_a_lattice(tmp_path, is_live, start, form):
+    positions, path = make_xtc(tmp_path / "a.xtc"), tmp_path / "a.mrec"
+    positions[0] = start
+    universe = mda.Universe.empty(600).load_new(positions.copy())
+    if is_live:
+        with mda.Writer(str(path)) as writer:
+            for _ in universe.trajectory:
+                writer.write(universe)
+    else:
+        bridge.save(universe, path)
+    assert form_of(path) == form
+    assert_holds(path, positions)
+
+
 def test_a_chunk_that_would_change_is_never_encoded():
     dtype, grid = np.dtype("f4"), XtcGrid(float(np.float32(0.001)))
     codecs = json.loads(json.dumps(codecs_for(dtype, grid)))

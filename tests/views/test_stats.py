@@ -164,7 +164,8 @@ def test_a_record_of_metrics_alone(stats, here):
 
 
 def test_the_keys_of_a_run_count_as_series(stats):
-    with mrec.open("run.mrec", "w", units={"time": "ps", "energy": "kJ/mol"}) as record:
+    units = {"length": "nm", "time": "ps", "energy": "kJ/mol", "temperature": "K"}
+    with mrec.open("run.mrec", "w", units=units) as record:
         for number, meta in enumerate([{"pe": -1.0}, {"pe": -2.0, "temp": 300.0}, {"pe": -6.0}]):
             atoms = {"element": ["H"], "x": [0.0], "y": [0.0], "z": [0.0]}
             record.trajectory.append(mrec.Frame({"atoms": atoms}, meta=meta, time=number / 2))

@@ -53,7 +53,7 @@ class SequenceForm:
     json_keys: frozenset[str] = frozenset()
     #: For positions that came from an XTC file: its grid, or pcodec once a frame has left that.
     xtc: Compression | None = None
-    #: Whether the first frame may show that they did.
+    #: Whether the first two frames may show that they did.
     looks_for_xtc: bool = True
 
     @classmethod
@@ -85,15 +85,20 @@ class SequenceForm:
         """How the atoms' positions are stored, if not as other floats are."""
         return self.xtc if self._allows_xtc and self.xtc != self.compression else None
 
-    def taking(self, state: Frame, is_first: bool) -> SequenceForm:
-        """The form that keeps every bit of this frame's positions: mostly this very one."""
+    def taking(self, state: Frame, earlier: list[Frame] | None) -> SequenceForm:
+        """The form that keeps every bit of this frame's positions: mostly this very one.
+
+        `earlier` has all the frames before it, or is None once it is too late to look for a grid.
+        """
         if self.xtc is not None and isinstance(grid := self.positions, XtcGrid):
             columns = _narrow_positions(state)
             return self if columns and grid.holds(columns) else replace(self, xtc="pcodec")
-        if is_first and self.looks_for_xtc and self._allows_xtc:
+        if earlier is not None and self.looks_for_xtc and self._allows_xtc:
             columns = _narrow_positions(state)
             if columns and (grid := XtcGrid.of(columns)):
-                return replace(self, xtc=grid)
+                before = map(_narrow_positions, earlier)
+                if all(each and grid.holds(each) for each in before):
+                    return replace(self, xtc=grid)
         return self
 
 
@@ -170,8 +175,8 @@ def _sequence_writer(
 class GrowingTrajectory:
     """Takes frames, and rewrites those before in a more general form when one does not fit.
 
-    It moves one way only: from XTC's integers to floats, from packed to ragged, and from having
-    a `system` to having none. A frame that is refused changes nothing.
+    After the second frame it moves one way only: from XTC's integers to floats, from packed to
+    ragged, and from having a `system` to having none. A frame that is refused changes nothing.
     """
 
     def __init__(
@@ -258,7 +263,7 @@ class GrowingTrajectory:
     def queue(self, parts: Parts) -> bool:
         """Take a frame if that needs no work on files. Otherwise return False, and use `add`."""
         state = self._state_of(parts)
-        if state is None or self.form.taking(state, not self._writer.length) is not self.form:
+        if state is None or self._form_for(state) is not self.form:
             return False
         try:
             self.is_full = self._writer.add(state)
@@ -266,6 +271,15 @@ class GrowingTrajectory:
             return False
         self.last = state
         return True
+
+    def _form_for(self, state: Frame) -> SequenceForm:
+        """A run may start on a perfect lattice, so that only its second frame shows XTC's grid."""
+        earlier: list[Frame] | None = None
+        if self._writer.length == 0:
+            earlier = []
+        elif self._writer.length == 1 and self.last is not None:
+            earlier = [self.last]
+        return self.form.taking(state, earlier)
 
     def _state_of(self, parts: Parts) -> Frame | None:
         """What the trajectory holds of a frame. None if `system` must change for it."""
@@ -296,11 +310,12 @@ class GrowingTrajectory:
         state = self._state_of(parts)
         if state is None and not self.length:
             raise InputError(f"{self._workspace.name}: the first frame does not match `system`")
-        self.last = parts.joined() if state is None else state
         if state is None:
-            self._generalize(self.last, "the atoms or their topology change", False)
+            joined = parts.joined()
+            self._generalize(joined, "the atoms or their topology change", False)
+            self.last = joined
             return
-        form = self.form.taking(state, not self.length)
+        form = self._form_for(state)
         if not self.length:
             self.form = form
             self._writer.store_positions_as(form.positions)
@@ -308,11 +323,12 @@ class GrowingTrajectory:
             if form is self.form:
                 self.is_full = self._writer.add(state)
             else:
-                # A Zarr array has one pipeline, so the frames before become floats too.
+                # A Zarr array has one pipeline, so the frames before change their form too.
                 check_storable(state, self.system)
                 self._rewrite(self.snapshot(), form, True, [state])
         except Outgrown as reason:
             self._generalize(state, str(reason), keep_system=True)
+        self.last = state
 
     def drain(self) -> None:
         self._writer.drain()
