@@ -27,11 +27,17 @@ def test_this_release_is_archived_in_every_layout():
     }
 
 
+@pytest.mark.filterwarnings("ignore:only the frames of .*sections")
 @pytest.mark.parametrize("path", RECORDS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_record(path, tmp_path):
     expected = json.loads((path.parent / "expected.json").read_text())[path.name]
     if path.name.startswith("ase"):
         assert FACTS["facts_of_atoms"](ase.io.read(path, ":")) == expected
+    elif path.name.startswith("sections"):
+        record = mrec.open(path)
+        metrics = {name: [curve.steps, curve.values] for name, curve in record.metrics.items()}
+        sections = record.forcefield, record.observables, metrics, record.attachments
+        assert FACTS["facts_of_sections"](*sections) == expected
     else:
         assert FACTS["facts_of_universe"](bridge.universe(path)) == expected
     assert mrec.validate(path) == mrec.Report()
