@@ -91,3 +91,25 @@ def test_the_stages_in_a_folder_give_only_what_they_agree_on():
         "temperature": "300 K",
     }
     assert merged_methods([stages[1], *stages]) == stages[1]
+
+
+def test_method_from_an_amber_mdin():
+    text = """Don't take dt=9 from the title
+ &CNTRL
+  restraintmask='@/C', ! cut=99, 1/2
+  NSTLIM = 500, dt=2.D-3, cut=8.
+  ntt=3, temp0=310.5, ntp=1, barostat=2, pres0=.5,
+ &end
+ &wt dt=7 /
+"""
+    method = method_of("prod.in", text)
+    assert method["engine"] == {"name": "Amber"}
+    assert method["parameters"] == {
+        "cutoff": "8 angstrom",
+        "timestep": "0.002 ps",
+        "steps": 500,
+        "thermostat": "Langevin dynamics",
+        "temperature": "310.5 K",
+        "barostat": "Monte-Carlo",
+        "pressure": "0.5 bar",
+    }

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from molrec_bridge.errors import InputError, suggestion
+from molrec_bridge.formats.amber.mdin import method_in_mdin
 from molrec_bridge.formats.contract import ASE, MDANALYSIS, OWN, Format, Sample
 from molrec_bridge.formats.gromacs.run_inputs import method_in_mdp, method_in_tpr
 from molrec_bridge.formats.lammps.script import LAMMPS_SCRIPT
@@ -248,13 +249,15 @@ def output_format(path: str, asked: str | None, engine: str | None) -> Format:
 
 
 def stated_method(path: str) -> dict[str, Any] | None:
-    """What a GROMACS .mdp or .tpr file or a LAMMPS script says of its run. None for other files."""
+    """What an .mdp, .tpr or mdin file or a LAMMPS script says of its run. None for other files."""
     try:
         sample = _sample_of(path)
     except InputError:
         return None
     if sample.start[8:15] == b"VERSION":
         return method_in_tpr(sample.start)
+    if method := method_in_mdin(sample.text):
+        return method
     is_script = re.search(
         r"(?m)^[ \t]*(units|atom_style|pair_style|read_restart)[ \t]", sample.text
     )

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from molrec_bridge.errors import InputError
+from molrec_bridge.formats.amber.mdin import parameters_of
 from molrec_bridge.formats.contract import OWN, Format, Sample
 from molrec_bridge.formats.methods import Parameters, method_document
 from molrec_bridge.formats.series import EnergySource, series, whole_lines
@@ -190,24 +191,8 @@ class _Output:
 
     def parameters(self) -> Parameters:
         controls = {name: value for name, value in self._controls.items() if math.isfinite(value)}
-        stated: Parameters = {"program": self._program or None}
-        if "cut" in controls:
-            stated["cutoff"] = f"{controls['cut']:g} angstrom"
-        if controls.get("imin"):
-            return stated | {"integrator": "minimization"}
-        if "dt" in controls:
-            stated["timestep"] = f"{controls['dt']:g} ps"
-        if "nstlim" in controls:
-            stated["steps"] = int(controls["nstlim"])
-        if self._thermostat or controls.get("ntt"):
-            stated["thermostat"] = self._thermostat
-            if "temp0" in controls:
-                stated["temperature"] = f"{controls['temp0']:g} K"
-        if controls.get("ntp"):
-            stated["barostat"] = self._barostat
-            if "pres0" in controls:
-                stated["pressure"] = f"{controls['pres0']:g} bar"
-        return stated
+        stated = parameters_of(controls, self._thermostat, self._barostat)
+        return {"program": self._program or None, **stated}
 
 
 def _without_repeats(samples: Iterator[_EnergyBlock]) -> Iterator[_EnergyBlock]:
