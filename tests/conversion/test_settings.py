@@ -10,6 +10,7 @@ from places import INPUTS
 
 import molrec_bridge as mrec
 from molrec_bridge.ase import Trajectory
+from molrec_bridge.model.settings import incomparable
 
 
 @pytest.fixture
@@ -64,3 +65,10 @@ def test_settings_in_method_alone_hold_for_the_frames_that_came_with_them(runs, 
         (520, 2),
         (None, 1),
     ]
+
+
+def test_an_element_with_and_without_hubbard_u_cannot_be_compared():
+    oxide = {"pseudopotentials": "Fe: Fe_pv; O: O", "hubbard_u": "Fe: 5.3"}
+    assert not incomparable([oxide, {"pseudopotentials": "O: O"}])
+    mixed = incomparable([oxide, {"pseudopotentials": "Fe: Fe_pv"}])
+    assert mixed == {"hubbard_u of Fe": ["0.0", "5.3"]}

@@ -97,6 +97,11 @@ def incomparable(calculations: Iterable[Mapping[str, Any]]) -> dict[str, list[st
         for name in stated.keys() & set(SETTING_KEYS).difference(_HARMLESS):
             for subject, value in _by_element(name, str(stated[name])):
                 seen[subject].add(value)
+        # The pseudopotentials name the elements, and one without a U has a U of zero.
+        with_u = dict(_by_element("hubbard_u", str(stated.get("hubbard_u"))))
+        for subject, _ in _by_element("hubbard_u", str(stated.get("pseudopotentials"))):
+            if subject != "hubbard_u" and subject not in with_u:
+                seen[subject].add("0.0")
     return {subject: sorted(values) for subject, values in sorted(seen.items()) if len(values) > 1}
 
 
