@@ -7,6 +7,7 @@ import pytest
 from engine_energies import run, write_rst7
 from openmm import app, unit
 from potentials import (
+    charmm_ethanol,
     context_of,
     energy,
     ethanol_record,
@@ -220,3 +221,15 @@ def test_a_solvated_peptide_with_pme(tmp_path):
     assert engines.sander(tmp_path / "out.prmtop", positions, lengths) == pytest.approx(by_sander)
     by_gromacs = engines.gromacs(tmp_path / "out.top", positions, lengths, engines.PME_MDP)
     assert by_gromacs["total"] == pytest.approx(total, rel=1e-4)
+
+
+def test_a_system_from_charmms_files_runs_in_the_other_engines(tmp_path):
+    topology, system, start = charmm_ethanol(tmp_path)
+    simulation, path = simulation_of(topology, system, start), tmp_path / "a.mrec"
+    simulation.integrator.setConstraintTolerance(1e-10)
+    with Reporter(path, 5) as reporter:
+        simulation.reporters.append(reporter)
+        simulation.step(5)
+    expected = ours(path, positions_in(path))
+    assert sum(expected.values()) == pytest.approx(energy(system, positions_in(path)), abs=1e-5)
+    assert_exports_agree(path, positions_in(path), expected)

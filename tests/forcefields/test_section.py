@@ -11,6 +11,7 @@ from potentials import ethanol, ethanol_record, positions_in, record_energy
 
 import molrec_bridge as mrec
 from molrec_bridge.cli import main
+from molrec_bridge.formats.mrec import RecordSource
 from molrec_bridge.mdanalysis import universe
 
 
@@ -138,6 +139,23 @@ def test_one_of_several_systems_keeps_it_unless_atoms_are_selected(sample, tmp_p
     with pytest.warns(mrec.LossWarning, match="force field .* is not kept"):
         mrec.convert(both, tmp_path / "cut.mrec", frames=1, select="not name HO")
     assert "forcefield" not in mrec.open(tmp_path / "cut.mrec")
+
+
+def test_frames_that_are_not_taken_are_not_read_for_it(sample, tmp_path, monkeypatch):
+    """Each frame of a record of several systems has its own atoms and bonds."""
+    mrec.convert(sample, tmp_path / "water.mrec", select="resname SOL")
+    mrec.convert([sample] * 5 + [tmp_path / "water.mrec"], tmp_path / "long.mrec")
+    assert mrec.open(tmp_path / "long.mrec").system is None
+    numbers, read = set(), RecordSource.read
+
+    def counting(source, frames):
+        numbers.update(range(6)[frames])
+        return read(source, frames)
+
+    monkeypatch.setattr(RecordSource, "read", counting)
+    mrec.convert(tmp_path / "long.mrec", tmp_path / "one.mrec", frames=0)
+    assert numbers == {0}
+    assert mrec.open(tmp_path / "one.mrec").forcefield == mrec.open(sample).forcefield
 
 
 @pytest.mark.parametrize("is_record", [True, False])

@@ -8,6 +8,8 @@ from ase.calculators.fd import calculate_numerical_forces
 from ase.optimize import BFGS
 from openmm import app, unit
 from potentials import (
+    CHARMM_GRID,
+    charmm_ethanol,
     energy,
     energy_in,
     ethanol_record,
@@ -180,3 +182,27 @@ def test_ase_relaxes_under_the_force_field_and_water_stays_rigid(sample):
     assert atoms.get_distances(10, [9, 11]) == pytest.approx([1.0, 1.6], abs=1e-6)
     with pytest.raises(mrec.InputError, match="another element"):
         ase.io.read(sample)[::-1].calc = atoms.calc
+
+
+@pytest.mark.parametrize("constraints", [pytest.param(None, marks=pytest.mark.slow), app.HBonds])
+def test_the_reporter_stores_a_system_from_charmms_files(tmp_path, constraints):
+    topology, system, positions = charmm_ethanol(tmp_path, constraints=constraints)
+    path = tmp_path / "a.mrec"
+    record = reported(path, simulation_of(topology, system, positions))
+    again = create_system(record, flexibleConstraints=True)  # as is CharmmPsfFile's default
+    assert energy(again, positions) == pytest.approx(energy(system, positions))
+    assert again.getNumConstraints() == system.getNumConstraints()
+    assert mrec.validate(path) == mrec.Report([], [])
+    style = record.forcefield.style
+    angles, lj, pairs = (
+        style("angle.charmm").table,
+        style("pair.lj/cut").table,
+        record.system["pairs"],
+    )
+    assert [*angles["k_ub"], *angles["r_ub"]] == pytest.approx([22.0, 2.18])
+    assert style("cmap.charmm").table["grid"][0].ravel() == pytest.approx(CHARMM_GRID)
+    # CHARMM gives the distance of the minimum. The first is NBFIX, and the second a 1-4 value.
+    is_fixed = lj["itom"] != lj["jtom"]
+    assert lj["sigma"][is_fixed] * 2 ** (1 / 6) == pytest.approx([3.3])
+    is_h1_to_o = (pairs["atomi"] == 1) & (pairs["atomj"] == 7)
+    assert pairs["sigma"][is_h1_to_o].tolist() == pytest.approx([(1.3 + 1.5) / 2 ** (1 / 6)])

@@ -11,6 +11,52 @@ import molrec_bridge as mrec
 from molrec_bridge.openmm import create_system
 
 REFERENCE = openmm.Platform.getPlatformByName("Reference")
+CHARMM_GRID = np.sin(np.arange(24 * 24) / 40).round(4)
+# The values are invented.
+CHARMM_PARAMETERS = f"""* Ethanol and water
+*
+ATOMS
+MASS -1 CT 12.011
+MASS -1 HC 1.008
+MASS -1 OH 15.999
+MASS -1 HO 1.008
+MASS -1 OW 15.999
+MASS -1 HW 1.008
+BONDS
+CT CT 220 1.53
+CT HC 310 1.11
+CT OH 430 1.42
+OH HO 540 0.96
+OW HW 450 1.00
+HW HW 0 1.60
+ANGLES
+HC CT HC 35 108
+HC CT CT 34 110 22 2.18
+HC CT OH 46 109
+CT CT OH 75 110
+CT OH HO 57 106
+HW OW HW 55 106.26
+DIHEDRALS
+X CT CT X 0.16 3 0
+X CT OH X 0.14 3 0
+CT CT OH HO 1.1 1 0
+CT CT OH HO 0.2 2 180
+IMPROPER
+CT CT HC OH 4 0 0
+CMAP
+HC CT CT OH CT CT OH HO 24
+{" ".join(map(str, CHARMM_GRID))}
+NONBONDED nbxmod 5 e14fac 1.0
+CT 0 -0.07 2.0 0 -0.01 1.9
+HC 0 -0.03 1.3
+OH 0 -0.19 1.8 0 -0.12 1.5
+HO 0 -0.04 0.2
+OW 0 -0.15 1.7
+HW 0 -0.05 0.3
+NBFIX
+OH OW -0.3 3.3
+END
+"""
 
 
 def ethanol(folder, *changes):
@@ -28,6 +74,23 @@ def ethanol_record(folder, *changes, **keywords):
     gro, top = ethanol(folder, *changes)
     mrec.convert(gro, folder / "ethanol.mrec", topology=top, force=True, **keywords)
     return folder / "ethanol.mrec"
+
+
+def charmm_ethanol(folder, **keywords):
+    """OpenMM's Topology and System from a PSF and a parameter file, and the positions."""
+    cmap = "[ cmap ]\n2 1 5 8 9 1\n[ dihedrals ]\n5 1 6 8 2 0 30\n#ifdef POSRES"
+    grid = "[ cmaptypes ]\nHC CT CT OH HO 1 2 2 0 0 0 0\n[ moleculetype ]"
+    # CHARMM's water has a bond between its hydrogens, and is known by its name.
+    path = ethanol_record(folder, "#ifdef POSRES", cmap, "[ moleculetype ]", grid)
+    water = "[ bonds ]\n1 2 1 1 1\n1 3 1 1 1\n2 3 1 1 1\n[ angles ]\n2 1 3 1 1 1\n"
+    atoms = (folder / "water.itp").read_text().partition("[ settles ]")[0]
+    (folder / "water.itp").write_text(atoms.replace("1 SOL", "1 TIP3") + water)
+    mrec.convert(folder / "ethanol.top", folder / "ethanol.psf")
+    (folder / "ethanol.prm").write_text(CHARMM_PARAMETERS)
+    psf = app.CharmmPsfFile(str(folder / "ethanol.psf"))
+    psf.setBox(3, 3, 3)
+    system = psf.createSystem(app.CharmmParameterSet(str(folder / "ethanol.prm")), **keywords)
+    return psf.topology, system, positions_in(path)
 
 
 def positions_in(path):

@@ -43,12 +43,13 @@ class OutputForceField:
             return None
         first = self._givers[0]
         # Types link each frame to the force field of its own input, whatever atoms it has.
-        is_mixed = self._atoms_change or _holds_several_systems(first)
-        if is_mixed and (rows is not None or self._givers != self._sources):
+        is_as_given = rows is None and self._givers == self._sources
+        is_mixed = self._atoms_change or (rows is not None and _holds_several_systems(first))
+        if is_mixed and not is_as_given:
             obstacle = "the atoms or their bonds change between frames"
         elif any(other.forcefield != first.forcefield for other in self._givers):
             obstacle = "another input has a different one"
-        elif not is_mixed and self._has_part_of_a_molecule(first, rows):
+        elif not is_as_given and self._has_part_of_a_molecule(first, rows):
             obstacle = "only a part of some molecule is selected"
         else:
             return first.forcefield
@@ -70,8 +71,7 @@ def _holds_several_systems(source: Source) -> bool:
     if source.system is not None or (source.length or 0) < 2:
         return False
     first = source.frame(0).joined()
-    others = (source.frame(number).joined() for number in range(1, source.length or 0))
-    return not all(same_links(first, other) for other in others)
+    return not all(same_links(first, other.joined()) for other in source.read(slice(1, None)))
 
 
 def same_links(first: Frame, second: Frame) -> bool:

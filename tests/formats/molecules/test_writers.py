@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from MDAnalysisTests import datafiles as md
-from places import INPUTS
+from places import INPUTS, PROJECT
 
 import molrec_bridge as mrec
 
@@ -64,15 +64,29 @@ def test_a_pdb_without_occupancies_gives_whole_atoms(command):
     assert atom_lines("b.pdb")[0][54:66] == "  1.00  0.00"
 
 
-def test_a_pqr_keeps_its_values_and_names_what_stands_in(command):
+def test_a_pqr_keeps_its_values_and_makes_up_none(command):
     assert "warning" not in command("convert", INPUTS / "touching-columns/far.pqr", "a.pqr")
     expected = "ATOM 2 CA GLY A 1000 -98.000 -100.500 -102.000 -0.025200 1.9080"
     assert " ".join(atom_lines("a.pqr")[1].split()) == expected
     Path("a.xyz").write_text("2\n\nO 0 0 0\nH 0.96 0 0\n")
-    printed = command("convert", "a.xyz", "b.pqr")
-    assert "partial charges" in printed and "radii" in printed
-    assert [line.split()[-1] for line in atom_lines("b.pqr")] == ["1.5200", "1.2000"]
-    command.fails("convert", "a.xyz", "c.pqr", "--strict")
+    assert "lacks partial charges and radii," in command.fails("convert", "a.xyz", "b.pqr")
+    gro, top = (PROJECT / f"fixtures/forcefield/ethanol.{suffix}" for suffix in ("gro", "top"))
+    assert "lacks radii," in command.fails("convert", gro, "b.pqr", "-t", top)
+    assert not Path("b.pqr").exists()
+
+
+def test_a_prmtop_gives_its_charges_and_radii_to_a_pqr_and_to_a_prmtop(command):
+    from parmed.amber import AmberFormat
+
+    run, prmtop = PROJECT / "fixtures/amber/md1.nc", PROJECT / "fixtures/amber/peptide.prmtop"
+    command("convert", run, "a.mrec", "-t", prmtop, "-n", "0", "--units", "length=nm")
+    command("convert", "a.mrec", "a.pqr")
+    command("convert", "a.mrec", "a.prmtop")
+    given, written = (AmberFormat(str(path)).parm_data for path in (prmtop, "a.prmtop"))
+    charges, radii = np.array([line.split()[-2:] for line in atom_lines("a.pqr")], float).T
+    assert charges == pytest.approx(given["CHARGE"], abs=1e-6)
+    assert radii.tolist() == given["RADII"] == written["RADII"]
+    assert given["SCREEN"] == written["SCREEN"]
 
 
 def test_g96_has_every_frame_and_the_velocities_of_massless_sites(command):

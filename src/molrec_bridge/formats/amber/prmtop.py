@@ -9,7 +9,7 @@ import numpy as np
 
 from molrec_bridge.forcefields.potential import UnfitError, groups
 from molrec_bridge.forcefields.storing import in_one_direction, relation_block, stored
-from molrec_bridge.formats.amber.prmtop_parameters import Prmtop, potential_of
+from molrec_bridge.formats.amber.prmtop_parameters import GB_SCREEN, Prmtop, potential_of
 from molrec_bridge.formats.amber.prmtop_writer import PrmtopWriter
 from molrec_bridge.formats.contract import MDANALYSIS, Format, OutputFile, Stream
 from molrec_bridge.formats.mdanalysis_files import TimestepSource
@@ -57,6 +57,9 @@ class PrmtopSource(TimestepSource):
             if len(own[name]) != count:
                 raise ValueError(f"it announces {count} atoms, and {flag} has {len(own[name])}")
         own["charges"] = own["charges"] / np.sqrt(file.coulomb)
+        # ParmEd writes zeros where it knows none.
+        if len(radii := file["RADII"]) == count and radii.any():
+            own["radii"] = radii
         if "ATOMIC_NUMBER" in file:
             own["elements"] = np.array(["", *chemical_symbols[1:]], object)[
                 file["ATOMIC_NUMBER"].clip(0)
@@ -88,7 +91,10 @@ class PrmtopSource(TimestepSource):
             universe.add_TopologyAttr(name, values)
         for name in ("bonds", "angles", "dihedrals", "impropers"):
             universe.add_TopologyAttr(name, [])
-        return self._encoder.system(universe.atoms)
+        system = self._encoder.system(universe.atoms)
+        if "radii" in own and len(file["SCREEN"]) == count:
+            system["atoms"][GB_SCREEN] = file["SCREEN"]
+        return system
 
     def read(self, frames: slice) -> Iterator[Parts]:
         return iter(())

@@ -20,6 +20,8 @@ from molrec_bridge.model import Array
 
 #: A file's charges are multiplied by the roots of these.
 AMBER_COULOMB, CHARMM_COULOMB = 18.2223**2, 332.0716
+#: The column of generalised Born screening factors, which go with `radii`.
+GB_SCREEN = "gb_screen"
 # With mass taken over from its neighbour.
 _HEAVIEST_HYDROGEN = 4.5
 # The sections that mean a term which has no style, if they hold anything but zeros.

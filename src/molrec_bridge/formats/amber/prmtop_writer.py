@@ -20,7 +20,7 @@ from molrec_bridge.forcefields.potential import (
     positions,
     repulsion_and_attraction,
 )
-from molrec_bridge.formats.amber.prmtop_parameters import AMBER_COULOMB, CHARMM_COULOMB
+from molrec_bridge.formats.amber.prmtop_parameters import AMBER_COULOMB, CHARMM_COULOMB, GB_SCREEN
 from molrec_bridge.model import Array, Block
 
 # Amber's own for the bonds of rigid water, in kcal/mol/Å².
@@ -117,6 +117,9 @@ class PrmtopWriter:
         types = np.array(short, object)[potential.type_of]
         self._put("AMBER_ATOM_TYPE", np.where(potential.masses == 0, "EP", types))
         self._put("TREE_CHAIN_CLASSIFICATION", np.full(count, "BLA", object))
+        if GB_SCREEN in self._atoms and "radii" in self._atoms:
+            self._put("RADII", self._atoms["radii"])
+            self._put("SCREEN", self._atoms[GB_SCREEN])
         for flag in ("JOIN_ARRAY", "IROTAT"):
             self._put(flag, np.zeros(count, int))
         for flag, size in {"SOLTY": 1, "HBOND_ACOEF": 0, "HBOND_BCOEF": 0, "HBCUT": 0}.items():

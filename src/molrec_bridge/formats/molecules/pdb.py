@@ -11,6 +11,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from molrec_bridge.adapter.packing import vectors
+from molrec_bridge.errors import InputError
 from molrec_bridge.formats.ase_files import AseSource
 from molrec_bridge.formats.contract import (
     ASE,
@@ -336,24 +337,14 @@ class PqrSource(PdbSource):
 
 def write_pqr(file: OutputFile, stream: Stream) -> None:
     """With blanks between the fields, which is how APBS reads them."""
-    from ase.data import vdw_radii
-
-    from molrec_bridge.ase.elements import atomic_numbers_of
-
-    notices = file.job.notices
-    frame = only_one(in_units(stream, PqrSource.units, file.job), "PQR").joined()
-    atoms, stand_ins = frame["atoms"], []
-    charges = labels(atoms, "charge", "charges", "formal_charge", default=0.0)
-    if not atoms.keys() & {"charge", "charges"}:
-        stand_ins.append("formal charges, or else 0, for partial charges")
-    radii = labels(atoms, "radii", "radius", default=0.0)
-    if not atoms.keys() & {"radii", "radius"}:
-        stand_ins.append("the elements' van der Waals radii, or else 0, for radii")
-        radii = np.nan_to_num(vdw_radii)[atomic_numbers_of(frame, file.input_name, notices)]
-    if stand_ins:
-        notices.lost(
-            f"{file.input_name} lacks what PQR needs, so it is given {', and '.join(stand_ins)}; "
-            "PDB2PQR assigns those of a force field"
+    atoms = only_one(in_units(stream, PqrSource.units, file.job), "PQR").joined()["atoms"]
+    needed = {"partial charges": ("charge", "charges"), "radii": ("radii", "radius")}
+    charges, radii = (labels(atoms, *names, default=np.nan) for names in needed.values())
+    columns = zip(needed, (charges, radii), strict=True)
+    if lacking := [what for what, values in columns if np.isnan(values).any()]:
+        raise InputError(
+            f"{file.input_name} lacks {' and '.join(lacking)}, which PQR needs for every atom; "
+            "give LEaP's prmtop with -t, or write a PDB file and run PDB2PQR on it"
         )
     rows = zip(
         words(atoms, "record_types", default="ATOM"),
@@ -371,7 +362,6 @@ def write_pqr(file: OutputFile, stream: Stream) -> None:
     )
     line = "{:6} {:5} {:4} {:4} {:1} {:4}{:1} {:9.3f} {:9.3f} {:9.3f} {:9.6f} {:7.4f}\n"
     with open(file.path, "w", encoding="utf-8") as out:
-        out.writelines(f"REMARK   1 This file has {text}\n" for text in stand_ins)
         out.writelines(itertools.starmap(line.format, rows))
 
 
