@@ -233,3 +233,19 @@ def test_a_system_from_charmms_files_runs_in_the_other_engines(tmp_path):
     expected = ours(path, positions_in(path))
     assert sum(expected.values()) == pytest.approx(energy(system, positions_in(path)), abs=1e-5)
     assert_exports_agree(path, positions_in(path), expected)
+
+
+@pytest.mark.parametrize("has_tail", [False, True])
+def test_lammps_has_the_pme_energy_at_the_same_cutoff_and_tail(tmp_path, has_tail):
+    field, water = app.ForceField("tip3p.xml"), app.Modeller(app.Topology(), [])
+    water.addSolvent(field, boxSize=openmm.Vec3(1.6, 1.6, 1.6))
+    keywords = {"ewaldErrorTolerance": 1e-6, "useDispersionCorrection": has_tail}
+    system = field.createSystem(water.topology, app.PME, 0.75, **keywords)
+    start = np.array(water.positions.value_in_unit(unit.angstrom))
+    simulation, path = simulation_of(water.topology, system, start), tmp_path / "a.mrec"
+    with Reporter(path, 1) as reporter:
+        simulation.reporters.append(reporter)
+        simulation.step(1)
+    mrec.convert(path, tmp_path / "out.data")
+    expected = energy(system, positions_in(path))
+    assert engines.lammps(tmp_path / "out.in")["total"] == pytest.approx(expected, abs=0.3)

@@ -206,3 +206,16 @@ def test_the_reporter_stores_a_system_from_charmms_files(tmp_path, constraints):
     assert lj["sigma"][is_fixed] * 2 ** (1 / 6) == pytest.approx([3.3])
     is_h1_to_o = (pairs["atomi"] == 1) & (pairs["atomj"] == 7)
     assert pairs["sigma"][is_h1_to_o].tolist() == pytest.approx([(1.3 + 1.5) / 2 ** (1 / 6)])
+
+
+@pytest.mark.filterwarnings("ignore:.*does not hold")
+def test_the_tail_is_that_of_the_force_with_lennard_jones(tmp_path):
+    keywords = {"nonbondedMethod": app.PME, "nonbondedCutoff": 0.9, "ewaldErrorTolerance": 0.01}
+    topology, system, positions = charmm_ethanol(tmp_path, **keywords)
+    [custom] = [f for f in system.getForces() if isinstance(f, openmm.CustomNonbondedForce)]
+    custom.setUseLongRangeCorrection(True)
+    record = reported(tmp_path / "a.mrec", simulation_of(topology, system, positions))
+    expected = {"mixing": "arithmetic", "cutoff": 9, "tail": 1}
+    assert record.forcefield.style("pair.lj/cut").params == expected
+    with pytest.warns(mrec.AssumptionWarning, match="switched off .* no tail correction"):
+        mrec.convert(tmp_path / "a.mrec", tmp_path / "out.data")

@@ -307,8 +307,14 @@ def atomic_numbers_of(atoms: Block, masses: Array) -> Array:
     return np.where(stated > 0, stated, guessed[mass_of]) * (masses > 0)
 
 
-def labels_of(atoms: Block, fallback: Array) -> tuple[Array, Array, Array, Array]:
-    """Each atom's name, and its residue's index, number and name, for engines that need them."""
+def labels_of(atoms: Block, atomic_numbers: Array) -> tuple[Array, Array, Array, Array]:
+    """Each atom's name, and its residue's index, number and name, for engines that need them.
+
+    An atom without a name gets its element's, as grompp knows a hydrogen by its name alone.
+    """
+    from ase.data import chemical_symbols
+
+    symbols = np.array(chemical_symbols, object)[atomic_numbers]
     nothing = np.zeros(atoms.count, int)
     numbers = np.ma.filled(atoms.get("res_id", atoms.get("mol_id", nothing + 1)), 0).astype(int)
     residue_names = np.ma.filled(atoms.get("res_name", np.full(atoms.count, "MOL", object)), "MOL")
@@ -316,7 +322,7 @@ def labels_of(atoms: Block, fallback: Array) -> tuple[Array, Array, Array, Array
     for column in (numbers, residue_names, atoms.get("res_index", nothing)):
         starts[1:] |= column[1:] != column[:-1]
     return (
-        np.ma.filled(atoms.get("name", fallback), "X"),
+        np.ma.filled(atoms.get("name", symbols), "X"),
         starts.cumsum() - 1,
         numbers,
         residue_names,

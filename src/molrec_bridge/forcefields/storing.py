@@ -47,6 +47,8 @@ def stored(potential: Potential, system: Frame, name: str) -> tuple[Frame, Force
     for category, block in LINKED_BLOCKS.items():
         if category in relations:
             linked[block] = _typed_block(relations[category])
+        elif category != "atom" and block in linked and linked[block].count:
+            del linked[block]  # its rows would link to nothing
     pairs, weights = _pairs_block(potential)
     if pairs.count:
         linked["pairs"] = pairs

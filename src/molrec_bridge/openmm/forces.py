@@ -215,9 +215,8 @@ def _nonbonded(forces: list[Any], atoms: Block) -> Potential:
     if len(plain) > 1:
         raise UnfitError("a second NonbondedForce")
     charges, exceptions = np.zeros(atoms.count), Terms(np.empty((0, 2), int), np.empty((0, 3)))
-    rules = [
-        _pair_rule(force) for force in forces if isinstance(force, openmm.CustomNonbondedForce)
-    ]
+    custom = [force for force in forces if isinstance(force, openmm.CustomNonbondedForce)]
+    rules = list(map(_pair_rule, custom))
     for force in plain:
         if force.getNumParticleParameterOffsets() or force.getNumExceptionParameterOffsets():
             raise UnfitError("the parameter offsets of the NonbondedForce")
@@ -226,7 +225,7 @@ def _nonbonded(forces: list[Any], atoms: Block) -> Potential:
         rules.append((lj, lambda a, b: repulsion_and_attraction(mixed("arithmetic", a, b))))
         exceptions = _terms(force.getExceptionParameters, force.getNumExceptions(), 2, 3)
     potential = _typed(atoms, charges, rules)
-    potential.cutoffs = _cutoffs(plain[0]) if plain else Cutoffs()
+    potential.cutoffs = _cutoffs(plain[0], custom) if plain else Cutoffs()
     _set_pairs(potential, Terms(exceptions.atoms, exceptions.values[:, ::-1]), forces)
     return potential
 
@@ -307,12 +306,13 @@ def _custom_pairs(force: openmm.CustomBondForce) -> Terms:
     return Terms(atoms, np.column_stack([lj, np.zeros(len(lj))]))
 
 
-def _cutoffs(force: openmm.NonbondedForce) -> Cutoffs:
+def _cutoffs(plain: openmm.NonbondedForce, custom: list[openmm.CustomNonbondedForce]) -> Cutoffs:
     """Only plain Ewald sums have a style. Any other method is the run's, and goes in `method`."""
-    if (
-        force.getNonbondedMethod() not in (force.Ewald, force.PME)
-        or force.getUseSwitchingFunction()
-    ):
+    lj = custom[0] if custom else plain
+    if plain.getNonbondedMethod() not in (plain.Ewald, plain.PME) or lj.getUseSwitchingFunction():
         return Cutoffs()
-    reach = float(force.getCutoffDistance().value_in_unit(unit.nanometer))
-    return Cutoffs(lj=reach, coul=reach, is_ewald=True, has_tail=force.getUseDispersionCorrection())
+    lj_reach, reach = (
+        float(force.getCutoffDistance().value_in_unit(unit.nanometer)) for force in (lj, plain)
+    )
+    has_tail = lj.getUseLongRangeCorrection() if custom else plain.getUseDispersionCorrection()
+    return Cutoffs(lj=lj_reach, coul=reach, is_ewald=True, has_tail=has_tail)

@@ -79,7 +79,7 @@ def create_topology(record: Record | PathLike) -> app.Topology:
     atoms, topology = frame["atoms"], app.Topology()
     numbers = atomic_numbers_of(atoms, atoms.get("mass", np.full(atoms.count, 1e3)))
     elements = {n: app.Element.getByAtomicNumber(n) for n in set(numbers.tolist()) - {0}}
-    labels = labels_of(atoms, atoms.get("element", np.full(atoms.count, "X", object)))
+    labels = labels_of(atoms, numbers)
     chains = atoms.get("chain", atoms.get("segid", np.full(atoms.count, "A"))).tolist()
     chain, residue, added = None, None, []
     for name, index, number, residue_name, label, z in zip(*labels, chains, numbers, strict=True):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from MDAnalysisTests import datafiles
 from openmm import app
-from potentials import context_of, energy, record_energy
+from potentials import context_of, energy, ethanol, record_energy
 
 import molrec_bridge as mrec
 from molrec_bridge.openmm import create_system
@@ -80,3 +80,15 @@ def test_a_term_that_does_not_fit_leaves_the_atoms(tmp_path, flag, term):
         mrec.convert(tmp_path / "a.top", tmp_path / "a.mrec")
     record = mrec.open(tmp_path / "a.mrec")
     assert (record.forcefield, record.system["bonds"].count) == (None, 5)
+
+
+@pytest.mark.parametrize(("angle", "is_rigid"), [(106.26, True), (113.0, False)])
+def test_water_is_flexible_if_its_idle_third_bond_does_not_fit_its_angle(tmp_path, angle, is_rigid):
+    """The first is as chamber has CHARMM's water, and the second as LEaP has SPC/Fw."""
+    _, top = ethanol(tmp_path)
+    atoms = (tmp_path / "water.itp").read_text().partition("[ settles ]")[0]
+    bonds = "[ bonds ]\n1 2 1 0.1 4e5\n1 3 1 0.1 4e5\n2 3 1 0.16 0\n"
+    (tmp_path / "water.itp").write_text(f"{atoms}{bonds}[ angles ]\n2 1 3 1 {angle} 300\n")
+    mrec.convert(top, tmp_path / "in.prmtop")
+    mrec.convert(tmp_path / "in.prmtop", tmp_path / "a.mrec")
+    assert ("constraints" in mrec.open(tmp_path / "a.mrec").system) == is_rigid

@@ -160,3 +160,20 @@ def test_without_a_force_field_relations_are_typed_by_their_atoms(tmp_path):
     assert "# bond types\n# 1 H-O\n# 2 O-C\n" in text
     assert "Bonds\n\n1 1 1 2\n2 2 2 3\n3 2 3 4\n4 1 4 5\n" in text
     assert "Angles\n\n1 1 1 2 3\n2 2 2 3 4\n3 1 3 4 5\n" in text
+
+
+@pytest.mark.filterwarnings("ignore:.*does not hold")
+@pytest.mark.parametrize(("phase", "count"), [("180.0000001", 1), ("30", 0)])
+def test_an_improper_that_cvff_cannot_hold_becomes_a_dihedral(tmp_path, phase, count):
+    path = ethanol_record(tmp_path, "#ifdef POSRES", f"1 6 5 8 4 {phase} 4 2\n#ifdef POSRES")
+    mrec.convert(path, tmp_path / "out.data")
+    mrec.convert([tmp_path / "out.data", tmp_path / "out.in"], tmp_path / "b.mrec")
+    assert (tmp_path / "out.in").read_text().count("improper_style cvff") == count
+    assert record_energy(tmp_path / "b.mrec") == pytest.approx(record_energy(path), abs=1e-4)
+
+
+def test_atoms_without_names_get_their_elements_in_a_top(tmp_path):
+    """grompp's `constraints = h-bonds` goes by the names."""
+    mrec.convert(convert(tmp_path, SCRIPT), tmp_path / "out.top")
+    lines = (tmp_path / "out.top").read_text().partition("[ atoms ]\n")[2].splitlines()
+    assert {(line.split()[4], line.split()[7]) for line in lines[:4]} == {("C", "12"), ("O", "16")}

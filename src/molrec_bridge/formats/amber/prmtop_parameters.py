@@ -24,6 +24,8 @@ AMBER_COULOMB, CHARMM_COULOMB = 18.2223**2, 332.0716
 GB_SCREEN = "gb_screen"
 # With mass taken over from its neighbour.
 _HEAVIEST_HYDROGEN = 4.5
+# In Å, beyond what rounding the parameters explains.
+_SAME_LENGTH = 0.005
 # The sections that mean a term which has no style, if they hold anything but zeros.
 _UNFIT = {
     "HBOND_ACOEF": "10-12 hydrogen bonds",
@@ -181,8 +183,14 @@ def _add_rigid_water(potential: Potential) -> None:
     """A bond between the hydrogens of a triangle is how Amber says that SHAKE is to hold it."""
     bonds, links = potential["bond.harmonic"], graph(potential.bonds(), potential.count)
     is_light = (potential.masses > 0) & (potential.masses < _HEAVIEST_HYDROGEN)
-    bases = bonds.atoms[is_light[bonds.atoms].all(axis=1)]
-    hydrogens = bases[links[bases[:, 0]].multiply(links[bases[:, 1]]).nonzero()[0]]
+    bases = bonds.where(is_light[bonds.atoms].all(axis=1))
+    rows, apexes = links[bases.atoms[:, 0]].multiply(links[bases.atoms[:, 1]]).nonzero()
+    hydrogens, (k, length) = bases.atoms[rows], bases.values[rows].T
+    # Flexible water keeps that bond without force, and at a length that its angle does not give.
+    side = potential.minima("bond.harmonic", np.column_stack([apexes, hydrogens[:, 0]]))
+    span = 2 * side * np.sin(np.radians(potential.minima("angle.harmonic", hydrogens)) / 2)
+    is_flexible = (k == 0) & (np.abs(span - length) > _SAME_LENGTH)
+    hydrogens = hydrogens[~is_flexible]
     atoms, values = bonds.where(np.isin(bonds.atoms, hydrogens).any(axis=1))
     potential.add("constraint.fixed", atoms, values[:, 1:])
 

@@ -102,8 +102,7 @@ class PrmtopWriter:
 
     def _add_atoms(self) -> None:
         potential, count = self._potential, self._potential.count
-        types = np.array(potential.types, object)[potential.type_of]
-        names, residue_of, _, residue_names = labels_of(self._atoms, types)
+        names, residue_of, _, residue_names = labels_of(self._atoms, self._numbers)
         starts = np.unique(residue_of, return_index=True)[1]
         coulomb = CHARMM_COULOMB if self._is_chamber else AMBER_COULOMB
         self._put("ATOM_NAME", names)

@@ -45,7 +45,7 @@ def top_lines(potential: Potential, atoms: Block, title: str) -> Iterator[str]:
     yield from _type_lines(potential, numbers)
     listed = []
     names: dict[str, str] = {}
-    for text, residue in _molecules(potential, atoms, sections):
+    for text, residue in _molecules(potential, atoms, numbers, sections):
         if text not in names:
             names[text] = distinct([*names.values(), residue])[-1]
             yield f"\n[ moleculetype ]\n{names[text]} {excluded_bonds}\n{text}"
@@ -178,11 +178,11 @@ def _rigid_sections(potential: Potential) -> Iterator[Section]:
 
 
 def _molecules(
-    potential: Potential, atoms: Block, sections: list[Section]
+    potential: Potential, atoms: Block, atomic_numbers: Array, sections: list[Section]
 ) -> Iterator[tuple[str, str]]:
     """The text and a name for each run of atoms that nothing joins to the next."""
     types = np.array(potential.types, object)[potential.type_of]
-    names, residue_of, residue_numbers, residue_names = labels_of(atoms, types)
+    names, residue_of, residue_numbers, residue_names = labels_of(atoms, atomic_numbers)
     reach = np.arange(potential.count)
     for name, members, _ in sections:
         last = members.max(axis=1, initial=0) + 2 * (name == "settles")

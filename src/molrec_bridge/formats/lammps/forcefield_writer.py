@@ -68,7 +68,7 @@ class ForceFieldWriter:
             self._declared = declared_types(frame)
         else:
             _choose_cutoffs(potential, box, positions, notices)
-            self.frame, forcefield = _reformed(potential, self.frame, units)
+            self.frame, forcefield = _reformed(potential, self.frame, units, notices)
             self._declared = {kind: Types() for kind in KINDS}
         self._forcefield = forcefield
         self._numbers = {kind: self._numbered(kind) for kind in (*KINDS, "cmap")}
@@ -230,11 +230,14 @@ def _choose_cutoffs(potential: Potential, box: Box, positions: Array, notices: N
         lj=_USUAL_CUTOFF, coul=_USUAL_CUTOFF, is_ewald=bool(potential.charges.any())
     )
     notices.assumed(
-        f"the force field states no cutoff, so the LAMMPS commands say {_USUAL_CUTOFF:g} Å"
+        f"the force field states no cutoff, so the LAMMPS commands say {_USUAL_CUTOFF:g} Å, "
+        "without a tail correction"
     )
 
 
-def _reformed(potential: Potential, frame: Frame, units: str) -> tuple[Frame, ForceField]:
+def _reformed(
+    potential: Potential, frame: Frame, units: str, notices: Notices
+) -> tuple[Frame, ForceField]:
     """The same energy in styles that LAMMPS has, with one mass for each type."""
     if any(form.startswith("virtual_site") for form in potential.terms):
         raise UnfitError("virtual sites")
@@ -242,7 +245,7 @@ def _reformed(potential: Potential, frame: Frame, units: str) -> tuple[Frame, Fo
     _as_shake_clusters(potential)
     # What `cvff` cannot hold has the same energy as a dihedral.
     impropers = potential.pop("improper.periodic")
-    is_cvff = (impropers.values[:, 2] % 180 == 0) & (impropers.values[:, 1] <= 6)
+    is_cvff = (impropers.values[:, 2].round(3) % 180 == 0) & (impropers.values[:, 1] <= 6)
     potential.add("improper.periodic", *impropers.where(is_cvff))
     potential.add("dihedral.periodic", *impropers.where(~is_cvff))
     if units != REDUCED:
@@ -259,6 +262,11 @@ def _reformed(potential: Potential, frame: Frame, units: str) -> tuple[Frame, Fo
     if not special.is_usual.all() or potential.cutoffs.lj_inner is not None:
         styles = [style for style in styles if style.category != "pair"]
         styles += _charmm_styles(potential, special, frame)
+        if potential.cutoffs.is_ewald and potential.cutoffs.lj_inner is None:
+            notices.assumed(
+                "LAMMPS has 1-4 parameters only in lj/charmm, so Lennard-Jones is switched off "
+                f"over the last {_SWITCH_WIDTH:g} Å, and has no tail correction"
+            )
         weights = {kind: [*row[:2], 0] for kind, row in weights.items()}
     return frame, ForceField("", styles, units=units, special_bonds=weights)
 
