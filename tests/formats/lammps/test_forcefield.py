@@ -52,6 +52,12 @@ bond_style harmonic
 special_bonds lj 0 0 0.5 coul 0 0 0.25
 read_data chain.data
 """
+GROUPS = """group most id <= 2
+group most id 2:3
+group rest subtract all most
+group whole molecule <> 1 2
+group last intersect rest whole
+"""
 
 
 def expected(k=10, epsilon=0.2, sigma=6**0.5, weights=(0.5, 0.25), product=-0.1):
@@ -78,6 +84,9 @@ def convert(folder, script, **keywords):
         pytest.param("special_bonds coul 0 0 1", {"weights": (0, 1)}, marks=pytest.mark.slow),
         pytest.param("set type 2 charge 0.4", {"product": 0.2}, marks=pytest.mark.slow),
         ("include more.in", {"k": 7}),
+        ("labelmap bond 1 CC\nbond_coeff CC 7 1.0", {"k": 7}),
+        (f"dielectric 2\nclear\n{SCRIPT}", {}),
+        (f"{GROUPS}set group last charge 0.4", {"product": 0.2}),
     ],
 )
 def test_the_script_decides(tmp_path, commands, values):
@@ -116,6 +125,8 @@ def test_nothing_is_invented_without_a_script(tmp_path):
         ("bond_coeff 1 ${k} 1.0", "a variable in 'bond_coeff"),
         ("pair_coeff 1 2 0.1 3.0 4.0", "cutoffs that differ"),
         ("fix 1 all wall/lj93 xlo 0 1 1 2", "fix wall/lj93"),
+        ("delete_bonds all bond 1", "what 'delete_bonds all bond 1' changes"),
+        ("group a region b\nfix 1 a shake 1e-4 20 0 b 1", "fix shake on the group a"),
         ("include gone.in", r"include gone\.in"),
     ],
 )
@@ -123,6 +134,22 @@ def test_a_term_that_does_not_fit_leaves_the_frame(tmp_path, commands, term):
     with pytest.warns(mrec.LossWarning, match=term):
         record = mrec.open(convert(tmp_path, f"{SCRIPT}{commands}\n"))
     assert (record.forcefield, record.frame["atoms"].count) == (None, 4)
+
+
+def test_labels_that_the_data_file_does_not_number_leave_the_frame(tmp_path):
+    (tmp_path / "chain.data").write_text(DATA.replace("3 1 3 4", "3 CO 3 4"))
+    (tmp_path / "chain.in").write_text(SCRIPT)
+    with pytest.warns(mrec.LossWarning, match="bond type labels, and no section"):
+        mrec.convert([tmp_path / "chain.data", tmp_path / "chain.in"], tmp_path / "a.mrec")
+    assert mrec.open(tmp_path / "a.mrec").forcefield is None
+
+
+@pytest.mark.filterwarnings("ignore:.*does not hold")
+def test_a_slab_comes_back_with_the_walls_that_pppm_needs(tmp_path):
+    script = "boundary p p f\n" + SCRIPT.replace("coul/cut", "coul/long")
+    mrec.convert(convert(tmp_path, script), tmp_path / "out.data")
+    commands = (tmp_path / "out.in").read_text().splitlines()
+    assert {"boundary p p f", "kspace_modify slab 3.0"} <= set(commands)
 
 
 def test_its_own_types_and_cutoffs_come_back(tmp_path):

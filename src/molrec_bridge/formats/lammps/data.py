@@ -283,6 +283,8 @@ class _DataFile:
             types.masses = list(map(float, _in_order_of_types(table, "masses", numbers)))
         by_type = {labels.get(kind, kind): float(mass) for kind, mass in table}
         if "mass" not in self._atoms and "density" not in self._atoms:
+            if unknown := set(self._atoms["type"].tolist()) - by_type.keys():
+                raise ValueError(f"no Atom Type Labels section links {min(unknown)} to a mass")
             self._atoms["mass"] = [by_type[kind] for kind in self._atoms["type"].tolist()]
 
     def _rows_of(self, words: Array) -> Array:

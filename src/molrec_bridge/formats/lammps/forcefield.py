@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
+from operator import eq, ge, gt, le, lt, ne
 
 import numpy as np
 
@@ -29,7 +30,7 @@ from molrec_bridge.forcefields.storing import (
     table_of,
 )
 from molrec_bridge.formats.lammps.styles import COEFFICIENTS, RELATIONS, declared_types
-from molrec_bridge.model import Block, Frame
+from molrec_bridge.model import Array, Block, Frame
 from molrec_bridge.model.forcefield import ForceField, Style
 
 #: The coefficients of each bonded style, in LAMMPS's order. Those with a # repeat, after a count.
@@ -64,6 +65,10 @@ _DEFINING = re.compile(
 _FORCE_FIXES = re.compile(
     r"(wall|spring|efield|restrain|rigid|qeq|drude|adapt|electrode|polarize)\b.*"
 )
+_CHOOSING = (["pair_style"], ["include"])
+_CHANGING_BONDS = ("create_bonds", "delete_bonds")
+_GROUP_COLUMNS = {"id": "id", "molecule": "mol_id", "type": "type_id"}
+_COMPARISONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne}
 Rows = dict[str, dict[str, float]]
 
 
@@ -77,12 +82,14 @@ def read_forcefield(
 
     Raises `UnfitError` for the first thing that a force field cannot hold.
     """
-    if not any(words[:1] in (["pair_style"], ["include"]) for words in commands):
+    if not any(words[:1] in _CHOOSING for words in commands):
         return None
     if units is None:
         raise UnfitError("no units command")
+    last_style = max(n for n, words in enumerate(commands) if words[:1] in _CHOOSING)
+    clears = [n for n, words in enumerate(commands[:last_style]) if words == ["clear"]]
     script = _Script(system, units)
-    script.run(commands)
+    script.run(commands[max(clears, default=0) :])
     linked = script.system
     styles = [script.atom_style(), *script.bonded_styles(), *script.pair_styles()]
     styles += [*_cmap_style(script.fixes(), linked, read_file), *script.constraints(styles)]
@@ -109,6 +116,9 @@ class _Script:
             kind: types.labels or [str(number + 1) for number in range(types.count)]
             for kind, types in self._declared.items()
         }
+        for kind in self._labels:
+            if (block := system.get(f"{kind}s")) and block.count and "type_id" not in block:
+                raise UnfitError(f"{kind} type labels, and no section that numbers them")
         self._atom_order = {name: number for number, name in enumerate(self._labels["atom"])}
         self.weights: dict[str, list[float]] = {"lj": [0, 0, 0], "coul": [0, 0, 0]}
         self._styles: dict[str, list[str]] = {}
@@ -117,13 +127,16 @@ class _Script:
         self._modified: dict[str, str] = {}
         self._dielectric = 1.0
         self._masses = dict(zip(self._labels["atom"], self._declared["atom"].masses, strict=False))
-        self._groups = {"all": self._labels["atom"]}
+        #: Which atoms are in each group, or None if only LAMMPS could tell.
+        self._groups: dict[str, Array | None] = {"all": np.ones(system["atoms"].count, bool)}
+        #: The number that `labelmap` gives to a label of some kind.
+        self._aliases: dict[tuple[str, str], str] = {}
         self._fixes: dict[str, list[str]] = {}
         self._fixes_of_last_run: list[list[str]] | None = None
 
     def _matching(self, kind: str, word: str) -> list[str]:
         """The types that a label, a number or a range such as 2*5 stands for."""
-        names = self._labels[kind]
+        names, word = self._labels[kind], self._aliases.get((kind, word), word)
         if not word.isdecimal() and word in names:
             return [word]
         low, star, high = word.replace(":", "*").partition("*")
@@ -137,6 +150,8 @@ class _Script:
                 r"neigh_modify.* exclude (?!none)", text
             ):
                 raise UnfitError(f"what '{text[:60]}' brings")
+            if reads_data and words[0] in _CHANGING_BONDS:
+                raise UnfitError(f"what '{text[:60]}' changes")
             if words[0] == "if" and _DEFINING.search(text):
                 raise UnfitError("commands under an 'if', which only the log would settle")
             is_defining = _DEFINING.fullmatch(words[0]) or words[0] == "mass"
@@ -178,9 +193,12 @@ class _Script:
             self._masses |= dict.fromkeys(self._matching("atom", arguments[0]), float(arguments[1]))
         elif _is_charge_or_type([command, *arguments]):
             self._set(*arguments)
-        elif command == "group" and arguments[1:2] == ("type",) and arguments[2][0].isalnum():
-            members = [name for word in arguments[2:] for name in self._matching("atom", word)]
-            self._groups.setdefault(arguments[0], []).extend(members)
+        elif command == "labelmap":
+            pairs = zip(arguments[1::2], arguments[2::2], strict=False)
+            self._aliases |= {(arguments[0], label): number for number, label in pairs}
+        elif command == "group":
+            old, new = self._groups.get(arguments[0], False), self._members(*arguments[1:])
+            self._groups[arguments[0]] = None if old is None or new is None else old | new
         elif command == "fix":
             self._fixes[arguments[0]] = [
                 arguments[1],
@@ -192,11 +210,40 @@ class _Script:
         elif command in ("run", "minimize"):
             self._fixes_of_last_run = list(self._fixes.values())
 
+    def _members(self, style: str, *words: str) -> Array | None:
+        """The atoms that the arguments of `group` name, if the data file tells."""
+        if style in ("union", "intersect", "subtract"):
+            known = [group for group in map(self._groups.get, words) if group is not None]
+            if len(known) < len(words):
+                return None
+            signed = [known[0], *(~group if style == "subtract" else group for group in known[1:])]
+            return np.asarray(np.any(signed, 0) if style == "union" else np.all(signed, 0))
+        atoms = self.system["atoms"]
+        numbers = atoms.get(_GROUP_COLUMNS.get(style, ""))
+        if numbers is None or "$" in "".join(words):
+            return None
+        if words[0] in _COMPARISONS:
+            return np.asarray(_COMPARISONS[words[0]](numbers, int(words[1])))
+        words = (":".join(words[1:]),) if words[0] == "<>" else words
+        if any(word.count(":") > 1 for word in words):  # a range with a stride
+            return None
+        if style == "type":
+            return np.isin(atoms["type"], [n for w in words for n in self._matching("atom", w)])
+        members = np.zeros(atoms.count, bool)
+        for limits in (word.split(":") for word in words):
+            members |= (numbers >= int(limits[0])) & (numbers <= int(limits[-1]))
+        return members
+
     def _set(self, style: str, which: str, *changes: str) -> None:
         atoms = self.system["atoms"]
-        if style != "type" or changes[0] != "charge" or len(changes) != 2 or "charge" not in atoms:
+        is_chosen = self._groups.get(which) if style == "group" else self._members(style, which)
+        if (
+            is_chosen is None
+            or changes[0] != "charge"
+            or len(changes) != 2
+            or "charge" not in atoms
+        ):
             raise UnfitError(f"what 'set {style} {which} {' '.join(changes)}' changes")
-        is_chosen = np.isin(atoms["type"], self._matching("atom", which))
         atoms["charge"] = np.where(is_chosen, float(changes[1]), atoms["charge"])
 
     def _assigned(self, kind: str, words: list[str]) -> dict[tuple[str, ...], list[str]]:
@@ -301,7 +348,8 @@ class _Script:
         if not fixes or "bonds" not in self.system:
             return
         (group, style, *words), *others = fixes
-        if others or group not in self._groups or "$" in "".join(words):
+        members = self._groups.get(group)
+        if others or members is None or "$" in "".join(words):
             raise UnfitError(f"fix {style} on the group {group}")
         chosen: dict[str, list[str]] = {letter: [] for letter in "batm"}
         words = list(itertools.takewhile(lambda word: word not in ("mol", "kbond"), words[3:]))
@@ -319,7 +367,7 @@ class _Script:
             is_named |= np.abs(atoms["mass"] - mass) <= 0.1
         ends = ends_of(bonds, 2)
         is_held = np.isin(bonds["type"], chosen["b"]) | is_named[ends].any(axis=1)
-        is_held &= np.isin(atoms["type"], self._groups[group])[ends].all(axis=1)
+        is_held &= members[ends].all(axis=1)
         ends, names = ends[is_held], bonds["type"][is_held].tolist()
         r0, theta0 = _minima(styles, "bond", "r0"), _minima(styles, "angle", "theta0")
         rows = {name: {"r0": r0[name]} for name in names}

@@ -64,6 +64,7 @@ class ForceFieldWriter:
         if box is None or not box.volume:
             low, high = positions.min(axis=0) - _MARGIN, positions.max(axis=0) + _MARGIN
             self.frame.box = box = Box(np.diag(high - low), low, [False] * 3)
+        self._is_slab = box.boundary.tolist() == [True, True, False]
         if _is_lammps_own(forcefield, frame, units):
             self._declared = declared_types(frame)
         else:
@@ -118,6 +119,7 @@ class ForceFieldWriter:
             self._styles.append(_line("dielectric", coulomb.params["dielectric"]))
         if name.endswith("long"):
             self._after_reading.append("kspace_style pppm 1e-5")
+            self._after_reading += ["kspace_modify slab 3.0"] * self._is_slab
         yield f"Pair Coeffs # {name}\n"
         for row in rows_of(lj.table):
             first, second = sorted(self._numbers["atom"][row[end]] for end in ("itom", "jtom"))
@@ -179,9 +181,8 @@ class ForceFieldWriter:
         """`data` and `cmap` are the names of the files."""
         assert self.frame.box is not None
         yield from (f"units {self.units}", f"atom_style {atom_style}")
-        yield _line(
-            "boundary", *("p" if is_periodic else "m" for is_periodic in self.frame.box.boundary)
-        )
+        wall = "f" if self._is_slab else "m"  # PPPM needs a slab's walls to stay
+        yield _line("boundary", *np.where(self.frame.box.boundary, "p", wall))
         yield from self._styles
         if weights := self._forcefield.special_bonds:
             yield _line("special_bonds lj", *weights["lj"], "coul", *weights["coul"])
@@ -223,7 +224,7 @@ def _choose_cutoffs(potential: Potential, box: Box, positions: Array, notices: N
     span = float(np.linalg.norm(np.ptp(positions, axis=0)))
     widths = 1 / np.linalg.norm(np.linalg.inv(box.vectors), axis=1)
     reach = min(math.ceil(span) + _MARGIN, widths[box.boundary].min(initial=np.inf) / 2)
-    if reach >= span + _SWITCH_WIDTH or not box.boundary.all():
+    if reach >= span + _SWITCH_WIDTH or not box.boundary.any():
         potential.cutoffs = potential.cutoffs._replace(lj=float(reach), coul=float(reach))
         return
     potential.cutoffs = potential.cutoffs._replace(
