@@ -339,6 +339,23 @@ def test_a_journal_is_never_applied_to_another_record(left):
         assert frames_at(other) == waters(1)
 
 
+@pytest.mark.parametrize("is_damaged", [False, True], ids=["of another record", "damaged"])
+def test_a_writer_sets_aside_a_journal_that_it_cannot_add(left, is_damaged):
+    entries = bytearray((left / "__journal").read_bytes())
+    if is_damaged:
+        entries[-1] ^= 1
+    else:
+        opened(left, waters(4)).close()
+    (left / "__journal").write_bytes(entries)
+    with pytest.raises(mrec.InputError, match="not added"):
+        mrec.open(left, "a", strict=True)
+    with pytest.warns(mrec.LossWarning) as caught:
+        opened(left, [water(9)], "a").close()
+    (aside,) = left.parent.glob("a.mrec.journal-*")
+    assert aside.read_bytes() == entries and aside.name in str(caught[-1].message)
+    assert frames_at(left) == [*waters(4), water(9)]
+
+
 def test_frames_that_another_tool_added_are_not_taken_for_the_journals(left):
     entries = (left / "__journal").read_bytes()
     (left / "__journal").unlink()

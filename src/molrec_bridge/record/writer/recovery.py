@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import shutil
+import uuid
 from dataclasses import replace
 
 from molrec_bridge.codec.contents import Contents, retrying
@@ -15,7 +17,7 @@ from molrec_bridge.codec.read.reader import SequenceReader
 from molrec_bridge.codec.write.in_memory import ExtendedStore
 from molrec_bridge.codec.write.schema import Outgrown
 from molrec_bridge.codec.write.trajectory import SequenceForm, write_sequence
-from molrec_bridge.errors import MALFORMED, FormatError, LimitError, Notices
+from molrec_bridge.errors import MALFORMED, FormatError, LimitError, LossWarning, Notices, warn
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.options import Options
 from molrec_bridge.record.writer.transaction import Transaction
@@ -30,7 +32,10 @@ def has_journal(location: Location) -> bool:
 
 
 def recover(location: Location, given: Options) -> None:
-    """Commit a journal's frames, and remove it. How they are stored is not the opener's say."""
+    """Commit a journal's frames, and remove it. How they are stored is not the opener's say.
+
+    A journal with frames that cannot be added is their only copy, and is moved beside the record.
+    """
     if location.remote or not has_journal(location):
         return
     options = Options(
@@ -47,7 +52,13 @@ def recover(location: Location, given: Options) -> None:
                 for parts in journaled.frames:
                     transaction.add_frame(parts)
                 transaction.commit()
-            files.remove(os.path.join(location.address, JOURNAL))
+            path = os.path.join(location.address, JOURNAL)
+            if journaled.loss is None:
+                files.remove(path)
+            else:
+                aside = f"{location.address}.journal-{uuid.uuid4().hex[:8]}"
+                shutil.move(path, aside)
+                warn(f"{location.name}: {JOURNAL} is kept as {aside}", LossWarning)
 
 
 def with_journal(store: Store, options: Options) -> Store:
@@ -56,7 +67,7 @@ def with_journal(store: Store, options: Options) -> Store:
     def extended() -> Store:
         # The journal comes first: whatever a commit takes from it meanwhile is then in the record.
         journaled = _Journaled(store)
-        if not (journaled.frames or journaled.damage):
+        if not (journaled.frames or journaled.loss):
             return store
         stored = Contents(store, replace(options, mmap=False))
         layout = journaled.continued(stored, Notices(options.strict))
@@ -75,7 +86,8 @@ class _Journaled:
     def __init__(self, store: Store) -> None:
         self._store, self._name = store, f"{store.name}: {JOURNAL}"
         self.frames: list[Parts] = []
-        self.damage: str | None = None
+        #: Why some of its frames cannot be added.
+        self.loss: str | None = None
         try:
             with files.reporting(store.name, f"read {JOURNAL}"):
                 journal = JournalReader.of(store)
@@ -86,25 +98,23 @@ class _Journaled:
         except LimitError:
             raise
         except FormatError as error:
-            self.damage = f"{error.args[0]}; the frames from there on are lost"
+            self.loss = f"{error.args[0]}; the frames from there on are not added"
         except MALFORMED as error:
-            self.damage = f"{self._name} is malformed ({error!r:.100}); its last frames are lost"
+            self.loss = f"{self._name} is malformed ({error!r:.100}); some frames are not added"
 
     def continued(self, stored: Contents, notices: Notices) -> Layout | None:
         """The trajectory that lacks these frames, if the record has it. Any loss is reported."""
-        if self.damage is not None:
-            notices.lost(self.damage)
-        if not self.frames:
-            return None
-        layout = stored.layout()
-        if layout is not None and JournalBase.of(layout.attributes) == self._base:
-            return layout
-        if not self._is_committed(layout):
-            notices.lost(
-                f"{self._name} was written for another record, or for this one before it was "
-                "changed, so its frames are not added"
-            )
-        return None
+        layout = stored.layout() if self.frames else None
+        if self.frames and (layout is None or JournalBase.of(layout.attributes) != self._base):
+            if not self._is_committed(layout):
+                self.loss = (
+                    f"{self._name} was written for another record, or for this one before it was "
+                    "changed, so its frames are not added"
+                )
+            layout = None
+        if self.loss is not None:
+            notices.lost(self.loss)
+        return layout
 
     def _is_committed(self, layout: Layout | None) -> bool:
         """Whether a commit has taken the frames, even if a kill came before it removed the file."""
