@@ -67,6 +67,44 @@ def test_parts_that_start_together_are_told_apart_by_name():
     assert marks() == [2, 2, 2]
 
 
+def write_run(path, first, marks):
+    """A frame for every ten steps from `first`, each with its own mark."""
+    Path(path).parent.mkdir(exist_ok=True)
+    pieces = (write_xtc("one.xtc", [first + 10 * at], mark) for at, mark in enumerate(marks))
+    Path(path).write_bytes(b"".join(Path(piece).read_bytes() for piece in pieces))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "second"),
+    [
+        ("b/md.xtc", [1, 2, 2]),
+        ("b/md.xtc", [1, 2, 2, 2]),
+        ("a/x.xtc", [2] * 3),
+        ("a/x.xtc", [1, 2]),
+    ],
+)
+def test_replicas_are_not_joined(command, name, second):
+    replicas = write_run("a/md.xtc", 0, [1, 1, 1]), write_run(name, 0, second)
+    assert "two runs" in command.fails("convert", *replicas, "run.mrec", "--join", "time")
+
+
+@pytest.mark.parametrize("second", [[1, 2, 2], [2, 2, 2, 2]])
+def test_a_replica_does_not_replace_a_record(command, second):
+    join(write_run("a/md.xtc", 0, [1, 1, 1]))
+    replica = write_run("b/md.xtc", 0, second)
+    assert "two runs" in command.fails("convert", replica, "run.mrec", "--join", "time", "--append")
+    join(write_run("a/again.xtc", 0, [1, 2, 2, 2]), append=True)
+    assert marks() == [1, 2, 2, 2]
+
+
+def test_a_killed_part_may_be_run_again_in_another_folder():
+    parts = write_run("1/md.xtc", 0, [1, 1]), write_run("2/md.xtc", 10, [1, 2])
+    with warns("3/md.xtc is taken to be the later"):
+        join(*parts, write_run("3/md.xtc", 10, [1, 0.5, 0.5]))
+    assert marks() == [1, 1, 0.5, 0.5]
+
+
 def test_a_restart_inside_one_file_or_record_is_mended():
     parts = write_xtc("a.xtc", [0, 10, 20, 30], 1), write_xtc("b.xtc", [20, 30, 40], 2)
     Path("cat.xtc").write_bytes(b"".join(Path(part).read_bytes() for part in parts))
@@ -208,9 +246,9 @@ class TestAppending:
 
     def test_the_frames_between_and_after_the_new_parts_stay(self):
         with warns("there is a gap"), warns("from 0.1 ps it goes on with its own"):
-            parts = write_xtc("b.xtc", [0, 10], 2), write_xtc("c.xtc", [30, 40], 3)
-            assert join(*parts, append=True, verify=True).dropped == 4
-        assert marks() == [2, 2, 1, 3, 3, 1]
+            parts = write_xtc("b.xtc", [10], 2), write_xtc("c.xtc", [30, 40], 3)
+            assert join(*parts, append=True, verify=True).dropped == 3
+        assert marks() == [1, 2, 1, 3, 3, 1]
 
     def test_only_the_span_that_is_taken_gives_way(self):
         with warns("goes on with its own"):

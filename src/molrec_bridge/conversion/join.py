@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -67,6 +68,7 @@ class Joined:
                 source := everything[part.owner], RecordSource
             ):
                 _refuse_sparser_stream(source, part, timeline)
+        self._refuse_replicas([part for part in timeline.parts if part.owner != yielding])
         review(timeline, notices, yielding)
         timed = [clock.name for clock in clocks if clock.times is not None]
         untimed = [clock.name for clock in clocks if clock.times is None]
@@ -96,6 +98,31 @@ class Joined:
         first = next(firsts)
         for other in firsts:
             _check_same_atoms(first, other, self.counts_are_fixed)
+
+    def _refuse_replicas(self, parts: Sequence[Part]) -> None:
+        """Of two parts that start together, one replaces the other only as a copy or a rerun."""
+        for earlier, later in itertools.combinations(parts, 2):
+            if earlier.first != later.first or earlier.owner == later.owner:
+                continue
+            if not self.timeline.gives_way(earlier, later):
+                continue
+            # Replicas may start from one structure, so the last instant that both have tells.
+            last = np.intersect1d(earlier.instants, later.instants)[-1]
+            if self._agree(earlier, later, last):
+                continue
+            names = earlier.clock.name, later.clock.name
+            folders = {os.path.dirname(os.path.abspath(name)) for name in names}
+            is_killed = earlier.last < later.last or earlier.clock.failure is not None
+            resumes = earlier.first > 0 and self._agree(earlier, later, earlier.first)
+            if not (is_killed and (len(folders) == 1 or resumes)):
+                raise _replicas(*names, self.timeline.label(earlier.first))
+
+    def _agree(self, one: Part, other: Part, instant: int) -> bool:
+        def frame_in(part: Part) -> StreamFrame:
+            row = int(part.rows[part.instants == instant][0])
+            return next(self._inputs.read(self._sources[part.owner], slice(row, row + 1)))
+
+        return _are_alike(frame_in(one), frame_in(other), self._inputs.job.notices)
 
     def count(self) -> int:
         return self.length
@@ -160,6 +187,14 @@ class Joined:
             if not math.isclose(meta["dt"], interval, rel_tol=1e-3):
                 meta["dt"] = interval
         return Frame.of(state.blocks, meta, state.box, state.step, state.time)
+
+
+def _replicas(one: str, other: str, start: str) -> InputError:
+    return InputError(
+        f"{one} and {other} both start at {start} and have different positions, so they are two "
+        "runs, and --join would lose one; give each a record of its own, or leave out the one "
+        "that was run again"
+    )
 
 
 class _SharedSystems:
@@ -296,6 +331,12 @@ def _decimals(positions: Array) -> int:
     return _MOST_DECIMALS
 
 
+def _are_alike(one: StreamFrame, other: StreamFrame, notices: Notices) -> bool:
+    rescale = Rescaler(other.source.units, one.source.units, other.source.name, notices)
+    has_same_count = one.parts.atom_count() == other.parts.atom_count()
+    return has_same_count and _same_places(one.source, one.parts, rescale(other.parts))
+
+
 def _same_places(source: Source, first: Parts, second: Parts) -> bool:
     ours, theirs = positions_of(first), positions_of(second)
     if ours is None or theirs is None:
@@ -391,6 +432,8 @@ class Continuation:
         # The rows that give way, each with whether a new frame is of its instant.
         dropped: dict[int, bool] = {}
         kinds: set[frozenset[str]] = set()
+        # The first and the last of those rows that a new frame replaces, each with that frame.
+        replaced: list[tuple[int, StreamFrame]] = []
         for frame in stream:
             instant, is_first = self._joined.instant_of(frame), row is None
             kinds.add(_columns(self._part, frame))
@@ -403,6 +446,7 @@ class Continuation:
                 meets = bool(instants[row] == instant)
                 if not kept[row] and not (is_first and meets and self._completes(row, frame)):
                     dropped[row] = meets
+                    replaced = [*replaced[:1], (row, frame)] if meets else replaced
                 elif meets:
                     frame = self._merger.merged([frame_of(record, row), frame], [0, 0])
                 else:
@@ -413,6 +457,7 @@ class Continuation:
         later = [row for row in rest if kept[row] or self._takes_span]
         dropped |= dict.fromkeys(sorted(set(rest).difference(later)), False)
         self._refuse_other_streams(dropped, kinds)
+        self._refuse_replica(replaced)
         self.dropped = len(dropped)
         if later and dropped:
             self._notices.assumed(
@@ -426,9 +471,17 @@ class Continuation:
         own = frame_of(self._record, row)
         if _columns(self._part, own) <= _columns(self._part, first):
             return False
-        rescale = Rescaler(first.source.units, own.source.units, first.source.name, self._notices)
-        is_alike = own.parts.atom_count() == first.parts.atom_count()
-        return is_alike and _same_places(own.source, own.parts, rescale(first.parts))
+        return _are_alike(own, first, self._notices)
+
+    def _refuse_replica(self, replaced: Sequence[tuple[int, StreamFrame]]) -> None:
+        """A rerun of a killed record starts as that does, and may differ later if it is longer."""
+        new, own = self._joined.instants, self._part.instants
+        if new[0] != own[0] or len(own) == 1:
+            return
+        for row, frame in replaced[:1] if new[-1] > own[-1] else replaced:
+            if not _are_alike(frame_of(self._record, row), frame, self._notices):
+                start = self._joined.timeline.label(own[0])
+                raise _replicas(self._record.name, frame.source.name, start)
 
     def _refuse_other_streams(self, dropped: dict[int, bool], kinds: set[frozenset[str]]) -> None:
         """A record merges streams, so it would lose one that the new frames do not renew.
