@@ -106,6 +106,8 @@ class Format:
         the first frame of the stream, and refuses what it cannot hold.
     bare
         Whether the format has coordinates and nothing to say what the atoms are.
+    whole_molecules
+        Whether the program that reads it needs each molecule in one piece.
     omissions
         What the reader is known to leave out.
     frame_marker
@@ -137,6 +139,7 @@ class Format:
     extra: Extra | None = None
     topology_only: bool = False
     bare: bool = False
+    whole_molecules: bool = False
     omissions: tuple[Omission, ...] = ()
     frame_marker: bytes | None = None
     checked_against: str = ""

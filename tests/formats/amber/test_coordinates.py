@@ -9,6 +9,7 @@ import pytest
 from engine_outputs import close, converted, rows
 from MDAnalysisTests import datafiles as md
 from places import INPUTS
+from run_files import frame, write_record
 from scipy.io import netcdf_file
 
 from molrec_bridge.formats.methods import merged_methods
@@ -163,3 +164,10 @@ def test_what_a_restart_cannot_hold(command):
     assert ".ncrst" in command.fails("convert", "far.xyz", "a.rst7")
     command("convert", "far.xyz", "a.ncrst")
     assert rows(converted(command, "a.ncrst").frames[0]).tolist() == [[-1000.5, 0, 0]]
+
+
+@pytest.mark.parametrize("name", ["a.rst7", "a.ncrst"])
+def test_a_restart_has_whole_molecules(command, name):
+    split = frame([[0.5, 1, 1], [9.5, 1, 1], [15, 1, 1]], np.eye(3) * 10, bonds=[(0, 1)])
+    command("convert", write_record("split.mrec", [split]), name, "--verify")
+    assert close(rows(converted(command, name).frames[0])[:, 0], [0.5, -0.5, 15], 1e-6)

@@ -106,9 +106,11 @@ class Filter(Step):
 
 
 def steps_for(request: Request, job: Job) -> dict[str, Step]:
-    """The steps that are asked for, by keyword."""
+    """The steps that are asked for, by keyword, and what the output's format needs."""
+    names = {keyword: name for keyword, name in STEPS.items() if request.asks_for(keyword)}
+    if request.target.whole_molecules and not request.whole:
+        names["target"] = "images:WholeWherePossible"
     return {
         keyword: pkgutil.resolve_name(f"{__name__}.{name}")(request, job)
-        for keyword, name in STEPS.items()
-        if request.asks_for(keyword)
+        for keyword, name in names.items()
     }

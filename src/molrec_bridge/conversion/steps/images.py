@@ -9,11 +9,13 @@ from molrec_bridge.conversion.steps.geometry import (
     Cell,
     MovesAtoms,
     bonds_of,
+    cell_of,
     in_other_images,
+    positions_of,
     weights_of,
 )
 from molrec_bridge.errors import InputError
-from molrec_bridge.formats.contract import Source
+from molrec_bridge.formats.contract import Source, Stream
 from molrec_bridge.model import Array, Block, Parts
 from molrec_bridge.model.frame import block_of
 from molrec_bridge.model.quantities import RESIDUE_INDEX
@@ -141,6 +143,18 @@ class Whole(MovesAtoms):
         tree = BondTree(np.hstack([bonds, _virtual_site_ties(parts, bonds)]), count)
         self._known = block, tree
         return tree
+
+
+class WholeWherePossible(Whole):
+    """For a program that does not follow a bond across the box. It asks for no bonds and no box."""
+
+    def __call__(self, stream: Stream) -> Stream:
+        for frame in stream:
+            source, parts, _ = frame
+            positions = positions_of(parts)
+            if positions is not None and cell_of(parts) and bonds_of(parts).size:
+                parts = self.moved(source, parts, positions)
+            yield frame.with_parts(parts)
 
 
 def _has_lone_atoms(source: Source, parts: Parts) -> bool:

@@ -144,9 +144,10 @@ RESTART = Format(
     reader=open_restart,
     writer=write_text_restart,
     bare=True,
+    whole_molecules=True,
     checked_by="tests/engines/test_trajectories.py::test_sander_goes_on_from_our_restart",
     checked_against="sander, ParmEd",
-    note="Told by its content. With velocities, box and time.",
+    note="Told by its content. With velocities, box and time. Molecules are written whole.",
 )
 NETCDF_RESTART = Format(
     MDANALYSIS,
@@ -159,6 +160,7 @@ NETCDF_RESTART = Format(
     writer=write_netcdf_restart,
     binary=True,
     bare=True,
+    whole_molecules=True,
     checked_by=RESTART.checked_by,
     checked_against="sander, ParmEd",
     note=RESTART.note,
