@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from molrec_bridge.codec.keys import SOURCE_STEP
 from molrec_bridge.conversion.plan import Plan
-from molrec_bridge.conversion.readback import Losses, verify_geometry
+from molrec_bridge.conversion.readback import OPEN_BOUNDARIES, Losses, verify_geometry
 from molrec_bridge.conversion.resuming import MEMORY, memory_of
 from molrec_bridge.conversion.turned_cells import point_alike, turned_to_suit, without_false_cells
 from molrec_bridge.errors import InputError, MolRecError, Notices, RecordExistsError
@@ -185,6 +185,8 @@ class FileSink:
                     f"{target.name} cannot be read back, so what {output} leaves out is not known"
                 )
                 return
+            if target == LAMMPS_DATA and plan.forcefield():  # the commands beside it have them
+                lost = [name for name in lost if name != OPEN_BOUNDARIES]
             if lost:
                 job.notices.lost(f"{output} ({target.name}) does not hold: {', '.join(lost)}")
             if self._losses.has_invented_times:

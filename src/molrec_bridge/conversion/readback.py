@@ -34,6 +34,7 @@ from molrec_bridge.model.quantities import (
 from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import Units
 
+OPEN_BOUNDARIES = "open boundaries"
 _LABELS = {
     **dict.fromkeys((*POSITION, "xyz"), "positions"),
     **dict.fromkeys(VELOCITY, "velocities"),
@@ -55,7 +56,7 @@ _FOR_TOPOLOGIES |= {"id", "type", "mol_id", "moltypes", "chain", SEGMENT_NAME, "
 _FOR_TOPOLOGIES |= {"donors", "acceptors", "charge_group"}
 _FOR_TOPOLOGIES |= {"type_indices", "lambda", "lammps_coefficients", GROUPS, GROUP_MEMBERS}
 #: All that a user may miss in a format of bare coordinates, such as XTC.
-_FOR_COORDINATES = {"positions", "box", "origin", "open boundaries"}
+_FOR_COORDINATES = {"positions", "box", "origin", OPEN_BOUNDARIES}
 #: Formats of fixed width cut these short, or put something of their own in their place.
 _NAMING = {
     "chain": "chain identifiers",
@@ -78,7 +79,7 @@ def fields_of(frame: Frame) -> set[str]:
     names -= {name for name in IMAGE if not np.any(columns_of(frame).get(name, 0))}
     names |= {"origin"} if frame.box and frame.box.origin.any() else set()
     if frame.box and frame.box.boundary.any() and not frame.box.boundary.all():
-        names.add("open boundaries")
+        names.add(OPEN_BOUNDARIES)
     kinds = _CONSTRAINT.findall(str(frame.meta.get("ase_constraints", "")))
     names |= {f"{kind} constraints" for kind in kinds}
     shown = (name for name in names - _DERIVED if name in _LABELS or not is_private(name))

@@ -144,7 +144,7 @@ def test_labels_that_the_data_file_does_not_number_leave_the_frame(tmp_path):
     assert mrec.open(tmp_path / "a.mrec").forcefield is None
 
 
-@pytest.mark.filterwarnings("ignore:.*does not hold")
+@pytest.mark.filterwarnings("error::molrec_bridge.LossWarning")
 def test_a_slab_comes_back_with_the_walls_that_pppm_needs(tmp_path):
     script = "boundary p p f\n" + SCRIPT.replace("coul/cut", "coul/long")
     mrec.convert(convert(tmp_path, script), tmp_path / "out.data")
