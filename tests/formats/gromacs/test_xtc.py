@@ -126,3 +126,9 @@ def test_a_damaged_header_is_an_error(command, number, place, value):
     with pytest.raises(mrec.InputError, match="frame 1" if number else "damaged|frame 0"):
         mrec.convert("a.xtc", "a.mrec")
     assert not Path("a.mrec").exists()
+
+
+def test_a_gro_file_has_the_clock_in_its_title(command):
+    given = frame([[1, 2, 3]], step=125, time=250.0)
+    command("convert", write_record("a.mrec", [given], units="real"), "a.gro")
+    assert Path("a.gro").read_text().startswith("molrec-bridge t= 0.250000 step= 125\n    1\n")

@@ -6,6 +6,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from molrec_bridge.adapter.packing import vectors
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.ase_files import AseSource
 from molrec_bridge.formats.contract import ASE, MDANALYSIS, Format, Omission, OutputFile, Stream
-from molrec_bridge.formats.mdanalysis_files import as_timestep
+from molrec_bridge.formats.mdanalysis_files import as_timestep, write_with_mdanalysis
 from molrec_bridge.formats.molecules.atoms import (
     Attributes,
     NamedAtomsSource,
@@ -22,6 +23,7 @@ from molrec_bridge.formats.molecules.atoms import (
     elements_in,
     labels,
     state_of,
+    title_of,
     words,
 )
 from molrec_bridge.formats.text import (
@@ -30,7 +32,7 @@ from molrec_bridge.formats.text import (
     open_text,
     take_rows,
 )
-from molrec_bridge.formats.writers import in_units
+from molrec_bridge.formats.writers import in_units, on_single_lines, only_one
 from molrec_bridge.model import Array, Block, Box, Frame, Parts
 from molrec_bridge.model.box import box_of_dimensions, standard_form
 from molrec_bridge.model.quantities import FITTED_KEY, POSITION, VELOCITY
@@ -116,6 +118,16 @@ def _gro_atoms(names: list[str]) -> Attributes:
         return label[:at], label[at : at + 5], label[at + 5 : at + 10], label[at + 10 :]
 
     return by_column("resids resnames names ids", map(fields, names))
+
+
+def write_gro(file: OutputFile, stream: Stream) -> None:
+    """MDAnalysis writes all but the title, which is where GROMACS keeps the clock."""
+    frame = only_one(stream, file.format.name)
+    write_with_mdanalysis(file, on_single_lines(iter([frame]), file.job))
+    state = next(in_units(iter([frame]), GroSource.units, file.job)).state
+    path = Path(file.path)
+    _, _, rest = path.read_bytes().partition(b"\n")
+    path.write_bytes(f"{title_of(state)}\n".encode() + rest)
 
 
 #: The lines of a frame's blocks, by the name of each.
@@ -230,7 +242,7 @@ def _blocks_of(frame: Frame, is_reduced: bool) -> Blocks:
         is_fitted = frame.meta.get(FITTED_KEY) is True
         turn, cell = (turn, box.vectors) if is_fitted else standard_form(box.vectors)
     names = [""] * atoms.count if is_reduced else _g96_labels(atoms)
-    blocks = {"TITLE": ["molrec-bridge" + ("" if time is None else f" t= {time:.6f}")]}
+    blocks = {"TITLE": [title_of(frame)]}
     if step is not None and time is not None:
         blocks["TIMESTEP"] = [f"{step:15} {time:14.6f}"]
     for block, columns in (("POSITION", POSITION), ("VELOCITY", VELOCITY)):
@@ -261,6 +273,7 @@ GRO = Format(
     "GROMACS GRO",
     suffixes=("gro",),
     reader=GroSource,
+    writer=write_gro,
     checked_against="`gmx editconf`, and ParmEd",
     checked_by="tests/formats/molecules/test_molecules.py::test_a_gro_title_gives_time_and_step",
 )

@@ -212,6 +212,14 @@ def clock_in(title: str) -> dict[str, float | int]:
     return clock
 
 
+def title_of(frame: Frame) -> str:
+    """A title with the clock, as GROMACS writes it. A step without a time may be a mere count."""
+    if frame.time is None:
+        return "molrec-bridge"
+    step = "" if frame.step is None else f" step= {frame.step}"
+    return f"molrec-bridge t= {frame.time:.6f}{step}"
+
+
 def crystal_box(dimensions: Sequence[float], scale: Array | None = None) -> Box | None:
     """The cell of six numbers, on the axes that `scale` gives it.
 

@@ -12,7 +12,13 @@ import numpy as np
 
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import OutputFile, Stream
-from molrec_bridge.formats.molecules.atoms import ANISOU, SPACE_GROUP, TENSOR_ORDER, labels
+from molrec_bridge.formats.molecules.atoms import (
+    ANISOU,
+    SPACE_GROUP,
+    TENSOR_ORDER,
+    labels,
+    title_of,
+)
 from molrec_bridge.formats.timesteps import require
 from molrec_bridge.formats.writers import in_units, on_single_lines
 from molrec_bridge.model import Block, Frame
@@ -76,11 +82,7 @@ def _frames(file: OutputFile, stream: Stream) -> Iterator[tuple[Frame, Timestep,
 
 
 def _title(frame: Frame) -> str:
-    """The clock, as GROMACS writes it."""
-    if frame.time is None:
-        return ""
-    step = "" if frame.step is None else f" step= {frame.step}"
-    return f"TITLE     molrec-bridge t= {frame.time:.6f}{step}\n"
+    return "" if frame.time is None else f"TITLE     {title_of(frame)}\n"
 
 
 def _cell(frame: Frame, ts: Timestep) -> str:
