@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from MDAnalysisTests import datafiles as md
+from run_files import GROMACS
 
 from molrec_bridge.formats.detection import stated_method
 from molrec_bridge.formats.methods import merged_methods
@@ -32,6 +33,16 @@ def test_method_from_an_mdp_and_a_tpr():
     }
     minimization = method_of("em.mdp", "integrator = steep\ndt = 0.002\n")
     assert minimization["parameters"] == {"integrator": "steep"}
+
+
+def test_groups_at_one_temperature_have_one():
+    method = method_of("md.mdp", "tcoupl = v-rescale\nref-t = 300 300\n")
+    assert method["parameters"]["temperature"] == "300 K"
+
+
+def test_a_run_input_names_the_engine_of_its_trajectory(command):
+    command("convert", GROMACS / "md.part0001.xtc", "run.mrec", "-t", GROMACS / "md.tpr")
+    assert "GROMACS" in command("info", "run.mrec", "run.mrec")
 
 
 def test_method_from_a_lammps_script():

@@ -47,7 +47,9 @@ def method_in_mdp(lines: Iterable[str]) -> dict[str, Any]:
         known = _MDP_OPTIONS.get(re.sub(r"[-_\s]", "", option).lower())
         if known and value.strip():
             name, unit = known
-            text = " ".join([*value.split(), unit]).strip()
+            words = value.split()
+            # There is a value for each coupling group or axis, and usually they are one.
+            text = " ".join([*(words[:1] if len(set(words)) == 1 else words), unit]).strip()
             stated[name] = int(text) if re.fullmatch(r"-?\d{1,18}", text, re.ASCII) else text
     # The file often keeps values that its own switches turn off.
     integrator = str(stated.get("integrator")).lower()

@@ -9,6 +9,7 @@ import numpy as np
 
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import MDANALYSIS, Format
+from molrec_bridge.formats.gromacs.run_inputs import method_in_tpr
 from molrec_bridge.formats.mdanalysis_files import MDAnalysisSource
 from molrec_bridge.formats.text import open_bytes
 
@@ -33,13 +34,15 @@ class TprSource(MDAnalysisSource):
 
     def _set_up(self) -> None:
         with open_bytes(self.path) as file:
-            try:
-                scan = _scanned(file.read())
-            except NotImplementedError as error:
-                raise InputError(
-                    f"{self.name} is a run input of a GROMACS that this MDAnalysis does not know "
-                    f"({str(error).strip()}); upgrade it, or use a .top, .gro or .pdb file"
-                ) from error
+            content = file.read()
+        try:
+            scan = _scanned(content)
+        except NotImplementedError as error:
+            raise InputError(
+                f"{self.name} is a run input of a GROMACS that this MDAnalysis does not know "
+                f"({str(error).strip()}); upgrade it, or use a .top, .gro or .pdb file"
+            ) from error
+        self.method = method_in_tpr(content)
         if scan.without_intermolecular is not None:
             self.path = os.path.join(self.job.scratch_folder(), "topol.tpr")
             with open(self.path, "wb") as copy:

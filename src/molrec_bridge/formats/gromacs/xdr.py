@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from molrec_bridge.errors import InputError, cut_short
+from molrec_bridge.formats.gromacs.tpr import TprSource
 from molrec_bridge.formats.mdanalysis_files import IndexedSource, as_timestep
 from molrec_bridge.formats.text import decompressed
 from molrec_bridge.formats.unstated import lammps_times, running
@@ -53,6 +54,8 @@ class XdrSource(IndexedSource):
     def _set_up(self) -> None:
         self.path = decompressed(self.path, self.job)
         self._file = self.job.cleanup.enter_context(open(self.path, "rb", buffering=0))  # noqa: SIM115
+        if isinstance(self.file.topology, TprSource):
+            self.method = self.file.topology.method
         #: The atom columns that any frame has.
         self.columns: set[str] = set()
         #: What is wrong with the frame after the last whole one.
