@@ -1,7 +1,10 @@
 """MDTraj's HDF5 files, written by MDTraj."""
 
+from pathlib import Path
+
 import pytest
 from engine_outputs import close, converted, rows
+from MDAnalysisTests import datafiles as md
 
 mdtraj = pytest.importorskip("mdtraj")
 pytest.importorskip("tables")
@@ -21,3 +24,10 @@ def test_what_mdtraj_wrote(command):
     assert last["atoms"]["name"].tolist() == [atom.name for atom in atoms]
     assert last["atoms"]["res_id"].tolist() == [atom.residue.resSeq for atom in atoms]
     assert last["bonds"]["atomj"].tolist() == [bond[1].index for bond in given.topology.bonds]
+
+
+def test_a_file_whose_attributes_follow_its_frames(command):
+    given = mdtraj.load(md.XTC, top=md.GRO, atom_indices=range(1200))
+    given.save("a.h5")
+    assert Path("a.h5").read_bytes().index(b"Pande") > 50_000
+    assert close(rows(converted(command, "a.h5").frames[-1]), given.xyz[-1] * 10, 1e-4)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from molrec_bridge.formats.amber.convention import VECTORS, ConventionSource, Variable
-from molrec_bridge.formats.contract import OWN, Extra, Format
-from molrec_bridge.formats.text import decompressed
+from molrec_bridge.formats.contract import OWN, Extra, Format, Sample
+from molrec_bridge.formats.text import decompressed, open_bytes
 from molrec_bridge.model import Block, Frame
 from molrec_bridge.model.quantities import RESIDUE_INDEX, SEGMENT_NAME
 
@@ -71,11 +71,24 @@ def _system_of(topology: dict[str, Any]) -> Frame:
     return system
 
 
+def _is_mdtraj(file: Sample) -> bool:
+    """The attribute that says so may lie anywhere in the file."""
+    if not file.start.startswith(b"\x89HDF"):
+        return False
+    try:
+        import h5py
+
+        with open_bytes(file.path) as stream, h5py.File(stream, "r") as content:
+            return "Pande" in str(content.attrs.get("conventions"))
+    except (ImportError, OSError, EOFError):  # the reader says what is missing or damaged
+        return b"Pande" in file.start
+
+
 MDTRAJ_HDF5 = Format(
     OWN,
     "mdtraj-hdf5",
     "MDTraj HDF5",
-    recognises=lambda file: file.start.startswith(b"\x89HDF") and b"Pande" in file.start,
+    recognises=_is_mdtraj,
     reader=MdtrajSource,
     binary=True,
     extra=Extra("h5md", "h5py"),
