@@ -93,3 +93,11 @@ def test_step_1_of_an_xdatcar_is_at_time_0(command):
     for name in ("XDATCAR", "steps.mrec"):
         command("convert", name, "a.mrec", "--timestep", "2fs", "-n", "1:", "--force")
         assert mrec.open("a.mrec").trajectory.times == pytest.approx([0.002, 0.004])
+
+
+def test_velocities_along_fixed_axes_stay_as_printed(tmp_path):
+    cell = "Cu\n1\n3 0.4 0\n0 3 0\n0 0 3\nCu\n1\n"
+    (tmp_path / "POSCAR").write_text(cell + "Selective\nDirect\n0 0 0 T F T\n\n0.01 0.02 0.03\n")
+    mrec.convert(tmp_path / "POSCAR", tmp_path / "a.mrec")
+    atoms = mrec.open(tmp_path / "a.mrec").frame["atoms"]
+    assert [atoms[name][0] for name in ("vx", "vy", "vz")] == pytest.approx([10, 20, 30])

@@ -275,7 +275,8 @@ class PoscarSource(VaspSource):
             # They are in lattice vectors for each time step, and the file does not give the step.
             atoms.set_array("vasp_direct_velocities", _table(rows))
         else:
-            atoms.set_velocities(_table(rows) * (1 / fs))
+            momenta = _table(rows) * (1 / fs) * atoms.get_masses()[:, None]
+            atoms.set_momenta(momenta, apply_constraint=False)
 
 
 _NUMBERED = re.compile(r"(?i)\s*(?:direct|cartesian)?\s*(?:configuration|konfig)\s*=\s*(\d+|\*+)?")
