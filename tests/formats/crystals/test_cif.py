@@ -175,3 +175,10 @@ def test_pymatgen_agrees(command):
         Structure.from_file(name).remove_oxidation_states() for name in ("a.cif", "b.cif")
     )
     assert given.composition.almost_equals(written.composition) and given.matches(written)
+
+
+def test_magnetic_moments_are_not_dropped_in_silence():
+    moments = ["loop_", "_atom_site_moment_label", "_atom_site_moment_crystalaxis_z", "Fe1 2.2"]
+    write("", ["Fe1 Fe 0 0 0 1", *moments])
+    with pytest.warns(mrec.LossWarning, match="magnetic moments"):
+        assert len(read()) == 1

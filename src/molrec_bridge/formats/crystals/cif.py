@@ -16,7 +16,15 @@ import numpy as np
 
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.ase_files import EncodedAtoms
-from molrec_bridge.formats.contract import ASE, Format, Job, OutputFile, Stream, may_end_early
+from molrec_bridge.formats.contract import (
+    ASE,
+    Format,
+    Job,
+    Omission,
+    OutputFile,
+    Stream,
+    may_end_early,
+)
 from molrec_bridge.formats.crystals.symmetry import Lookup, Symmetry, stated_symmetries
 from molrec_bridge.formats.text import open_text, plain_copy
 from molrec_bridge.formats.writers import in_units
@@ -334,6 +342,7 @@ CIF = Format(
     suffixes=("cif",),
     reader=CifSource,
     writer=write_cif,
+    omissions=(Omission("magnetic moments", rb"^ *_atom_site_moment[._]"),),
     checked_against="gemmi, spglib and pymatgen",
     checked_by="tests/formats/crystals/test_cif.py::test_each_spelling_of_a_setting",
     note="The whole cell is read, with occupancies and site charges. Written in P 1.",
