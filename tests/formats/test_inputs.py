@@ -5,6 +5,7 @@ import gzip
 import lzma
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import ase.io
@@ -201,3 +202,10 @@ def test_missing_and_mismatched_topologies(command):
     )
     Path("gold.xyz").write_text(Path("copper.xyz").read_text().replace("Cu", "Au"))
     assert "atom 0 is Cu" in command.fails("convert", "copper.xyz", "b.mrec", "-t", "gold.xyz")
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_tng_file_without_its_package_is_one_error(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pytng", None)
+    Path("a.tng").write_bytes(bytes(range(256)))
+    assert "pip install pytng" in command.fails("convert", "a.tng", "a.mrec")

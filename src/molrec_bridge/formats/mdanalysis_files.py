@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import itertools
 import math
 import os
@@ -101,6 +102,8 @@ class MDAnalysisSource(TimestepSource):
 
         readers, parsers, _, _ = internals.format_tables()
         reader, parser = readers.get(self.format_name), parsers.get(self.format_name)
+        if self.format_name == "TNG":  # without it, the reader leaves a traceback as it is deleted
+            importlib.import_module("pytng")
         self.names_atoms = parser is not None
         atoms = self.file.atoms
         self.path, stops_early = plain_copy(self.file._replace(path=self.path))
