@@ -91,6 +91,18 @@ class TrajectoryReader:
     def __init__(self, chain: Chain, frames: range | Array | None = None) -> None:
         self._chain, self._view = chain, frames
 
+    def __getstate__(self) -> tuple[Chain, range | Array | None, list[int]]:
+        return self._chain.pinned, self._view, self._chain.starts
+
+    def __setstate__(self, state: tuple[Chain, range | Array | None, list[int]]) -> None:
+        """A number means the frame that it meant to the sender, even if a record has grown."""
+        chain, view, starts = state
+        if view is None and chain.starts[:-1] == starts[:-1]:
+            self._chain, self._view = Chain(chain.sources), None
+        else:
+            frames = range(starts[-1]) if view is None else view
+            self._chain, self._view = chain, chain.renumbered(frames, starts)
+
     @property
     def _frames(self) -> range | Array:
         return range(self._chain.length) if self._view is None else self._view
@@ -169,7 +181,7 @@ class TrajectoryReader:
         self.close()
         chain = self._chain.reopened()
         if self._view is not None:
-            self._view = chain.renumbered(self._view, self._chain)
+            self._view = chain.renumbered(self._view, self._chain.starts)
         self._chain = chain
 
     def close(self) -> None:

@@ -189,6 +189,21 @@ def test_a_record_that_changes_meanwhile_is_never_mixed(path, change):
     assert refusals
 
 
+@pytest.mark.parametrize("chosen", [None, slice(1, 4)], ids=["whole", "slice"])
+def test_a_worker_gets_the_senders_frames_of_several_records(tmp_path, chosen):
+    first, second = tmp_path / "first.mrec", tmp_path / "second.mrec"
+    ase.io.write(first, IMAGES[:2])
+    ase.io.write(second, IMAGES[2:5])
+    frames = Trajectory([first, second])
+    sent = pickle.dumps(frames if chosen is None else frames[chosen])
+    ase.io.write(first, IMAGES[5], append=True)
+    assert list(pickle.loads(sent)) == IMAGES[:5][chosen or slice(None)]
+    with Trajectory(second, "r+") as edited:
+        edited[:] = edited[::-1]
+    with pytest.raises(StorageError, match="replaced or restructured"):
+        pickle.loads(sent)
+
+
 def test_a_worker_never_applies_a_selection_to_another_record(path):
     chosen = Trajectory(path).where("energy<0")
     sent = pickle.dumps(chosen)

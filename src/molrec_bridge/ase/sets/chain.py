@@ -64,8 +64,9 @@ class Chain:
                     f"{source.frames.name} was replaced or restructured after frames were "
                     "selected from it; open it again, and repeat the selection"
                 )
-        self._starts = [0, *itertools.accumulate(source.frames.length for source in sources)]
-        self.length = self._starts[-1]
+        #: The number of each record's first frame, and last the length.
+        self.starts = [0, *itertools.accumulate(source.frames.length for source in sources)]
+        self.length = self.starts[-1]
         others = f" and {len(sources) - 1} more" if len(sources) > 1 else ""
         self.name = sources[0].frames.name + others
         self._held = HeldLabels(sources[0].frames.contents.store.limits)
@@ -91,22 +92,22 @@ class Chain:
             *(_known_keys(source.frames) | source.settings.keys() for source in self.sources)
         )
 
-    def renumbered(self, frames: range | Array, earlier: Chain) -> range | Array:
-        """The numbers here of frames of the same records, from before some of them grew."""
-        if self._starts[:-1] == earlier._starts[:-1]:
+    def renumbered(self, frames: range | Array, starts: list[int]) -> range | Array:
+        """The numbers here of frames of the same records, from when those had these `starts`."""
+        if self.starts[:-1] == starts[:-1]:
             return frames
         frames = frame_numbers(frames)
-        records = np.searchsorted(earlier._starts, frames, side="right") - 1
-        numbers = frames - np.take(earlier._starts, records)
-        if (numbers >= np.diff(self._starts)[records]).any():
+        records = np.searchsorted(starts, frames, side="right") - 1
+        numbers = frames - np.take(starts, records)
+        if (numbers >= np.diff(self.starts)[records]).any():
             raise InputError(f"some of these frames are no longer in {self.name}")
-        return np.asarray(numbers + np.take(self._starts, records))
+        return np.asarray(numbers + np.take(self.starts, records))
 
     def _locate(self, number: int) -> tuple[AtomsSource, int]:
         """The record that has a frame, and the frame's number there."""
         self._check(number)
-        record = bisect.bisect_right(self._starts, number) - 1
-        return self.sources[record], number - self._starts[record]
+        record = bisect.bisect_right(self.starts, number) - 1
+        return self.sources[record], number - self.starts[record]
 
     def _split(self, frames: Array) -> Iterator[tuple[AtomsSource, Array, Array]]:
         """Each record that has some of the frames, their places in `frames`, and their numbers."""
@@ -115,10 +116,10 @@ class Chain:
         if len(self.sources) == 1:
             yield self.sources[0], np.arange(len(frames)), frames
             return
-        records = np.searchsorted(self._starts, frames, side="right") - 1
+        records = np.searchsorted(self.starts, frames, side="right") - 1
         for record in np.unique(records).tolist():
             slots = np.flatnonzero(records == record)
-            yield self.sources[record], slots, frames[slots] - self._starts[record]
+            yield self.sources[record], slots, frames[slots] - self.starts[record]
 
     def _check(self, number: int) -> None:
         """A selection of frames may be older than a record that has since been shortened."""
