@@ -68,10 +68,12 @@ def test_whole_shards_are_not_copied_and_no_committed_byte_changes(tmp_path, lay
 def test_an_observable_that_cannot_be_cut_with_the_frames_is_named(tmp_path):
     with mrec.open(tmp_path / "a.mrec", "w") as record:
         record.trajectory.extend(map(water, range(5)))
-        for name, rows in {"lagging": 4, "short": 3}.items():
+        for name, rows in {"long": 6, "lagging": 4, "short": 2}.items():
             record.observables[name] = mrec.Observable([0.5] * rows, "x", time_dependent=True)
-        with pytest.warns(mrec.LossWarning, match="cut to 3 frames.*its 5: lagging$"):
+        with pytest.warns(mrec.LossWarning, match="cut to 3 frames.*its 5: long$"):
             record.trajectory.truncate(3)
+        rows = {name: len(each.values) for name, each in record.observables.items()}
+        assert rows == {"long": 6, "lagging": 3, "short": 2}
 
 
 def write_parts(path, frame_clock, sample_clock):

@@ -38,7 +38,8 @@ class Observable:
     description : str
     unit : str, optional
     time_dependent : bool, default False
-        Whether the first axis is time. Without `times` or `steps`, it has a row for each frame.
+        Whether the first axis is time. Without `times` or `steps`, it has a row for each frame,
+        or for the first ones if more were appended.
     axes : list of str, optional
         The names of the trailing axes.
     target : str, optional

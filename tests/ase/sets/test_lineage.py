@@ -76,6 +76,27 @@ def test_they_go_with_copies_too(run, twin):
     assert_order(run, [5, 1, 3, 4, 0])
 
 
+def test_they_go_with_a_choice_of_a_frames_atoms(run):
+    with Trajectory(run, "r+", sync=False) as frames:
+        chosen = [atoms[atoms.symbols == "H"] for atoms in frames[::-1]]
+        for atoms in chosen:
+            atoms.positions[0, 1], atoms.info = 1, {}
+        frames[:] = chosen
+    assert_order(run, [5, 4, 3, 2, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("order", "rows"),
+    [([1, 2, 3, 4, 5, 6], [1, 2, 3, 4, 5]), ([5, 6, 0], [5, np.nan, 0]), ([6], [])],
+)
+def test_rows_follow_their_frames_after_more_were_appended(run, order, rows):
+    with pytest.warns(mrec.LossWarning, match="no longer have a value for each: rows"):
+        ase.io.write(run, Atoms("H", [[6, 0, 0]]), append=True, sync=False)
+    with Trajectory(run, "r+", sync=False) as frames:
+        frames[:] = frames[order]
+    np.testing.assert_array_equal(mrec.open(run).observables["rows"].values, rows)
+
+
 def test_they_go_with_frames_from_another_reader(run):
     chosen = list(Trajectory(run).where("energy>1"))[::-1]
     with Trajectory(run, "r+", sync=False) as frames:

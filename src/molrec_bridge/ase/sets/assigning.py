@@ -57,7 +57,7 @@ _CLOCK_KEYS = ("time_unit", *map(fields.PLACES["info"].escaped, ("step", "time")
 
 
 class TracedAtoms(Atoms):  # type: ignore[misc]
-    """An `Atoms` that knows which frame it was read from. So do its copies."""
+    """An `Atoms` that knows which frame it was read from. So do its copies and its slices."""
 
     #: The mark of the editor that gave it, and the frame.
     _trace: tuple[str, Lineage] | None = None
@@ -66,6 +66,12 @@ class TracedAtoms(Atoms):  # type: ignore[misc]
         twin: Self = super().copy()
         twin._trace = self._trace
         return twin
+
+    def __getitem__(self, index: Any) -> Any:
+        picked = super().__getitem__(index)
+        if isinstance(picked, TracedAtoms):
+            picked._trace = self._trace
+        return picked
 
 
 class Assigner:

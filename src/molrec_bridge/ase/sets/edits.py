@@ -59,7 +59,8 @@ class Edits:
         self._labels: dict[tuple[str, PlaceName], dict[int, Label]] = {}
         observables = writer.sections.observables()
         rows = observables.without_clock()
-        self._following = [name for name in rows if rows[name] == self.stored_length]
+        #: The rows of each observable that follows the frames. Frames appended since have none.
+        self._following = {name: rows[name] for name in rows if rows[name] <= self.stored_length}
         self._clocked = list(observables.with_own_clock())
 
     @functools.cached_property
@@ -122,10 +123,11 @@ class Edits:
         old = self.slots[places]
         if places.step not in (None, 1) and len(frames) != len(old):
             raise InputError(f"a slice with a step takes {len(old)} frames, not {len(frames)}")
-        if self._following and any(frame.row < 0 for frame in frames):
+        complete = [name for name, rows in self._following.items() if rows == self.stored_length]
+        if complete and any(frame.row < 0 for frame in frames):
             raise InputError(
                 f"{self._writer.location.name} cannot gain frames, because these observables "
-                f"would have no value for them: {', '.join(self._following)}"
+                f"would have no value for them: {', '.join(complete)}"
             )
         self._forget(old)
         slots = range(self._next_slot, self._next_slot + len(frames))
@@ -176,8 +178,11 @@ class Edits:
         """Those that change with the frames."""
         rows = np.fromiter(map(self._row, self.slots), np.int64)
         section, changed = self._writer.sections.observables(), {}
-        if not np.array_equal(rows, np.arange(self.stored_length)):
-            changed = {name: for_frames(section[name], rows) for name in self._following}
+        for name, count in self._following.items():
+            origins = np.where(rows < count, rows, -1)
+            origins = origins[: np.flatnonzero(origins >= 0).max(initial=-1) + 1]
+            if not np.array_equal(origins, np.arange(count)):
+                changed[name] = for_frames(section[name], origins)
         if self._clocked and self._reader is not None:
             ticks = self._new_ticks(rows)
             for name in self._clocked:

@@ -204,13 +204,13 @@ class Sections:
         cutting = f"{self._workspace.name} is cut to {length} frames, but these observables are"
         cut, too_long, unmatched = {}, [], []
         for name, count in section.without_clock().items():
-            if count == frames.length:
-                cut[name] = rows_of(section[name], slice(length))
-            elif count > length:
+            if count > frames.length:
                 too_long.append(name)
+            elif count > length:
+                cut[name] = rows_of(section[name], slice(length))
         if too_long:
             notices.lost(
-                f"{cutting} not, as they had no row for each of its {frames.length}: "
+                f"{cutting} not, as they had more rows than its {frames.length}: "
                 + ", ".join(too_long)
             )
         if not section.with_own_clock():
