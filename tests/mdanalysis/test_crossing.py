@@ -9,11 +9,14 @@ import pytest
 from ase import Atoms
 from ase.build import bulk, fcc111, molecule
 from ase.calculators.emt import EMT
+from ase.constraints import FixAtoms
+from ase.md.verlet import VelocityVerlet
 from MDAnalysis.lib.distances import distance_array
 from MDAnalysisTests.datafiles import DCD, GRO, PSF, TPR, TRR
 
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
+from molrec_bridge.ase import Trajectory
 from molrec_bridge.ase.elements import guess_symbol
 
 EV = 96.48533288249877  # kJ/mol
@@ -202,6 +205,57 @@ def test_the_other_host_appends_in_the_records_units(tmp_path, peptide):
     assert np.array_equal(
         universe.trajectory[1].positions, peptide.universe.trajectory[1].positions[peptide.ix]
     )
+
+
+@pytest.fixture
+def waters(tmp_path):
+    """A record from MDAnalysis of one molecule at step 10 and 2 ps, with guessed masses."""
+    universe = mda.Universe.empty(3, trajectory=True)
+    universe.add_TopologyAttr("names", ["OW", "H1", "H2"])
+    universe.add_TopologyAttr("elements", ["O", "H", "H"])
+    universe.add_TopologyAttr("charges", [-0.8, 0.4, 0.4])
+    universe.guess_TopologyAttrs(to_guess=["masses"])
+    universe.atoms.positions, universe.dimensions = molecule("H2O").positions, [9, 9, 9, 90, 90, 80]
+    universe.trajectory.ts.data.update(step=10, time=2.0, dt=0.5)
+    with mda.Writer(str(tmp_path / "a.mrec")) as writer:
+        writer.write(universe.atoms)
+    return tmp_path / "a.mrec"
+
+
+@pytest.mark.filterwarnings("error::molrec_bridge.LossWarning")
+def test_the_other_hosts_masses_charges_and_fixed_atoms_are_kept(waters):
+    atoms = ase.io.read(waters)
+    atoms.set_constraint(FixAtoms([0]))
+    ase.io.write(waters, atoms, append=True)
+    assert mrec.open(waters).system is not None
+    atoms.set_masses([16, 2, 2])
+    atoms.set_initial_charges([-1, 0.5, 0.5])
+    ase.io.write(waters, atoms, append=True)
+    first, fixed, heavy = Trajectory(waters)
+    assert [len(each.constraints) for each in (first, fixed, heavy)] == [0, 1, 1]
+    assert [each.get_masses()[1] for each in (first, fixed, heavy)] == [1.008, 1.008, 2]
+    assert [each.get_initial_charges()[0] for each in (first, fixed, heavy)] == [-0.8, -0.8, -1]
+    assert heavy.arrays["atomtypes"].tolist() == ["OW", "H1", "H2"]
+    with pytest.warns(mrec.LossWarning, match="changed atom columns are in ts.data"):
+        assert mda.Universe(waters).trajectory[2].data["mass"].tolist() == [16, 2, 2]
+
+
+@pytest.mark.filterwarnings("ignore:.*left out. parameters")
+def test_restarts_on_the_other_hosts_record_continue_its_clock(waters):
+    keys = []
+    for _ in range(3):
+        atoms = ase.io.read(waters)
+        atoms.calc = EMT()
+        dynamics = VelocityVerlet(atoms, 0.001 * VELOCITY)
+        with Trajectory(waters, "a", atoms, dynamics=dynamics) as trajectory:
+            dynamics.attach(trajectory)
+            dynamics.run(1)
+        keys.append(set(ase.io.read(waters).info))
+    frames = list(mrec.open(waters).trajectory)
+    # The first frame is there twice, since the run gave it velocities.
+    assert [frame.step for frame in frames] == [10, 11, 12, 13, 14]
+    assert [frame.time for frame in frames] == pytest.approx([2, 2.001, 2.002, 2.003, 2.004])
+    assert keys[0] == keys[2] and not {"ase_info_step", "ase_info_time"} & keys[2]
 
 
 def test_a_turned_cell_takes_every_known_direction_with_it():

@@ -20,7 +20,7 @@ from molrec_bridge.ase.fields import (
     parse_manifest,
 )
 from molrec_bridge.errors import InputError
-from molrec_bridge.model import Frame, Parts, same_array
+from molrec_bridge.model import Array, Frame, Parts, same_array
 from molrec_bridge.model.checks import different_element
 from molrec_bridge.model.frame import columns_of
 from molrec_bridge.model.quantities import POSITION, VELOCITY
@@ -149,11 +149,11 @@ class TrajectoryWriter:
     def _add(self, writer: LiveWriter, image: Atoms, results: dict[str, object]) -> None:
         parts = self._encode(image, results)
         if self._last is not None and self._last.step == parts.state.step:
-            frame = parts.joined()
+            frame = writer.frames.fitted(parts).joined()
             if not _is_same_state(frame, self._last):
                 self._move_clock_on()
                 parts = self._encode(image, results)
-            elif _calculator_of(frame) == _calculator_of(self._last):
+            elif _is_same_calculation(frame, self._last):
                 return  # a restart's first frame, which the record already ends on
         self._last = None
         if not self._is_described:
@@ -217,13 +217,31 @@ class TrajectoryWriter:
 
 def _is_same_state(frame: Frame, last: Frame) -> bool:
     now, then = columns_of(frame), columns_of(last)
+    # Another program's numbers have been through ASE's units and dtypes.
+    same = same_array if MANIFEST in last.meta else _is_close
+    if frame.box is None or last.box is None or MANIFEST in last.meta:
+        is_same_box = frame.box == last.box
+    else:
+        is_same_box = same(frame.box.vectors, last.box.vectors)
     return (
-        frame.box == last.box
-        and same_array(vectors(now, POSITION), vectors(then, POSITION))
+        is_same_box
+        and same(vectors(now, POSITION), vectors(then, POSITION))
         and ("vx" in now) == ("vx" in then)
-        and ("vx" not in now or same_array(vectors(now, VELOCITY), vectors(then, VELOCITY)))
+        and ("vx" not in now or same(vectors(now, VELOCITY), vectors(then, VELOCITY)))
         and different_element(now, then) is None
     )
+
+
+def _is_close(first: Array, second: Array) -> bool:
+    return first.shape == second.shape and np.allclose(first, second, rtol=1e-12, atol=0)
+
+
+def _is_same_calculation(frame: Frame, last: Frame) -> bool:
+    """Another program's record has no calculator to compare, and so the energy must do."""
+    if MANIFEST in last.meta:
+        return _calculator_of(frame) == _calculator_of(last)
+    now, then = frame.meta.get("pe"), last.meta.get("pe")
+    return now is None or (then is not None and bool(np.allclose(now, then, rtol=1e-6)))
 
 
 def _calculator_of(frame: Frame) -> tuple[str | None, str | None]:

@@ -10,8 +10,8 @@ import numpy as np
 from molrec_bridge.errors import Notices
 from molrec_bridge.model import Array, Block, Frame, Parts, same_array
 from molrec_bridge.model.checks import conform, conform_column, different_element
-from molrec_bridge.model.frame import columns_of, merged, same_value, subset
-from molrec_bridge.model.quantities import unescaped
+from molrec_bridge.model.frame import columns_of, guessed_columns, merged, same_value, subset
+from molrec_bridge.model.quantities import GUESSED_KEY, unescaped
 from molrec_bridge.model.transforms import Rescaler
 from molrec_bridge.model.units import ASE_UNITS, MDANALYSIS_UNITS, Units
 from molrec_bridge.storage.seals import Document
@@ -71,6 +71,8 @@ def host_of(module: str | None, units: Units) -> Host:
 
 # The columns that say which atom a row is, the most telling first.
 _NAMING_COLUMNS = ("element", "atomic_number", "name", "type", "type_id", "bead_type")
+# Those that change the physics. Programs' tables of masses differ by less than the tolerance.
+_PHYSICAL_COLUMNS, _TOLERANCE = ("mass", "charge", "free"), 1e-3
 
 
 class HostFrames:
@@ -87,8 +89,12 @@ class HostFrames:
         self._rescale = None if host.units is units else Rescaler(host.units, units, name, notices)
         self._compared: tuple[Frame | None, Frame | None] = (None, None)
         self._system = Frame()
+        #: Columns of the host's system that the record's lacks, and that so go with each frame.
+        self._extra = Block()
 
     def fitted(self, parts: Parts, stored_system: Frame | None) -> Parts:
+        if not self.keeps_own_fields:
+            parts = Parts(parts.system, _without_echoes(parts.state))
         if self._rescale is not None:
             parts = self._rescale(parts)
         if self.keeps_own_fields:
@@ -103,12 +109,15 @@ class HostFrames:
         if parts.system is not self._compared[0] or stored_system is not self._compared[1]:
             self._compared = parts.system, stored_system
             self._system = conform(self._without_module(parts.system or Frame(), dropped))
-            if stored_system is not None and _same_atoms(self._system, stored_system):
-                dropped += _differences(self._system, stored_system)
-                self._system = stored_system
+            self._extra = Block()
+            if stored_system is not None and _same_atoms(given := self._system, stored_system):
+                self._system, self._extra = _with_physics(stored_system, given)
+                dropped += set(_differences(given, self._system)) - self._extra.keys()
         if self._system is stored_system and "atoms" in state:
             moving = state["atoms"].keys() - stored_system["atoms"].keys()
             state["atoms"] = subset(state["atoms"], moving)
+        if self._extra.columns and "atoms" in state:
+            state["atoms"] = merged(state["atoms"], self._extra)
         if dropped:
             self._report(set(dropped) - self._host.bookkeeping)
         return Parts(self._system, state)
@@ -130,6 +139,38 @@ class HostFrames:
         blocks = {name: subset(block, block.keys() - own) for name, block in frame.blocks.items()}
         meta = {key: value for key, value in frame.meta.items() if key not in own}
         return Frame.of(blocks, meta, frame.box, frame.step, frame.time)
+
+
+def _without_echoes(state: Frame) -> Frame:
+    """A host escapes what it got from another's record. No list of fields will undo that here.
+
+    So the clock would be stored twice, and names would grow with every restart.
+    """
+    meta, clock = {}, {"step": state.step, "time": state.time}
+    for key, value in state.meta.items():
+        plain = unescaped(key)
+        if plain != key and isinstance(value, int | float) and value == clock.get(plain):
+            continue
+        is_escaped_twice = unescaped(plain) != plain and plain not in state.meta
+        meta[plain if is_escaped_twice else key] = value
+    if state.time is not None:
+        meta.pop("time_unit", None)
+    return Frame.of(state.blocks, meta, state.box, state.step, state.time, state.units)
+
+
+def _with_physics(stored: Frame, given: Frame) -> tuple[Frame, Block]:
+    """The system for atoms with these masses, charges and constraints, and the ones it lacks."""
+    old, new = stored["atoms"], given["atoms"]
+    stated = new.keys() & set(_PHYSICAL_COLUMNS).difference(guessed_columns(given))
+    known = stated & old.keys()
+    changed = {name for name in known if not np.allclose(new[name], old[name], _TOLERANCE, 1e-6)}
+    if changed:
+        guessed = [name for name in guessed_columns(stored) if name and name not in changed]
+        stored = stored.with_blocks(stored.blocks | {"atoms": merged(old, subset(new, changed))})
+        stored.meta = {key: value for key, value in stored.meta.items() if key != GUESSED_KEY}
+        if guessed:
+            stored.meta[GUESSED_KEY] = ",".join(guessed)
+    return stored, subset(new, stated - known)
 
 
 def _same_atoms(given: Frame, stored: Frame) -> bool:
