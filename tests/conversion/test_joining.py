@@ -61,10 +61,10 @@ def test_a_part_inside_another_replaces_only_its_own_span():
 
 
 def test_parts_that_start_together_are_told_apart_by_name():
-    parts = write_xtc("p2.xtc", [0, 10, 20], 2), write_xtc("p1.xtc", [0, 10], 1)
+    parts = write_run("p2.xtc", 0, [1, 2, 2]), write_run("p1.xtc", 0, [1, 1])
     with warns("both start at 0 ps; p2.xtc is taken to be the later"):
         join(*parts)
-    assert marks() == [2, 2, 2]
+    assert marks() == [1, 2, 2]
 
 
 def write_run(path, first, marks):
@@ -82,6 +82,7 @@ def write_run(path, first, marks):
         ("b/md.xtc", [1, 2, 2, 2]),
         ("a/x.xtc", [2] * 3),
         ("a/x.xtc", [1, 2]),
+        ("a/x.xtc", [2] * 4),
     ],
 )
 def test_replicas_are_not_joined(command, name, second):

@@ -113,8 +113,14 @@ class Joined:
             names = earlier.clock.name, later.clock.name
             folders = {os.path.dirname(os.path.abspath(name)) for name in names}
             is_killed = earlier.last < later.last or earlier.clock.failure is not None
-            resumes = earlier.first > 0 and self._agree(earlier, later, earlier.first)
-            if not (is_killed and (len(folders) == 1 or resumes)):
+            # A rerun repeats the frame at time 0. Amber writes none, and may differ at once.
+            is_at_zero = self.timeline.ticks[earlier.first] == 0
+            starts_alike = self._agree(earlier, later, earlier.first)
+            if len(folders) == 1:
+                is_rerun = starts_alike or not is_at_zero
+            else:
+                is_rerun = starts_alike and earlier.first > 0
+            if not (is_killed and is_rerun):
                 raise _replicas(*names, self.timeline.label(earlier.first))
 
     def _agree(self, one: Part, other: Part, instant: int) -> bool:
