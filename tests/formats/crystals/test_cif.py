@@ -182,3 +182,9 @@ def test_magnetic_moments_are_not_dropped_in_silence():
     write("", ["Fe1 Fe 0 0 0 1", *moments])
     with pytest.warns(mrec.LossWarning, match="magnetic moments"):
         assert len(read()) == 1
+
+
+def test_oxidation_numbers_go_with_the_types_of_sites():
+    types = "loop_\n_atom_type_symbol\n_atom_type_oxidation_number\nCl- -1\nNa+ 1.0"
+    write(f"{SYMBOL} 'F m -3 m'\n{types}", ["Na1 Na+ 0 0 0 1", "Cl1 Cl- .5 .5 .5 1"])
+    assert read().arrays["oxidation_number"].tolist() == [1] * 4 + [-1] * 4

@@ -576,3 +576,16 @@ def test_a_gromos_trajectory_under_any_name(kind, lengths):
         [frame] = frames_of("a.trj", f"TITLE\na\nEND\nPOSITIONRED\n 0.25 0.5 1.0\nEND\n{box}")
     assert frame["atoms"]["y"].tolist() == [5]
     assert (frame.box and frame.box.vectors.diagonal().tolist()) == lengths
+
+
+@pytest.mark.parametrize(
+    ("labels", "residues", "chains"),
+    [
+        (["PROAB", "GLYAB", "LYSAB", "VALAB"], ["PRO", "GLY", "LYS", "VAL"], ["AB"] * 4),
+        (["LYSHA", "CYSHA", "HISHA", "GLY A"], ["LYSH", "CYSH", "HISH", "GLY"], ["A"] * 4),
+    ],
+)
+def test_a_chain_of_two_letters_is_no_part_of_a_residues_name(labels, residues, chains):
+    line = "ATOM  {0:5}  CA  {1}{0:4}    {0:8.3f}   0.000   0.000  1.00  0.00           C\n"
+    frames = frames_of("a.pdb", "".join(line.format(*each) for each in enumerate(labels, 1)))
+    assert (column(frames, "res_name"), column(frames, "chain")) == ([residues], [chains])

@@ -140,6 +140,11 @@ class CifSource(EncodedAtoms):
             sites.set_array("occupancy", _numbers(occupancies, 1))
         if len(charges := values(*_CHARGES)) == len(sites):
             sites.set_initial_charges(_numbers(charges, 0))
+        stated = values("atom_type_symbol"), values("atom_type_oxidation_number")
+        of_type = dict(zip(*stated, strict=False))
+        oxidation = [of_type.get(kind, "") for kind in values("atom_site_type_symbol")]
+        if any(oxidation):
+            sites.set_array("oxidation_number", _numbers(oxidation, np.nan))
         return sites
 
     def _symbols(self, values: Lookup) -> list[str]:
@@ -345,5 +350,5 @@ CIF = Format(
     omissions=(Omission("magnetic moments", rb"^ *_atom_site_moment[._]"),),
     checked_against="gemmi, spglib and pymatgen",
     checked_by="tests/formats/crystals/test_cif.py::test_each_spelling_of_a_setting",
-    note="The whole cell is read, with occupancies and site charges. Written in P 1.",
+    note="The whole cell is read, with occupancies, charges and oxidation numbers. Written in P 1.",
 )

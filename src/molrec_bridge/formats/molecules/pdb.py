@@ -49,6 +49,9 @@ _CELL_COLUMNS = (6, 15, 24, 33, 40, 47, 54)
 _END_OF_COORDINATES = 54
 #: Numbers that are not in their columns, as when one of them is -1000 or less.
 _LOOSE_POSITION = re.compile(r"\s*(-?\d*\.\d+)" + r"(?:\s+|(?=-))(-?\d*\.\d+)(?![.\d])" * 2)
+#: Residues that no force field gives a fourth letter for their protons, as in LYSH.
+_NAMES_WITHOUT_VARIANTS = {"ALA", "GLY", "ILE", "LEU", "MET", "PHE", "PRO", "THR", "VAL", "HOH"}
+_NAMES_WITHOUT_VARIANTS |= {"A", "C", "G", "U", "DA", "DC", "DG", "DT"}
 _DECIMAL = re.compile(r"[-+]?\d*\.\d+")
 #: Each number after the coordinates: its attribute, its key in `ts.data` and the column for that,
 #: where it is, and what a blank means.
@@ -168,6 +171,13 @@ class PdbSource(NamedAtomsSource, IndexedSource):
         """What PDB and PDBQT files have in the same columns."""
         names = "record_types ids names altLocs resnames chainIDs resids icodes"
         found = by_column(names, map(_fields, atoms))
+        if chains := _two_letter_chains(atoms):
+            for row, line in enumerate(atoms):
+                if line[20:22] in chains:
+                    found["resnames"][row], found["chainIDs"][row] = (
+                        line[17:20].strip(),
+                        line[20:22],
+                    )
         for attribute, _, _, place, blank in _MEASURES:
             if (values := self._measured(atoms, place, blank)) is not None:
                 found[attribute] = values
@@ -256,6 +266,14 @@ def _fields(line: str) -> tuple[str, ...]:
     record = "ATOM" if line[0] == "A" else "HETATM"
     name, altloc, residue, chain = line[12:16], line[16:17], line[17:21], line[21:22]
     return record, _serial(line), name, altloc, residue, chain, number.strip() or "1", code
+
+
+def _two_letter_chains(atoms: list[str]) -> set[str]:
+    """Their first letter stands where a residue's fourth may, but follows several usual names."""
+    labels = {line[17:22] for line in atoms}
+    ends = (label[3:] for label in labels if label[:3].strip() in _NAMES_WITHOUT_VARIANTS)
+    counts = collections.Counter(end for end in ends if " " not in end)
+    return {chain for chain, names in counts.items() if names >= 3}
 
 
 def _by_serial(lines: Iterable[str]) -> dict[str, str]:
