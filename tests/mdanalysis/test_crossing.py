@@ -13,6 +13,7 @@ from ase.constraints import FixAtoms
 from ase.md.verlet import VelocityVerlet
 from MDAnalysis.lib.distances import distance_array
 from MDAnalysisTests.datafiles import DCD, GRO, PSF, TPR, TRR
+from places import PROJECT
 
 import molrec_bridge as mrec
 import molrec_bridge.mdanalysis as bridge
@@ -205,6 +206,15 @@ def test_the_other_host_appends_in_the_records_units(tmp_path, peptide):
     assert np.array_equal(
         universe.trajectory[1].positions, peptide.universe.trajectory[1].positions[peptide.ix]
     )
+
+
+def test_atoms_from_a_pdb_file_go_on_to_extended_xyz(tmp_path):
+    universe = mda.Universe(PROJECT / "fixtures/solvated.pdb")
+    bridge.save(universe.atoms, tmp_path / "a.mrec")
+    ase.io.write(tmp_path / "a.xyz", ase.io.read(tmp_path / "a.mrec"))
+    atoms = ase.io.read(tmp_path / "a.xyz")
+    np.testing.assert_allclose(atoms.positions, universe.atoms.positions, atol=1e-6)
+    assert atoms.arrays["chain"].tolist() == universe.atoms.chainIDs.tolist()
 
 
 @pytest.fixture

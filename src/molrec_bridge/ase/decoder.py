@@ -32,6 +32,8 @@ from molrec_bridge.record.reader import with_aligned_joined
 # A stress or a dipole, which are common enough to be spared the parsing of their packing.
 _FLOAT_VECTORS = "<f8[6]", "<f8[3]"
 _NO_ORIGIN = bytes(24)
+# ASE writes a blank string as no column at all, in an extended XYZ file that it cannot read.
+_OFTEN_BLANK = frozenset({"altloc", "icode", "chain", "segid"})
 # The key that asks for each `info` entry of the clock.
 CLOCK_KEYS = {"step": "step", "time": "time", "time_unit": "time"}
 
@@ -137,6 +139,10 @@ class AtomsDecoder:
         frame, getters, identity, _ = opened
         block, meta, placement = frame.blocks["atoms"], frame.meta, getters.placement
         arrays = {key: get(frame, identity) for key, get in getters.arrays}
+        if not placement.is_listed and self._keys is None:
+            for key in _OFTEN_BLANK.intersection(arrays):
+                if (arrays[key] == "").all():
+                    del arrays[key]
         relations = None
         if len(frame.blocks) > 1 and self.is_wanted(fields.RELATIONS):
             relations = identity.relations(but=placement.relations_in_arrays)
