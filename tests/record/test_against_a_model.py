@@ -224,7 +224,12 @@ class RecordAndModel(RuleBasedStateMachine):
         ase.io.write(source, images)
         mrec.convert(source, self.path, append=True, sync=False, **flags)
 
-    @precondition(lambda self: {row.elements for row in self.rows} == {"OHH"})
+    def can_unwrap(self):
+        """After a fitted frame the path goes on from where it was before the fit."""
+        is_rigid = {row.elements for row in self.rows} == {"OHH"}
+        return is_rigid and not np.array_equal(self.rows[-1].positions, self.reference)
+
+    @precondition(can_unwrap)
     @rule(count=counts)
     def append_unwrapped(self, count):
         """The path goes on from the last frame, though the file has it inside the cell."""
