@@ -79,3 +79,15 @@ def test_energies_alone_have_no_trajectory_until_frames_come(tmp_path):
     mrec.convert(f"{part}.xtc", path, topology=FIXTURES / "gromacs/md.tpr", append=True)
     with mrec.open(path) as record:
         assert record.status is None and record.trajectory.layout == "packed"
+
+
+@pytest.mark.filterwarnings("ignore::molrec_bridge.ChangeWarning")
+def test_appending_does_not_hide_a_lost_trajectory(run):
+    frame = mrec.open(run).trajectory[0]
+    shutil.rmtree(run / "trajectory")
+    with pytest.raises(mrec.DamageError, match="trajectory is missing"), mrec.open(run, "a") as new:
+        new.trajectory.append(frame)
+    assert "trajectory is missing" in mrec.validate(run).errors[0]
+    with mrec.open(run, "w") as new:
+        new.trajectory.append(frame)
+    assert mrec.validate(run).ok

@@ -11,8 +11,9 @@ from molrec_bridge.codec.contents import Contents
 from molrec_bridge.errors import FormatError, MolRecError, RecordNotFoundError
 from molrec_bridge.model.quantities import CONTENT_SECTIONS
 from molrec_bridge.options import OptionArguments, Options
-from molrec_bridge.record.reader import read_contents, store_to_read
+from molrec_bridge.record.reader import committed_store, read_contents
 from molrec_bridge.record.sections.table import stored_section
+from molrec_bridge.record.writer import with_journal
 from molrec_bridge.storage.arrays.metadata import parsing
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location, PathLike
@@ -104,13 +105,15 @@ def validate(path: PathLike, **options: Unpack[OptionArguments]) -> Report:
     Report
     """
     location, settings = Location.of(path), Options.of(options)
+    of_journal: list[str] = []
     try:
-        store = store_to_read(location, settings)
+        store = with_journal(committed_store(location, settings), settings, of_journal.append)
     except RecordNotFoundError:
         raise
     except MolRecError as error:
         return Report([str(error)])
     validation = Validation(store, settings)
+    validation.errors |= dict.fromkeys(of_journal)
     with validation.trying():
         for name in validation.contents.sections:
             with validation.trying():

@@ -19,14 +19,9 @@ from molrec_bridge.storage.stores.store import DirectoryStore, Store
 
 
 def read_contents(location: Location, options: Options) -> Contents:
-    contents = Contents(store_to_read(location, options), options)
+    contents = Contents(with_journal(committed_store(location, options), options), options)
     ownership.add_reader(location, contents)
     return contents
-
-
-def store_to_read(location: Location, options: Options) -> Store:
-    """The files of a record, with every frame that has been written to it."""
-    return with_journal(committed_store(location, options), options)
 
 
 def committed_store(location: Location, options: Options) -> Store:

@@ -347,6 +347,8 @@ def test_a_writer_sets_aside_a_journal_that_it_cannot_add(left, is_damaged):
     else:
         opened(left, waters(4)).close()
     (left / "__journal").write_bytes(entries)
+    (error,) = mrec.validate(left).errors
+    assert "__journal" in error and "not added" in error
     with pytest.raises(mrec.InputError, match="not added"):
         mrec.open(left, "a", strict=True)
     with pytest.warns(mrec.LossWarning) as caught:

@@ -7,6 +7,7 @@ import itertools
 import os
 import shutil
 import uuid
+from collections.abc import Callable
 from dataclasses import replace
 
 from molrec_bridge.codec.contents import Contents, retrying
@@ -47,7 +48,7 @@ def recover(location: Location, given: Options) -> None:
         with transaction.changing():
             stored = transaction.contents()
             journaled = _Journaled(stored.store)
-            if (layout := journaled.continued(stored, Notices(given.strict))) is not None:
+            if (layout := journaled.continued(stored, Notices(given.strict).lost)) is not None:
                 transaction.form = journaled.form(layout)
                 for parts in journaled.frames:
                     transaction.add_frame(parts)
@@ -61,8 +62,13 @@ def recover(location: Location, given: Options) -> None:
                 warn(f"{location.name}: {JOURNAL} is kept as {aside}", LossWarning)
 
 
-def with_journal(store: Store, options: Options) -> Store:
-    """The record with every frame that was written to it, whether its writer runs or is dead."""
+def with_journal(
+    store: Store, options: Options, report: Callable[[str], None] | None = None
+) -> Store:
+    """The record with every frame that was written to it, whether its writer runs or is dead.
+
+    Frames that cannot be added are a `LossWarning`, unless there is `report` to tell.
+    """
 
     def extended() -> Store:
         # The journal comes first: whatever a commit takes from it meanwhile is then in the record.
@@ -70,7 +76,7 @@ def with_journal(store: Store, options: Options) -> Store:
         if not (journaled.frames or journaled.loss):
             return store
         stored = Contents(store, replace(options, mmap=False))
-        layout = journaled.continued(stored, Notices(options.strict))
+        layout = journaled.continued(stored, report or Notices(options.strict).lost)
         return store if layout is None else journaled.after(layout, stored.frame("system"))
 
     return retrying(extended)
@@ -102,7 +108,7 @@ class _Journaled:
         except MALFORMED as error:
             self.loss = f"{self._name} is malformed ({error!r:.100}); some frames are not added"
 
-    def continued(self, stored: Contents, notices: Notices) -> Layout | None:
+    def continued(self, stored: Contents, report: Callable[[str], None]) -> Layout | None:
         """The trajectory that lacks these frames, if the record has it. Any loss is reported."""
         layout = stored.layout() if self.frames else None
         if self.frames and (layout is None or JournalBase.of(layout.attributes) != self._base):
@@ -113,7 +119,7 @@ class _Journaled:
                 )
             layout = None
         if self.loss is not None:
-            notices.lost(self.loss)
+            report(self.loss)
         return layout
 
     def _is_committed(self, layout: Layout | None) -> bool:

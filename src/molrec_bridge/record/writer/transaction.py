@@ -14,7 +14,14 @@ from molrec_bridge.codec.frames import FRAME_SECTIONS
 from molrec_bridge.codec.inventory import Inventory, common, list_parts, with_inventory
 from molrec_bridge.codec.keys import PACKED
 from molrec_bridge.codec.write.trajectory import NEW_FORM, GrowingTrajectory, SectionKeys
-from molrec_bridge.errors import FormatError, InputError, MolRecError, Notices, StorageError
+from molrec_bridge.errors import (
+    DamageError,
+    FormatError,
+    InputError,
+    MolRecError,
+    Notices,
+    StorageError,
+)
 from molrec_bridge.model import Frame, Parts
 from molrec_bridge.model.quantities import CONTENT_SECTIONS, DOCUMENT_SECTIONS, MOLREC_VERSION
 from molrec_bridge.options import Options
@@ -23,7 +30,7 @@ from molrec_bridge.storage.commit.ownership import add_reader
 from molrec_bridge.storage.commit.workspace import Workspace
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.locations import Location
-from molrec_bridge.storage.stores.store import CONSOLIDATED, METADATA, join, parse_node
+from molrec_bridge.storage.stores.store import CONSOLIDATED, METADATA, Changes, join, parse_node
 
 #: MolRec wants a record of energies alone to have a `status`, of which we know nothing.
 STAND_IN_STATUS = {"state": "unknown", "message": "no frames have been stored"}
@@ -137,6 +144,9 @@ class Transaction:
                 trajectory = GrowingTrajectory(
                     self.workspace, self.form, self.options, system, SectionKeys()
                 )
+                if layout is None and "trajectory" in self.workspace.changes.files:
+                    # A new one would hide the loss, and get the old one's observables.
+                    raise DamageError(f"{self.location.name}: {Changes.describe('trajectory')}")
                 if layout is None:
                     trajectory.start()
                 else:
