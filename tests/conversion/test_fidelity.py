@@ -136,4 +136,5 @@ def test_an_observable_that_appending_left_short(command):
         record.observables["q"] = mrec.Observable(np.arange(40), "q", time_dependent=True)
     command("convert", "copper.xyz", "a.mrec", "--append")
     assert "observables/q is (40,), for 80 frames" in command("validate", "a.mrec")
-    assert "'q' has no value for each frame" in command("convert", "a.mrec", "b.mrec", "-n", "::2")
+    assert "no value for 20 of the 40 frames" in command("convert", "a.mrec", "b.mrec", "-n", "::2")
+    assert mrec.open("b.mrec").observables["q"].values[:20].tolist() == list(range(0, 40, 2))

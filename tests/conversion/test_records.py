@@ -88,3 +88,17 @@ def test_a_record_without_atoms(command):
     command("convert", "a.mrec", "b.mrec.zip")
     assert mrec.open("b.mrec.zip").status == {"state": "failed"}
     assert "it holds the sections meta, status" in command.fails("convert", "a.mrec", "a.xyz")
+
+
+@pytest.mark.parametrize("options", [{}, {"fit": "all"}])
+def test_rows_follow_their_frames_though_more_frames_came_since(here, options):
+    atoms = ase.io.read("copper.xyz")
+    ase.io.write("a.mrec", [atoms] * 3)
+    with mrec.open("a.mrec", "a") as record:
+        record.observables["dipole"] = mrec.Observable(np.eye(3), "", time_dependent=True)
+    with pytest.warns(mrec.LossWarning, match="no longer have a value for each"):
+        ase.io.write("a.mrec", atoms, append=True)
+    with pytest.warns(mrec.LossWarning, match="no value for 1 of the 3 frames"):
+        mrec.convert("a.mrec", "b.mrec", frames=slice(1, None), **options)
+    found = mrec.open("b.mrec").observables["dipole"].values
+    np.testing.assert_allclose(found, [[0, 1, 0], [0, 0, 1], [np.nan] * 3], atol=1e-12)

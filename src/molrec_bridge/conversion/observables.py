@@ -48,7 +48,8 @@ def _timings_in(source: Source) -> dict[str, Timing]:
     timings = dict.fromkeys(section, Timing.FIXED)
     timings |= dict.fromkeys(section.with_own_clock(), Timing.CLOCKED)
     for name, rows in section.without_clock().items():
-        timings[name] = Timing.PER_FRAME if rows == source.length else Timing.UNALIGNED
+        # Frames that were appended since have no rows.
+        timings[name] = Timing.PER_FRAME if rows <= (source.length or 0) else Timing.UNALIGNED
     return timings
 
 
@@ -124,7 +125,7 @@ class OutputObservables:
             return timing != Timing.PER_FRAME or plan.continuation is None
         if timing == Timing.UNALIGNED and not plan.keeps_every_frame:
             self._notices.lost(
-                f"{base.name}: the observable {name!r} has no value for each frame, so it is kept "
+                f"{base.name}: the observable {name!r} has more values than frames, so it is kept "
                 "whole, and does not follow the frames chosen"
             )
         if timing in (Timing.UNALIGNED, Timing.FIXED):
@@ -181,7 +182,7 @@ class OutputObservables:
         origins, start = np.full(self._plan.length_of_output, -1), 0
         for source, observable in pieces:
             places, numbers = self._plan.frames_taken(source)
-            origins[places] = start + numbers
+            origins[places] = np.where(numbers < len(observable.values), start + numbers, -1)
             start += len(observable.values)
         series = for_frames(end_to_end([piece.observable for piece in pieces]), origins)
         if missing := np.sum(origins < 0):

@@ -153,7 +153,8 @@ class MovedObservables:
             first, timing = self._given[directed.names[0]], self.timings[directed.names[0]]
             moved, is_whole = {}, False
             if timing is Timing.PER_FRAME:
-                places, numbers = taken
+                has_row = taken[1] < len(first.values)
+                places, numbers = (each[has_row] for each in taken)
                 moved = self._moved(directed, numbers, log.rows[log.by_place(places)])
                 is_whole = bool(moved)
             elif timing is Timing.CLOCKED:
