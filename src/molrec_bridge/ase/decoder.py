@@ -140,9 +140,9 @@ class AtomsDecoder:
         block, meta, placement = frame.blocks["atoms"], frame.meta, getters.placement
         arrays = {key: get(frame, identity) for key, get in getters.arrays}
         if not placement.is_listed and self._keys is None:
-            for key in _OFTEN_BLANK.intersection(arrays):
-                if (arrays[key] == "").all():
-                    del arrays[key]
+            for name in _OFTEN_BLANK.intersection(arrays):
+                if (arrays[name] == "").all():
+                    del arrays[name]
         relations = None
         if len(frame.blocks) > 1 and self.is_wanted(fields.RELATIONS):
             relations = identity.relations(but=placement.relations_in_arrays)

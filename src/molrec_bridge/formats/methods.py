@@ -39,16 +39,16 @@ def merged_methods(documents: Iterable[Mapping[str, Any] | None]) -> dict[str, A
         The first may be None. It wins, and the others add the parameters on which they agree.
         Those of another engine than the first that is stated are left out.
     """
-    first, *others = [*documents, None]
-    stated = [document for document in (first, *others) if document]
+    given = list(documents)
+    stated = [document for document in given if document]
     if len(stated) < 2:
         return dict(stated[0]) if stated else None
     merged = dict(stated[0])
-    alike = [each for each in others if each and _package(each) == _package(merged)]
+    alike = [each for each in given[1:] if each and _package(each) == _package(merged)]
     for document in alike:
         if "engine" in document:
             merged["engine"] = {**document["engine"], **merged.get("engine", {})}
-    own = (first or {}).get("parameters", {})
+    own = (given[0] or {}).get("parameters", {})
     stages = [each.get("parameters", {}) for each in alike]
     if any("timestep" in stage for stage in (own, *stages)):
         stages = [each for each in stages if str(each.get("integrator")).lower() not in MINIMIZERS]

@@ -76,15 +76,19 @@ def test_a_pqr_keeps_its_values_and_makes_up_none(command):
 
 
 def test_a_prmtop_gives_its_charges_and_radii_to_a_pqr_and_to_a_prmtop(command):
-    from parmed.amber import AmberFormat
+    def sections(path):
+        text = Path(path).read_text()
+        parts = {name: text.split(f"%FLAG {name}")[1] for name in ("CHARGE", "RADII", "SCREEN")}
+        rows = {name: part.split(")")[1].split("%")[0].split() for name, part in parts.items()}
+        return {name: list(map(float, words)) for name, words in rows.items()}
 
     run, prmtop = PROJECT / "fixtures/amber/md1.nc", PROJECT / "fixtures/amber/peptide.prmtop"
     command("convert", run, "a.mrec", "-t", prmtop, "-n", "0", "--units", "length=nm")
     command("convert", "a.mrec", "a.pqr")
     command("convert", "a.mrec", "a.prmtop")
-    given, written = (AmberFormat(str(path)).parm_data for path in (prmtop, "a.prmtop"))
+    given, written = sections(prmtop), sections("a.prmtop")
     charges, radii = np.array([line.split()[-2:] for line in atom_lines("a.pqr")], float).T
-    assert charges == pytest.approx(given["CHARGE"], abs=1e-6)
+    assert charges * 18.2223 == pytest.approx(given["CHARGE"], abs=2e-5)
     assert radii.tolist() == given["RADII"] == written["RADII"]
     assert given["SCREEN"] == written["SCREEN"]
 

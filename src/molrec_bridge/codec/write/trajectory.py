@@ -85,20 +85,19 @@ class SequenceForm:
         """How the atoms' positions are stored, if not as other floats are."""
         return self.xtc if self._allows_xtc and self.xtc != self.compression else None
 
-    def taking(self, state: Frame, earlier: list[Frame] | None) -> SequenceForm:
+    def taking(self, state: Frame, number: int, previous: Frame | None) -> SequenceForm:
         """The form that keeps every bit of this frame's positions: mostly this very one.
 
-        `earlier` has all the frames before it, or is None once it is too late to look for a grid.
+        A run may start on a perfect lattice, so that only its second frame shows XTC's grid.
         """
         if self.xtc is not None and isinstance(grid := self.positions, XtcGrid):
             columns = _narrow_positions(state)
             return self if columns and grid.holds(columns) else replace(self, xtc="pcodec")
-        if earlier is not None and self.looks_for_xtc and self._allows_xtc:
+        if number < 2 and self.looks_for_xtc and self._allows_xtc:
             columns = _narrow_positions(state)
-            if columns and (grid := XtcGrid.of(columns)):
-                before = map(_narrow_positions, earlier)
-                if all(each and grid.holds(each) for each in before):
-                    return replace(self, xtc=grid)
+            first = columns if number == 0 else _narrow_positions(previous or Frame())
+            if columns and first and (grid := XtcGrid.of(columns)) and grid.holds(first):
+                return replace(self, xtc=grid)
         return self
 
 
@@ -263,7 +262,8 @@ class GrowingTrajectory:
     def queue(self, parts: Parts) -> bool:
         """Take a frame if that needs no work on files. Otherwise return False, and use `add`."""
         state = self._state_of(parts)
-        if state is None or self._form_for(state) is not self.form:
+        form = self.form
+        if state is None or form.taking(state, self._writer.length, self.last) is not form:
             return False
         try:
             self.is_full = self._writer.add(state)
@@ -271,15 +271,6 @@ class GrowingTrajectory:
             return False
         self.last = state
         return True
-
-    def _form_for(self, state: Frame) -> SequenceForm:
-        """A run may start on a perfect lattice, so that only its second frame shows XTC's grid."""
-        earlier: list[Frame] | None = None
-        if self._writer.length == 0:
-            earlier = []
-        elif self._writer.length == 1 and self.last is not None:
-            earlier = [self.last]
-        return self.form.taking(state, earlier)
 
     def _state_of(self, parts: Parts) -> Frame | None:
         """What the trajectory holds of a frame. None if `system` must change for it."""
@@ -315,7 +306,7 @@ class GrowingTrajectory:
             self._generalize(joined, "the atoms or their topology change", False)
             self.last = joined
             return
-        form = self._form_for(state)
+        form = self.form.taking(state, self.length, self.last)
         if not self.length:
             self.form = form
             self._writer.store_positions_as(form.positions)
