@@ -23,7 +23,8 @@ INTERNAL = {"of", "bits", "check", "completed", "references", "rows", "shallow_c
 
 def signature(function):
     parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+    text = str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+    return text.replace("Quantity(value=1.0, unit=nanometer)", "1.0 nm")  # as older OpenMM shows it
 
 
 def class_lines(name, kind):

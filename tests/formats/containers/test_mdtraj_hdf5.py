@@ -29,5 +29,6 @@ def test_what_mdtraj_wrote(command):
 def test_a_file_whose_attributes_follow_its_frames(command):
     given = mdtraj.load(md.XTC, top=md.GRO, atom_indices=range(1200))
     given.save("a.h5")
-    assert Path("a.h5").read_bytes().index(b"Pande") > 50_000
+    if Path("a.h5").read_bytes().index(b"Pande") < 50_000:
+        pytest.skip("this PyTables puts the attributes first")
     assert close(rows(converted(command, "a.h5").frames[-1]), given.xyz[-1] * 10, 1e-4)

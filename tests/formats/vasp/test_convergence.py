@@ -22,6 +22,7 @@ def test_a_step_that_reaches_nelm_has_converged_only_within_ediff(spare, toleran
     assert frames_of("OUTCAR")[0].info["converged"] is converged
 
 
+@pytest.mark.skipif(not (VASP / "vasprun_pstress.xml").exists(), reason="this ASE lacks the file")
 @pytest.mark.parametrize(("most", "converged"), [(9, False), (10, True)])
 def test_vasprun_counts_its_electronic_steps(most, converged):
     text = (VASP / "vasprun_pstress.xml").read_text()
