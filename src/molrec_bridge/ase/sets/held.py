@@ -78,14 +78,15 @@ class HeldLabels:
         if not self._labels:
             return {}
         found, counts = {}, self._counts.take(frames)
-        spans: list[slice] | None = None
+        spans: list[slice] = []
+        atoms = int(np.add.reduce(counts))
         for name in names:
             label = self._labels.get(name)
             if label is None:
                 continue
             if label.is_per_atom:
                 spans = spans or _spans(self._stops.take(frames), counts)
-                values = _joined(label.values, spans, int(counts.sum()))
+                values = _joined(label.values, spans, atoms)
             else:
                 values = label.values.take(frames, axis=0)
             values = values.astype(label.dtype, copy=False)
