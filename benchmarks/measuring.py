@@ -61,6 +61,14 @@ class Bench:
             detail += f"; at least {target}: {'met' if ratio >= target else 'MISSED'}"
         self.row(workload, f"{measure}{label}, against {peer}", f"{ratio:.3g}x", detail)
 
+    def sizes(self, workload, measure, ours, peer, most=None):
+        """The size of our file over the peer's."""
+        own, other = size(ours), size(peer)
+        detail = f"{own / 1e3:,.0f} vs {other / 1e3:,.0f} kB"
+        if most is not None:
+            detail += f"; at most {most}: {'met' if own / other <= most else 'MISSED'}"
+        self.row(workload, f"size, {measure}", f"{own / other:.2f}x", detail)
+
     def scaling(self, workload, measure, action, frames):
         """`action(n)` handles n frames. Compares ten times the frames with the usual number."""
         seconds = self.race({n: lambda n=n: action(n) for n in (frames, 10 * frames)})

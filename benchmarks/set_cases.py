@@ -77,15 +77,21 @@ def repeat_record(path, times):
     workspace.release()
 
 
+def write_atompack(path, images):
+    import atompack
+
+    writer = atompack.Database(str(path))
+    writer.add_molecules([atompack.from_ase(atoms) for atoms in images])
+    writer.flush()
+
+
 def against_peers(bench):
     import asebytes
     import atompack
 
     images, path = structures(STRUCTURES), bench.folder / "set.mrec"
     ase.io.write(path, images)
-    writer = atompack.Database(str(bench.folder / "set.atp"))
-    writer.add_molecules([atompack.from_ase(atoms) for atoms in images])
-    writer.flush()
+    write_atompack(bench.folder / "set.atp", images)
     packed = atompack.Database.open(str(bench.folder / "set.atp"))
     lmdb = asebytes.ASEIO(str(bench.folder / "set.lmdb"))
     lmdb.extend(images)

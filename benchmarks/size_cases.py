@@ -17,11 +17,6 @@ import molrec_bridge as mrec
 FIXTURES = os.path.join(os.path.dirname(__file__), "..", "fixtures")
 
 
-def compare_sizes(bench, workload, measure, ours, peer):
-    detail = f"{size(ours) / 1e3:,.0f} vs {size(peer) / 1e3:,.0f} kB"
-    bench.row(workload, f"size, {measure}", f"{size(ours) / size(peer):.2f}x", detail)
-
-
 def from_xtc(path, atoms):
     """The numbers that an XTC file holds, in memory."""
     universe = mda.Universe.empty(atoms).load_new(str(path))
@@ -43,7 +38,7 @@ def pcodec_against_xtc(bench):
     seconds = bench.race(writes, before=lambda label: remove(paths[label]))
     bench.ratio(name, "write XTC's numbers", seconds, "mrec", "XTC", frames)
     measure = "precision=0.01 with pcodec, against XTC"
-    compare_sizes(bench, name, measure, bench.folder / "lossy.mrec", paths["XTC"])
+    bench.sizes(name, measure, bench.folder / "lossy.mrec", paths["XTC"])
 
 
 def converting_xtc(bench, name):
@@ -68,7 +63,7 @@ def set_from_text(bench):
     mrec.convert(text, plain)
     mrec.convert(text, small, compression="pcodec")
     measure = "from extended XYZ with pcodec, against our default"
-    compare_sizes(bench, "dataset", measure, small, plain)
+    bench.sizes("dataset", measure, small, plain)
 
 
 def mixed_intervals(bench, atoms):
@@ -89,7 +84,7 @@ def mixed_intervals(bench, atoms):
                 group.forces = rng.normal(0, 50, (atoms, 3))
             writer.write(group)
     mrec.convert(trr, record, topology=topology)
-    compare_sizes(bench, f"{atoms:,} atoms, mixed intervals", "against TRR", record, trr)
+    bench.sizes(f"{atoms:,} atoms, mixed intervals", "against TRR", record, trr)
 
 
 def small_records(bench):

@@ -27,15 +27,6 @@ def assert_same_positions(record, xtc, atoms):
     assert ours.tobytes() == theirs.tobytes()
 
 
-def compare_sizes(bench, workload, measure, record, xtc, most):
-    ratio, detail = (
-        size(record) / size(xtc),
-        f"{size(record) / 1e3:,.0f} vs {size(xtc) / 1e3:,.0f} kB",
-    )
-    verdict = "met" if ratio <= most else "MISSED"
-    bench.row(workload, measure, f"{ratio:.3g}x", f"{detail}; at most {most}: {verdict}")
-
-
 def run_from_xtc(bench):
     name, universe = "large MD", workloads.md_universe("large MD")
     atoms, frames = len(universe.atoms), len(universe.trajectory)
@@ -43,7 +34,7 @@ def run_from_xtc(bench):
     write(universe, paths["XTC"])
     mrec.convert(paths["XTC"], paths["mrec"], topology=datafiles.GRO)
     assert_same_positions(*paths.values(), atoms)
-    compare_sizes(bench, name, "size, converted from XTC", *paths.values(), most=1.15)
+    bench.sizes(name, "converted from XTC", *paths.values(), most=1.15)
     readers = {label: reader_of(path, atoms) for label, path in paths.items()}
     seconds = bench.race({n: lambda r=r: read_in_order(r) for n, r in readers.items()})
     bench.ratio(name, "read that in order", seconds, "mrec", "XTC", frames, target=2)
@@ -58,8 +49,8 @@ def series_from_xtc(bench):
     write(universe, xtc)
     mrec.convert(xtc, record, access="series")
     assert_same_positions(record, xtc, len(universe.atoms))
-    measure = "size, converted from XTC with access=series"
-    compare_sizes(bench, "water every 0.1 ps", measure, record, xtc, most=0.9)
+    measure = "converted from XTC with access=series"
+    bench.sizes("water every 0.1 ps", measure, record, xtc, most=0.9)
 
 
 def small_frames(bench, has_cell):
@@ -87,9 +78,7 @@ def shuffled_batches(bench):
     name, images = "training set", set_cases.structures(STRUCTURES)
     record, peer = bench.folder / "set.mrec", str(bench.folder / "set.atp")
     ase.io.write(record, images)
-    writer = atompack.Database(peer)
-    writer.add_molecules([atompack.from_ase(atoms) for atoms in images])
-    writer.flush()
+    set_cases.write_atompack(peer, images)
     del images
     epoch = set_cases.batches(STRUCTURES, STRUCTURES // BATCH)
 
