@@ -95,6 +95,15 @@ def assert_exports_agree(path, positions, expected, suffixes=("top", "prmtop", "
         assert_agree(found, expected, tolerance=0.02)
 
 
+def assert_reported_run_agrees(simulation, system, path):
+    with Reporter(path, 5) as reporter:
+        simulation.reporters.append(reporter)
+        simulation.step(5)
+    expected = ours(path, positions_in(path))
+    assert sum(expected.values()) == pytest.approx(energy(system, positions_in(path)), abs=1e-5)
+    assert_exports_agree(path, positions_in(path), expected)
+
+
 @pytest.mark.parametrize(
     ("protein", "water", "box"),
     [
@@ -167,12 +176,7 @@ def test_openmms_force_fields_run_in_the_other_engines(tmp_path, files):
     start = np.array(pdb.positions.value_in_unit(unit.angstrom)) + 20
     simulation = simulation_of(pdb.topology, system, start)
     simulation.minimizeEnergy(maxIterations=30)
-    with Reporter(path, 5) as reporter:
-        simulation.reporters.append(reporter)
-        simulation.step(5)
-    expected = ours(path, positions_in(path))
-    assert sum(expected.values()) == pytest.approx(energy(system, positions_in(path)), abs=1e-5)
-    assert_exports_agree(path, positions_in(path), expected)
+    assert_reported_run_agrees(simulation, system, path)
 
 
 @pytest.mark.parametrize("units", ["real", "metal"])
@@ -227,12 +231,7 @@ def test_a_system_from_charmms_files_runs_in_the_other_engines(tmp_path):
     topology, system, start = charmm_ethanol(tmp_path)
     simulation, path = simulation_of(topology, system, start), tmp_path / "a.mrec"
     simulation.integrator.setConstraintTolerance(1e-10)
-    with Reporter(path, 5) as reporter:
-        simulation.reporters.append(reporter)
-        simulation.step(5)
-    expected = ours(path, positions_in(path))
-    assert sum(expected.values()) == pytest.approx(energy(system, positions_in(path)), abs=1e-5)
-    assert_exports_agree(path, positions_in(path), expected)
+    assert_reported_run_agrees(simulation, system, path)
 
 
 @pytest.mark.parametrize("has_tail", [False, True])
