@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shutil
@@ -111,7 +112,7 @@ class TopText:
             raise ValueError(f"{path.name} lacks an #endif")
 
     def _include(self, name: str, parents: tuple[Path, ...]) -> Iterator[list[str]]:
-        folders = (parents[-1].parent, self._folder, *_library_folders())
+        folders = itertools.chain([parents[-1].parent, self._folder], _library_folders())
         path = next((folder / name for folder in folders if (folder / name).is_file()), None)
         if path is None:
             self.missing.append(name)
