@@ -12,6 +12,7 @@ import numpy as np
 
 from molrec_bridge.adapter.packing import vector_columns
 from molrec_bridge.errors import InputError
+from molrec_bridge.forcefields.potential import KJ_PER_KCAL
 from molrec_bridge.formats.amber.convention import TO_PER_PICOSECOND, checked_box
 from molrec_bridge.formats.contract import MDANALYSIS, Format, Sample, Source
 from molrec_bridge.formats.mdanalysis_files import TimestepSource, as_timestep
@@ -27,7 +28,11 @@ _TRAJECTORY = re.compile(r".*\n(.{0,2}R[EX].*\n)?([ \d-]{4}\.\d{3}){3,10} *\n")
 # MDTraj puts a blank between the lengths of its box.
 _SPACED_BOX = re.compile(r"([ \d]{4}\.\d{3}) ([ \d]{4}\.\d{3}) ([ \d]{4}\.\d{3})(?=\s*$)")
 #: By format, the columns that its numbers are, and what takes them to Å, ps and kJ/mol.
-_CONTENTS = {"TRJ": (POSITION, 1), "MDVEL": (VELOCITY, TO_PER_PICOSECOND), "MDFRC": (FORCE, 4.184)}
+_CONTENTS = {
+    "TRJ": (POSITION, 1),
+    "MDVEL": (VELOCITY, TO_PER_PICOSECOND),
+    "MDFRC": (FORCE, KJ_PER_KCAL),
+}
 
 
 def fixed_width(rows: list[str], width: int) -> Array:
@@ -155,8 +160,8 @@ class MdcrdSource(TimestepSource):
 
     def _parts(self, rows: list[str], number: int) -> Parts:
         values = fixed_width(rows, _MDCRD_WIDTH)
-        # Single precision holds all seven digits of a column.
         columns, scale = _CONTENTS[self.format_name]
+        # Single precision holds all seven digits of a column.
         vectors = (values[: 3 * self._atoms].reshape(-1, 3) * scale).astype(np.float32)
         state = Frame({"atoms": vector_columns(columns, vectors)})
         if box := values[3 * self._atoms :].tolist():
