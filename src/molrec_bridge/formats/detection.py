@@ -195,12 +195,12 @@ def known_format(path: str, engine: str | None = None) -> Format | None:
         sample = _sample_of(path)
     except InputError:  # empty or unreadable, as a killed job leaves it: only its name can tell
         sample = Sample(path, _base_and_suffix(path)[1], b"", "")
-    if _by_content(sample, engine) == LAMMPS_SCRIPT:  # it holds no data of its own
-        return None
+    if found := _by_content(sample, engine):
+        return None if found == LAMMPS_SCRIPT else found  # a script holds no data of its own
     if sample.suffix in _EVERYDAY_SUFFIXES:
         sign = _EVERYDAY_SUFFIXES[sample.suffix]
         if not (sign and re.search(sign, sample.text)):
-            return _by_content(sample, engine) or _ours(ase_by_content(sample))
+            return _ours(ase_by_content(sample))
     return _likeliest(sample, engine)
 
 
