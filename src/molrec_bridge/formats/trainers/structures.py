@@ -9,6 +9,7 @@ import numpy as np
 
 from molrec_bridge.errors import InputError
 from molrec_bridge.formats.contract import OutputFile, Source, Stream
+from molrec_bridge.formats.quantum.steps import voigt
 from molrec_bridge.formats.text import open_text
 from molrec_bridge.formats.writers import in_units
 from molrec_bridge.model import Array
@@ -70,12 +71,10 @@ def _with_vacuum(atoms: Atoms) -> Array:
 
 def stress_of(virial: Array, atoms: Atoms) -> Array | None:
     """A structure without a volume has no stress, and keeps the virial as a key."""
-    from ase.stress import full_3x3_to_voigt_6_stress
-
     if atoms.cell.rank < 3:
         atoms.info["virial"] = virial
         return None
-    return np.asarray(full_3x3_to_voigt_6_stress(-virial / atoms.get_volume()))
+    return voigt(-virial / atoms.get_volume())
 
 
 def typed_atoms(
