@@ -85,6 +85,13 @@ def counted(count: int | str, noun: str) -> str:
     return f"{count} {noun}" if str(count) == "1" else f"{count} {noun}s"
 
 
+def aligned(rows: list[list[str]]) -> Iterator[str]:
+    """The lines of a table, with names to the left and figures to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+
+
 def reads_records(command: Command) -> Command:
     """Add the flags that every command has, and run it under `reporting`."""
 

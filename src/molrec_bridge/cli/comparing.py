@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 
 import click
 
-from molrec_bridge.cli.arguments import counted, option, reads_records
+from molrec_bridge.cli.arguments import aligned, counted, option, reads_records
 from molrec_bridge.errors import printable
 from molrec_bridge.options import OptionArguments
 
@@ -72,9 +72,7 @@ def _lines(summary: Document, name: str) -> Iterator[str]:
     rows += [
         row(f"  {name_of(group['value'])}", group[name]) for group in summary.get("groups", ())
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for label, *cells in rows:
-        yield "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+    yield from aligned(rows)
     for key, reason in ("missing", "without both values"), ("not_finite", "not finite"):
         if whole[key]:
             yield f"  left out: {counted(whole[key], 'frame')} {reason}"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import click
 
-from molrec_bridge.cli.arguments import counted, option, reads_records
+from molrec_bridge.cli.arguments import aligned, counted, option, reads_records
 from molrec_bridge.errors import InputError, MolRecError, printable
 from molrec_bridge.options import OptionArguments, Options
 from molrec_bridge.record.display import as_table, as_text
@@ -241,7 +241,7 @@ def _table(found: Document) -> Iterator[str]:
                 str(sum(group["not_finite"].values())),
             ]
         )
-    return _aligned(rows)
+    return aligned(rows)
 
 
 def _series_table(observables: Document) -> Iterator[str]:
@@ -250,10 +250,4 @@ def _series_table(observables: Document) -> Iterator[str]:
     for name, figures in observables.items():
         cells = ("-" if figures[head] is None else f"{figures[head]:.6g}" for head in heads)
         rows.append([printable(name), *cells, printable(str(figures["unit"] or ""))])
-    return _aligned(rows)
-
-
-def _aligned(rows: list[list[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *cells in rows:
-        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+    return aligned(rows)
