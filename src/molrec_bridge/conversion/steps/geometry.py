@@ -44,6 +44,10 @@ def unstacked(vectors: Array, names: Sequence[str], like: Mapping[str, Array]) -
     }
 
 
+def length_unit(source: Source) -> str:
+    return source.units.label("length")[0]
+
+
 def positions_of(parts: Parts) -> Array | None:
     """A copy of the positions."""
     columns = columns_of(parts.state)

@@ -173,7 +173,7 @@ class Fit(MovesByGroup):
 
     def moved(self, source: Source, parts: Parts, positions: Array) -> Parts:
         parts = self.mended(source, parts, positions)
-        group, unit = self.group(source, positions), _unit(source)
+        group, unit = self.group(source, positions), geometry.length_unit(source)
         self._reference = self._reference or self._first_reference(parts) or (group, unit)
         reference = self._reference[0] * factor(self._reference[1], unit)
         if group.shape != reference.shape:
@@ -206,7 +206,7 @@ class Fit(MovesByGroup):
     def _first_reference(self, parts: Parts) -> tuple[Array, str] | None:
         """The group in `--reference`, or else as it was for the record that is continued."""
         given, earlier = self.setting.reference, self.setting.earlier
-        stated = given and (self._group_in(given, parts), _unit(given.source))
+        stated = given and (self._group_in(given, parts), geometry.length_unit(given.source))
         if earlier is None or not (earlier.before or earlier.goes_on):
             return stated
         block = earlier.recalled(_REFERENCE, self.text)
@@ -223,7 +223,7 @@ class Fit(MovesByGroup):
             raise earlier.cannot_follow(
                 self.flag, "it has other atoms, and no --reference says what it was fitted to"
             )
-        return self._group_in(first, parts), _unit(earlier.record)
+        return self._group_in(first, parts), geometry.length_unit(earlier.record)
 
     def _group_in(self, reference: StreamFrame, parts: Parts) -> Array:
         """The selected atoms in a structure. `parts` is the frame that `rows` are of."""
@@ -257,10 +257,6 @@ class Fit(MovesByGroup):
         left[:, -1] *= np.sign(np.linalg.det(left @ right))
         rotation = left @ right
         return Motion(rotation, theirs - rotation @ ours)
-
-
-def _unit(source: Source) -> str:
-    return source.units.label("length")[0]
 
 
 def _is_same_place(first: tuple[Array, str], second: tuple[Array, str]) -> bool:

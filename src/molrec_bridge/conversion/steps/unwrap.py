@@ -13,6 +13,7 @@ from molrec_bridge.conversion.steps.geometry import (
     MovesAtoms,
     cell_of,
     in_other_images,
+    length_unit,
     positions_of,
     stacked,
 )
@@ -76,7 +77,9 @@ class Unwrap(MovesAtoms):
 
     def moved(self, source: Source, parts: Parts, positions: Array) -> Parts:
         cell = self.periodic_cell(source, parts)
-        now = _Place(positions.copy(), np.empty(0), cell.vectors, _unit(source), parts.column("id"))
+        now = _Place(
+            positions.copy(), np.empty(0), cell.vectors, length_unit(source), parts.column("id")
+        )
         images, self._last = _stated_images(parts, positions, cell), None
         if images is None:
             images = self._counted_images(source, parts, now, cell)
@@ -153,7 +156,7 @@ class Unwrap(MovesAtoms):
         paths, own = positions_of(kept), cell_of(kept)
         if paths is None or own is None:
             raise earlier.cannot_follow(self.flag, "its frames have no periodic box")
-        scale = factor(_unit(record), now.unit)
+        scale = factor(length_unit(record), now.unit)
         paths, vectors = paths.astype(np.float64) * scale, own.vectors * scale
         if kept.state.meta.get(FITTED_KEY):
             # The cell went with the atoms, and so shows what to undo.
@@ -190,10 +193,6 @@ class Unwrap(MovesAtoms):
             if not np.isin(own, rows["select"]).all():
                 raise earlier.cannot_follow(self.flag, f"it lacks atoms of --{keyword}")
         return rows["select"]
-
-
-def _unit(source: Source) -> str:
-    return source.units.label("length")[0]
 
 
 def _stated_images(parts: Parts, positions: Array, cell: Cell) -> Array | None:
