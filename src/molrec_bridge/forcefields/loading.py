@@ -13,6 +13,7 @@ from molrec_bridge.errors import InputError
 from molrec_bridge.forcefields.potential import (
     COULOMB,
     FORMS,
+    PAIR_COLUMNS,
     Cutoffs,
     Potential,
     Terms,
@@ -273,7 +274,7 @@ class _Loader:
             self._fill_lennard_jones(other, "14")
             values[is_one_four] = other.pair_values(atoms[is_one_four])
         table = np.hstack([values, scales])
-        for at, name in enumerate(("epsilon", "sigma", "charge_product", "lj_scale", "coul_scale")):
+        for at, name in enumerate(PAIR_COLUMNS):
             own = np.append(_numbers(block, name), np.nan)[row_of]
             table[:, at] = np.where(np.isnan(own), table[:, at], own)
         table[:, [0, 2]] *= table[:, 3:]

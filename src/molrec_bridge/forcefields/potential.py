@@ -43,6 +43,8 @@ FORMS: dict[str, dict[str, tuple[int, int]]] = {
     "virtual_site.average3": {"w1": _PLAIN, "w2": _PLAIN, "w3": _PLAIN},
     "virtual_site.outofplane3": {"w12": _PLAIN, "w13": _PLAIN, "wcross": _PER_LENGTH},
 }
+#: What a row of the block `pairs` may state: the values of `SpecialPairs`, then its scales.
+PAIR_COLUMNS = ("epsilon", "sigma", "charge_product", "lj_scale", "coul_scale")
 _MOST_SPLITS = 4
 _ARITIES = {"bond": 2, "constraint": 2, "angle": 3, "cmap": 5, "virtual_site.average2": 3}
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from molrec_bridge.forcefields.potential import (
     FORMS,
+    PAIR_COLUMNS,
     Cutoffs,
     Potential,
     Terms,
@@ -167,9 +168,8 @@ def _pairs_block(potential: Potential) -> tuple[Block, Array]:
     has_own_values = np.isnan(special.scales)
     scales = np.where(special.is_usual, np.nan, np.where(has_own_values, 1, special.scales))
     values = np.where(has_own_values[:, [0, 0, 1]], special.values, np.nan)
-    names = ("epsilon", "sigma", "charge_product", "lj_scale", "coul_scale")
     block = pair_rows(special.atoms, special.n_bonds)
-    for name, column in zip(names, np.hstack([values, scales]).T, strict=True):
+    for name, column in zip(PAIR_COLUMNS, np.hstack([values, scales]).T, strict=True):
         if not np.isnan(column).all():
             block[name] = _nullable(column.copy())
     return block, special.weights
