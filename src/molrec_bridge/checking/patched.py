@@ -15,45 +15,21 @@ from molrec_bridge.storage import nodes, seals
 from molrec_bridge.storage.arrays.codecs import BYTES
 from molrec_bridge.storage.arrays.metadata import Written, chunk_key
 from molrec_bridge.storage.seals import OURS, Document
-from molrec_bridge.storage.stores.blobs import Blob, MemoryBlob
+from molrec_bridge.storage.stores.overlay import OverlayStore
 from molrec_bridge.storage.stores.store import METADATA, Store, join, parse_node
 
 # Each bit is tried in turn, so the time grows with the square of the size.
 _LARGEST_SEARCHED = 8 << 10
 
 
-class PatchedStore(Store):
+class PatchedStore(OverlayStore):
     """The record itself is never changed."""
 
     def __init__(self, damaged: Store) -> None:
-        super().__init__(damaged.name, damaged.limits)
-        self._damaged = damaged
-        self.hidden: set[str] = set()
-        self._files: dict[str, bytes] = {}
+        super().__init__(damaged)
         #: What cannot be saved, and the files that were restored with nothing lost.
         self.left_out: list[str] = []
         self.restored: list[str] = []
-
-    def _is_hidden(self, key: str) -> bool:
-        while key and key not in self.hidden:
-            key = key.rpartition("/")[0]
-        return bool(key)
-
-    def open(self, key: str) -> Blob | None:
-        if key in self._files:
-            return MemoryBlob(self._files[key])
-        return None if self._is_hidden(key) else self._damaged.open(key)
-
-    def listing(self, key: str) -> tuple[list[str], list[str]]:
-        folders, names = (
-            {name for name in found if not self._is_hidden(join(key, name))}
-            for found in self._damaged.listing(key)
-        )
-        prefix = key and f"{key}/"
-        for path in (path for path in self._files if path.startswith(prefix)):
-            name, is_folder, _ = path.removeprefix(prefix).partition("/")
-            (folders if is_folder else names).add(name)
-        return sorted(folders), sorted(names)
 
     def hide(self, key: str) -> None:
         self.hidden.add(key)

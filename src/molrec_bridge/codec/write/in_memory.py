@@ -14,23 +14,21 @@ from molrec_bridge.storage.arrays.forms import ArraySpec
 from molrec_bridge.storage.arrays.metadata import Written, fill_value
 from molrec_bridge.storage.seals import Document
 from molrec_bridge.storage.stores.blobs import Blob, MemoryBlob
+from molrec_bridge.storage.stores.overlay import OverlayStore
 from molrec_bridge.storage.stores.store import METADATA, Stamp, Store, join
 
 # No file of a growing array has such a name, so these chunks hide none.
 _CHUNK_KEYS = {"name": "default", "configuration": {"separator": "/"}}
 
 
-class ExtendedStore(Store):
+class ExtendedStore(OverlayStore):
     """A record as if rows had been appended to it. It stands in for a writer's workspace."""
 
     def __init__(self, stored: Store, is_current: Callable[[], bool]) -> None:
         """Once `is_current` is false, the additions belong to a record that is gone."""
-        super().__init__(stored.name, stored.limits)
-        self.stored, self.changes, self._is_current = stored, stored.changes, is_current
-        #: The sections of `stored` that are left out.
-        self.hidden: set[str] = set()
+        super().__init__(stored)
+        self.changes, self._is_current = stored.changes, is_current
         self.arrays: dict[str, MemoryAppender] = {}
-        self._metadata: dict[str, bytes] = {}
 
     def view(self) -> Store:
         return self
@@ -42,48 +40,32 @@ class ExtendedStore(Store):
         self.put_node(key, nodes.group_document(attributes))
 
     def put_node(self, key: str, document: Document) -> None:
-        self._metadata[join(key, METADATA)] = nodes.serialize(document)
-
-    def _is_hidden(self, key: str) -> bool:
-        return key.partition("/")[0] in self.hidden
+        self._files[join(key, METADATA)] = nodes.serialize(document)
 
     def open(self, key: str) -> Blob | None:
         array, _, place = key.rpartition("/c/")
         number = place.partition("/")[0]
         if array in self.arrays and number.isdigit():
             return MemoryBlob(self.arrays[array].chunk(int(number)))
-        if key in self._metadata:
-            return MemoryBlob(self._metadata[key])
-        return None if self._is_hidden(key) else self.stored.open(key)
-
-    def listing(self, key: str) -> tuple[list[str], list[str]]:
-        folders, names = (
-            {name for name in found if not self._is_hidden(join(key, name))}
-            for found in self.stored.listing(key)
-        )
-        prefix = key and f"{key}/"
-        for path in (path for path in self._metadata if path.startswith(prefix)):
-            name, is_folder, _ = path.removeprefix(prefix).partition("/")
-            (folders if is_folder else names).add(name)
-        return sorted(folders), sorted(names)
+        return super().open(key)
 
     def file_size(self, key: str) -> int:
-        return len(self._metadata[key]) if key in self._metadata else self.stored.file_size(key)
+        return len(self._files[key]) if key in self._files else self._stored.file_size(key)
 
     def stamp(self, key: str) -> Stamp | None:
         # Whoever reads a section asks this first.
         if not self._is_current():
-            self._metadata, self.hidden = {}, set()
-        return self.stored.stamp(key)
+            self._files, self.hidden = {}, set()
+        return self._stored.stamp(key)
 
     def watch(self, key: str, identity: Callable[[Document | None], object]) -> Callable[[], bool]:
-        return self.stored.watch(key, identity)
+        return self._stored.watch(key, identity)
 
     def close(self) -> None:
         for array in self.arrays.values():
             if array.earlier is not None:
                 array.earlier.close()
-        self.stored.close()
+        self._stored.close()
 
 
 class MemoryAppender:
