@@ -37,7 +37,7 @@ class AppendPolicy:
             self.structure = stored.frame("frame")
         self.form = self._form(stored, layout)
 
-        #: The module of the host that made the record. Others add only conventional fields.
+        #: The module of the host that made the record. Only that host keeps its fields.
         self.module = None if host is None else host.module
         self.units = Units(options.unit_labels()) if host is None else host.units
         #: Whether nothing stored has units yet, so that the writer's are the record's.
