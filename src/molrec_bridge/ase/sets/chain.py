@@ -226,8 +226,10 @@ class Chain:
 
     def _first_with(self, lookup: Lookup) -> FlatLabel | None:
         """The label, without its rows, as the first frame that has it gives it."""
-        may_have_rare_keys = any(_may_have_rare_keys(source.frames) for source in self.sources)
-        if lookup not in self._examples and (lookup[0] in self.known_names or may_have_rare_keys):
+        if lookup in self._examples:
+            return self._examples[lookup]
+        name = lookup[0]
+        if name in self.known_names or any(_may_have_rare_keys(s.frames) for s in self.sources):
             for group in self.scan(range(self.length), (lookup,)):
                 if lookup in group.labels:
                     values, is_per_atom = group.labels[lookup]
